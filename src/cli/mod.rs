@@ -1,0 +1,1 @@
+//! Flags, subcommands, tables and JSON. It reaches a running root through the operator API only.

@@ -1,0 +1,1 @@
+//! Settings in, running process out: wiring, signals, shutdown, metrics and health.

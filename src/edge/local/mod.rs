@@ -1,0 +1,1 @@
+//! Runs the requests that name this cluster, on a site and on the root alike.

@@ -1,0 +1,1 @@
+//! The lock that elects one root as the leader.

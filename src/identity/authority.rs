@@ -1,0 +1,134 @@
+//! The fleet's CA, which only roots hold: it issues certificates, and signs statements and the time.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyUsagePurpose,
+};
+use time::OffsetDateTime;
+
+use super::{
+    Certificate, Key, PublicKey, Role, Statement, clock::Time, key::Purpose, random, token::hex, trust::MAX_CHAIN,
+};
+use crate::message::{ClusterName, KeyId, codec};
+
+/// The name in every certificate of the operator API, so that credentials keep working when its address changes.
+pub const API_SERVER_NAME: &str = "clustercontroller";
+/// The last second that X.509 can write, which stands for no expiry.
+const NEVER: u64 = 253_402_300_799;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the fleet's CA certificates and key do not belong together")]
+pub struct AuthorityError;
+
+#[derive(Clone)]
+pub struct Authority {
+    /// Every CA that the fleet has had, oldest first, each signed by the one before. Never empty.
+    lineage: Vec<Certificate>,
+    key: Key,
+}
+
+fn params(name: &str, role: Role, issued: u64, expires: u64) -> CertificateParams {
+    let date = |seconds: u64| OffsetDateTime::UNIX_EPOCH + Duration::from_secs(seconds.min(NEVER));
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, role.organisation());
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.serial_number = Some(random::<16>().to_vec().into());
+    (params.not_before, params.not_after) = (date(issued), date(expires));
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    match role {
+        Role::Authority => {
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        }
+        Role::Cluster => {}
+        Role::User => params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth],
+        Role::Api => params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth],
+    }
+    params
+}
+
+fn ca_params(key: &Key) -> CertificateParams {
+    params(&format!("fleet CA {}", hex(&key.public().id().0[..8])), Role::Authority, 0, NEVER)
+}
+
+fn sign(params: &CertificateParams, subject: &PublicKey, issuer: &Key) -> Certificate {
+    let signed = params.signed_by(subject, &Issuer::new(ca_params(issuer), issuer.pair()));
+    let der = Bytes::copy_from_slice(signed.expect("every field was built here").der());
+    Certificate::from_der(der).expect("it has a name and a role")
+}
+
+impl Authority {
+    /// Starts a new fleet.
+    pub fn generate() -> Self {
+        let key = Key::generate();
+        Self { lineage: vec![sign(&ca_params(&key), &key.public(), &key)], key }
+    }
+
+    pub fn from_parts(lineage: Vec<Certificate>, key: Key) -> Result<Self, AuthorityError> {
+        let whole = lineage.windows(2).all(|pair| pair[1].is_signed_by(&pair[0]));
+        if whole && lineage.last().is_some_and(|current| current.key == key.public()) {
+            Ok(Self { lineage, key })
+        } else {
+            Err(AuthorityError)
+        }
+    }
+
+    /// A successor signed by this CA, so that whoever trusts this one can follow.
+    pub fn rotate(&self) -> Self {
+        let key = Key::generate();
+        let successor = sign(&ca_params(&key), &key.public(), &self.key);
+        Self { lineage: [&self.lineage[..], &[successor]].concat(), key }
+    }
+
+    pub fn lineage(&self) -> &[Certificate] {
+        &self.lineage
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The first CA's key, which names the fleet through every rotation.
+    pub fn fleet_id(&self) -> KeyId {
+        self.lineage[0].key.id()
+    }
+
+    /// `now` is the time since the Unix epoch, here and below.
+    pub fn issue_cluster(&self, name: &ClusterName, key: &PublicKey, now: Duration, ttl: Duration) -> Certificate {
+        sign(&params(name.as_str(), Role::Cluster, now.as_secs(), now.saturating_add(ttl).as_secs()), key, &self.key)
+    }
+
+    pub fn issue_user(&self, name: &str, key: &PublicKey, now: Duration, ttl: Duration) -> Certificate {
+        sign(&params(name, Role::User, 0, now.saturating_add(ttl).as_secs()), key, &self.key)
+    }
+
+    /// A new key for the operator API, and its chain for [`API_SERVER_NAME`] and `hosts` (DNS names or IP addresses).
+    /// It needs no expiry, as the key never leaves the memory of a process that holds the CA's.
+    pub fn issue_api(&self, hosts: &[String]) -> (Key, Vec<Certificate>) {
+        let key = Key::generate();
+        let mut params = params(API_SERVER_NAME, Role::Api, 0, NEVER);
+        params.subject_alt_names = std::iter::once(API_SERVER_NAME)
+            .chain(hosts.iter().map(String::as_str))
+            .filter_map(|host| match host.parse() {
+                Ok(ip) => Some(rcgen::SanType::IpAddress(ip)),
+                Err(_) => host.try_into().ok().map(rcgen::SanType::DnsName),
+            })
+            .collect();
+        let leaf = sign(&params, &key.public(), &self.key);
+        (key, std::iter::once(leaf).chain(self.lineage.iter().rev().cloned()).take(MAX_CHAIN).collect())
+    }
+
+    pub fn sign_statement(&self, statement: &Statement) -> Bytes {
+        codec::encode(&self.key.sign(Purpose::Statement, statement))
+    }
+
+    /// `serial` is the current statement's, and `nonce` that of the site which asked, if one did.
+    pub fn sign_time(&self, serial: u64, now: Duration, nonce: Option<u64>) -> Bytes {
+        let unix_millis = u64::try_from(now.as_millis()).unwrap_or(u64::MAX);
+        codec::encode(&self.key.sign(Purpose::Time, &Time { serial, unix_millis, nonce }))
+    }
+}

@@ -1,0 +1,29 @@
+//! Keys, certificates and tokens: who is a member of the fleet, and how that is shown and checked.
+//!
+//! Peers are judged by CA, name and role, never by host name, and expiry by the root's time, never the local clock.
+
+mod authority;
+mod certificate;
+mod clock;
+mod key;
+mod member;
+mod petition;
+mod pointer;
+mod statement;
+pub mod tls;
+mod token;
+mod trust;
+
+pub use authority::{API_SERVER_NAME, Authority};
+pub use certificate::{Certificate, Role};
+pub use clock::{Freshness, TIME_INTERVAL, unix_now};
+pub use key::{Key, PublicKey, random};
+pub use member::Member;
+pub use petition::{Issued, Petition};
+pub use pointer::peek_pointer;
+pub use statement::Statement;
+pub use token::{Token, TokenSecret};
+pub use trust::{Peer, Trust};
+
+#[cfg(test)]
+pub mod testing;

@@ -1,0 +1,89 @@
+//! Asking the root for a certificate, through relays that learn no secret and can alter nothing.
+
+use bytes::Bytes;
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Certificate, Key, PublicKey, Token, TokenSecret,
+    key::{Purpose, Signed},
+};
+use crate::message::{ClusterName, Code, Reason, codec};
+
+#[derive(Serialize, Deserialize)]
+struct Body {
+    name: ClusterName,
+    key: PublicKey,
+    token_id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sealed {
+    body: Signed,
+    /// An HMAC of the body under the token's secret, and empty in a renewal.
+    token_proof: Bytes,
+}
+
+/// A petition whose sender is proven to hold `key`. Replaying one only gets that same key another certificate.
+pub struct Petition {
+    pub name: ClusterName,
+    pub key: PublicKey,
+    /// `None` asks for a renewal.
+    pub token_id: Option<String>,
+    sealed: Sealed,
+}
+
+fn token_key(secret: &TokenSecret) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, secret)
+}
+
+impl Petition {
+    pub fn seal(name: &ClusterName, key: &Key, token: Option<&Token>) -> Bytes {
+        let token_id = token.map(|token| token.id.clone());
+        let body = key.sign(Purpose::Petition, &Body { name: name.clone(), key: key.public(), token_id });
+        let proof =
+            token.map(|token| Bytes::copy_from_slice(hmac::sign(&token_key(&token.secret), &body.body).as_ref()));
+        codec::encode(&Sealed { body, token_proof: proof.unwrap_or_default() })
+    }
+
+    pub fn open(bytes: &[u8]) -> Result<Self, Reason> {
+        let sealed: Sealed = codec::decode(bytes)?;
+        let Body { name, key, token_id } = sealed.body.read()?;
+        if !key.verifies(Purpose::Petition, &sealed.body) {
+            return Err(Reason::new(Code::PROTOCOL, "the request for a certificate is not signed by its own key"));
+        }
+        Ok(Self { name, key, token_id, sealed })
+    }
+
+    pub fn proves(&self, secret: &TokenSecret) -> bool {
+        hmac::verify(&token_key(secret), &self.sealed.body.body, &self.sealed.token_proof).is_ok()
+    }
+}
+
+/// The root's reply to a petition that it granted. The site checks it against the CA that it already trusts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Issued {
+    pub certificate: Certificate,
+    /// The fleet's CAs, oldest first.
+    pub authorities: Vec<Certificate>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::identity::Authority;
+
+    #[test]
+    fn a_relay_learns_no_secret_and_can_change_nothing() {
+        let token = Token::generate(&Authority::generate(), None);
+        let sealed = Petition::seal(&"shop".parse().unwrap(), &Key::generate(), Some(&token));
+        assert!(Petition::open(&sealed).unwrap().proves(&token.secret));
+        assert!(!Petition::open(&sealed).unwrap().proves(&[0; 16]));
+        assert!(!sealed.windows(16).any(|window| window == token.secret));
+        for at in 0..sealed.len() {
+            let mut altered = sealed.to_vec();
+            altered[at] ^= 1;
+            assert!(!Petition::open(&altered).is_ok_and(|petition| petition.proves(&token.secret)), "byte {at}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! `clustercontroller` joins edge Kubernetes clusters into a tree of tunnels, and lets an operator reach all of them
+//! from the root.
+//!
+//! The product's interfaces are its command line and its operator API. This library only lets the binary start.
+
+mod api;
+mod cli;
+mod cluster;
+mod daemon;
+mod edge;
+mod election;
+mod fleet;
+mod identity;
+mod message;
+mod shim;
+mod store;
+mod tunnel;

@@ -1,0 +1,63 @@
+//! The only module that names bincode, which is pinned, unmaintained, and aborts on a forged length unless limited.
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::limits::{KIB, MAX_DOWN_MESSAGE_BYTES};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("malformed data: {0}")]
+pub struct Malformed(pub String);
+
+/// Bincode allocates a declared length before it looks for the bytes, so small input gets a small limit.
+const SMALL_INPUT_BYTES: usize = 32 * KIB;
+/// Bincode charges an integer its width in memory, which is up to eight times its width on the wire.
+const WIDENING: usize = 8;
+
+pub fn encode(value: &impl Serialize) -> Bytes {
+    let mut bytes = Vec::new();
+    append(value, &mut bytes);
+    bytes.into()
+}
+
+pub fn append(value: &impl Serialize, out: &mut Vec<u8>) {
+    bincode::serde::encode_into_std_write(value, out, bincode::config::standard())
+        .expect("wire types have known lengths, and a vector takes every write");
+}
+
+/// Decodes a value, and skips whatever follows it: that is where a later release puts its tagged extensions.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    decode_prefix(bytes).map(|(value, _)| value)
+}
+
+/// Decodes a value, and says how many bytes it took.
+pub fn decode_prefix<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, usize), Malformed> {
+    let config = bincode::config::standard();
+    if bytes.len() <= SMALL_INPUT_BYTES {
+        bincode::serde::decode_from_slice(bytes, config.with_limit::<{ SMALL_INPUT_BYTES * WIDENING }>())
+    } else {
+        bincode::serde::decode_from_slice(bytes, config.with_limit::<{ MAX_DOWN_MESSAGE_BYTES * WIDENING }>())
+    }
+    .map_err(|error| Malformed(super::text::line(&error.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forged_length_is_an_error() {
+        for length in [1u64 << 20, 1 << 40, u64::MAX] {
+            let forged = encode(&length);
+            assert!(decode::<Bytes>(&forged).is_err());
+            assert!(decode::<String>(&forged).is_err());
+            assert!(decode::<Vec<(String, String)>>(&forged).is_err());
+        }
+    }
+
+    #[test]
+    fn extensions_after_a_value_are_skipped() {
+        let extended = encode(&("known", 7u16, Bytes::from_static(b"from a later release")));
+        assert_eq!(decode::<String>(&extended).unwrap(), "known");
+    }
+}

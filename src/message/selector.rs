@@ -1,0 +1,168 @@
+//! Which clusters an operator means: by name, glob, regular expression and label.
+
+use std::{collections::BTreeSet, str::FromStr};
+
+use regex::{RegexSet, RegexSetBuilder};
+
+use super::{ClusterName, LabelSelector, Labels, limits::MIB, name::NameError, text};
+
+/// Bounds the memory of the compiled patterns; matching takes linear time whatever they are.
+const MAX_COMPILED_BYTES: usize = 4 * MIB;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SelectorError {
+    #[error("the list of clusters is empty; give names, globs such as 'shop-*', or /regular expressions/")]
+    Empty,
+    #[error("{0}; a glob has * or ?, and a regular expression goes between slashes")]
+    Name(#[from] NameError),
+    #[error("the regular expression in \"{0}\" has no closing slash; write it as /^shop-[0-9]+$/")]
+    Unclosed(String),
+    #[error("\"{0}\" is not a glob; use the characters of a name, with *, ? and [a-z]")]
+    Glob(String),
+    #[error("a pattern in the list of clusters is wrong: {0}; correct it, or use a name or a glob")]
+    Pattern(String),
+}
+
+/// The items of `-c`. A name and a glob match a whole name; a regular expression matches anywhere unless anchored.
+#[derive(Clone, Debug)]
+pub struct NameList {
+    exact: BTreeSet<ClusterName>,
+    patterns: RegexSet,
+}
+
+impl NameList {
+    pub fn exact(&self) -> &BTreeSet<ClusterName> {
+        &self.exact
+    }
+
+    /// With no patterns, the exact names can be looked up instead of trying the whole fleet.
+    pub fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+}
+
+fn glob_to_regex(glob: &str) -> Result<String, SelectorError> {
+    let mut regex = String::from("^");
+    for c in glob.chars() {
+        match c {
+            '*' => regex.push_str(".*"),
+            '?' => regex.push('.'),
+            '.' => regex.push_str("\\."),
+            '!' | '^' if regex.ends_with('[') => regex.push('^'),
+            c if c.is_ascii_alphanumeric() || "-_[]".contains(c) => regex.push(c),
+            _ => return Err(SelectorError::Glob(text::line(glob))),
+        }
+    }
+    Ok(regex + "$")
+}
+
+impl FromStr for NameList {
+    type Err = SelectorError;
+
+    fn from_str(list: &str) -> Result<Self, SelectorError> {
+        let (mut exact, mut patterns) = (BTreeSet::new(), Vec::new());
+        let mut rest = list;
+        loop {
+            rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
+            if rest.is_empty() {
+                break;
+            }
+            // Names hold no slash, so the next one closes the expression, whatever commas it has.
+            if let Some(opened) = rest.strip_prefix('/') {
+                let (regex, after) = opened.split_once('/').ok_or_else(|| SelectorError::Unclosed(text::line(rest)))?;
+                if regex.is_empty() || !(after.trim().is_empty() || after.trim_start().starts_with(',')) {
+                    return Err(SelectorError::Pattern(format!("\"{}\" is not one /expression/", text::line(rest))));
+                }
+                patterns.push(regex.to_owned());
+                rest = after;
+                continue;
+            }
+            let (item, after) = rest.split_once([',', '\n']).unwrap_or((rest, ""));
+            if item.contains(['*', '?', '[']) {
+                patterns.push(glob_to_regex(item.trim())?);
+            } else {
+                exact.insert(item.trim().parse()?);
+            }
+            rest = after;
+        }
+        if exact.is_empty() && patterns.is_empty() {
+            return Err(SelectorError::Empty);
+        }
+        let patterns = RegexSetBuilder::new(patterns).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+            // The crate draws the pattern over several lines, and names the fault on the last.
+            let error = error.to_string();
+            SelectorError::Pattern(text::line(error.lines().last().unwrap_or_default().trim_start_matches("error: ")))
+        })?;
+        Ok(Self { exact, patterns })
+    }
+}
+
+/// Both parts must match; with neither, every cluster but the root does.
+#[derive(Clone, Debug, Default)]
+pub struct Selector {
+    pub names: Option<NameList>,
+    pub labels: Option<LabelSelector>,
+}
+
+impl Selector {
+    /// The root's own cluster holds the fleet's keys, so only its exact name selects it.
+    pub fn matches(&self, name: &ClusterName, labels: &Labels) -> bool {
+        let named = match &self.names {
+            Some(list) => list.exact.contains(name) || (!name.is_root() && list.patterns.is_match(name.as_str())),
+            None => !name.is_root(),
+        };
+        named && self.labels.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn select(list: &str) -> String {
+        let selector = Selector { names: Some(list.parse().unwrap()), labels: None };
+        let fleet = ["root", "c1", "c10", "c1.eu", "c1xeu", "shop-1", "shop-22"];
+        let chosen = fleet.into_iter().filter(|name| selector.matches(&name.parse().unwrap(), &Labels::new()));
+        chosen.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_name_is_exact_and_a_pattern_never_takes_the_root() {
+        assert_eq!(select("c1"), "c1");
+        assert_eq!(select("c1.eu"), "c1.eu");
+        assert_eq!(select("c1.*"), "c1.eu");
+        assert_eq!(select("shop-?, c1,"), "c1 shop-1");
+        assert_eq!(select("shop-[!1]*"), "shop-22");
+        assert_eq!(select(r"/^shop-\d{2,3}$/,c10"), "c10 shop-22");
+        assert_eq!(select("/o/"), "shop-1 shop-22");
+        assert_eq!(select("r*"), "");
+        assert_eq!(select("root,c1"), "root c1");
+    }
+
+    #[test]
+    fn names_and_labels_must_both_match() {
+        let selector = Selector { names: Some("c*".parse().unwrap()), labels: Some("env=prod".parse().unwrap()) };
+        let prod = Labels::from([("env".into(), "prod".into())]);
+        assert!(selector.matches(&"c1".parse().unwrap(), &prod));
+        assert!(!selector.matches(&"c1".parse().unwrap(), &Labels::new()));
+        assert!(!selector.matches(&"d1".parse().unwrap(), &prod));
+        assert!(!Selector::default().matches(&ClusterName::root(), &prod));
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        for (list, fault) in [
+            (" , ", "empty"),
+            ("/shop", "closing slash"),
+            ("/(/", "unclosed group"),
+            ("//", "not one"),
+            ("/a/b", "not one"),
+            ("^c1$", "between slashes"),
+            ("shop-(*", "not a glob"),
+            ("/(a{1000}){1000}/", "size limit"),
+        ] {
+            let error = list.parse::<NameList>().unwrap_err().to_string();
+            assert!(error.contains(fault), "{list}: {error}");
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The payloads that open gateway and forwarded streams.

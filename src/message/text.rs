@@ -1,0 +1,44 @@
+//! Keeps text from peers and users harmless in a log or a terminal.
+
+const MAX_LINE_BYTES: usize = 1024;
+
+/// Whether a terminal would act on this character, or reorder the text around it, instead of showing it.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of bounded length, with unsafe characters written as escapes.
+pub fn line(text: &str) -> String {
+    let mut line = String::with_capacity(text.len().min(MAX_LINE_BYTES));
+    for c in text.chars() {
+        if line.len() >= MAX_LINE_BYTES {
+            line.push_str("...");
+            break;
+        }
+        if is_unsafe(c) { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}
+
+/// An error and its causes on one line, leaving out a cause that the text so far already holds.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    line(&text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_are_shown_and_length_is_bounded() {
+        assert_eq!(line("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+        assert_eq!(line(&"x".repeat(5000)).len(), MAX_LINE_BYTES + 3);
+    }
+}

@@ -1,0 +1,1 @@
+//! The destinations that this cluster offers.

@@ -1,0 +1,1 @@
+//! The command line, settings, the demo and queued tasks.

@@ -1,0 +1,1 @@
+//! The tree under broken links, killed processes and hard networks.

@@ -1,0 +1,1 @@
+//! Enrolment, certificates, users and the operator API.

@@ -1,0 +1,8 @@
+//! Tests of the real binary, as real processes, against real Kubernetes API servers.
+
+mod commands;
+mod faults;
+mod fleet;
+mod roots;
+mod sites;
+mod support;

@@ -1,0 +1,1 @@
+//! Stores, leader election, backups and custom resources.

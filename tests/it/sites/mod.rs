@@ -1,0 +1,1 @@
+//! Destinations, the gateway and forwarding.
