@@ -1,1 +1,5 @@
-//! The operator API.
+//! The operator API and the gateway.
+
+mod gateway;
+mod tasks;
+pub mod types;

@@ -1,0 +1,1 @@
+//! Kubernetes APIs and forwarded ports, streamed through the tree.

@@ -1,0 +1,265 @@
+//! What operators ask of the fleet and are shown of it. These are the JSON of the operator API, and their doc comments
+//! are its OpenAPI descriptions.
+//!
+//! Fields are only ever added. What is asked refuses unknown fields, as a misspelt limit must not be dropped in silence.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{Span, Timestamp};
+use crate::message::{Address, ClusterName, Labels, limits::MAX_NAME_BYTES};
+
+/// Stands for the name of a cluster outside the caller's labels.
+pub const HIDDEN: &str = "(hidden)";
+
+impl JsonSchema for ClusterName {
+    fn schema_name() -> Cow<'static, str> {
+        "ClusterName".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "minLength": 1, "maxLength": MAX_NAME_BYTES })
+    }
+}
+
+/// The fleet as a whole, and who is asking.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FleetInfo {
+    /// Names the fleet for its whole life.
+    pub id: String,
+    /// The leading root's release.
+    pub version: String,
+    /// Where sites dial the root, if it takes any.
+    #[schemars(with = "Option<String>")]
+    pub address: Option<Address>,
+    pub ca: CaInfo,
+    pub user: String,
+    pub role: Role,
+}
+
+/// The state of the fleet's certificate authority.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CaInfo {
+    /// 1 for the fleet's first CA, and one more with each rotation.
+    pub generation: u32,
+    /// How many of the oldest CAs are retired.
+    pub retired: u32,
+    /// When the current CA was made.
+    pub since: Timestamp,
+}
+
+/// Which clusters are meant. Given both `clusters` and `labels`, both must match.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Targets {
+    /// Exact names, globs and `/regular expressions/`, with commas between. Only its exact name selects the root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<String>,
+    /// A Kubernetes label selector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<String>,
+    /// Every cluster but the root.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: ClusterName,
+    pub online: bool,
+    /// The last parent of one that is offline. Null for the root, and for a cluster that has never attached.
+    pub parent: Option<String>,
+    /// From `root` down to the cluster, with `(hidden)` for any outside the caller's labels. Empty if none is known.
+    pub path: Vec<String>,
+    pub labels: Labels,
+    /// The release that it last ran.
+    pub version: Option<String>,
+    /// When it last came online or went offline.
+    pub since: Timestamp,
+    /// Why it is offline.
+    pub reason: Option<String>,
+    /// The same as one word for programs, such as `cut_off` for a cluster behind an offline relay.
+    pub reason_code: Option<String>,
+    /// Whether it holds the relay role.
+    pub relay: bool,
+    /// Where it takes children.
+    #[schemars(with = "Option<String>")]
+    pub address: Option<Address>,
+    /// The latest time that a second process showed up with its identity.
+    pub conflict: Option<Conflict>,
+    /// From the root and back. Only when probed, and answered in time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rtt_millis: Option<f64>,
+    /// How far its clock is ahead of the root's. Only when probed, and answered in time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skew_millis: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Conflict {
+    pub at: Timestamp,
+    /// Where the refused process tried to attach.
+    pub parent: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterDetail {
+    #[serde(flatten)]
+    pub cluster: Cluster,
+    pub enrolled: Timestamp,
+    pub certificate_expires: Timestamp,
+    /// Its recent ups, downs and moves, oldest first.
+    pub history: Vec<Change>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub at: Timestamp,
+    pub online: bool,
+    /// Where it attached.
+    pub parent: Option<String>,
+    /// Why it went offline.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterPatch {
+    /// Labels to set. Null removes one.
+    pub labels: BTreeMap<String, Option<String>>,
+    /// Grants or takes away the relay role.
+    pub relay: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewToken {
+    /// 24 hours unless given.
+    pub ttl: Option<Span>,
+    /// How many clusters it may enrol. Any number unless given.
+    pub uses: Option<u32>,
+    /// The only name that it may enrol.
+    pub name: Option<ClusterName>,
+    /// Takes `name` from the cluster that holds it, whose key is revoked.
+    pub replace: bool,
+    /// Grants the relay role.
+    pub relay: bool,
+    pub labels: Labels,
+}
+
+/// A join token, without its secret.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TokenInfo {
+    pub id: String,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+    /// How many clusters it may enrol in all. Null is any number.
+    pub uses: Option<u32>,
+    /// How many it has enrolled.
+    pub used: u32,
+    pub name: Option<ClusterName>,
+    pub replace: bool,
+    pub relay: bool,
+    pub labels: Labels,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CreatedToken {
+    /// The text to give to a site. It is never shown again.
+    pub token: String,
+    /// Where sites dial the root, if it takes any.
+    #[schemars(with = "Option<String>")]
+    pub address: Option<Address>,
+    #[serde(flatten)]
+    pub info: TokenInfo,
+}
+
+/// Each role may do all that the one before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Viewer,
+    Operator,
+    Admin,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Viewer => "viewer",
+            Self::Operator => "operator",
+            Self::Admin => "admin",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewUser {
+    pub name: String,
+    pub role: Role,
+    /// A label selector: the only clusters that a viewer or operator sees and reaches.
+    pub labels: Option<String>,
+    /// 30 days unless given.
+    pub ttl: Option<Span>,
+    /// Renews a user who exists, whose earlier credentials stop working.
+    #[serde(default)]
+    pub replace: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct User {
+    pub name: String,
+    pub role: Role,
+    pub labels: Option<String>,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CreatedUser {
+    /// The user's credentials, as YAML. They are never shown again.
+    pub kubeconfig: String,
+    #[serde(flatten)]
+    pub user: User,
+}
+
+/// One call of the operator API.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    pub id: u64,
+    pub at: Timestamp,
+    /// Null for a caller who showed no genuine credentials.
+    pub user: Option<String>,
+    /// The address that the call came from.
+    pub from: String,
+    /// Such as `request` or `token.create`.
+    pub action: String,
+    /// What was asked, without bodies, headers or queries.
+    pub detail: String,
+    /// The first 20 of the clusters concerned.
+    pub clusters: Vec<ClusterName>,
+    pub cluster_count: usize,
+    /// The HTTP status of the reply. Null if the caller left before it.
+    pub code: Option<u16>,
+    /// How it ended. Null while it runs, or if the root was killed meanwhile.
+    pub outcome: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditQuery {
+    /// Only this user's calls.
+    pub user: Option<String>,
+    /// Only calls that name this cluster among their first 20.
+    pub cluster: Option<ClusterName>,
+    /// How many of the latest entries. 100 unless given.
+    pub limit: Option<usize>,
+}
