@@ -1,1 +1,5 @@
-//! The lock that elects one root as the leader.
+//! The lock that picks one leader among several roots.
+
+mod mandate;
+
+pub use mandate::Mandate;

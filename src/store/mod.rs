@@ -1,1 +1,17 @@
-//! Stored state.
+//! Stored state: the data folder, a site's documents, and the root's records in redb or in Kubernetes.
+//!
+//! Whatever is stored carries a version. What is damaged, empty or newer is an error that names it, and is left as it
+//! is: only what is absent reads as `None`.
+
+mod data_dir;
+mod embedded;
+mod error;
+mod records;
+mod site;
+mod versioned;
+
+pub use data_dir::{DataDir, write_private};
+pub use embedded::EmbeddedStore;
+pub use error::StoreError;
+pub use records::{Batch, Record, Store};
+pub use site::{Document, SiteStore};

@@ -1,0 +1,255 @@
+//! The root's records in one redb file in the data folder.
+//!
+//! The folder's lock makes this process the only writer, so there is nobody to fence. Other processes may read.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, future};
+use redb::{
+    Builder, ConcurrencyMode, Database, ReadOnlyDatabase, ReadTransaction, ReadableDatabase, ReadableTable,
+    TableDefinition, backends::FileBackend,
+};
+use tokio::sync::Mutex;
+
+use super::{
+    Batch, DataDir, Store, StoreError,
+    data_dir::{blocking, replace},
+    error::place_of,
+    records::Pending,
+};
+use crate::message::{limits::MIB, text};
+
+const FILE: &str = "fleet.redb";
+const VERSION: u32 = 1;
+/// The root keeps what it often needs in its own memory, and redb's default is 1 GiB.
+const CACHE_BYTES: usize = 4 * MIB;
+const FORMAT: TableDefinition<&str, u32> = TableDefinition::new("format");
+const RECORDS: TableDefinition<(&str, &str), &[u8]> = TableDefinition::new("records");
+
+pub struct EmbeddedStore {
+    path: PathBuf,
+    /// The mutex is fair, which orders the writes.
+    file: Arc<Mutex<File>>,
+}
+
+struct File {
+    path: PathBuf,
+    /// Absent after an error: redb refuses all work after one, such as a full disk, until it is opened again.
+    open: Option<Handle>,
+    /// Absent when only reading. Dropped last, so that the folder stays locked until the file is closed.
+    dir: Option<DataDir>,
+}
+
+enum Handle {
+    Writer(Database),
+    Reader(ReadOnlyDatabase),
+}
+
+impl EmbeddedStore {
+    pub fn exists_in(folder: &Path) -> bool {
+        folder.join(FILE).symlink_metadata().is_ok()
+    }
+
+    /// Creates the file if it is absent.
+    pub async fn open(dir: &DataDir) -> Result<Self, StoreError> {
+        Self::start(dir.path(), Some(dir.clone())).await
+    }
+
+    /// Reads the file of a root that is running in another process.
+    pub async fn read_only(folder: &Path) -> Result<Self, StoreError> {
+        Self::start(folder, None).await
+    }
+
+    #[cfg(test)]
+    pub async fn temporary() -> Arc<dyn Store> {
+        Arc::new(Self::open(&DataDir::temporary()).await.unwrap())
+    }
+
+    async fn start(folder: &Path, dir: Option<DataDir>) -> Result<Self, StoreError> {
+        let path = folder.join(FILE);
+        if dir.is_some() && !Self::exists_in(folder) {
+            // Made under another name, so that a file of this name that is empty can only be damage.
+            let new = path.clone();
+            blocking(&path, move || replace(&new, |file| initialise(file).map_err(|error| failure(&new, error))))
+                .await?;
+        }
+        let store = Self { file: Arc::new(Mutex::new(File { path: path.clone(), open: None, dir })), path };
+        store.with(|_| Ok(())).await?;
+        Ok(store)
+    }
+
+    fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Handle) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Pending<'_, T> {
+        Box::pin(async move {
+            let mut file = self.file.clone().lock_owned().await;
+            blocking(&self.path, move || {
+                let handle = file.open.take().map_or_else(|| Handle::open(&file.path, file.dir.is_some()), Ok)?;
+                let done = work(&handle).map_err(|error| failure(&file.path, error))?;
+                file.open = Some(handle);
+                Ok(done)
+            })
+            .await
+        })
+    }
+
+    fn range<T: Send + 'static>(&self, table: &str, prefix: &str, pick: fn(&str, &[u8]) -> T) -> Pending<'_, Vec<T>> {
+        let (table, prefix) = (table.to_owned(), prefix.to_owned());
+        self.with(move |handle| {
+            let (records, mut found) = (handle.read()?.open_table(RECORDS)?, Vec::new());
+            for record in records.range((&*table, &*prefix)..)? {
+                let (name, value) = record?;
+                let (in_table, key) = name.value();
+                if in_table != table || !key.starts_with(&prefix) {
+                    break;
+                }
+                found.push(pick(key, value.value()));
+            }
+            Ok(found)
+        })
+    }
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    // Without the check redb trusts the file, and may panic on a damaged one.
+    builder.set_check_integrity_on_open(true);
+    builder.set_cache_size(CACHE_BYTES).set_concurrency_mode(ConcurrencyMode::SingleWriter);
+    builder
+}
+
+fn initialise(file: fs::File) -> Result<(), redb::Error> {
+    let database = builder().create_with_backend(FileBackend::new(file))?;
+    let transaction = database.begin_write()?;
+    transaction.open_table(FORMAT)?.insert("version", VERSION)?;
+    transaction.open_table(RECORDS)?;
+    transaction.commit()?;
+    Ok(database.close()?)
+}
+
+impl Handle {
+    fn open(path: &Path, writable: bool) -> Result<Self, StoreError> {
+        if fs::metadata(path).map_err(|error| StoreError::io(path, &error))?.len() == 0 {
+            return Err(StoreError::damaged(place_of(path), "it is empty"));
+        }
+        // Opening to write changes the file, so it is judged by a reader first. Only one that was not closed, which
+        // a reader refuses, must be judged by the writer.
+        let reader = builder().open_read_only(path).map(Self::Reader);
+        match reader {
+            Ok(reader) if writable => drop(reader.checked(path)?),
+            Ok(reader) => return reader.checked(path),
+            Err(_) if writable => {}
+            Err(error) => return Err(failure(path, error.into())),
+        }
+        Self::Writer(builder().open(path).map_err(|error| failure(path, error.into()))?).checked(path)
+    }
+
+    fn checked(self, path: &Path) -> Result<Self, StoreError> {
+        let version = || Ok(self.read()?.open_table(FORMAT)?.get("version")?.map(|version| version.value()));
+        match version().map_err(|error| failure(path, error))? {
+            Some(VERSION) => Ok(self),
+            Some(found) if found > VERSION => Err(StoreError::Newer { place: place_of(path), found, known: VERSION }),
+            _ => Err(StoreError::damaged(place_of(path), "it has no format version")),
+        }
+    }
+
+    fn read(&self) -> Result<ReadTransaction, redb::Error> {
+        Ok(match self {
+            Self::Writer(database) => database.begin_read()?,
+            Self::Reader(database) => database.begin_read()?,
+        })
+    }
+
+    fn get(&self, table: &str, key: &str) -> Result<Option<Bytes>, redb::Error> {
+        let records = self.read()?.open_table(RECORDS)?;
+        Ok(records.get((table, key))?.map(|value| Bytes::copy_from_slice(value.value())))
+    }
+
+    fn write(&self, batch: &Batch) -> Result<(), redb::Error> {
+        let Self::Writer(database) = self else {
+            return Err(redb::Error::Io(std::io::Error::other("it is open only to read")));
+        };
+        let transaction = database.begin_write()?;
+        let mut records = transaction.open_table(RECORDS)?;
+        for change in &batch.0 {
+            let name = (&*change.table, &*change.key);
+            match &change.value {
+                Some(value) => records.insert(name, &value[..])?,
+                None => records.remove(name)?,
+            };
+        }
+        drop(records);
+        Ok(transaction.commit()?)
+    }
+}
+
+fn failure(path: &Path, error: redb::Error) -> StoreError {
+    use std::io::ErrorKind::{InvalidData, UnexpectedEof};
+    let place = place_of(path);
+    match error {
+        redb::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof) => StoreError::io(path, &error),
+        redb::Error::DatabaseAlreadyOpen => StoreError::InUse { place },
+        redb::Error::Io(_)
+        | redb::Error::Corrupted(_)
+        | redb::Error::TableDoesNotExist(_)
+        | redb::Error::TableTypeMismatch(_) => StoreError::damaged(place, text::line(&error.to_string())),
+        error => StoreError::Unavailable { place, cause: text::causes(&error) },
+    }
+}
+
+impl Store for EmbeddedStore {
+    fn place(&self) -> String {
+        place_of(&self.path)
+    }
+
+    fn get<'a>(&'a self, table: &'a str, key: &'a str) -> Pending<'a, Option<Bytes>> {
+        let (table, key) = (table.to_owned(), key.to_owned());
+        self.with(move |handle| handle.get(&table, &key))
+    }
+
+    fn keys<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<String>> {
+        self.range(table, prefix, |key, _| key.to_owned())
+    }
+
+    fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>> {
+        self.range(table, prefix, |key, value| (key.to_owned(), Bytes::copy_from_slice(value)))
+    }
+
+    fn write(&self, batch: Batch) -> Pending<'_, ()> {
+        self.with(move |handle| if batch.is_empty() { Ok(()) } else { handle.write(&batch) })
+    }
+
+    fn create<'a>(&'a self, table: &'a str, key: &'a str, value: Bytes) -> Pending<'a, Bytes> {
+        let (table, key) = (table.to_owned(), key.to_owned());
+        self.with(move |handle| match handle.get(&table, &key)? {
+            Some(first) => Ok(first),
+            None => handle.write(Batch::default().put(&table, key, value.clone())).map(|()| value),
+        })
+    }
+
+    fn refresh(&self) -> Pending<'_, ()> {
+        future::ok(()).boxed()
+    }
+
+    fn claim(&self) -> Pending<'_, ()> {
+        future::ok(()).boxed()
+    }
+
+    fn export(&self) -> Pending<'_, Batch> {
+        self.with(|handle| {
+            let (records, mut all) = (handle.read()?.open_table(RECORDS)?, Batch::default());
+            for record in records.iter()? {
+                let (name, value) = record?;
+                let (table, key) = name.value();
+                all.put(table, key, Bytes::copy_from_slice(value.value()));
+            }
+            Ok(all)
+        })
+    }
+}
