@@ -15,5 +15,3 @@ mod message;
 mod shim;
 mod store;
 mod tunnel;
-
-pub use cli::main;

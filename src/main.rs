@@ -1,3 +1,1 @@
-fn main() -> std::process::ExitCode {
-    clustercontroller::main()
-}
+fn main() {}
