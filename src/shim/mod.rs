@@ -1,1 +1,152 @@
-//! The destinations that this cluster offers.
+//! The destinations of this cluster: `status`, `api`, and each exposed service.
+//!
+//! The site alone decides which destinations exist. A request is tried at most once, no redirect is followed, and
+//! nothing here has a deadline but a connect: the origin cancels, by dropping the future or the pipe.
+
+mod answer;
+mod client;
+mod connector;
+mod destination;
+pub mod guard;
+mod kubernetes;
+mod status;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use tokio::sync::Semaphore;
+
+pub use self::{
+    destination::{API, check_exposed_name},
+    kubernetes::{Kube, KubeError},
+};
+use self::{
+    destination::{Destination, Destinations},
+    status::Status,
+};
+use crate::message::{
+    Address, ClusterMessage, ClusterName, Code, Kind, Reason, Route, VERSION,
+    limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
+    payload::{Answer, NoAnswer, Request},
+    pipe::Pipe,
+};
+
+/// Requests at the API server and the exposed services together, until their answers have left.
+const MAX_REQUESTS: usize = 256;
+/// The bodies of those requests together.
+const MAX_BODIES_BYTES: usize = 64 * MIB;
+
+pub struct Config {
+    pub name: ClusterName,
+    pub kube: Option<Kube>,
+    pub exposed: BTreeMap<String, Address>,
+    pub max_answer: u64,
+}
+
+#[derive(Clone)]
+pub struct Shim(Arc<Inner>);
+
+struct Inner {
+    name: ClusterName,
+    destinations: Destinations,
+    status: Status,
+    max_answer: u64,
+    requests: Arc<Semaphore>,
+    body_kibs: Semaphore,
+}
+
+impl Shim {
+    /// Needs a tokio runtime, on which it watches the API server for as long as a clone lives.
+    pub fn new(Config { name, kube, exposed, max_answer }: Config) -> Self {
+        Self(Arc::new(Inner {
+            status: Status::new(name.clone(), kube.clone()),
+            destinations: Destinations::new(name.clone(), kube, exposed),
+            name,
+            max_answer,
+            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            body_kibs: Semaphore::new(MAX_BODIES_BYTES / KIB),
+        }))
+    }
+
+    /// The names from the root down to this cluster, which `status` shows.
+    pub fn set_path(&self, path: Vec<ClusterName>) {
+        self.0.status.set_path(path);
+    }
+
+    /// Answers a request of any kind, with a payload that fits one upward message.
+    pub async fn answer(&self, message: ClusterMessage) -> ClusterMessage {
+        let ClusterMessage { head, payload, .. } = message;
+        let name = &self.0.name;
+        let outcome = match head.kind {
+            Kind::REQUEST => match crate::message::codec::decode(&payload) {
+                Ok(request) => {
+                    drop(payload);
+                    self.call(request).await
+                }
+                Err(malformed) => Err(NoAnswer { may_have_run: false, reason: malformed.into() }),
+            },
+            Kind::PROBE => {
+                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                Ok((Answer { code: 200, headers: Vec::new(), body: now.as_millis().to_string().into() }, None))
+            }
+            Kind(kind) => {
+                let text = format!("{name} runs release {VERSION}, which knows no request of kind {kind}; upgrade it");
+                Ok((Answer::text(501, text), None))
+            }
+        };
+        let route = Route::Answer(vec![name.clone()]);
+        match outcome {
+            Ok((answer, stream)) => {
+                ClusterMessage { stream, ..ClusterMessage::new(Kind::ANSWER, head.id, route, &answer) }
+            }
+            Err(no_answer) => ClusterMessage::new(Kind::NO_ANSWER, head.id, route, &no_answer),
+        }
+    }
+
+    /// A body too large for the answer follows in the pipe.
+    pub async fn call(&self, request: Request) -> Result<(Answer, Option<Pipe>), NoAnswer> {
+        let Inner { name, destinations, status, max_answer, requests, body_kibs } = &*self.0;
+        let said = |code, text: String| Ok((Answer::text(code, text), None));
+        if request.destination == destination::STATUS {
+            return Ok((status.answer(&request, destinations.names()), None));
+        }
+        let destination = match destinations.find(&request.destination) {
+            Ok(destination) => destination,
+            Err(text) => return said(404, text),
+        };
+        if request.body.len() > MAX_REQUEST_BODY_BYTES {
+            let text = format!("a request body has at most {} MiB; send less", MAX_REQUEST_BODY_BYTES / MIB);
+            return Err(NoAnswer::not_sent(Code::TOO_LARGE, text));
+        }
+        let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let mut head = match guard::request(destination.audience(), &request.method, &request.uri, headers) {
+            Ok(head) => head,
+            Err(error) => return said(400, error.to_string()),
+        };
+        if let Destination::Api(_) = destination {
+            destination::default_content_type(&mut head, &request.body);
+        }
+
+        let busy = |what: String| NoAnswer::not_sent(Code::OVERLOADED, format!("{name} has {what}; try again later"));
+        let turn = requests.clone().try_acquire_owned();
+        let turn = turn.map_err(|_| busy(format!("{MAX_REQUESTS} requests in progress, which is its limit")))?;
+        let _room = body_kibs
+            .try_acquire_many(request.body.len().div_ceil(KIB) as u32)
+            .map_err(|_| busy(format!("reached its limit of {} MiB of request bodies", MAX_BODIES_BYTES / MIB)))?;
+
+        let response = destination.send(head.map(|()| client::whole(request.body)), request.user.as_ref()).await?;
+        answer::gather(response, *max_answer, turn).await
+    }
+
+    /// Serves the stream that a notice carries, in a task of its own.
+    pub async fn notice(&self, message: ClusterMessage) {
+        if let Some(pipe) = message.stream {
+            let (name, Kind(kind)) = (&self.0.name, message.head.kind);
+            let text = format!("{name} runs release {VERSION}, which knows no notice of kind {kind}; upgrade it");
+            pipe.reset(Reason::new(Code::VERSION, text));
+        }
+    }
+}

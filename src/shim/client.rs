@@ -1,0 +1,59 @@
+//! One pooled HTTP/1.1 client for every destination, which knows whether a failed request had left.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy,
+    rt::{TokioExecutor, TokioTimer},
+};
+use tower::BoxError;
+
+use super::connector::Connector;
+use crate::message::{Code, limits::KIB, payload::NoAnswer, text};
+
+/// What one connection may hold in each direction, and so what a stalled stream costs beside its pipe.
+const MAX_BUFFER_BYTES: usize = 128 * KIB;
+const MAX_IDLE_CONNECTIONS: usize = 16;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+
+pub fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(BoxError::from).boxed_unsync()
+}
+
+pub struct Client(legacy::Client<Connector, Body>);
+
+impl Client {
+    /// Hyper retries a request only when it has written no byte of it, so each still runs at most once.
+    pub fn new(connector: Connector) -> Self {
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        Self(builder.pool_max_idle_per_host(MAX_IDLE_CONNECTIONS).http1_max_buf_size(MAX_BUFFER_BYTES).build(connector))
+    }
+
+    /// Sends a request whose URI is a path below `base`. `what` names the destination in an error.
+    pub async fn send(
+        &self,
+        base: &str,
+        mut request: Request<Body>,
+        what: &str,
+    ) -> Result<Response<Incoming>, NoAnswer> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let too_long = |error| NoAnswer::not_sent(Code::TOO_LARGE, format!("cannot ask {what}: {error}"));
+        *request.uri_mut() = format!("{base}{path}").parse().map_err(too_long)?;
+        self.0.request(request).await.map_err(|error| {
+            // Hyper's own words are only the name of its phase.
+            let cause = text::causes(std::error::Error::source(&error).unwrap_or(&error));
+            if error.is_connect() {
+                NoAnswer::not_sent(Code::DESTINATION, format!("cannot reach {what}: {cause}"))
+            } else {
+                NoAnswer::unknown(Code::DESTINATION, format!("{what} gave no answer: {cause}"))
+            }
+        })
+    }
+}

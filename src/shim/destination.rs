@@ -1,0 +1,111 @@
+//! Which destinations a site has, and how an HTTP request gets to each.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
+use hyper::body::Incoming;
+
+use super::{
+    Kube,
+    client::{Body, Client},
+    connector::Connector,
+    guard::Audience,
+};
+use crate::message::{
+    Address, ClusterName,
+    payload::{Impersonation, NoAnswer},
+    text,
+};
+
+pub const STATUS: &str = "status";
+pub const API: &str = "api";
+const ACTION: &str = "action";
+
+/// Whether `--expose` may give a service this name.
+pub fn check_exposed_name(name: &str) -> Result<(), String> {
+    if [STATUS, API, ACTION].contains(&name) {
+        return Err(format!("the destination \"{name}\" is built in; expose the service under another name"));
+    }
+    let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    if is_plain && name.len() <= 63 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return Ok(());
+    }
+    let name = text::line(name);
+    Err(format!("\"{name}\" cannot name a destination; use up to 63 letters, digits, '-', '_' and '.', such as web"))
+}
+
+pub struct Destinations {
+    cluster: ClusterName,
+    kube: Option<Kube>,
+    exposed: BTreeMap<String, Address>,
+    client: Client,
+}
+
+pub enum Destination<'a> {
+    Api(&'a Kube),
+    Exposed { name: &'a str, address: &'a Address, client: &'a Client },
+}
+
+impl Destinations {
+    pub fn new(cluster: ClusterName, kube: Option<Kube>, exposed: BTreeMap<String, Address>) -> Self {
+        Self { cluster, kube, exposed, client: Client::new(Connector::default()) }
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        let built_in = [STATUS].into_iter().chain(self.kube.as_ref().map(|_| API));
+        built_in.chain(self.exposed.keys().map(String::as_str)).collect()
+    }
+
+    pub fn kube(&self) -> Result<&Kube, String> {
+        let cluster = &self.cluster;
+        let absent =
+            || format!("{cluster} runs without Kubernetes, so it has no destination \"api\"; start it with -k");
+        self.kube.as_ref().ok_or_else(absent)
+    }
+
+    /// The destination, or a sentence that says which there are.
+    pub fn find(&self, name: &str) -> Result<Destination<'_>, String> {
+        if name == API {
+            return self.kube().map(Destination::Api);
+        }
+        let (name, address) = self.exposed.get_key_value(name).ok_or_else(|| {
+            let (cluster, name, names) = (&self.cluster, text::line(name), text::line(&self.names().join(", ")));
+            format!("{cluster} has no destination \"{name}\"; it has {names}, and --expose there adds more")
+        })?;
+        Ok(Destination::Exposed { name, address, client: &self.client })
+    }
+}
+
+impl Destination<'_> {
+    pub fn audience(&self) -> Audience {
+        match self {
+            Self::Api(_) => Audience::Kubernetes,
+            Self::Exposed { .. } => Audience::Service,
+        }
+    }
+
+    /// Sends a request that [`guard`](super::guard) has passed.
+    pub async fn send(
+        &self,
+        request: Request<Body>,
+        user: Option<&Impersonation>,
+    ) -> Result<Response<Incoming>, NoAnswer> {
+        match self {
+            Self::Api(kube) => kube.send(request, user).await,
+            Self::Exposed { name, address, client } => {
+                client.send(&format!("http://{address}"), request, &format!("{name} at {address}")).await
+            }
+        }
+    }
+}
+
+/// Says what the body is when the caller has not: JSON, and on PATCH the kind of patch that its first character shows.
+pub fn default_content_type(head: &mut Request<()>, body: &[u8]) {
+    let first = body.iter().find(|byte| !byte.is_ascii_whitespace());
+    let default = match (head.method() == Method::PATCH, first) {
+        (true, Some(b'[')) => "application/json-patch+json",
+        (true, _) => "application/merge-patch+json",
+        (false, _) => "application/json",
+    };
+    head.headers_mut().entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(default));
+}

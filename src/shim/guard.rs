@@ -1,0 +1,161 @@
+//! What of a caller's request may reach a destination.
+//!
+//! A URI is only ever a path below the destination. No header changes where a request goes, how it is framed, or
+//! whom the API server takes it for. The gateway applies this before a request leaves the root, and the site again.
+
+use std::borrow::Cow;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request,
+    header::{CONNECTION, SEC_WEBSOCKET_PROTOCOL},
+    uri::PathAndQuery,
+};
+use percent_encoding::percent_decode;
+
+use crate::message::{
+    limits::{KIB, MAX_REQUEST_HEAD_BYTES},
+    text,
+};
+
+const MAX_HEADERS: usize = 256;
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+/// Browsers cannot set headers on a websocket, so Kubernetes also takes a token as a subprotocol.
+const TOKEN_SUBPROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// The API server, where the site's own credentials go with the request.
+    Kubernetes,
+    /// An exposed service, whose credentials are the caller's business.
+    Service,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadRequest {
+    #[error("\"{0}\" is not a method that a destination takes; use one such as GET, POST, PUT, PATCH or DELETE")]
+    Method(String),
+    #[error("the URI must be a path that starts with one slash, such as /api/v1/nodes")]
+    NotAPath,
+    #[error("the URI holds a space, a '#' or another character that needs percent-encoding, such as %20")]
+    Unencoded,
+    #[error("the path has {0}, which could lead outside the destination; write the path in full")]
+    Escapes(&'static str),
+    #[error("the header \"{0}\" has a character that HTTP does not allow; remove it")]
+    Header(String),
+    #[error("a request has at most {MAX_HEADERS} headers, and {} KiB with its URI", MAX_REQUEST_HEAD_BYTES / KIB)]
+    TooLarge,
+}
+
+/// Builds the head of a request from its parts as they travel.
+pub fn request<'a>(
+    audience: Audience,
+    method: &str,
+    uri: &str,
+    headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+) -> Result<Request<()>, BadRequest> {
+    let mut request = Request::new(());
+    let mut size = uri.len();
+    for (count, (name, value)) in headers.enumerate() {
+        size += name.len() + value.len();
+        if count == MAX_HEADERS || size > MAX_REQUEST_HEAD_BYTES {
+            return Err(BadRequest::TooLarge);
+        }
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value).ok());
+        let (name, value) = header.ok_or_else(|| BadRequest::Header(text::line(name)))?;
+        request.headers_mut().append(name, value);
+    }
+    if size > MAX_REQUEST_HEAD_BYTES {
+        return Err(BadRequest::TooLarge);
+    }
+    *request.method_mut() = method.parse().map_err(|_| BadRequest::Method(text::line(method)))?;
+    check_method(request.method())?;
+    *request.uri_mut() = path(audience, uri)?.into();
+    strip(audience, request.headers_mut());
+    Ok(request)
+}
+
+/// CONNECT asks for another destination, and TRACE for an echo of the site's credentials.
+pub fn check_method(method: &Method) -> Result<(), BadRequest> {
+    let is = |name: &str| method.as_str().eq_ignore_ascii_case(name);
+    if is("CONNECT") || is("TRACE") { Err(BadRequest::Method(method.to_string())) } else { Ok(()) }
+}
+
+pub fn path(audience: Audience, uri: &str) -> Result<PathAndQuery, BadRequest> {
+    if !uri.starts_with('/') || uri.starts_with("//") {
+        return Err(BadRequest::NotAPath);
+    }
+    let parsed = uri.parse::<PathAndQuery>().ok().filter(|_| !uri.contains('#')).ok_or(BadRequest::Unencoded)?;
+    // A proxy in front of the destination may decode once before the destination does.
+    let once = Cow::from(percent_decode(parsed.path().as_bytes()));
+    let twice = Cow::from(percent_decode(&once));
+    if twice.split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"." || segment == b"..") {
+        return Err(BadRequest::Escapes("a '.' or '..' segment"));
+    }
+    if audience == Audience::Kubernetes {
+        let own = own_part(parsed.path());
+        if own.contains("//") {
+            return Err(BadRequest::Escapes("an empty segment"));
+        }
+        if own.split('/').any(|segment| percent_decode(segment.as_bytes()).any(|byte| b"/\\".contains(&byte))) {
+            return Err(BadRequest::Escapes("an encoded slash or a backslash"));
+        }
+    }
+    Ok(parsed)
+}
+
+/// The part of a path that the API server routes on. What follows a `proxy` subresource belongs to a pod.
+fn own_part(path: &str) -> &str {
+    let segments: Vec<_> = path.splitn(9, '/').collect();
+    match segments[..] {
+        ["", "api", "v1", "namespaces", _, "pods" | "services", _, "proxy", rest] => &path[..path.len() - rest.len()],
+        _ => path,
+    }
+}
+
+/// The headers that are for the far end, not for this connection.
+pub fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    headers.iter().filter(|(name, _)| !is_hop_by_hop(name, headers))
+}
+
+/// The items of a header that is a list, however many lines it came in.
+pub fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    headers.get_all(name).into_iter().flat_map(|value| value.to_str().unwrap_or_default().split(',')).map(str::trim)
+}
+
+fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {
+    HOP_BY_HOP.contains(&name.as_str()) || items(headers, CONNECTION).any(|item| name == item)
+}
+
+/// Removes the headers that a caller may not set.
+pub fn strip(audience: Audience, headers: &mut HeaderMap) {
+    let is_identity = |name: &str| {
+        ["authorization", "cookie", "forwarded", "x-real-ip"].contains(&name)
+            || ["x-remote-", "x-forwarded-"].iter().any(|prefix| name.starts_with(prefix))
+    };
+    let is_refused = |name: &&HeaderName| {
+        is_hop_by_hop(name, headers)
+            || ["host", "content-length", "expect"].contains(&name.as_str())
+            || name.as_str().starts_with("impersonate-")
+            || (audience == Audience::Kubernetes && is_identity(name.as_str()))
+    };
+    for name in headers.keys().filter(is_refused).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    if audience == Audience::Kubernetes && headers.contains_key(SEC_WEBSOCKET_PROTOCOL) {
+        let kept = items(headers, SEC_WEBSOCKET_PROTOCOL).filter(|item| !item.starts_with(TOKEN_SUBPROTOCOL));
+        match HeaderValue::try_from(kept.collect::<Vec<_>>().join(", ")) {
+            Ok(kept) if !kept.is_empty() => headers.insert(SEC_WEBSOCKET_PROTOCOL, kept),
+            _ => headers.remove(SEC_WEBSOCKET_PROTOCOL),
+        };
+    }
+}

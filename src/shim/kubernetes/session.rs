@@ -1,0 +1,181 @@
+//! The connections and headers that one reading of the credentials gives.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Uri,
+    header::{AUTHORIZATION, USER_AGENT},
+};
+use http_body_util::Empty;
+use hyper::body::Incoming;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::client::{ConfigExt, middleware::AuthLayer};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio_rustls::TlsConnector;
+use tower::{BoxError, Layer, ServiceExt, service_fn};
+
+use super::{plugin::Credential, profile::Profile, proxy};
+use crate::{
+    message::{
+        Code, VERSION,
+        payload::{Impersonation, NoAnswer},
+        text,
+    },
+    shim::{
+        client::{Body, Client},
+        connector::Connector,
+    },
+};
+
+/// A plugin's credential is replaced this long before it ends, so that none ends on its way to the server.
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Session {
+    profile: Profile,
+    what: String,
+    client: Client,
+    authorization: Option<HeaderValue>,
+    /// An `auth-provider` such as oidc, whose token kube renews.
+    provider: Option<AuthLayer>,
+    /// The kubeconfig's own `as` headers.
+    acts_as: HeaderMap,
+    expires: Option<Timestamp>,
+    refused: AtomicBool,
+}
+
+impl Session {
+    /// May block, on the system's certificates or an `auth-provider`'s command.
+    pub fn new(profile: Profile, credential: Option<Credential>) -> Result<Self, String> {
+        let server: Uri = profile.server.parse().map_err(|error| format!("its server is not a URL: {error}"))?;
+        let (mut identity, mut authorization) = (profile.identity.clone(), profile.authorization.clone());
+        let expires = credential.as_ref().and_then(|credential| credential.expiration_timestamp);
+        if let Some(Credential { token, client_certificate_data, client_key_data, .. }) = credential {
+            identity = client_certificate_data.zip(client_key_data).or(identity);
+            authorization = token.map(|token| format!("Bearer {}", token.trim()));
+        }
+        let mut authorization = (authorization.map(HeaderValue::try_from).transpose())
+            .map_err(|_| "its token has a line break or another control character in it; copy it again")?;
+        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+
+        let variable = |name: &str| proxy::variable(name).filter(|_| profile.obeys_proxy_variables);
+        let proxy = proxy::choose(&server, profile.proxy_url.as_deref(), &variable)?;
+        let is_https = |uri: &Uri| uri.scheme_str() == Some("https");
+        let needs_tls = is_https(&server) || proxy.as_ref().is_some_and(|proxy| is_https(proxy.uri()));
+        let server_name = (profile.server_name.clone().map(TryInto::try_into).transpose())
+            .map_err(|_| "its tls-server-name is neither a DNS name nor an IP address; correct it")?;
+        let tls = needs_tls.then(|| tls(&profile, identity)).transpose()?;
+
+        let mut config = kube::Config::new(server);
+        config.auth_info = kube::config::AuthInfo { exec: None, ..profile.user.0.clone() };
+        let provider = config.auth_layer().map_err(|error| provider_fault(&error))?;
+        let acts_as = config.extra_headers_layer().map_err(|error| format!("its `as` fields are wrong: {error}"))?;
+        let acts_as = acts_as.layer(service_fn(headers_of)).oneshot(Request::default()).now_or_never();
+        Ok(Self {
+            what: format!("the Kubernetes API at {}", profile.server),
+            profile,
+            client: Client::new(Connector { tls, server_name, proxy }),
+            authorization,
+            provider,
+            acts_as: acts_as.and_then(Result::ok).expect("a layer that only adds headers is ready at once").into_body(),
+            expires,
+            refused: AtomicBool::new(false),
+        })
+    }
+
+    pub fn is_from(&self, profile: &Profile) -> bool {
+        self.profile == *profile
+    }
+
+    /// Whether the plugin must be run again.
+    pub fn is_spent(&self) -> bool {
+        let is_due = |expires: Timestamp| expires.duration_since(Timestamp::now()) < EXPIRY_MARGIN;
+        self.profile.plugin().is_some() && (self.refused.load(Ordering::Relaxed) || self.expires.is_some_and(is_due))
+    }
+
+    pub async fn send(
+        &self,
+        mut request: Request<Body>,
+        user: Option<&Impersonation>,
+    ) -> Result<Response<Incoming>, NoAnswer> {
+        let headers = request.headers_mut();
+        headers.entry(USER_AGENT).or_insert_with(|| {
+            HeaderValue::try_from(format!("clustercontroller/{VERSION}")).expect("a version is plain text")
+        });
+        match user {
+            Some(user) => impersonate(user, headers)?,
+            None => headers.extend(self.acts_as.clone()),
+        }
+        if let Some(authorization) = &self.authorization {
+            headers.insert(AUTHORIZATION, authorization.clone());
+        } else if let Some(provider) = &self.provider {
+            let failed = |fault| NoAnswer::not_sent(Code::DESTINATION, format!("no token for {}: {fault}", self.what));
+            let token = provider.layer(service_fn(headers_of)).oneshot(Request::default()).boxed();
+            let token = tokio::time::timeout(PROVIDER_TIMEOUT, token).await;
+            let token = token.map_err(|_| failed("its auth-provider gave no answer".into()))?;
+            headers.extend(token.map_err(|error| failed(provider_fault(&*error)))?.into_body());
+        }
+        let response = self.client.send(&self.profile.server, request, &self.what).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.refused.store(true, Ordering::Relaxed);
+        }
+        Ok(response)
+    }
+}
+
+/// Stands where kube's layers expect a server, to collect the headers that they add.
+fn headers_of(request: Request<Empty<Bytes>>) -> std::future::Ready<Result<Response<HeaderMap>, BoxError>> {
+    std::future::ready(Ok(Response::new(request.into_parts().0.headers)))
+}
+
+fn provider_fault(error: &(dyn std::error::Error + 'static)) -> String {
+    // After these words kube prints the output of the provider's command.
+    let text = text::causes(error);
+    format!("its auth-provider failed: {}", text.split(": Output {").next().unwrap_or_default())
+}
+
+fn impersonate(Impersonation { user, groups }: &Impersonation, headers: &mut HeaderMap) -> Result<(), NoAnswer> {
+    // The API server takes an empty name for no impersonation at all.
+    let value = |name: &str| {
+        let value = HeaderValue::try_from(name).ok().filter(|_| !name.trim().is_empty());
+        value.ok_or_else(|| NoAnswer::not_sent(Code::FORBIDDEN, format!("\"{name}\" cannot be impersonated")))
+    };
+    headers.insert("impersonate-user", value(user)?);
+    for group in groups {
+        headers.append("impersonate-group", value(group)?);
+    }
+    Ok(())
+}
+
+fn tls(profile: &Profile, identity: Option<(String, String)>) -> Result<TlsConnector, String> {
+    let mut config = kube::Config::new(Uri::default());
+    config.accept_invalid_certs = profile.insecure;
+    if profile.insecure {
+        // Or kube would load the system's authorities, which a small image lacks, only to ignore them.
+        config.root_cert = Some(Vec::new());
+    } else if let Some(pem) = &profile.authority {
+        let roots = CertificateDer::pem_slice_iter(pem.as_bytes()).map(|root| root.map(|root| root.to_vec()));
+        let roots = roots.collect::<Result<Vec<_>, _>>().ok().filter(|roots| !roots.is_empty());
+        config.root_cert = Some(roots.ok_or("its certificate-authority holds no PEM certificate; copy it again")?);
+    }
+    if let Some((certificate, key)) = identity {
+        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key).into());
+    }
+    let tls = config.rustls_client_config().map_err(|error| {
+        // A PEM error quotes the line that it stumbled on, which may be part of a key.
+        let fault = error.to_string();
+        let fault = fault.split(": ").take(2).collect::<Vec<_>>().join(": ");
+        format!("its certificates or its key cannot be used ({fault}); check that they are PEM and belong together")
+    })?;
+    Ok(TlsConnector::from(Arc::new(tls)))
+}

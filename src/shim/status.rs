@@ -1,0 +1,86 @@
+//! The destination `status`, and the watch on the API server that feeds it.
+//!
+//! An answer only reads what the watch last saw, so an API server that hangs never holds one up.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Kube;
+use crate::message::{
+    ClusterName, Reason, VERSION,
+    payload::{Answer, Request},
+};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The API server's version or why it gave none, and when.
+type Seen = Option<(Result<String, Reason>, Instant)>;
+
+pub struct Status {
+    name: ClusterName,
+    started: Instant,
+    path: Mutex<Vec<ClusterName>>,
+    seen: Arc<Mutex<Seen>>,
+    watch: Option<AbortOnDropHandle<()>>,
+}
+
+impl Status {
+    pub fn new(name: ClusterName, kube: Option<Kube>) -> Self {
+        let seen = Arc::<Mutex<Seen>>::default();
+        let watch = kube.map(|kube| AbortOnDropHandle::new(tokio::spawn(watch(kube, seen.clone()))));
+        Self { path: Mutex::new(vec![name.clone()]), name, started: Instant::now(), seen, watch }
+    }
+
+    pub fn set_path(&self, path: Vec<ClusterName>) {
+        *self.path.lock() = path;
+    }
+
+    pub fn answer(&self, request: &Request, mut destinations: Vec<&str>) -> Answer {
+        if request.method != "GET" {
+            return Answer::text(405, "the destination \"status\" takes only GET");
+        }
+        let kubernetes = match &*self.seen.lock() {
+            None => json!({"state": if self.watch.is_some() { "connecting" } else { "none" }}),
+            Some((Ok(version), at)) => {
+                json!({"state": "ready", "version": version, "ageSeconds": at.elapsed().as_secs()})
+            }
+            Some((Err(reason), at)) => {
+                json!({"state": "waiting", "error": reason.to_string(), "ageSeconds": at.elapsed().as_secs()})
+            }
+        };
+        // The longest path and error leave room in one message for this many of the longest names.
+        destinations.truncate(64);
+        let mut body = json!({
+            "name": self.name,
+            "version": VERSION,
+            "uptimeSeconds": self.started.elapsed().as_secs(),
+            "kubernetes": kubernetes,
+            "destinations": destinations,
+        });
+        // It names relays that may lie outside the labels of an operator or a viewer.
+        if request.user.is_none() {
+            body["path"] = json!(*self.path.lock());
+        }
+        let headers = vec![("content-type".into(), "application/json".into())];
+        Answer { code: 200, headers, body: body.to_string().into() }
+    }
+}
+
+async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>) {
+    loop {
+        let now = kube.check().await;
+        let before = seen.lock().replace((now.clone(), Instant::now()));
+        if before.is_none_or(|(before, _)| before != now) {
+            match &now {
+                Ok(version) => tracing::info!(server = kube.server(), version, "the Kubernetes API is ready"),
+                Err(reason) => tracing::warn!(%reason, "waiting for the Kubernetes API"),
+            }
+        }
+        tokio::time::sleep(if now.is_ok() { CHECK_INTERVAL } else { RETRY_INTERVAL }).await;
+    }
+}
