@@ -15,3 +15,5 @@ mod message;
 mod shim;
 mod store;
 mod tunnel;
+
+pub use cli::main;

@@ -1,1 +1,128 @@
-//! Flags, subcommands, tables and JSON. It reaches a running root through the operator API only.
+//! The command line: flags, subcommands, tables and JSON. It reaches a running root through the operator API only.
+//!
+//! Data goes to standard output and all else to standard error. Exit 0 is success, 1 a failure, 2 a wrong call.
+
+mod access;
+mod client;
+mod clusters;
+mod doctor;
+mod exit;
+mod file;
+mod flags;
+mod output;
+mod request;
+mod streams;
+mod table;
+mod targets;
+mod token;
+mod upkeep;
+mod values;
+mod version;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::daemon;
+
+const EXAMPLES: &str = "\
+Each controller flag is also a key in the --config file, and a variable such as CLUSTERCONTROLLER_DATA_DIR.
+A flag beats a variable, which beats the file.
+
+Examples:
+  clustercontroller demo                               see a tree at work on this machine
+  clustercontroller                                    run the root
+  clustercontroller token create                       on the root: make a join token
+  clustercontroller -n shop-1 -p ROOT --token TOKEN    on a site: join
+  clustercontroller request --all /version             ask every site's Kubernetes API";
+
+/// Joins edge Kubernetes clusters into a tree, and reaches all of them from its root.
+///
+/// With no command it runs a controller: the root, or with --parent-cluster a site.
+#[derive(Parser)]
+#[command(name = "clustercontroller", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    controller: flags::ControllerFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make, list and delete the tokens that sites join with
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Show the fleet as a tree, with state and round-trip time
+    Tree(clusters::tree::Arguments),
+    /// List, inspect, label and remove clusters
+    #[command(subcommand)]
+    Cluster(clusters::Command),
+    /// Send an HTTP request to a destination in each of some clusters
+    Request(request::Arguments),
+    #[command(flatten)]
+    Streams(streams::Command),
+    #[command(flatten)]
+    Access(access::Command),
+    #[command(flatten)]
+    Doctor(doctor::Command),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
+    /// Print the script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Show the version, the commit and the wire versions
+    Version(output::Output),
+}
+
+/// Runs the program with the process's own arguments and environment.
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse_from(flags::with_two_dashes(std::env::args_os())) {
+        Ok(arguments) => arguments,
+        Err(error) => return exit::unparsed(&error),
+    };
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return exit::failed(&anyhow::Error::new(error).context("cannot start the runtime")),
+    };
+    let outcome = runtime.block_on(Box::pin(run(arguments)));
+    // A DNS lookup or a read of standard input may block for ever, and must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    outcome.unwrap_or_else(|error| exit::failed(&error))
+}
+
+async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Some(command) = arguments.command else {
+        daemon::run(arguments.controller.settings()?).await?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
+    match command {
+        Command::Token(command) => done(Box::pin(token::run(command)).await),
+        Command::Tree(arguments) => done(Box::pin(clusters::tree::run(arguments)).await),
+        Command::Cluster(command) => done(Box::pin(clusters::run(command)).await),
+        Command::Request(arguments) => Box::pin(request::run(arguments)).await,
+        Command::Streams(command) => Box::pin(streams::run(command)).await,
+        Command::Access(command) => Box::pin(access::run(command)).await,
+        Command::Doctor(command) => Box::pin(doctor::run(command)).await,
+        Command::Upkeep(command) => Box::pin(upkeep::run(command)).await,
+        Command::Completions { shell } => done(completions(shell)),
+        Command::Version(output) => done(version::run(&output)),
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics if its writer fails, so it gets one that cannot.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "clustercontroller", &mut script);
+    output::print_bytes(&script)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_of_a_command_clash() {
+        Arguments::command().debug_assert();
+    }
+}

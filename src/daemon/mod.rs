@@ -1,1 +1,107 @@
-//! Settings in, running process out: wiring, signals, shutdown, metrics and health.
+//! Settings in, running process out: listeners, wiring, signals, shutdown, metrics and health.
+
+mod advertise;
+mod health;
+mod logs;
+mod root;
+mod settings;
+mod signals;
+mod site;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, anyhow, bail};
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info, warn};
+
+pub use advertise::advertised;
+pub use settings::{Failover, FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
+pub use signals::StopSignals;
+
+use crate::{
+    message::{ListenAddress, VERSION},
+    shim::Kube,
+};
+
+/// Inside the 30 s that Kubernetes allows a pod.
+const STOP_DEADLINE: Duration = Duration::from_secs(15);
+
+/// What a root and a site both start from.
+pub struct Context {
+    pub settings: Settings,
+    pub tunnel: Option<TcpListener>,
+    pub kube: Option<Kube>,
+    pub registry: Arc<Mutex<Registry>>,
+    /// What `/readyz` says: ready, or what the process waits for.
+    pub ready: watch::Sender<Result<(), String>>,
+    /// Cancelled by a signal. The role then tells its peers, and returns.
+    pub stop: CancellationToken,
+}
+
+/// Runs a controller until a signal stops it.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let mut signals = StopSignals::catch().context("cannot catch signals")?;
+    let kube =
+        Kube::find(settings.kube_config.as_deref()).map_err(|error| Usage(crate::message::text::causes(&error)))?;
+    let tunnel = bind("tunnel", settings.tunnel_listen.as_ref())?;
+    let api = bind("api", settings.is_root().then_some(&settings.api_listen))?;
+    let metrics = bind("metrics", settings.metrics_listen.as_ref())?;
+
+    logs::start(settings.log_format, settings.verbosity);
+    let role = if settings.is_root() { "root" } else { "site" };
+    info!(version = %VERSION, %role, data_dir = %settings.data_dir.display(), "starting");
+    for warning in &settings.warnings {
+        warn!("{warning}");
+    }
+    for (listener, bound) in [("tunnel", &tunnel), ("api", &api), ("metrics", &metrics)] {
+        if let Some(bound) = bound {
+            info!(%listener, address = %bound.local_addr()?, "listening");
+        }
+    }
+    raise_file_limit();
+
+    let registry = Arc::new(Mutex::new(Registry::with_prefix("clustercontroller")));
+    let (ready, readiness) = watch::channel(Err("starting".to_owned()));
+    if let Some(listener) = metrics {
+        tokio::spawn(health::Health::new(registry.clone(), readiness).serve(listener));
+    }
+    let stop = CancellationToken::new();
+    let context = Context { settings, tunnel, kube, registry, ready: ready.clone(), stop: stop.clone() };
+    let mut role = Box::pin(async {
+        match api {
+            Some(api) => root::run(context, api).await,
+            None => site::run(context).await,
+        }
+    });
+    tokio::select! {
+        outcome = &mut role => return outcome,
+        signal = signals.next() => info!(%signal, "stopping"),
+    }
+    ready.send_modify(|ready| *ready = Err("stopping".to_owned()));
+    stop.cancel();
+    tokio::select! {
+        outcome = role => outcome.inspect(|()| info!("stopped")),
+        signal = signals.next() => bail!("stopped at once, by a second signal ({signal})"),
+        () = tokio::time::sleep(STOP_DEADLINE) => bail!("gave up on a clean stop after {STOP_DEADLINE:?}"),
+    }
+}
+
+fn bind(listener: &str, address: Option<&ListenAddress>) -> anyhow::Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    let or_none = if listener == "api" { "" } else { ", or none" };
+    address.bind().map(Some).map_err(|error| {
+        anyhow!("cannot listen on {address}: {error}; give --{listener}-listen another address{or_none}")
+    })
+}
+
+/// Each child takes a descriptor, and the usual soft limit of 1024 is there only for programs that use `select`.
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
+}

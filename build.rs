@@ -1,0 +1,35 @@
+//! Tells `version` which commit it was built from.
+
+use std::{env, path::Path, process::Command};
+
+fn git(arguments: &[&str]) -> Option<String> {
+    let output = Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+}
+
+/// `None` for a copy of the source that is no checkout, even if it lies inside somebody else's.
+fn checked_out_commit() -> Option<String> {
+    if !Path::new(".git").exists() {
+        return None;
+    }
+    // Only release builds follow HEAD, or every commit would make a developer compile the whole crate again.
+    if env::var("PROFILE").is_ok_and(|profile| profile == "release") {
+        for file in ["HEAD", "logs/HEAD"] {
+            // Cargo takes a missing file for one that always changes.
+            if let Some(path) = git(&["rev-parse", "--git-path", file]).filter(|path| Path::new(path).exists()) {
+                println!("cargo::rerun-if-changed={path}");
+            }
+        }
+    } else {
+        // The crate is compiled anyway when this changes, so here the commit is that of the last real change.
+        println!("cargo::rerun-if-changed=src");
+    }
+    git(&["rev-parse", "--short=12", "HEAD"])
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-env-changed=BUILD_COMMIT");
+    let commit = env::var("BUILD_COMMIT").ok().or_else(checked_out_commit);
+    println!("cargo::rustc-env=BUILD_COMMIT={}", commit.as_deref().unwrap_or("unknown"));
+}

@@ -1,0 +1,36 @@
+//! A reply that is one JSON value a line, read as it comes.
+
+use anyhow::Context;
+use bytes::BytesMut;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
+
+pub struct Lines {
+    body: Incoming,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no line end, so that a long line is searched once.
+    searched: usize,
+}
+
+impl Lines {
+    pub fn new(body: Incoming) -> Self {
+        Self { body, buffer: BytesMut::new(), searched: 0 }
+    }
+
+    /// Loses nothing if it is dropped before it ends.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
+        loop {
+            if let Some(end) = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n') {
+                let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
+                return super::parse(&line).map(Some);
+            }
+            self.searched = self.buffer.len();
+            match self.body.frame().await.transpose().context(super::CUT)? {
+                Some(frame) => self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                None if self.buffer.is_empty() => return Ok(None),
+                None => anyhow::bail!(super::CUT),
+            }
+        }
+    }
+}

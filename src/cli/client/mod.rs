@@ -1,0 +1,223 @@
+//! The client of the operator API, which every operator command shares.
+//!
+//! Credentials go only to a server that holds the fleet's CA, wherever a redirect points. A call is sent again only
+//! when a root has said that it did not take it, or when it was never sent.
+
+mod credentials;
+mod lines;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full};
+use hyper::{body::Incoming, client::conn::http1};
+use hyper_util::rt::TokioIo;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+pub use credentials::Credentials;
+pub use lines::Lines;
+
+use super::flags;
+use crate::{
+    api::types::Problem,
+    daemon::Usage,
+    identity::API_SERVER_NAME,
+    message::{Address, Code, text},
+    tunnel::carrier::Dialer,
+};
+
+const HEADING: &str = "Finding the root";
+const ADMIN_FILE: &str = "admin.kubeconfig";
+const TLS_DEADLINE: Duration = Duration::from_secs(15);
+const REPLY_DEADLINE: Duration = Duration::from_secs(120);
+/// Long enough for a root that is starting, or for one leader to hand over to the next.
+const LEADER_PATIENCE: Duration = Duration::from_secs(5);
+const LEADER_POLL: Duration = Duration::from_millis(200);
+const MAX_REDIRECTS: usize = 4;
+const CUT: &str = "the connection to the root broke before its reply was complete";
+
+/// How a command finds the root.
+#[derive(clap::Args)]
+pub struct Connection {
+    /// A kubeconfig that the root issued [env: CLUSTERCONTROLLER_CREDENTIALS]
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    credentials: Option<PathBuf>,
+    /// The root's data folder, which holds admin.kubeconfig [env: CLUSTERCONTROLLER_DATA_DIR]
+    #[arg(long, value_name = "DIR", help_heading = HEADING)]
+    data_dir: Option<PathBuf>,
+}
+
+impl Connection {
+    /// Reads the credentials, and does not yet dial.
+    pub fn open(&self) -> anyhow::Result<Client> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        // Either flag beats either variable, or a forgotten variable would send a command to another fleet.
+        let given = (self.credentials.clone())
+            .or_else(|| self.data_dir.as_ref().map(|folder| folder.join(ADMIN_FILE)))
+            .or_else(|| variable("CLUSTERCONTROLLER_CREDENTIALS"))
+            .or_else(|| variable("CLUSTERCONTROLLER_DATA_DIR").map(|folder| folder.join(ADMIN_FILE)));
+        Client::from_file(given.map_or_else(|| flags::default_data_dir().map(|folder| folder.join(ADMIN_FILE)), Ok)?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    credentials: Arc<Credentials>,
+    tls: TlsConnector,
+    dialer: Dialer,
+}
+
+/// What the root said in refusing a call.
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Refused {
+    pub status: StatusCode,
+    /// As in [`Problem`].
+    pub code: String,
+    text: String,
+}
+
+impl Client {
+    pub fn from_file(path: PathBuf) -> anyhow::Result<Self> {
+        let read = Credentials::read(&path).and_then(|credentials| Ok((credentials.tls()?, credentials)));
+        let (tls, credentials) = read.map_err(|error| {
+            anyhow!(
+                "cannot use the credentials in {}: {error}; give --data-dir of a root that has started, or \
+                 --credentials with a kubeconfig that it issued",
+                path.display()
+            )
+        })?;
+        let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?;
+        Ok(Self { credentials: Arc::new(credentials), tls: tls.into(), dialer })
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        json(self.fetch(Method::GET, path, None).await?).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        json(self.fetch(method, path, Some(serde_json::to_vec(body)?)).await?).await
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        self.fetch(Method::DELETE, path, None).await.map(drop)
+    }
+
+    /// A 2xx reply whose body is still to be read.
+    pub async fn fetch(&self, method: Method, path: &str, json: Option<Vec<u8>>) -> anyhow::Result<Response<Incoming>> {
+        let mut request = Request::builder().method(method).uri(path);
+        if json.is_some() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        let request = request.body(Bytes::from(json.unwrap_or_default()))?;
+        let give_up = Instant::now() + LEADER_PATIENCE;
+        loop {
+            let error = match checked(self.send(request.clone()).await?).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            let leaderless = error.downcast_ref::<Refused>().is_some_and(|refused| refused.code == "not_leader");
+            if !leaderless || Instant::now() >= give_up {
+                return Err(error);
+            }
+            sleep(LEADER_POLL).await;
+        }
+    }
+
+    /// The leader's reply, whatever its status. `hyper::upgrade::on` works on it.
+    pub async fn send(&self, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
+        let mut server = self.credentials.server.clone();
+        for redirects in 0..=MAX_REDIRECTS {
+            let sender = Box::pin(self.connect(&server)).await;
+            let mut sender = if redirects == 0 { sender? } else { sender.context("a follower named the leader")? };
+            let mut request = request.clone().map(Full::new);
+            request.headers_mut().insert(header::HOST, HeaderValue::try_from(server.to_string())?);
+            let response = timeout(REPLY_DEADLINE, sender.send_request(request)).await;
+            let response = response.map_err(|_| anyhow!("the root at {server} did not reply in {REPLY_DEADLINE:?}"))?;
+            let response = response.with_context(|| format!("the root at {server} broke off, and may have acted"))?;
+            let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
+            match location.and_then(credentials::address_of) {
+                Some(leader) if response.status() == StatusCode::TEMPORARY_REDIRECT => server = leader,
+                _ => return Ok(response),
+            }
+        }
+        bail!("the roots redirect to each other, last to {server}; give each root its own --api-advertise")
+    }
+
+    async fn connect(&self, server: &Address) -> anyhow::Result<http1::SendRequest<Full<Bytes>>> {
+        let file = self.credentials.path.display();
+        let carrier = self.dialer.connect(&server.clone().into()).await.map_err(|reason| {
+            // The dialer's remedy for this phase speaks of a site's flags.
+            match reason.to_string().split_once("; ") {
+                Some((cause, _)) if reason.code == Code::TCP => {
+                    anyhow!("cannot reach the root: {cause}; start it, or correct the server in {file}")
+                }
+                _ => anyhow!("cannot reach the root at {server}: {reason}"),
+            }
+        })?;
+        let handshake = self.tls.connect(API_SERVER_NAME.try_into()?, carrier.io);
+        let stream = timeout(TLS_DEADLINE, handshake).await.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+            anyhow!(
+                "{server} did not answer as this fleet's operator API (TLS: {error}); check that {file} is from this \
+                 root, and that its server is the root's --api-listen"
+            )
+        })?;
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+}
+
+/// Turns a reply that is neither 2xx nor an upgrade into the error that it holds.
+pub async fn checked(response: Response<Incoming>) -> anyhow::Result<Response<Incoming>> {
+    let status = response.status();
+    if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
+        return Ok(response);
+    }
+    let body = bytes(response).await?;
+    let Problem { code, error } = serde_json::from_slice(&body).unwrap_or_else(|_| Problem {
+        code: String::new(),
+        error: format!("the root answered {status}: {}", String::from_utf8_lossy(&body).trim()),
+    });
+    let text = text::line(&error);
+    Err(if status == StatusCode::BAD_REQUEST { Usage(text).into() } else { Refused { status, code, text }.into() })
+}
+
+pub async fn bytes(response: Response<Incoming>) -> anyhow::Result<Bytes> {
+    Ok(response.into_body().collect().await.context(CUT)?.to_bytes())
+}
+
+async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::Result<T> {
+    parse(&bytes(response).await?)
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> anyhow::Result<T> {
+    serde_json::from_slice(json).context("cannot read the root's reply; use the same release as the root")
+}
+
+/// `path` with a query of the pairs that have a value.
+pub fn with_query(path: &str, pairs: &[(&str, Option<&str>)]) -> String {
+    let given = pairs.iter().filter_map(|(name, value)| Some((name, (*value)?)));
+    match form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish() {
+        query if query.is_empty() => path.to_owned(),
+        query => format!("{path}?{query}"),
+    }
+}
+
+/// `path/ITEM`, where no ITEM can lead to another route.
+pub fn below(path: &str, item: &str) -> String {
+    format!("{path}/{}", percent_encoding::utf8_percent_encode(item, percent_encoding::NON_ALPHANUMERIC))
+}

@@ -1,0 +1,60 @@
+//! One cluster, for a person.
+
+use std::time::Duration;
+
+use super::{remark, role, round_trip, state};
+use crate::{
+    api::types::{Change, ClusterDetail, Timestamp},
+    cli::output::{self, Table},
+};
+
+pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
+    let cluster = &detail.cluster;
+    let mut facts = Table::without_headings();
+    let mut fact = |name: &str, value: String| {
+        if !value.is_empty() {
+            facts.row([format!("{name}:"), value]);
+        }
+    };
+    fact("Name", cluster.name.to_string());
+    fact(
+        "State",
+        format!("{} for {}, since {}", state(cluster), output::span(now.since(cluster.since)), cluster.since),
+    );
+    fact("Note", remark(cluster, now));
+    fact(if cluster.online { "Path" } else { "Last path" }, cluster.path.join(" > "));
+    fact("Role", role(cluster));
+    fact("Labels", output::labels(&cluster.labels));
+    fact("Version", cluster.version.clone().unwrap_or_default());
+    fact("Address", cluster.address.as_ref().map(ToString::to_string).unwrap_or_default());
+    fact("Round trip", round_trip(cluster));
+    fact("Clock", cluster.skew_millis.map(skew).unwrap_or_default());
+    fact("Enrolled", detail.enrolled.to_string());
+    fact("Certificate", format!("until {}", detail.certificate_expires));
+    if detail.history.is_empty() {
+        return facts.to_string();
+    }
+    let mut history = Table::new(["WHEN", "AGO", "CHANGE"]);
+    for change in &detail.history {
+        history.row([change.at.to_string(), output::span(now.since(change.at)), event(change)]);
+    }
+    format!("{facts}\n\n{history}")
+}
+
+fn event(change: &Change) -> String {
+    match (change.online, &change.parent, &change.reason) {
+        (true, Some(parent), _) => format!("online below {parent}"),
+        (true, None, _) => "online".to_owned(),
+        (false, _, Some(reason)) => format!("offline: {reason}"),
+        (false, _, None) => "offline".to_owned(),
+    }
+}
+
+pub fn skew(millis: i64) -> String {
+    let by = output::span(Duration::from_millis(millis.unsigned_abs()));
+    match millis {
+        ..=-1000 => format!("{by} behind the root's"),
+        1000.. => format!("{by} ahead of the root's"),
+        _ => "within 1s of the root's".to_owned(),
+    }
+}

@@ -1,0 +1,155 @@
+//! `cluster list|get|label|set|remove`, and `tree`.
+
+mod detail;
+pub mod tree;
+
+use http::Method;
+
+use super::{
+    client::{self, Connection},
+    output::{self, Output, Table},
+    targets::Targets,
+    values,
+};
+use crate::{
+    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Timestamp},
+    daemon::Usage,
+    message::{ClusterName, check_label, text},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List clusters: the whole fleet and its root, unless narrowed
+    List {
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Show one cluster, with its recent ups and downs
+    Get(One),
+    /// Set and remove a cluster's labels
+    Label {
+        #[command(flatten)]
+        one: One,
+        /// K=V sets a label, and K- removes one
+        #[arg(value_name = "K=V|K-", required = true, value_parser = label_change)]
+        changes: Vec<(String, Option<String>)>,
+    },
+    /// Grant or take away the relay role
+    Set {
+        #[command(flatten)]
+        one: One,
+        /// Whether other sites may fail over to it, and so must trust it
+        #[arg(long, value_name = "BOOL", required = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
+        relay: bool,
+    },
+    /// Cut a cluster off at once and forget it; only a new token lets it back in
+    Remove {
+        /// The cluster's exact name
+        name: ClusterName,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct One {
+    /// The cluster's exact name
+    name: ClusterName,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn label_change(change: &str) -> Result<(String, Option<String>), String> {
+    match change.strip_suffix('-') {
+        _ if change.contains('=') => values::label(change).map(|(key, value)| (key, Some(value))),
+        Some(key) => check_label(key, "").map(|()| (key.to_owned(), None)).map_err(|error| error.to_string()),
+        None => Err("write KEY=VALUE to set a label, or KEY- to remove one".to_owned()),
+    }
+}
+
+fn route(name: &ClusterName) -> String {
+    client::below(CLUSTERS, name.as_str())
+}
+
+pub async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::List { targets, output, connection } => {
+            let clusters: Vec<Cluster> = connection.open()?.get(&targets.listing()?).await?;
+            output.show(&clusters, || table(&clusters, Timestamp::now()))
+        }
+        Command::Get(One { name, output, connection }) => {
+            let detail: ClusterDetail = connection.open()?.get(&format!("{}?probe=true", route(&name))).await?;
+            output.show(&detail, || detail::text(&detail, Timestamp::now()))
+        }
+        Command::Label { one, changes } => {
+            let mut patch = ClusterPatch::default();
+            for (key, value) in changes {
+                if patch.labels.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
+                    return Err(Usage(format!("the label {} is changed twice; keep one", text::line(&key))).into());
+                }
+            }
+            change(one, patch).await
+        }
+        Command::Set { one, relay } => {
+            change(one, ClusterPatch { relay: Some(relay), ..ClusterPatch::default() }).await
+        }
+        Command::Remove { name, connection } => {
+            connection.open()?.delete(&route(&name)).await?;
+            output::note(format_args!("removed {name}"));
+            Ok(())
+        }
+    }
+}
+
+async fn change(one: One, patch: ClusterPatch) -> anyhow::Result<()> {
+    let cluster: Cluster = one.connection.open()?.call(Method::PATCH, &route(&one.name), &patch).await?;
+    one.output.show(&cluster, || table(std::slice::from_ref(&cluster), Timestamp::now()))
+}
+
+fn state(cluster: &Cluster) -> String {
+    if cluster.online { "online" } else { "offline" }.to_owned()
+}
+
+/// What an operator should know beyond the state.
+fn remark(cluster: &Cluster, now: Timestamp) -> String {
+    let conflict = cluster.conflict.as_ref().map(|conflict| {
+        format!("a copy was refused below {} {} ago", conflict.parent, output::span(now.since(conflict.at)))
+    });
+    cluster.reason.iter().cloned().chain(conflict).collect::<Vec<_>>().join("; ")
+}
+
+fn table(clusters: &[Cluster], now: Timestamp) -> Table<8> {
+    let mut table = Table::new(["NAME", "STATE", "FOR", "PARENT", "ROLE", "VERSION", "LABELS", "NOTE"]);
+    for cluster in clusters {
+        table.row([
+            cluster.name.to_string(),
+            state(cluster),
+            output::span(now.since(cluster.since)),
+            cluster.parent.clone().unwrap_or_default(),
+            role(cluster),
+            cluster.version.clone().unwrap_or_default(),
+            output::labels(&cluster.labels),
+            remark(cluster, now),
+        ]);
+    }
+    table
+}
+
+fn role(cluster: &Cluster) -> String {
+    match (cluster.name.is_root(), cluster.relay) {
+        (true, _) => "root",
+        (false, true) => "relay",
+        (false, false) => "site",
+    }
+    .to_owned()
+}
+
+fn round_trip(cluster: &Cluster) -> String {
+    cluster.rtt_millis.map(|millis| format!("{millis:.0$}ms", usize::from(millis < 10.0))).unwrap_or_default()
+}

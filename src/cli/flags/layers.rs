@@ -1,0 +1,179 @@
+//! Where each setting's text comes from: a flag beats a variable, which beats the file, which beats the default.
+//!
+//! No message here quotes the file, as any of its lines may hold the token.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use toml::{Spanned, Value};
+
+use super::table::{SETTINGS, Setting, Shape, VARIABLE_PREFIX, nearest};
+use crate::{cli::file, daemon::Usage, message::text};
+
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// From the weakest to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layer {
+    Default,
+    File,
+    Variable,
+    Flag,
+}
+
+struct Given {
+    values: Vec<String>,
+    layer: Layer,
+    /// The flag, the variable or the line, as an error names it.
+    origin: String,
+}
+
+#[derive(Default)]
+pub struct Layers {
+    given: BTreeMap<&'static str, Given>,
+    /// What the file's relative paths start from.
+    file_folder: PathBuf,
+    pub warnings: Vec<String>,
+}
+
+impl Layers {
+    pub fn gather(flags: &BTreeMap<&'static str, Vec<String>>, environment: &Environment) -> Result<Self, Usage> {
+        let mut layers = Self::default();
+        for setting in SETTINGS {
+            let (flag, variable) = (format!("--{}", setting.name), setting.variable());
+            if let Some(values) = flags.get(setting.name) {
+                layers.offer(setting, values.clone(), Layer::Flag, flag.clone());
+            }
+            // Manifests and unit files often set a variable to nothing, and mean that it is not set.
+            if let Some(value) = environment.get(&OsString::from(&variable)).filter(|value| !value.is_empty()) {
+                let value = value.to_str().ok_or_else(|| Usage(format!("{variable} is not UTF-8 text; retype it")))?;
+                layers.offer(setting, vec![value.to_owned()], Layer::Variable, variable);
+            }
+            if let Some(default) = setting.default {
+                layers.offer(setting, vec![default.to_owned()], Layer::Default, flag);
+            }
+        }
+        layers.warnings.extend(environment.keys().filter_map(|name| misspelt(name.to_str()?)));
+        if let Some(path) = layers.path("config")? {
+            layers.read_file(&path)?;
+        }
+        Ok(layers)
+    }
+
+    fn offer(&mut self, setting: &'static Setting, values: Vec<String>, layer: Layer, origin: String) {
+        if self.given.get(setting.name).is_none_or(|given| given.layer < layer) {
+            self.given.insert(setting.name, Given { values, layer, origin });
+        }
+    }
+
+    fn read_file(&mut self, path: &Path) -> Result<(), Usage> {
+        let shown = path.display();
+        let content = file::read_text(path).map_err(|e| self.refuse("config", format!("cannot read {shown}: {e}")))?;
+        let place = |offset: usize| {
+            format!("{shown}, line {}", content.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1)
+        };
+        let keys: BTreeMap<Spanned<String>, Value> = toml::from_str(&content).map_err(|error| {
+            let (place, fault) = (place(error.span().map_or(0, |span| span.start)), error.message());
+            Usage(format!("{place}: this is not TOML ({fault}); write lines such as heartbeat = \"15s\""))
+        })?;
+        for (key, value) in keys {
+            let (place, key) = (place(key.span().start), key.get_ref());
+            if key == "config" {
+                return Err(Usage(format!("{place}: one file cannot name another; remove the key \"config\"")));
+            }
+            let Some(setting) = SETTINGS.iter().find(|setting| setting.name == key) else {
+                let remedy = match nearest(key) {
+                    Some(setting) => format!("did you mean \"{}\"?", setting.name),
+                    None => "the keys are the long flags of `clustercontroller --help`, with no sections".to_owned(),
+                };
+                return Err(Usage(format!("{place}: unknown key \"{}\"; {remedy}", text::line(key))));
+            };
+            let origin = format!("{place}: {key}");
+            let values = texts(setting, value).map_err(|fault| Usage(format!("{origin}: {fault}")))?;
+            self.offer(setting, values, Layer::File, origin);
+        }
+        self.file_folder = path.parent().unwrap_or(path).to_owned();
+        Ok(())
+    }
+
+    /// `None` if nobody set it, whether or not it has a default.
+    pub fn set_by(&self, name: &str) -> Option<Layer> {
+        self.given.get(name).map(|given| given.layer).filter(|layer| *layer > Layer::Default)
+    }
+
+    pub fn origin(&self, name: &str) -> String {
+        self.given.get(name).map_or_else(|| format!("--{name}"), |given| given.origin.clone())
+    }
+
+    pub fn refuse(&self, name: &str, fault: impl Display) -> Usage {
+        Usage(format!("{}: {fault}", self.origin(name)))
+    }
+
+    fn values(&self, name: &str) -> &[String] {
+        debug_assert!(SETTINGS.iter().any(|setting| setting.name == name), "{name} is not in the table");
+        self.given.get(name).map_or(&[], |given| &given.values)
+    }
+
+    /// Of a flag that is given twice the last counts, as in Go.
+    pub fn optional<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Option<T>, Usage> {
+        self.values(name).last().map(|value| parse(value.trim())).transpose().map_err(|fault| self.refuse(name, fault))
+    }
+
+    /// For a setting that has a default.
+    pub fn value<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> Result<T, Usage> {
+        self.optional(name, parse)?.ok_or_else(|| self.refuse(name, "it needs a value"))
+    }
+
+    pub fn list<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Vec<T>, Usage> {
+        let items = self.values(name).iter().flat_map(|value| value.split(',')).map(str::trim);
+        items.filter(|item| !item.is_empty()).map(|item| parse(item).map_err(|e| self.refuse(name, e))).collect()
+    }
+
+    /// A relative path in the file starts from the file's folder, so that it means the same wherever the process runs.
+    pub fn path(&self, name: &str) -> Result<Option<PathBuf>, Usage> {
+        let parse =
+            |path: &str| if path.is_empty() { Err("it is empty; give a path") } else { Ok(PathBuf::from(path)) };
+        let Some(path) = self.optional(name, parse)? else { return Ok(None) };
+        // No shell has seen a path in a file, in a unit's variable or after `--flag=`.
+        Ok(Some(match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ if self.set_by(name) == Some(Layer::File) => self.file_folder.join(path),
+            _ => path,
+        }))
+    }
+}
+
+/// A TOML value as the flag would have been given it.
+fn texts(setting: &Setting, value: Value) -> Result<Vec<String>, String> {
+    let scalar = |value| match value {
+        Value::String(text) => Ok(text),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Boolean(switch) => Ok(switch.to_string()),
+        other => Err(format!("it takes {} in quotes, not this {}", setting.value_name, other.type_str())),
+    };
+    match value {
+        Value::Array(items) if setting.shape == Shape::Many => items.into_iter().map(scalar).collect(),
+        Value::Table(pairs) if setting.value_name.contains('=') => {
+            // TOML puts every key that follows a [section] into it.
+            if let Some(stray) = pairs.keys().find(|key| SETTINGS.iter().any(|s| s.name == *key && key.contains('-'))) {
+                return Err(format!("\"{stray}\" has fallen into this section; move it above [{}]", setting.name));
+            }
+            pairs.into_iter().map(|(name, value)| Ok(format!("{name}={}", scalar(value)?))).collect()
+        }
+        value => Ok(vec![scalar(value)?]),
+    }
+}
+
+fn misspelt(variable: &str) -> Option<String> {
+    let name = variable.strip_prefix(VARIABLE_PREFIX)?;
+    // Kubernetes sets variables with our prefix for each Service whose name starts with ours.
+    if name == "CREDENTIALS" || name.split('_').any(|word| word == "PORT" || word == "SERVICE") {
+        return None;
+    }
+    let meant = nearest(name)?.variable();
+    (meant != variable).then(|| format!("{} is not a setting; did you mean {meant}?", text::line(variable)))
+}

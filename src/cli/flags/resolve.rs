@@ -1,0 +1,215 @@
+//! Parses each setting, and checks those that depend on each other.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use clap::ValueEnum;
+
+use super::layers::Layers;
+use crate::{
+    cli::{file, values},
+    daemon::{Settings, StoreKind, Usage},
+    identity::Token,
+    message::{Address, ClusterName, DEFAULT_TUNNEL_PORT, ListenAddress, text},
+    shim,
+};
+
+const HEARTBEATS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+const SHORTEST_CERT_TTL: Duration = Duration::from_secs(2);
+
+pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
+    let parents = layers.list("parent-cluster", str::parse)?;
+    let is_root = parents.is_empty();
+    let leader_election = layers.value("leader-election", values::boolean)? && is_root;
+    let store = if leader_election { StoreKind::Kubernetes } else { StoreKind::Embedded };
+    let (token, absent_token_file) = token(layers)?;
+    let without_kubernetes = layers.optional("kube-config", String::from_str)?.is_some_and(|path| path == "none");
+    let settings = Settings {
+        name: layers.optional("cluster-name", str::parse)?,
+        parents,
+        token,
+        absent_token_file,
+        tunnel_listen: layers.value("tunnel-listen", listener)?,
+        advertise: layers
+            .optional("advertise", |text| dialable(Address::with_default_port(text, DEFAULT_TUNNEL_PORT)))?,
+        failover: layers.value("failover", choice)?,
+        heartbeat: layers.value("heartbeat", values::duration)?,
+        kube_config: if without_kubernetes { Some("none".into()) } else { layers.path("kube-config")? },
+        exposed: exposed(layers)?,
+        max_answer: layers.value("max-answer", values::size)?,
+        api_listen: layers.value("api-listen", str::parse)?,
+        api_advertise: layers.optional("api-advertise", |text| dialable(text.parse::<Address>()))?,
+        cert_ttl: layers.value("cert-ttl", values::duration)?,
+        store: layers.optional("store", choice)?.unwrap_or(store),
+        leader_election,
+        lock: layers.value("lock", choice)?,
+        follower_mode: layers.optional("follower-mode", choice)?,
+        lease_duration: layers.value("leader-elect-lease-duration", values::duration)?,
+        renew_deadline: layers.value("leader-elect-renew-deadline", values::duration)?,
+        retry_period: layers.value("leader-elect-retry-period", values::duration)?,
+        data_dir: layers.path("data-dir")?.map_or_else(default_data_dir, Ok)?,
+        metrics_listen: layers.optional("metrics-listen", listener)?.flatten(),
+        log_format: layers.value("log-format", choice)?,
+        verbosity: layers.value("v", |level| level.parse().map_err(|_| "the level is a number, such as 3"))?,
+        warnings: layers.warnings.iter().cloned().chain(ignored(layers, is_root)).collect(),
+    };
+    check_place(&settings, layers)?;
+    check_times(&settings, layers)?;
+    if is_root && settings.store == StoreKind::Kubernetes && without_kubernetes {
+        return Err(layers.refuse("kube-config", "-e and --store kubernetes need Kubernetes; give a kubeconfig"));
+    }
+    if leader_election && settings.store == StoreKind::Embedded {
+        return Err(layers.refuse("store", "roots that elect a leader must share their state; leave out --store or -e"));
+    }
+    Ok(settings)
+}
+
+/// A site whose parent was forgotten must not start a fleet of its own.
+fn check_place(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
+    let named = |is_root| settings.name.as_ref().filter(|name| name.is_root() == is_root);
+    if !settings.is_root() {
+        let fault = "the root has no parent; choose another name, or leave out --parent-cluster";
+        return named(true).map_or(Ok(()), |_| Err(layers.refuse("cluster-name", fault)));
+    }
+    if layers.set_by("parent-cluster").is_some() && named(true).is_none() {
+        return Err(layers.refuse("parent-cluster", "it is empty; give the parent's address, or -n root for the root"));
+    }
+    if let Some(name) = named(false) {
+        let fault = format!("{name} needs a parent, as only \"root\" has none; add --parent-cluster HOST:PORT");
+        return Err(layers.refuse("cluster-name", fault));
+    }
+    match ["token", "token-file"].into_iter().find(|name| layers.set_by(name).is_some()) {
+        Some(name) => {
+            Err(layers.refuse(name, "a token joins a parent, and none is given; add --parent-cluster HOST:PORT"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_times(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
+    if !HEARTBEATS.contains(&settings.heartbeat) {
+        return Err(layers.refuse("heartbeat", "it is out of range; give between 100ms and 1h"));
+    }
+    if settings.cert_ttl < SHORTEST_CERT_TTL {
+        return Err(layers.refuse("cert-ttl", "no site could renew in time; give 2s or more"));
+    }
+    // The record holds whole seconds, and client-go's other two rules follow.
+    if settings.lease_duration.subsec_nanos() != 0 {
+        return Err(layers.refuse("leader-elect-lease-duration", "the lock cannot hold a fraction; give whole seconds"));
+    }
+    if settings.lease_duration <= settings.renew_deadline {
+        let fault = format!("it must be longer than the renew deadline ({:?})", settings.renew_deadline);
+        return Err(layers.refuse("leader-elect-lease-duration", fault));
+    }
+    if settings.renew_deadline <= settings.retry_period.mul_f64(1.2) {
+        let fault = format!("it must be longer than 1.2 times the retry period ({:?})", settings.retry_period);
+        return Err(layers.refuse("leader-elect-renew-deadline", fault));
+    }
+    Ok(())
+}
+
+/// Settings of the other role pass with a warning, so that one manifest can serve both.
+fn ignored(layers: &Layers, is_root: bool) -> impl Iterator<Item = String> {
+    let others = super::table::SETTINGS
+        .iter()
+        .filter(move |setting| if is_root { setting.name == "failover" } else { setting.is_for_roots() });
+    others.filter(|setting| layers.set_by(setting.name).is_some()).map(move |setting| {
+        format!(
+            "{} is ignored: it is for {} only",
+            layers.origin(setting.name),
+            if is_root { "sites" } else { "roots" }
+        )
+    })
+}
+
+fn choice<T: ValueEnum>(value: &str) -> Result<T, String> {
+    T::from_str(value, false).map_err(|_| {
+        let known: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
+        let known: Vec<_> = known.iter().map(|choice| choice.get_name()).collect();
+        format!("\"{}\" is not a choice; use {}", text::line(value), known.join(" or "))
+    })
+}
+
+fn listener(value: &str) -> Result<Option<ListenAddress>, String> {
+    if value == "none" { Ok(None) } else { value.parse::<ListenAddress>().map(Some).map_err(|error| error.to_string()) }
+}
+
+fn dialable(address: Result<Address, impl ToString>) -> Result<Address, String> {
+    let address = address.map_err(|error| error.to_string())?;
+    if address.host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified()) {
+        return Err(format!("nobody can dial {address}; give a name or an address of this machine"));
+    }
+    Ok(address)
+}
+
+fn exposure(value: &str) -> Result<(String, Address), String> {
+    let (name, address) = value.split_once('=').ok_or("a name is missing; write NAME=HOST:PORT")?;
+    let name = name.trim();
+    shim::check_exposed_name(name)?;
+    Ok((name.to_owned(), address.parse::<Address>().map_err(|error| format!("{name}: {error}"))?))
+}
+
+fn exposed(layers: &Layers) -> Result<BTreeMap<String, Address>, Usage> {
+    // OTE-Stack's manifests give this one as a URL, or leave it empty.
+    let tiller = |value: &str| match value.strip_prefix("http://").map(|rest| rest.trim_end_matches('/')) {
+        _ if value.is_empty() => Ok(None),
+        Some(rest) => Address::with_default_port(rest, 80).map(Some),
+        None => value.parse().map(Some),
+    };
+    let helm = layers.optional("helm-tiller-addr", tiller)?.flatten().map(|address| ("helm".to_owned(), address));
+    let mut exposed = BTreeMap::new();
+    for (name, address) in layers.list("expose", exposure)?.into_iter().chain(helm) {
+        if let Some(other) = exposed.insert(name.clone(), address.clone()).filter(|other| *other != address) {
+            return Err(layers.refuse("expose", format!("\"{name}\" is both {other} and {address}; keep one")));
+        }
+    }
+    Ok(exposed)
+}
+
+/// The token, or else the file that should have held it: a site that has enrolled may have deleted that.
+fn token(layers: &Layers) -> Result<(Option<Token>, Option<PathBuf>), Usage> {
+    let (direct, from_file) = (layers.set_by("token"), layers.set_by("token-file"));
+    if direct.is_some() && direct == from_file {
+        return Err(layers.refuse("token", "a token file is given too; keep one of the two"));
+    }
+    let Some(path) = layers.path("token-file")?.filter(|_| from_file > direct) else {
+        let unless_empty = |token: &str| (!token.is_empty()).then(|| token.parse()).transpose();
+        return Ok((layers.optional("token", unless_empty)?.flatten(), None));
+    };
+    match read_token(&path) {
+        Ok(Some(token)) => Ok((Some(token), None)),
+        Ok(None) => Ok((None, Some(path))),
+        Err(error) => Err(layers.refuse("token-file", format!("{}: {error}", path.display()))),
+    }
+}
+
+fn read_token(path: &Path) -> anyhow::Result<Option<Token>> {
+    let content = match file::read_text(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        content => content?,
+    };
+    // No token holds a `#`, a quote or a space, and mail wraps long lines.
+    let words = content.lines().flat_map(|line| line.split('#').next().unwrap_or(line).split_whitespace());
+    let words: Vec<_> = words.map(|word| word.trim_matches(['"', '\''])).collect();
+    anyhow::ensure!(
+        words.iter().filter(|word| word.starts_with("cc1.")).count() < 2,
+        "it holds several tokens; keep one"
+    );
+    Ok((!words.is_empty()).then(|| words.concat().parse()).transpose()?)
+}
+
+pub fn default_data_dir() -> Result<PathBuf, Usage> {
+    let state = if rustix::process::geteuid().is_root() {
+        Some(PathBuf::from("/var/lib"))
+    } else {
+        let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+    };
+    let homeless = || Usage("this user has no home folder to keep state in; give --data-dir".to_owned());
+    Ok(state.ok_or_else(homeless)?.join("clustercontroller"))
+}

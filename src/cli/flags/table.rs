@@ -1,0 +1,98 @@
+//! The one list of a controller's settings, from which its flags, variables and TOML keys all come.
+
+use clap::{Arg, Command, error::ContextKind};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    One,
+    /// Repeated, or with commas; an array in TOML.
+    Many,
+    /// On when given bare.
+    Switch,
+}
+
+pub struct Setting {
+    pub name: &'static str,
+    pub short: Option<char>,
+    pub shape: Shape,
+    pub value_name: &'static str,
+    pub default: Option<&'static str>,
+    pub heading: &'static str,
+    pub help: &'static str,
+}
+
+impl Setting {
+    pub fn variable(&self) -> String {
+        format!("{VARIABLE_PREFIX}{}", self.name.to_ascii_uppercase().replace('-', "_"))
+    }
+
+    pub fn is_for_roots(&self) -> bool {
+        self.heading == ROOT
+    }
+
+    const fn short(self, short: char) -> Self {
+        Self { short: Some(short), ..self }
+    }
+
+    const fn shape(self, shape: Shape) -> Self {
+        Self { shape, ..self }
+    }
+
+    const fn default(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+}
+
+pub const VARIABLE_PREFIX: &str = "CLUSTERCONTROLLER_";
+
+const fn setting(heading: &'static str, name: &'static str, value_name: &'static str, help: &'static str) -> Setting {
+    Setting { name, short: None, shape: Shape::One, value_name, default: None, heading, help }
+}
+
+const TREE: &str = "Place in the tree";
+const LOCAL: &str = "Destinations";
+const ROOT: &str = "Roots only";
+const PROCESS: &str = "Process";
+
+#[rustfmt::skip]
+pub const SETTINGS: &[Setting] = &[
+    setting(TREE, "cluster-name", "NAME", "This cluster's name [default: root; with -p, the enrolled name, the token's, or the host's]").short('n'),
+    setting(TREE, "parent-cluster", "ADDR", "The parent, as host[:port] or a ws:// or wss:// URL; repeat it for fallbacks").short('p').shape(Shape::Many),
+    setting(TREE, "token", "TOKEN", "The join token, needed on the first start only"),
+    setting(TREE, "token-file", "FILE", "A file that holds the join token"),
+    setting(TREE, "tunnel-listen", "ADDR", "Where children connect; `none` takes no children").short('l').default(":8287"),
+    setting(TREE, "advertise", "ADDR", "Where children can dial this process [default: worked out from the listener]"),
+    setting(TREE, "failover", "any|configured", "Whether to turn to parents that -p does not name").default("any"),
+    setting(TREE, "heartbeat", "DURATION", "How long a link may be quiet before it is probed").default("15s"),
+
+    setting(LOCAL, "kube-config", "FILE", "This cluster's kubeconfig, or `none` [default: $KUBECONFIG, the pod's account, ~/.kube/config, k3s's file]").short('k'),
+    setting(LOCAL, "expose", "NAME=ADDR", "Offer a local service as a destination; repeatable").shape(Shape::Many),
+    setting(LOCAL, "helm-tiller-addr", "ADDR", "The HTTP service behind the destination `helm`").short('t'),
+    setting(LOCAL, "max-answer", "SIZE", "The largest answer to one request").default("64MiB"),
+
+    setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289"),
+    setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]"),
+    setting(ROOT, "cert-ttl", "DURATION", "How long a site's certificate lasts; it is renewed at half of that").default("90d"),
+    setting(ROOT, "store", "embedded|kubernetes", "Where the fleet's state is kept [default: embedded; kubernetes with -e]"),
+    setting(ROOT, "leader-election", "BOOL", "Compete with other roots for a lock in Kubernetes").short('e').shape(Shape::Switch).default("false"),
+    setting(ROOT, "lock", "endpoints|leases|endpointsleases", "The kind of object that holds the lock").default("endpoints"),
+    setting(ROOT, "follower-mode", "redirect|proxy", "What a follower does with a connection [default: redirect; proxy in a pod without --advertise]"),
+    setting(ROOT, "leader-elect-lease-duration", "DURATION", "How long followers wait for a silent leader").default("15s"),
+    setting(ROOT, "leader-elect-renew-deadline", "DURATION", "How long a leader tries to renew before it steps down").default("10s"),
+    setting(ROOT, "leader-elect-retry-period", "DURATION", "The pause between tries to take or renew the lock").default("2s"),
+
+    setting(PROCESS, "config", "FILE", "A TOML file with these flags as its keys"),
+    setting(PROCESS, "data-dir", "DIR", "Where keys and state are kept [default: /var/lib/clustercontroller for the root user, else ~/.local/state/clustercontroller]"),
+    setting(PROCESS, "metrics-listen", "ADDR", "Serve /metrics, /healthz and /readyz there, over plain HTTP"),
+    setting(PROCESS, "log-format", "text|json", "The form of the log on standard error").default("text"),
+    setting(PROCESS, "v", "LEVEL", "Log more: 3 adds detail, 5 single frames, 7 the libraries' own logs").short('v').default("0"),
+];
+
+/// The setting that `name` was probably meant to be, by the parser's own guess at a misspelt flag.
+pub fn nearest(name: &str) -> Option<&'static Setting> {
+    let flag = format!("--{}", name.trim_start_matches('-').to_ascii_lowercase().replace('_', "-"));
+    let parser = Command::new("").args(SETTINGS.iter().map(|setting| Arg::new(setting.name).long(setting.name)));
+    let error = parser.try_get_matches_from(["", &flag]).err();
+    let meant = error.and_then(|error| error.get(ContextKind::SuggestedArg).map(ToString::to_string)).unwrap_or(flag);
+    SETTINGS.iter().find(|setting| meant.strip_prefix("--") == Some(setting.name))
+}

@@ -1,0 +1,10 @@
+//! `kubeconfig` and `forward`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {}
+}

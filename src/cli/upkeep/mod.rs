@@ -1,0 +1,10 @@
+//! `backup`, `restore`, `admin-credentials` and `crds`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {}
+}

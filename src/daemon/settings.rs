@@ -1,0 +1,99 @@
+//! What a controller is told to do. `cli` has checked every value, and the ones that depend on each other.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use clap::ValueEnum;
+
+use crate::{
+    identity::Token,
+    message::{Address, ClusterName, ListenAddress},
+    shim::{self, Kube, Shim},
+    tunnel::carrier::ParentAddress,
+};
+
+/// A wrong call, which the same command would meet again. Anywhere among an error's causes, it makes the exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Failover {
+    Any,
+    Configured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum StoreKind {
+    Embedded,
+    Kubernetes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum LockKind {
+    Endpoints,
+    Leases,
+    EndpointsLeases,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum FollowerMode {
+    Redirect,
+    Proxy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// `None` stands for a default that is worked out at run time.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: Option<ClusterName>,
+    /// Empty on the root, and only there.
+    pub parents: Vec<ParentAddress>,
+    pub token: Option<Token>,
+    /// A token file that is missing or empty, which is no fault once the site has enrolled.
+    pub absent_token_file: Option<PathBuf>,
+    /// `None` takes no children.
+    pub tunnel_listen: Option<ListenAddress>,
+    pub advertise: Option<Address>,
+    pub failover: Failover,
+    pub heartbeat: Duration,
+
+    /// May be the word `none`.
+    pub kube_config: Option<PathBuf>,
+    /// With `-t` as `helm`.
+    pub exposed: BTreeMap<String, Address>,
+    pub max_answer: u64,
+
+    pub api_listen: ListenAddress,
+    pub api_advertise: Option<Address>,
+    pub cert_ttl: Duration,
+    pub store: StoreKind,
+    pub leader_election: bool,
+    pub lock: LockKind,
+    pub follower_mode: Option<FollowerMode>,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+
+    pub data_dir: PathBuf,
+    pub metrics_listen: Option<ListenAddress>,
+    pub log_format: LogFormat,
+    pub verbosity: u32,
+    /// What was given and has no effect, to be logged once there is a log.
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    pub fn is_root(&self) -> bool {
+        self.parents.is_empty()
+    }
+
+    pub fn shim(&self, name: ClusterName, kube: Option<Kube>) -> Shim {
+        Shim::new(shim::Config { name, kube, exposed: self.exposed.clone(), max_answer: self.max_answer })
+    }
+}
