@@ -5,17 +5,31 @@ use std::{sync::Arc, time::Instant};
 use parking_lot::Mutex;
 
 /// Asked just before each dispatch. It reads the clock itself, because a process that resumes from a pause may run
-/// any task before the one that would notice the lost lease.
-#[derive(Clone)]
-pub struct Mandate(Option<Arc<Mutex<Instant>>>);
+/// any task before the one that would notice the lost lease. Clones are equal, and other terms' mandates are not.
+#[derive(Clone, Debug)]
+pub struct Mandate(Arc<Mutex<Option<Instant>>>);
 
 impl Mandate {
     /// For a root that has no rivals.
     pub fn permanent() -> Self {
-        Self(None)
+        Self(Arc::default())
+    }
+
+    pub(super) fn until(deadline: Instant) -> Self {
+        Self(Arc::new(Mutex::new(Some(deadline))))
+    }
+
+    pub(super) fn move_to(&self, deadline: Instant) {
+        *self.0.lock() = Some(deadline);
     }
 
     pub fn holds(&self) -> bool {
-        self.0.as_ref().is_none_or(|until| Instant::now() < *until.lock())
+        self.0.lock().is_none_or(|deadline| Instant::now() < deadline)
+    }
+}
+
+impl PartialEq for Mandate {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

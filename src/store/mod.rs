@@ -3,15 +3,23 @@
 //! Whatever is stored carries a version. What is damaged, empty or newer is an error that names it, and is left as it
 //! is: only what is absent reads as `None`.
 
+pub mod backup;
 mod data_dir;
 mod embedded;
 mod error;
+mod kubernetes;
+pub mod objects;
+mod pod;
 mod records;
+mod sealed;
 mod site;
+#[cfg(test)]
+mod tests;
 mod versioned;
 
 pub use data_dir::{DataDir, write_private};
 pub use embedded::EmbeddedStore;
 pub use error::StoreError;
+pub use kubernetes::KubernetesStore;
 pub use records::{Batch, Record, Store};
 pub use site::{Document, SiteStore};

@@ -9,7 +9,7 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
 
-use super::{DataDir, StoreError, data_dir::blocking, error::place_of, versioned};
+use super::{DataDir, StoreError, data_dir::blocking, error::place_of, pod::PodSecret, versioned};
 
 /// Stored as JSON in `NAME.json`. An older version is read by the same type, so a new field needs a default.
 pub trait Document: Serialize + DeserializeOwned {
@@ -21,21 +21,30 @@ pub trait Document: Serialize + DeserializeOwned {
     const FOLLOWS_POD: bool = false;
 }
 
+/// Where a document was found, and its bytes.
+pub(super) type Found = (String, Vec<u8>);
+
 #[derive(Clone)]
 pub struct SiteStore {
     path: PathBuf,
     /// Absent when only reading. The mutex is fair, so saves reach the disk in the order in which they began.
     dir: Option<Arc<Mutex<DataDir>>>,
+    pod: Option<PodSecret>,
 }
 
 impl SiteStore {
     pub fn new(dir: DataDir) -> Self {
-        Self { path: dir.path().to_owned(), dir: Some(Arc::new(Mutex::new(dir))) }
+        Self { path: dir.path().to_owned(), dir: Some(Arc::new(Mutex::new(dir))), pod: None }
     }
 
     /// Reads a folder that a running controller may have locked. It creates nothing, and cannot save.
     pub fn read_only(path: &Path) -> Self {
-        Self { path: path.to_owned(), dir: None }
+        Self { path: path.to_owned(), dir: None, pod: None }
+    }
+
+    /// Also keeps the documents that follow a pod in a Secret of its namespace.
+    pub fn in_pod(self, client: kube::Client, namespace: &str) -> Self {
+        Self { pod: Some(PodSecret::new(client, namespace)), ..self }
     }
 
     #[cfg(test)]
@@ -49,16 +58,36 @@ impl SiteStore {
     }
 
     pub async fn load<T: Document>(&self) -> Result<Option<T>, StoreError> {
-        let found = self.read(T::NAME).await?;
-        found.map(|(place, bytes)| versioned::decode(T::VERSION, &bytes, || place.clone())).transpose()
+        let decode = |(place, bytes): &Found| versioned::decode(T::VERSION, bytes, || place.clone());
+        let file = self.read(T::NAME).await?;
+        let local = file.as_ref().map(decode).transpose()?;
+        let Some(pod) = self.pod.as_ref().filter(|_| T::FOLLOWS_POD) else { return Ok(local) };
+        match (pod.read(T::NAME).await, file) {
+            (Ok(Some(kept)), file) => {
+                let document = decode(&kept)?;
+                if self.dir.is_some() && file.is_none_or(|(_, bytes)| bytes != kept.1) {
+                    self.write(T::NAME, kept.1).await?;
+                }
+                Ok(Some(document))
+            }
+            (Ok(None), Some((_, bytes))) if self.dir.is_some() => pod.write(T::NAME, bytes).await.map(|()| local),
+            (Ok(None), _) => Ok(local),
+            // The file is a copy of the Secret, and lets a site come back while its API server is down.
+            (Err(error), Some(_)) if error.is_transient() => Ok(local),
+            (Err(error), _) => Err(error),
+        }
     }
 
     /// Durable on return. After an error or a crash, the old document or the new one is there, whole.
     pub async fn save<T: Document>(&self, document: &T) -> Result<(), StoreError> {
-        self.write(T::NAME, versioned::encode(T::VERSION, document)).await
+        let bytes = versioned::encode(T::VERSION, document);
+        if let Some(pod) = self.pod.as_ref().filter(|_| T::FOLLOWS_POD && self.dir.is_some()) {
+            pod.write(T::NAME, bytes.clone()).await?;
+        }
+        self.write(T::NAME, bytes).await
     }
 
-    async fn read(&self, name: &str) -> Result<Option<(String, Vec<u8>)>, StoreError> {
+    async fn read(&self, name: &str) -> Result<Option<Found>, StoreError> {
         let path = self.path.join(file_name(name));
         blocking(&self.path, move || match fs::read(&path) {
             Ok(bytes) => Ok(Some((place_of(&path), bytes))),
@@ -80,7 +109,7 @@ impl SiteStore {
     }
 }
 
-fn file_name(name: &str) -> String {
+pub(super) fn file_name(name: &str) -> String {
     format!("{name}.json")
 }
 
