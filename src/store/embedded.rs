@@ -21,6 +21,7 @@ use super::{
     data_dir::{blocking, replace},
     error::place_of,
     records::Pending,
+    rehearsal::Rehearsal,
 };
 use crate::message::{limits::MIB, text};
 
@@ -138,16 +139,20 @@ impl Handle {
         if fs::metadata(path).map_err(|error| StoreError::io(path, &error))?.len() == 0 {
             return Err(StoreError::damaged(place_of(path), "it is empty"));
         }
-        // Opening to write changes the file, so it is judged by a reader first. Only one that was not closed, which
-        // a reader refuses, must be judged by the writer.
-        let reader = builder().open_read_only(path).map(Self::Reader);
-        match reader {
+        // Opening to write changes the file, so it is judged first: by a reader or, if it was not closed and needs a
+        // repair, by a rehearsal of that.
+        match builder().open_read_only(path).map(Self::Reader) {
             Ok(reader) if writable => drop(reader.checked(path)?),
             Ok(reader) => return reader.checked(path),
-            Err(_) if writable => {}
+            Err(_) if writable => drop(Self::rehearse(path).map_err(|error| failure(path, error))?.checked(path)?),
             Err(error) => return Err(failure(path, error.into())),
         }
         Self::Writer(builder().open(path).map_err(|error| failure(path, error.into()))?).checked(path)
+    }
+
+    fn rehearse(path: &Path) -> Result<Self, redb::Error> {
+        let file = fs::File::open(path).and_then(Rehearsal::new).map_err(redb::Error::Io)?;
+        Ok(Self::Writer(builder().set_concurrency_mode(ConcurrencyMode::ExclusiveWriter).create_with_backend(file)?))
     }
 
     fn checked(self, path: &Path) -> Result<Self, StoreError> {

@@ -11,6 +11,7 @@ mod kubernetes;
 pub mod objects;
 mod pod;
 mod records;
+mod rehearsal;
 mod sealed;
 mod site;
 #[cfg(test)]

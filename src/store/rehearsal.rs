@@ -1,0 +1,65 @@
+//! Lets redb try its repair of a file without changing the file, so that one which is past repair stays as it is.
+
+use std::{fs::File, io, os::unix::fs::FileExt};
+
+use parking_lot::Mutex;
+use redb::{BackendError, StorageBackend};
+
+#[derive(Debug)]
+pub struct Rehearsal {
+    file: File,
+    file_len: u64,
+    changes: Mutex<Changes>,
+}
+
+#[derive(Debug)]
+struct Changes {
+    len: u64,
+    /// Oldest first. A repair writes little but the header.
+    writes: Vec<(u64, Vec<u8>)>,
+}
+
+impl Rehearsal {
+    pub fn new(file: File) -> io::Result<Self> {
+        let len = file.metadata()?.len();
+        Ok(Self { file, file_len: len, changes: Mutex::new(Changes { len, writes: Vec::new() }) })
+    }
+}
+
+impl StorageBackend for Rehearsal {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.changes.lock().len)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        let (changes, end) = (self.changes.lock(), offset.saturating_add(out.len() as u64));
+        if end > changes.len {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        let (stored, grown) = out.split_at_mut(end.min(self.file_len).saturating_sub(offset) as usize);
+        self.file.read_exact_at(stored, offset)?;
+        grown.fill(0);
+        for (start, bytes) in &changes.writes {
+            let (from, to) = (offset.max(*start), end.min(start + bytes.len() as u64));
+            if from < to {
+                let within = |base: u64| (from - base) as usize..(to - base) as usize;
+                out[within(offset)].copy_from_slice(&bytes[within(*start)]);
+            }
+        }
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.changes.lock().len = len;
+        Ok(())
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.changes.lock().writes.push((offset, data.to_vec()));
+        Ok(())
+    }
+}
