@@ -1,1 +1,23 @@
-//! Starts and stops what the tests need.
+//! What the process tests and the benchmarks share: real controllers, real Kubernetes labs, and faulty networks.
+//!
+//! Everything is synchronous, lives on loopback, and ends when it is dropped. Whatever waits does so on a condition,
+//! under [`PATIENCE`], and panics with what it last saw.
+
+mod controller;
+mod lab;
+mod operator;
+mod port;
+mod process;
+mod run;
+mod service;
+mod tap;
+mod wait;
+
+pub use controller::Controller;
+pub use lab::Lab;
+pub use port::Port;
+pub use process::Process;
+pub use run::{BINARY, Run, binary, run, run_with_input, tool};
+pub use service::{Received, Server, Service, http_get, read_request, respond};
+pub use tap::{BlackHole, Tap};
+pub use wait::{PATIENCE, eventually, eventually_within};
