@@ -71,6 +71,10 @@ impl Shim {
         }))
     }
 
+    pub fn name(&self) -> &ClusterName {
+        &self.0.name
+    }
+
     /// The names from the root down to this cluster, which `status` shows.
     pub fn set_path(&self, path: Vec<ClusterName>) {
         self.0.status.set_path(path);
