@@ -42,6 +42,10 @@ impl Notary for Trust {
         Trust::admit(self, name.as_str(), credential)
     }
 
+    fn nonce(&self) -> u64 {
+        u64::from_le_bytes(super::random())
+    }
+
     fn check_proof(&self, pointer: &Pointer, nonce: u64, proof: &[u8]) -> bool {
         let body = codec::encode(&proof_of(pointer.claim.process, nonce));
         let signed = Signed { body, signature: Bytes::copy_from_slice(proof) };

@@ -122,6 +122,14 @@ impl Trust {
         self.identify_certificate(leaf, offered)
     }
 
+    /// As [`Trust::identify`], for a member at the other end of a link, from whom newer CAs are learned.
+    pub fn meet(&self, chain: &[CertificateDer<'_>]) -> Result<Peer, Reason> {
+        let chain = parse_chain(chain)?;
+        let (leaf, offered) = chain.split_first().ok_or_else(other_fleet)?;
+        self.follow(offered);
+        self.identify_certificate(leaf, &[])
+    }
+
     pub fn identify_certificate(&self, leaf: &Certificate, offered: &[Certificate]) -> Result<Peer, Reason> {
         let state = self.state.read();
         let known = &state.statement.authorities;

@@ -4,8 +4,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    ClusterName,
+    ClusterName, Reason,
     codec::{self, Malformed},
+    limits::MAX_UP_PAYLOAD_BYTES,
+    payload::NoAnswer,
     pipe::Pipe,
 };
 
@@ -111,6 +113,30 @@ impl ClusterMessage {
 
     pub fn cancel(id: u64) -> Self {
         Self::raw(Kind::CANCEL, id, Route::Cancel, Bytes::new())
+    }
+
+    /// Says for all of `names` why there is no answer, in as many messages as it takes.
+    pub fn no_answers(id: u64, names: impl IntoIterator<Item = ClusterName>, why: &NoAnswer) -> Vec<Self> {
+        let payload = codec::encode(why);
+        let (mut groups, mut room) = (Vec::<Vec<ClusterName>>::new(), 0);
+        for name in names {
+            // A length takes up to three bytes.
+            let bytes = name.as_str().len() + 3;
+            if bytes > room {
+                groups.push(Vec::new());
+                room = MAX_UP_PAYLOAD_BYTES - payload.len();
+            }
+            room -= bytes;
+            groups.last_mut().expect("a group was just started").push(name);
+        }
+        groups.into_iter().map(|names| Self::raw(Kind::NO_ANSWER, id, Route::Answer(names), payload.clone())).collect()
+    }
+
+    /// Drops the message, and tells whoever holds the other end of its stream why.
+    pub fn refuse(self, reason: Reason) {
+        if let Some(stream) = self.stream {
+            stream.reset(reason);
+        }
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Malformed> {

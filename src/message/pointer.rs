@@ -55,6 +55,9 @@ pub trait Notary {
     /// Whether a genuine certificate is good now, by the root's latest statement.
     fn admit(&self, name: &ClusterName, credential: &Credential) -> Result<(), Reason>;
 
+    /// Must not be guessable, or a parent could collect proofs while its child lives and use them later.
+    fn nonce(&self) -> u64;
+
     /// Whether the process that made `pointer` signed `nonce`.
     fn check_proof(&self, pointer: &Pointer, nonce: u64, proof: &[u8]) -> bool;
 

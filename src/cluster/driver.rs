@@ -1,0 +1,257 @@
+//! Runs the router over real links.
+
+use std::{collections::HashMap, pin::pin, sync::Arc};
+
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{
+    Gate,
+    gate::Arrival,
+    router::{Action, Router},
+};
+use crate::{
+    identity::{Issued, Member, Trust},
+    message::{
+        ClusterMessage, ClusterName, Code, KeyId, Kind, Notary, Reason, Route,
+        channel::{Down, LinkId, LowerHalf},
+        limits::MIB,
+        payload::NoAnswer,
+    },
+    tunnel::{self, Event, Events, Link, PROCESS_REQUEST_BYTES, Reservation},
+};
+
+/// Messages of routes that may wait for the link up. Further changes are merged meanwhile.
+const DELTAS_IN_FLIGHT: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Metrics {
+    routes: Gauge,
+    owed_answers: Gauge,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        registry.register("routes", "Clusters that are reached below this one", metrics.routes.clone());
+        registry.register("owed_answers", "Answers that clusters below still owe", metrics.owed_answers.clone());
+        metrics
+    }
+}
+
+#[derive(Default)]
+pub struct Config {
+    /// On the root, the last stored epoch of each name.
+    pub epochs: Vec<(ClusterName, KeyId, u64)>,
+    pub metrics: Metrics,
+}
+
+struct Child {
+    name: ClusterName,
+    link: Link,
+    /// Of the newest statement that it has.
+    serial: u64,
+}
+
+struct Driver {
+    member: Member,
+    router: Router<Trust>,
+    children: HashMap<LinkId, Child>,
+    next_link: u64,
+    /// Callers that wait for the root's verdict, by the id of their petition.
+    petitions: HashMap<u64, oneshot::Sender<Result<Issued, Reason>>>,
+    events: Events,
+    link_metrics: tunnel::Metrics,
+}
+
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}
+
+/// Serves the children that come through `gate` until `stop`, and then tells each of them its reason.
+pub async fn run(gate: Option<&Gate>, member: Member, config: Config, half: LowerHalf, stop: impl Future<Output = Reason>) {
+    let LowerHalf { mut edge_to_cluster, cluster_to_edge } = half;
+    let (mut arrivals, link_metrics) = gate.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), Gate::open);
+    let (events, mut link_events) = mpsc::unbounded_channel();
+    let mut trust_changes = member.trust().changes();
+    let router = Router::new(member.name().clone(), member.trust().clone(), config.epochs);
+    let (children, petitions) = Default::default();
+    let mut driver = Driver { member, router, children, next_link: 1, petitions, events, link_metrics };
+    let delta_permits = Arc::new(Semaphore::new(DELTAS_IN_FLIGHT));
+    let mut stop = pin!(stop);
+    let reason = loop {
+        driver.act();
+        config.metrics.routes.set(driver.router.routes().routed() as i64);
+        config.metrics.owed_answers.set(driver.router.owed_answers() as i64);
+        let deadline = driver.router.poll_deadline();
+        let room_for_deltas = async { (delta_permits.clone().acquire_owned().await, cluster_to_edge.reserve().await) };
+        tokio::select! {
+            // Trust comes before messages, which may depend on it, and the way up before what would lengthen its queue.
+            biased;
+            reason = &mut stop => break reason,
+            Ok(()) = trust_changes.changed() => driver.handle_trust(),
+            () = tunnel::sleep_until(deadline) => driver.router.handle_deadline(now()),
+            (Ok(permit), Ok(slot)) = room_for_deltas, if driver.router.has_deltas() => {
+                if let Some(mut up) = driver.router.poll_deltas() {
+                    up.1.hold = Some(Box::new(permit));
+                    slot.send(up);
+                }
+            }
+            Ok(slot) = cluster_to_edge.reserve(), if driver.router.has_up() => {
+                if let Some(up) = driver.router.poll_up() {
+                    slot.send(up);
+                }
+            }
+            input = next_input(&mut edge_to_cluster, &mut link_events, &mut arrivals) => match input {
+                Input::Down(down) => driver.handle_down(down),
+                Input::Link(link, event) => driver.handle_event(link, event),
+                Input::Arrival(arrival) => driver.handle_arrival(arrival),
+            },
+        }
+    };
+    drop(arrivals);
+    config.metrics.routes.set(0);
+    config.metrics.owed_answers.set(0);
+    let Driver { children, events, .. } = driver;
+    children.into_values().for_each(|child| child.link.close(reason.clone()));
+    // Each link holds a sender until it has said goodbye, which has a deadline of its own.
+    drop(events);
+    while link_events.recv().await.is_some() {}
+}
+
+enum Input {
+    Down(Down),
+    Link(LinkId, Event),
+    Arrival(Arrival),
+}
+
+/// Takes from the three at random, so that a busy one starves no other.
+async fn next_input(
+    downs: &mut mpsc::Receiver<Down>,
+    events: &mut mpsc::UnboundedReceiver<(LinkId, Event)>,
+    arrivals: &mut mpsc::Receiver<Arrival>,
+) -> Input {
+    tokio::select! {
+        Some(down) = downs.recv() => Input::Down(down),
+        Some((link, event)) = events.recv() => Input::Link(link, event),
+        Some(arrival) = arrivals.recv() => Input::Arrival(arrival),
+        else => std::future::pending().await,
+    }
+}
+
+impl Driver {
+    fn act(&mut self) {
+        while let Some(action) = self.router.poll_action() {
+            match action {
+                Action::Send(link, message) => {
+                    let request = matches!(message.head.route, Route::Request(_)).then_some(message.head.id);
+                    if let Some(Err(reason)) = self.children.get(&link).map(|child| child.link.send(message))
+                        && let Some(id) = request
+                    {
+                        self.router.handle_unsent(link, id, &reason);
+                    }
+                }
+                Action::Close(link, reason) => {
+                    if let Some(Child { name, link, .. }) = self.children.remove(&link) {
+                        tracing::warn!(child = %name, code = reason.code.label(), %reason, "dropped a child");
+                        link.close(reason);
+                    }
+                }
+            }
+        }
+    }
+
+    fn handle_trust(&mut self) {
+        // A child that was removed is sent the statement too, so that its own children learn of it and leave.
+        self.children.values_mut().for_each(|child| child.update(self.member.trust()));
+        self.router.handle_trust(now());
+    }
+
+    fn handle_down(&mut self, mut down: Down) {
+        if let Down::Message(uplink, message) = &mut down {
+            let id = message.head.id;
+            match &mut message.head.route {
+                Route::Notice(name) if name == self.member.name() && message.head.kind == Kind::VERDICT => {
+                    if let Some(caller) = self.petitions.remove(&id) {
+                        let _ = caller.send(message.read().unwrap_or_else(|malformed| Err(malformed.into())));
+                    }
+                    return;
+                }
+                Route::Request(names) => {
+                    let Some(reservation) = Reservation::new(message.payload.len()) else {
+                        let (name, limit) = (self.member.name(), PROCESS_REQUEST_BYTES / MIB);
+                        let text = format!("{limit} MiB of requests already wait for slow links at {name}; try later");
+                        let why = NoAnswer::not_sent(Code::OVERLOADED, text);
+                        return self.router.answer_for(*uplink, id, std::mem::take(names), &why);
+                    };
+                    // The parent gets its credit back now, or one slow child would hold up requests for the others.
+                    message.hold = Some(Box::new(reservation));
+                }
+                _ => {}
+            }
+        }
+        self.router.handle_down(down);
+        if !self.router.reaches_root() {
+            self.petitions.clear();
+        }
+    }
+
+    fn handle_event(&mut self, link: LinkId, event: Event) {
+        match event {
+            Event::Message(message) => self.router.handle_child(link, message, now()),
+            Event::Closed(reason, unsent) => {
+                self.router.handle_link_down(link, &reason, &unsent, now());
+                let Some(Child { name, .. }) = self.children.remove(&link) else { return };
+                let code = reason.code.label();
+                if matches!(reason.code, Code::SHUTDOWN | Code::MOVED) {
+                    tracing::info!(child = %name, code, %reason, "a child left");
+                } else {
+                    tracing::warn!(child = %name, code, %reason, "lost a child");
+                }
+            }
+        }
+    }
+
+    fn handle_arrival(&mut self, arrival: Arrival) {
+        match arrival {
+            Arrival::Child { name, credential, serial, from, connection } => {
+                tracing::info!(child = %name, %from, "a child connected");
+                let id = LinkId(self.next_link);
+                self.next_link += 1;
+                let link = Link::start(id, *connection, self.events.clone(), self.link_metrics.clone());
+                let mut child = Child { name: name.clone(), link, serial };
+                child.update(self.member.trust());
+                self.children.insert(id, child);
+                self.router.handle_link_up(id, name, credential, now());
+            }
+            Arrival::Petition { sealed, hold, verdict } if self.router.reaches_root() => {
+                let id = self.member.trust().nonce();
+                self.petitions.retain(|_, caller| !caller.is_closed());
+                self.petitions.insert(id, verdict);
+                let report = ClusterMessage::raw(Kind::PETITION, id, Route::Report(self.member.name().clone()), sealed);
+                self.router.report(ClusterMessage { hold: Some(hold), ..report });
+            }
+            Arrival::Petition { verdict, .. } => {
+                let text = format!("{} has no path to the root yet, and only the root can enrol", self.member.name());
+                let _ = verdict.send(Err(Reason::new(Code::NO_PATH, text)));
+            }
+        }
+    }
+}
+
+impl Child {
+    /// Sends the root's statement if the child lacks it, and then the root's time.
+    fn update(&mut self, trust: &Trust) {
+        let statement = trust.signed_statement().filter(|_| self.serial < trust.serial());
+        self.serial = self.serial.max(trust.serial());
+        for (kind, signed) in [(Kind::STATEMENT, statement), (Kind::TIME, trust.signed_time())] {
+            if let Some(signed) = signed {
+                // A link that cannot take it closes.
+                let _ = self.link.send(ClusterMessage::raw(kind, 0, Route::Hop, signed));
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The tunnel's listener. It judges each caller, and hands members to the running router; on a root that follows, it
+//! sends them to the leader.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, mpsc, oneshot, watch},
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::lobby::{Lobby, Seat};
+use crate::{
+    identity::{Issued, Member, Petition, tls},
+    message::{Address, ClusterName, Code, Credential, Hold, Reason, limits::KIB},
+    tunnel::{
+        self, Caller, Connection, Reply, Side,
+        carrier::{self, Dialer},
+    },
+};
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
+/// Shorter than the caller's own deadline, so that it hears why.
+const VERDICT_DEADLINE: Duration = Duration::from_secs(15);
+const MAX_PETITION_BYTES: usize = 2 * KIB;
+/// Anyone may petition, so only this many wait for the link up at once.
+const MAX_QUEUED_PETITIONS: usize = 16;
+/// Ends the chain of connections between two followers that for a moment each take the other for the leader.
+const MAX_CARRIED: usize = 8192;
+const WARNINGS_PER_MINUTE: u32 = 60;
+
+/// What a gate does while no router runs behind it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Follow {
+    #[default]
+    Wait,
+    Redirect(Address),
+    Proxy(Address),
+}
+
+pub(super) enum Arrival {
+    Child { name: ClusterName, credential: Credential, serial: u64, from: SocketAddr, connection: Box<Connection> },
+    Petition { sealed: Bytes, hold: Hold, verdict: oneshot::Sender<Result<Issued, Reason>> },
+}
+
+struct Shared {
+    member: Member,
+    tls: Arc<ServerConfig>,
+    heartbeat: Duration,
+    metrics: tunnel::Metrics,
+    router: Mutex<Option<mpsc::Sender<Arrival>>>,
+    follow: watch::Sender<Follow>,
+    petitions: Arc<Semaphore>,
+    carried: Semaphore,
+    /// When the current minute began, and the warnings in it.
+    warnings: Mutex<(Instant, u32)>,
+}
+
+/// Accepts connections until it is dropped.
+pub struct Gate {
+    shared: Arc<Shared>,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+impl Gate {
+    pub fn start(listener: TcpListener, member: Member, heartbeat: Duration, metrics: tunnel::Metrics) -> Self {
+        let shared = Arc::new(Shared {
+            tls: tls::tunnel_server(&member),
+            member,
+            heartbeat,
+            metrics,
+            router: Mutex::new(None),
+            follow: watch::Sender::default(),
+            petitions: Arc::new(Semaphore::new(MAX_QUEUED_PETITIONS)),
+            carried: Semaphore::new(MAX_CARRIED),
+            warnings: Mutex::new((Instant::now(), 0)),
+        });
+        Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared }
+    }
+
+    /// A change ends the connections that were being carried to the old leader.
+    pub fn follow(&self, follow: Follow) {
+        self.shared.follow.send_if_modified(|current| std::mem::replace(current, follow.clone()) != follow);
+    }
+
+    /// Callers go to the receiver for as long as it is open.
+    pub(super) fn open(&self) -> (mpsc::Receiver<Arrival>, tunnel::Metrics) {
+        let (sender, receiver) = mpsc::channel(64);
+        *self.shared.router.lock() = Some(sender);
+        self.follow(Follow::Wait);
+        (receiver, self.shared.metrics.clone())
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let lobby = Lobby::default();
+    loop {
+        match listener.accept().await {
+            Ok((socket, from)) => {
+                let from = SocketAddr::new(from.ip().to_canonical(), from.port());
+                tokio::spawn(shared.clone().receive(socket, from, lobby.enter(from.ip())));
+            }
+            Err(error) => {
+                if shared.may_warn() {
+                    tracing::warn!(%error, "cannot accept a child; if too many files are open, raise the limit");
+                }
+                lobby.evict();
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn router(&self) -> Option<mpsc::Sender<Arrival>> {
+        self.router.lock().clone().filter(|router| !router.is_closed())
+    }
+
+    /// Strangers must not be able to fill the disk through the log.
+    fn may_warn(&self) -> bool {
+        let (since, count) = &mut *self.warnings.lock();
+        if since.elapsed() >= Duration::from_secs(60) {
+            (*since, *count) = (Instant::now(), 0);
+        }
+        *count = count.saturating_add(1);
+        *count <= WARNINGS_PER_MINUTE
+    }
+
+    fn note_refusal(&self, from: SocketAddr, name: Option<&ClusterName>, reason: &Reason) {
+        self.metrics.handshake_failed(Side::Parent, reason.code);
+        let (child, code) = (name.map(tracing::field::display), reason.code.label());
+        // A load balancer's probe, and a child that looks for the leader, are routine.
+        if !matches!(reason.code, Code::CONNECTION_LOST | Code::NOT_LEADER) && self.may_warn() {
+            tracing::warn!(child, %from, code, %reason, "refused a caller");
+        } else {
+            tracing::debug!(child, %from, code, %reason, "refused a caller");
+        }
+    }
+
+    async fn receive(self: Arc<Self>, socket: TcpStream, from: SocketAddr, mut seat: Seat) {
+        let mut follow = self.follow.subscribe();
+        let following = follow.borrow_and_update().clone();
+        if let (Follow::Proxy(leader), None) = (following, self.router()) {
+            drop(seat);
+            tokio::select! {
+                _ = follow.changed() => {}
+                Err(reason) = self.carry(socket, leader) => self.note_refusal(from, None, &reason),
+                else => {}
+            }
+            return;
+        }
+        let reason = tokio::select! {
+            result = timeout(HANDSHAKE_DEADLINE, Box::pin(self.shake_hands(socket, from))) => match result {
+                Ok(Ok(())) => return,
+                Ok(Err(reason)) => reason,
+                Err(_) => Reason::new(Code::TIMEOUT, format!("its handshake took over {HANDSHAKE_DEADLINE:?}")),
+            },
+            () = seat.evicted() => Reason::new(Code::OVERLOADED, "too many handshakes are under way"),
+        };
+        self.note_refusal(from, None, &reason);
+    }
+
+    /// Always ends in an error, so that its caller does not wait on.
+    async fn carry(&self, mut socket: TcpStream, leader: Address) -> Result<(), Reason> {
+        let full = |_| Reason::new(Code::OVERLOADED, format!("this follower carries its limit of {MAX_CARRIED} links"));
+        let _permit = self.carried.try_acquire().map_err(full)?;
+        let _ = socket.set_nodelay(true);
+        let mut carrier = Dialer::direct().connect(&leader.into()).await?;
+        let _ = tokio::io::copy_bidirectional(&mut socket, &mut carrier.io).await;
+        Err(Reason::new(Code::CONNECTION_LOST, "the carried connection ended"))
+    }
+
+    async fn shake_hands(&self, socket: TcpStream, from: SocketAddr) -> Result<(), Reason> {
+        let io = carrier::accept(socket).await?;
+        let caller = Caller::listen(io, self.tls.clone(), self.member.trust(), &self.metrics).await?;
+        let following = self.follow.borrow().clone();
+        let reply = match (caller.hello.agree(), self.router(), following) {
+            (Err(reason), ..) => Reply::Refused(reason),
+            (_, None, Follow::Redirect(leader)) => Reply::Redirect(leader),
+            (_, None, _) if self.member.name().is_root() => {
+                Reply::Refused(Reason::new(Code::NOT_LEADER, "this root does not lead, and knows of no leader yet"))
+            }
+            (_, None, _) => Reply::Refused(Reason::new(Code::SHUTDOWN, "this cluster is starting or stopping")),
+            (_, Some(router), _) => match (caller.hello.petition.clone(), self.judge(&caller)) {
+                (Some(sealed), _) => self.petition(sealed, &router).await.map_or_else(Reply::Refused, Reply::Issued),
+                (None, Err(reason)) => Reply::Refused(reason),
+                (None, Ok(credential)) => {
+                    let (name, serial) = (caller.name.clone(), caller.hello.serial);
+                    let connection = Box::new(caller.welcome(self.heartbeat).await?);
+                    let _ = router.send(Arrival::Child { name, credential, serial, from, connection }).await;
+                    return Ok(());
+                }
+            },
+        };
+        if let Reply::Refused(reason) = &reply {
+            self.note_refusal(from, Some(&caller.name), reason);
+        }
+        caller.dismiss(&reply).await;
+        Ok(())
+    }
+
+    fn judge(&self, caller: &Caller) -> Result<Credential, Reason> {
+        let stranger = |fault: &str| {
+            let text = format!("{} {fault}; start it with a token from `clustercontroller token create`", caller.name);
+            Reason::new(Code::STRANGER, text)
+        };
+        let peer = caller.peer.clone().ok_or_else(|| stranger("is a stranger: it showed no certificate"))??;
+        if peer.cluster_name()? != caller.name || caller.name.is_root() {
+            return Err(stranger("is not the name of a site in its certificate"));
+        }
+        if caller.name == *self.member.name() {
+            return Err(Reason::new(Code::LOOP, format!("{} cannot be its own parent; correct its -p", caller.name)));
+        }
+        self.member.trust().admit(&peer.name, &peer.credential)?;
+        Ok(peer.credential)
+    }
+
+    async fn petition(&self, sealed: Bytes, router: &mpsc::Sender<Arrival>) -> Result<Issued, Reason> {
+        if sealed.len() > MAX_PETITION_BYTES {
+            return Err(Reason::new(Code::TOO_LARGE, "the request for a certificate is too long"));
+        }
+        Petition::open(&sealed)?;
+        let asking = async {
+            let hold = Box::new(self.petitions.clone().acquire_owned().await.ok()?);
+            let (verdict, verdict_receiver) = oneshot::channel();
+            router.send(Arrival::Petition { sealed, hold, verdict }).await.ok()?;
+            verdict_receiver.await.ok()
+        };
+        timeout(VERDICT_DEADLINE, asking).await.ok().flatten().unwrap_or_else(|| {
+            Err(Reason::new(Code::NO_PATH, format!("the root gave {} no reply; trying again", self.member.name())))
+        })
+    }
+}

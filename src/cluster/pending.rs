@@ -1,0 +1,75 @@
+//! The answers that each link still owes. There are no timers here: the root times a request out, and cancels it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::message::{ClusterName, channel::LinkId};
+
+struct Open {
+    uplink: LinkId,
+    owed: BTreeMap<LinkId, BTreeSet<ClusterName>>,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    requests: BTreeMap<u64, Open>,
+    by_link: BTreeSet<(LinkId, u64)>,
+    names: usize,
+}
+
+impl Pending {
+    /// How many answers are owed in all.
+    pub fn names(&self) -> usize {
+        self.names
+    }
+
+    pub fn uplink_of(&self, id: u64) -> Option<LinkId> {
+        self.requests.get(&id).map(|open| open.uplink)
+    }
+
+    pub fn insert(&mut self, id: u64, uplink: LinkId, link: LinkId, names: BTreeSet<ClusterName>) {
+        self.names += names.len();
+        self.by_link.insert((link, id));
+        self.requests.entry(id).or_insert_with(|| Open { uplink, owed: BTreeMap::new() }).owed.insert(link, names);
+    }
+
+    /// Keeps of `names` those that `link` owed, and says where their answer goes.
+    pub fn settle(&mut self, id: u64, link: LinkId, names: &mut Vec<ClusterName>) -> Option<LinkId> {
+        let open = self.requests.get_mut(&id)?;
+        let (uplink, owed) = (open.uplink, open.owed.get_mut(&link)?);
+        names.retain(|name| owed.remove(name));
+        self.names -= names.len();
+        if owed.is_empty() {
+            self.take(id, link);
+        }
+        (!names.is_empty()).then_some(uplink)
+    }
+
+    /// Gives up on what one link owes for one request.
+    pub fn take(&mut self, id: u64, link: LinkId) -> Option<(LinkId, BTreeSet<ClusterName>)> {
+        let open = self.requests.get_mut(&id)?;
+        let (uplink, names) = (open.uplink, open.owed.remove(&link)?);
+        if open.owed.is_empty() {
+            self.requests.remove(&id);
+        }
+        self.by_link.remove(&(link, id));
+        self.names -= names.len();
+        Some((uplink, names))
+    }
+
+    /// Forgets a request, and names the links that still had it.
+    pub fn cancel(&mut self, id: u64) -> Vec<LinkId> {
+        let links: Vec<_> = self.requests.get(&id).into_iter().flat_map(|open| open.owed.keys().copied()).collect();
+        for link in &links {
+            self.take(id, *link);
+        }
+        links
+    }
+
+    pub fn sent_over(&self, link: LinkId) -> Vec<u64> {
+        self.by_link.range((link, 0)..=(link, u64::MAX)).map(|(_, id)| *id).collect()
+    }
+
+    pub fn came_over(&self, uplink: LinkId) -> Vec<u64> {
+        self.requests.iter().filter(|(_, open)| open.uplink == uplink).map(|(id, _)| *id).collect()
+    }
+}

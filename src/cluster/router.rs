@@ -1,0 +1,347 @@
+//! Decides where each message goes between the links down and the link up. It has no socket, task or clock.
+//!
+//! Every name in a request gets exactly one result from here: its answer, or why there is none.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    pending::Pending,
+    routes::{Outcome, Routes},
+};
+use crate::message::{
+    ClusterMessage, ClusterName, Code, Credential, Head, Hold, KeyId, Kind, Notary, Reason, Route,
+    channel::{Down, LinkId, Up},
+    codec,
+    limits::MAX_DEPTH,
+    payload::{Candidate, Conflict, Delta, NoAnswer, Path},
+};
+
+/// Twenty requests at once to each of 100,000 clusters.
+pub const MAX_OWED_ANSWERS: usize = 2_000_000;
+/// A child has two links while it moves, and may leave dead ones behind when it restarts.
+const MAX_LINKS_PER_CHILD: usize = 4;
+/// One more than a cluster remembers, as the list may name the child that reads it.
+const MAX_NAMED_RELAYS: usize = 5;
+
+#[derive(Debug)]
+pub enum Action {
+    /// If the link refuses a request, call [`Router::handle_unsent`].
+    Send(LinkId, ClusterMessage),
+    /// The router has forgotten the link already.
+    Close(LinkId, Reason),
+}
+
+struct Child {
+    name: ClusterName,
+    credential: Credential,
+}
+
+pub struct Router<N> {
+    own_name: ClusterName,
+    routes: Routes<N>,
+    pending: Pending,
+    children: BTreeMap<LinkId, Child>,
+    links_by_name: BTreeSet<(ClusterName, LinkId)>,
+    uplink: Option<LinkId>,
+    path: Path,
+    actions: VecDeque<Action>,
+    /// Each holds the credit of the link that brought it, which bounds this queue and the next.
+    answers: VecDeque<Up>,
+    reports: VecDeque<ClusterMessage>,
+}
+
+impl<N: Notary> Router<N> {
+    /// `epochs` holds the last epoch of each name, where that is stored.
+    pub fn new(own_name: ClusterName, notary: N, epochs: Vec<(ClusterName, KeyId, u64)>) -> Self {
+        Self {
+            routes: Routes::new(own_name.clone(), notary, epochs),
+            path: Path { names: vec![own_name.clone()], ..Path::default() },
+            own_name,
+            pending: Pending::default(),
+            children: BTreeMap::new(),
+            links_by_name: BTreeSet::new(),
+            uplink: None,
+            actions: VecDeque::new(),
+            answers: VecDeque::new(),
+            reports: VecDeque::new(),
+        }
+    }
+
+    pub fn routes(&self) -> &Routes<N> {
+        &self.routes
+    }
+
+    pub fn owed_answers(&self) -> usize {
+        self.pending.names()
+    }
+
+    pub fn reaches_root(&self) -> bool {
+        self.uplink.is_some() && self.path.reaches_root()
+    }
+
+    pub fn handle_link_up(&mut self, link: LinkId, name: ClusterName, credential: Credential, now: Instant) {
+        // The statement may have changed since the handshake.
+        if let Err(reason) = self.routes.notary().admit(&name, &credential) {
+            return self.actions.push_back(Action::Close(link, reason));
+        }
+        let same = self.links_by_name.range((name.clone(), LinkId(0))..=(name.clone(), LinkId(u64::MAX)));
+        let spare: Vec<_> = same.map(|(_, link)| *link).filter(|link| Some(*link) != self.routes.link_to(&name)).collect();
+        if spare.len() + 1 >= MAX_LINKS_PER_CHILD {
+            self.close(spare[0], Reason::new(Code::MOVED, format!("{name} opened newer links")), now);
+        }
+        self.links_by_name.insert((name.clone(), link));
+        self.children.insert(link, Child { name, credential });
+        self.actions.push_back(Action::Send(link, ClusterMessage::new(Kind::PATH, 0, Route::Hop, &self.path)));
+    }
+
+    /// `unsent` are the requests that never left for the link.
+    pub fn handle_link_down(&mut self, link: LinkId, reason: &Reason, unsent: &[u64], now: Instant) {
+        unsent.iter().for_each(|id| self.handle_unsent(link, *id, reason));
+        let Some(Child { name, .. }) = self.children.remove(&link) else { return };
+        let text = format!("the link from {} to {name} ended before the answer came: {reason}", self.own_name);
+        let lost = NoAnswer::unknown(Code::CONNECTION_LOST, text);
+        self.pending.sent_over(link).into_iter().for_each(|id| self.give_up(id, link, &lost));
+        self.routes.handle_link_down(link, &name, reason, now);
+        self.links_by_name.remove(&(name, link));
+    }
+
+    pub fn handle_unsent(&mut self, link: LinkId, id: u64, reason: &Reason) {
+        let Some(child) = self.children.get(&link) else { return };
+        let text = format!("{} could not pass the request to {}: {reason}", self.own_name, child.name);
+        self.give_up(id, link, &NoAnswer::not_sent(reason.code, text));
+    }
+
+    fn give_up(&mut self, id: u64, link: LinkId, why: &NoAnswer) {
+        if let Some((uplink, names)) = self.pending.take(id, link) {
+            self.answer_for(uplink, id, names, why);
+        }
+    }
+
+    pub fn answer_for(&mut self, uplink: LinkId, id: u64, names: impl IntoIterator<Item = ClusterName>, why: &NoAnswer) {
+        self.answers.extend(ClusterMessage::no_answers(id, names, why).into_iter().map(|message| Up(uplink, message)));
+    }
+
+    fn close(&mut self, link: LinkId, reason: Reason, now: Instant) {
+        self.handle_link_down(link, &reason, &[], now);
+        self.actions.push_back(Action::Close(link, reason));
+    }
+
+    /// After a new statement or time, cuts off whoever is no longer trusted.
+    pub fn handle_trust(&mut self, now: Instant) {
+        let judge = |(link, child): (&LinkId, &Child)| {
+            self.routes.notary().admit(&child.name, &child.credential).err().map(|reason| (*link, reason))
+        };
+        for (link, reason) in self.children.iter().filter_map(judge).collect::<Vec<_>>() {
+            self.close(link, reason, now);
+        }
+        self.routes.handle_trust(now);
+    }
+
+    pub fn handle_child(&mut self, link: LinkId, mut message: ClusterMessage, now: Instant) {
+        if !self.children.contains_key(&link) {
+            return;
+        }
+        let Head { kind, id, hops, .. } = message.head;
+        let result = match &mut message.head.route {
+            Route::Hop if kind == Kind::ROUTES => self.handle_deltas(link, &message, now),
+            // From a later release.
+            Route::Hop => Ok(()),
+            Route::Answer(names) => {
+                self.answers.extend(self.pending.settle(id, link, names).map(|uplink| Up(uplink, message)));
+                Ok(())
+            }
+            Route::Report(origin) => {
+                let is_ours = kind == Kind::PROOF && self.routes.handle_proof(origin, id, &message.payload, now);
+                if !is_ours && self.routes.link_to(origin) == Some(link) && usize::from(hops) <= MAX_DEPTH {
+                    self.report(message);
+                }
+                Ok(())
+            }
+            Route::Request(_) | Route::Notice(_) | Route::Cancel => {
+                Err(Reason::new(Code::PROTOCOL, "the child sent a request up, and requests travel only down"))
+            }
+        };
+        if let Err(reason) = result {
+            self.close(link, reason, now);
+        }
+    }
+
+    fn handle_deltas(&mut self, link: LinkId, message: &ClusterMessage, now: Instant) -> Result<(), Reason> {
+        for delta in message.read::<Vec<Delta>>()? {
+            let signed = match delta {
+                Delta::Attached(signed) => signed,
+                Delta::Gone(name, reason) => {
+                    self.routes.handle_gone(link, &name, &reason, now);
+                    continue;
+                }
+            };
+            let pointer = self.routes.notary().check(signed);
+            let pointer = pointer.map_err(|error| Reason::new(Code::PROTOCOL, error.to_string()))?;
+            let Some(child) = self.children.get_mut(&link) else { break };
+            let is_childs_own = pointer.claim.name == child.name && pointer.credential.key == child.credential.key;
+            if is_childs_own {
+                // This is how a renewal reaches a link that is older than it.
+                child.credential = pointer.credential;
+            }
+            if is_childs_own || pointer.claim.parent != self.own_name {
+                self.routes.handle_attached(link, pointer, now);
+            } else {
+                // Only its own link can show that a cluster is a child. In a loop an honest peer may offer one too.
+                let moved = Reason::new(Code::MOVED, format!("it moved to {}", self.own_name));
+                self.routes.handle_gone(link, &pointer.claim.name, &moved, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a report to the root. With no link up it is dropped, and whoever waits for its reply asks again.
+    pub fn report(&mut self, message: ClusterMessage) {
+        if self.uplink.is_some() {
+            self.reports.push_back(message);
+        }
+    }
+
+    pub fn handle_down(&mut self, down: Down) {
+        match down {
+            Down::Attached(uplink) => {
+                self.uplink = Some(uplink);
+                self.routes.export_all();
+            }
+            Down::Detached(uplink) => {
+                if self.uplink.take_if(|current| *current == uplink).is_some() {
+                    self.reports.clear();
+                }
+                self.answers.retain(|Up(link, _)| *link != uplink);
+                self.pending.came_over(uplink).into_iter().for_each(|id| self.cancel(id));
+            }
+            Down::Path(path) => self.set_path(Path { relays: self.path.relays.clone(), ..path }),
+            Down::Message(uplink, message) => self.handle_parent(uplink, message),
+        }
+    }
+
+    fn handle_parent(&mut self, uplink: LinkId, mut message: ClusterMessage) {
+        let may_go_on = usize::from(message.head.hops) < MAX_DEPTH;
+        match &mut message.head.route {
+            Route::Request(names) => {
+                let names = std::mem::take(names);
+                self.fan_out(uplink, names, message);
+            }
+            Route::Cancel if self.pending.uplink_of(message.head.id) == Some(uplink) => self.cancel(message.head.id),
+            Route::Notice(name) => match self.routes.link_to(name).filter(|_| may_go_on) {
+                Some(link) => self.actions.push_back(Action::Send(link, ClusterMessage { hold: None, ..message })),
+                None => {
+                    let reason = Reason::new(Code::OFFLINE, format!("{name} is not attached to the tree now"));
+                    message.refuse(reason);
+                }
+            },
+            _ => {}
+        }
+    }
+
+    fn fan_out(&mut self, uplink: LinkId, names: Vec<ClusterName>, message: ClusterMessage) {
+        let ClusterMessage { head, payload, mut stream, hold } = message;
+        let (id, own_name) = (head.id, &self.own_name);
+        let refusal = if self.pending.uplink_of(id).is_some() {
+            Some((Code::MOVED, format!("the request reached {own_name} by two ways while it moved; send it again")))
+        } else if usize::from(head.hops) >= MAX_DEPTH {
+            Some((Code::TOO_DEEP, format!("the request has crossed {MAX_DEPTH} links, the limit of the tree's depth")))
+        } else if self.pending.names() + names.len() > MAX_OWED_ANSWERS {
+            Some((Code::OVERLOADED, format!("{own_name} waits for its limit of {MAX_OWED_ANSWERS} answers; try later")))
+        } else {
+            None
+        };
+        if let Some((code, text)) = refusal {
+            return self.answer_for(uplink, id, names, &NoAnswer::not_sent(code, text));
+        }
+        let mut by_link = BTreeMap::<_, BTreeSet<_>>::new();
+        for name in names {
+            by_link.entry(self.routes.link_to(&name)).or_default().insert(name);
+        }
+        let hold = Arc::new(hold);
+        for (link, names) in by_link {
+            let Some(link) = link else {
+                let why = NoAnswer::not_sent(Code::OFFLINE, "the cluster is not attached to the tree now");
+                self.answer_for(uplink, id, names, &why);
+                continue;
+            };
+            let head = Head { route: Route::Request(names.iter().cloned().collect()), ..head };
+            let hold = Some(Box::new(hold.clone()) as Hold);
+            let copy = ClusterMessage { head, payload: payload.clone(), stream: stream.take(), hold };
+            self.pending.insert(id, uplink, link, names);
+            self.actions.push_back(Action::Send(link, copy));
+        }
+    }
+
+    fn cancel(&mut self, id: u64) {
+        self.actions.extend(self.pending.cancel(id).into_iter().map(|link| Action::Send(link, ClusterMessage::cancel(id))));
+    }
+
+    fn set_path(&mut self, path: Path) {
+        if path != self.path {
+            let payload = codec::encode(&path);
+            let tell = |link: &LinkId| Action::Send(*link, ClusterMessage::raw(Kind::PATH, 0, Route::Hop, payload.clone()));
+            self.actions.extend(self.children.keys().map(tell));
+            self.path = path;
+        }
+    }
+
+    fn relays(&self) -> Vec<Candidate> {
+        let relays = self.links_by_name.iter().filter(|(name, _)| self.routes.notary().is_relay(name));
+        let attached = relays.filter(|(name, link)| self.routes.link_to(name) == Some(*link));
+        let candidates = attached.filter_map(|(name, _)| {
+            Some(Candidate { name: name.clone(), address: self.routes.pointer(name)?.claim.address.clone()? })
+        });
+        candidates.take(MAX_NAMED_RELAYS).collect()
+    }
+
+    pub fn poll_deadline(&self) -> Option<Instant> {
+        self.routes.poll_deadline()
+    }
+
+    pub fn handle_deadline(&mut self, now: Instant) {
+        self.routes.handle_deadline(now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        if self.routes.take_relays_changed() {
+            self.set_path(Path { relays: self.relays(), ..self.path.clone() });
+        }
+        while let Some(outcome) = self.routes.poll_outcome() {
+            match outcome {
+                Outcome::Send(link, notice) => self.actions.push_back(Action::Send(link, notice)),
+                Outcome::Conflict(name, parent) => {
+                    let route = Route::Report(self.own_name.clone());
+                    self.report(ClusterMessage::new(Kind::CONFLICT, 0, route, &Conflict { name, parent }));
+                }
+            }
+        }
+        self.actions.pop_front()
+    }
+
+    /// Whether [`Router::poll_up`] has anything.
+    pub fn has_up(&self) -> bool {
+        // A report waits for the route to its origin, without which the parent would drop it.
+        !self.answers.is_empty() || (!self.reports.is_empty() && !self.routes.export().has_attachments())
+    }
+
+    pub fn poll_up(&mut self) -> Option<Up> {
+        if !self.has_up() {
+            return None;
+        }
+        self.answers.pop_front().or_else(|| Some(Up(self.uplink?, self.reports.pop_front()?)))
+    }
+
+    pub fn has_deltas(&self) -> bool {
+        self.uplink.is_some() && !self.routes.export().is_empty()
+    }
+
+    /// Call only when the link up can take more, so that changes are merged while it cannot.
+    pub fn poll_deltas(&mut self) -> Option<Up> {
+        let uplink = self.uplink.filter(|_| self.has_deltas())?;
+        Some(Up(uplink, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &self.routes.poll_deltas())))
+    }
+}

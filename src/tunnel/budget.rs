@@ -1,0 +1,102 @@
+//! Bounds on the bytes that a link, and the whole process, may be made to hold.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use crate::message::limits::MIB;
+
+const LINK_WINDOW_BYTES: usize = 16 * MIB;
+pub const PROCESS_REQUEST_BYTES: usize = 256 * MIB;
+
+/// What all windows together may grow by.
+static WINDOWS: Pool = Pool::new(256 * MIB);
+/// Apart from the windows, so that stalled streams cannot keep requests out.
+static REQUESTS: Pool = Pool::new(PROCESS_REQUEST_BYTES);
+
+pub struct Pool(AtomicUsize);
+
+impl Pool {
+    const fn new(bytes: usize) -> Self {
+        Self(AtomicUsize::new(bytes))
+    }
+
+    pub fn for_link() -> Arc<Self> {
+        Arc::new(Self::new(LINK_WINDOW_BYTES))
+    }
+
+    pub fn free(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    fn take_up_to(&self, bytes: usize) -> usize {
+        let (Ok(free) | Err(free)) = self.0.fetch_update(Relaxed, Relaxed, |free| Some(free.saturating_sub(bytes)));
+        free.min(bytes)
+    }
+
+    fn give(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Relaxed);
+    }
+}
+
+/// What one window has borrowed from its link and from the process.
+pub struct Lease {
+    link: Arc<Pool>,
+    bytes: usize,
+}
+
+impl Lease {
+    pub fn new(link: Arc<Pool>) -> Self {
+        Self { link, bytes: 0 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn available(&self) -> usize {
+        self.link.free().min(WINDOWS.free())
+    }
+
+    pub fn grow(&mut self, wanted: usize) {
+        let from_link = self.link.take_up_to(wanted);
+        let granted = WINDOWS.take_up_to(from_link);
+        self.link.give(from_link - granted);
+        self.bytes += granted;
+    }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        self.link.give(bytes);
+        WINDOWS.give(bytes);
+    }
+
+    /// Moves the loan to a new owner.
+    pub fn take(&mut self) -> Self {
+        Self { link: self.link.clone(), bytes: std::mem::take(&mut self.bytes) }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.shrink(self.bytes);
+    }
+}
+
+/// Room for one request, however many links it waits for, as they share its bytes.
+pub struct Reservation(usize);
+
+impl Reservation {
+    pub fn new(bytes: usize) -> Option<Self> {
+        let taken = Self(REQUESTS.take_up_to(bytes));
+        (taken.0 == bytes).then_some(taken)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        REQUESTS.give(self.0);
+    }
+}

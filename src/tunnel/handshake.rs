@@ -1,0 +1,254 @@
+//! From a byte stream to a link: mutual TLS, the websocket upgrade, and one hello each way.
+//!
+//! A parent lets every caller through TLS and the upgrade, and judges it at the hello, where it can say why it refuses.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt};
+use rustls::{AlertDescription, CertificateError, ServerConfig, pki_types::ServerName};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Message,
+        handshake::server::{ErrorResponse, Request, Response},
+        protocol::WebSocketConfig,
+    },
+};
+
+use super::{
+    HEARTBEAT_RANGE, Metrics, Side,
+    carrier::Io,
+    frame::{MAX_BATCH_BYTES, violation},
+    link::{lost, say_last},
+    meter::Meter,
+};
+use crate::{
+    identity::{Issued, Member, Peer, Trust, tls},
+    message::{Address, ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec, limits::KIB, text},
+};
+
+/// For each of TLS, the upgrade and the hello: several round trips of a satellite link, with losses.
+const PHASE_DEADLINE: Duration = Duration::from_secs(20);
+
+pub(super) type Socket = WebSocketStream<TlsStream<Meter>>;
+
+/// Frozen, so that any two releases can at least name their versions to each other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub oldest_wire: u16,
+    pub newest_wire: u16,
+    pub release: String,
+    /// `None` takes the parent's.
+    pub heartbeat_millis: Option<u64>,
+    /// Of the statement that the child holds, which then need not be sent again.
+    pub serial: u64,
+    /// Asks for a certificate instead of a link.
+    pub petition: Option<Bytes>,
+}
+
+impl Hello {
+    pub fn new(heartbeat: Option<Duration>, serial: u64, petition: Option<Bytes>) -> Self {
+        Self {
+            oldest_wire: *WIRE_VERSIONS.start(),
+            newest_wire: *WIRE_VERSIONS.end(),
+            release: VERSION.into(),
+            heartbeat_millis: heartbeat.map(|heartbeat| heartbeat.as_millis() as u64),
+            serial,
+            petition,
+        }
+    }
+
+    /// The highest wire version that both sides know.
+    pub fn agree(&self) -> Result<u16, Reason> {
+        let (oldest, newest) = WIRE_VERSIONS.into_inner();
+        let agreed = self.newest_wire.min(newest);
+        if agreed >= self.oldest_wire.max(oldest) {
+            return Ok(agreed);
+        }
+        let Self { release, oldest_wire, newest_wire, .. } = self;
+        let text = format!(
+            "the child, release {release}, speaks wire versions {oldest_wire} to {newest_wire}, and the parent, release \
+             {VERSION}, {oldest} to {newest}; upgrade the older one"
+        );
+        Err(Reason::new(Code::VERSION, text))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Refused(Reason),
+    Welcome { wire: u16, heartbeat_millis: u64 },
+    /// From a root that follows: where the leader is.
+    Redirect(Address),
+    Issued(Issued),
+}
+
+/// A handshake that is complete, ready for [`Link::start`](super::Link::start).
+pub struct Connection {
+    pub(super) socket: Socket,
+    pub(super) side: Side,
+    pub(super) heartbeat: Duration,
+}
+
+fn heartbeat(millis: u64) -> Duration {
+    Duration::from_millis(millis).clamp(*HEARTBEAT_RANGE.start(), *HEARTBEAT_RANGE.end())
+}
+
+fn socket_config() -> Option<WebSocketConfig> {
+    // The read buffer is allocated at once, for each of thousands of idle links. It grows to fit a message.
+    let config = WebSocketConfig::default().read_buffer_size(4 * KIB).write_buffer_size(0);
+    let longest = Some(MAX_BATCH_BYTES);
+    Some(config.max_write_buffer_size(3 * MAX_BATCH_BYTES).max_frame_size(longest).max_message_size(longest))
+}
+
+async fn phase<T>(code: Code, what: &str, work: impl Future<Output = Result<T, Reason>>) -> Result<T, Reason> {
+    tokio::time::timeout(PHASE_DEADLINE, work).await.unwrap_or_else(|_| {
+        let text = format!("{what} got no reply in {PHASE_DEADLINE:?}; check the link, and that the peer is running");
+        Err(Reason::new(code, text))
+    })
+}
+
+async fn send(socket: &mut Socket, value: &impl Serialize) -> Result<(), Reason> {
+    socket.send(Message::Binary(codec::encode(value))).await.map_err(|error| lost(Some(error)))
+}
+
+async fn receive<T: DeserializeOwned>(socket: &mut Socket) -> Result<T, Reason> {
+    match socket.next().await {
+        Some(Ok(Message::Binary(bytes))) => Ok(codec::decode(&bytes)?),
+        Some(Ok(_)) => Err(violation("its first message is no hello")),
+        ended => Err(lost(ended.and_then(Result::err))),
+    }
+}
+
+fn tls_failure(error: &std::io::Error) -> Reason {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => Reason::new(
+            Code::OTHER_FLEET,
+            "the parent belongs to another fleet than this site's token or identity; check the address, or use a token \
+             from that fleet's root with an empty data folder. If an ingress ends TLS there, write the address as wss://",
+        ),
+        Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA)) => Reason::new(
+            Code::OTHER_FLEET,
+            "the caller's token or identity is from another fleet; give it a token from this fleet's root",
+        ),
+        _ => Reason::new(
+            Code::TLS,
+            format!("TLS failed: {}; check that both ends are clustercontroller tunnels", text::causes(error)),
+        ),
+    }
+}
+
+/// A parent that has proved its fleet and its name, and has been told nothing yet but the child's certificate.
+pub struct Callee {
+    tls: TlsStream<Meter>,
+    pub name: ClusterName,
+    pub peer: Peer,
+    /// What the parent was judged by, with any newer CAs that it showed.
+    pub trust: Trust,
+}
+
+pub enum Greeted {
+    Linked(Box<Connection>),
+    Redirect(Address),
+    Issued(Box<Issued>),
+}
+
+impl Callee {
+    /// `member` is `None` for a site that comes to enrol.
+    pub async fn secure(
+        io: Box<dyn Io>,
+        anchor: tls::Anchor,
+        member: Option<&Member>,
+        metrics: &Metrics,
+    ) -> Result<Self, Reason> {
+        let connector = TlsConnector::from(tls::client(anchor.clone(), member));
+        let server_name = ServerName::try_from("clustercontroller").expect("it is a DNS name");
+        let connecting = connector.connect(server_name, Meter::new(io, metrics));
+        let tls = phase(Code::TLS, "TLS", async { connecting.await.map_err(|error| tls_failure(&error)) }).await?;
+        let chain = tls.get_ref().1.peer_certificates().unwrap_or_default();
+        let trust = anchor.resolve(chain)?;
+        let peer = trust.meet(chain)?;
+        let name = peer.cluster_name().map_err(|_| {
+            let text = "this is a root's operator API, not its tunnel; dial the port of its --tunnel-listen";
+            Reason::new(Code::WRONG_PARENT, text)
+        })?;
+        Ok(Self { tls: tls.into(), name, peer, trust })
+    }
+
+    pub async fn greet(self, own_name: &ClusterName, hello: &Hello) -> Result<Greeted, Reason> {
+        let url = format!("ws://clustercontroller/access/{own_name}");
+        let upgrading = tokio_tungstenite::client_async_with_config(url, self.tls, socket_config());
+        let (mut socket, _) = phase(Code::UPGRADE, "the websocket upgrade", async {
+            upgrading.await.map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))
+        })
+        .await?;
+        let reply = phase(Code::HELLO, "the hello", async {
+            send(&mut socket, hello).await?;
+            receive(&mut socket).await
+        });
+        match reply.await? {
+            Reply::Refused(reason) => Err(reason),
+            Reply::Redirect(leader) if self.name.is_root() => Ok(Greeted::Redirect(leader)),
+            Reply::Issued(issued) if hello.petition.is_some() => Ok(Greeted::Issued(Box::new(issued))),
+            Reply::Welcome { wire, heartbeat_millis } if (hello.oldest_wire..=hello.newest_wire).contains(&wire) => {
+                let heartbeat = heartbeat(heartbeat_millis);
+                Ok(Greeted::Linked(Box::new(Connection { socket, side: Side::Child, heartbeat })))
+            }
+            _ => Err(violation("its reply does not fit the hello")),
+        }
+    }
+}
+
+/// A caller that has said hello, and waits for the reply.
+pub struct Caller {
+    socket: Socket,
+    /// The name in its URL, which nothing has proved.
+    pub name: ClusterName,
+    /// `None` if it showed no certificate.
+    pub peer: Option<Result<Peer, Reason>>,
+    pub hello: Hello,
+}
+
+impl Caller {
+    /// The caller of this function sets the deadline.
+    pub async fn listen(
+        io: Box<dyn Io>,
+        config: Arc<ServerConfig>,
+        trust: &Trust,
+        metrics: &Metrics,
+    ) -> Result<Self, Reason> {
+        let accepting = TlsAcceptor::from(config).accept(Meter::new(io, metrics));
+        let tls = accepting.await.map_err(|error| tls_failure(&error))?;
+        let peer = tls.get_ref().1.peer_certificates().map(|chain| trust.meet(chain));
+        let mut name = None;
+        #[expect(clippy::result_large_err, reason = "tungstenite sets the type")]
+        let read_name = |request: &Request, response: Response| {
+            name = request.uri().path().strip_prefix("/access/").and_then(|name| name.parse().ok());
+            let mut refusal = ErrorResponse::new(Some("This is a clustercontroller tunnel: dial /access/NAME.\n".into()));
+            *refusal.status_mut() = http::StatusCode::NOT_FOUND;
+            if name.is_some() { Ok(response) } else { Err(refusal) }
+        };
+        let upgraded = tokio_tungstenite::accept_hdr_async_with_config(tls.into(), read_name, socket_config()).await;
+        let mut socket =
+            upgraded.map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))?;
+        let name = name.ok_or_else(|| violation("it gave no name"))?;
+        let hello = receive(&mut socket).await?;
+        Ok(Self { socket, name, peer, hello })
+    }
+
+    /// `own_heartbeat` holds unless the child asks for another: it is the child that knows its link and pays for it.
+    pub async fn welcome(mut self, own_heartbeat: Duration) -> Result<Connection, Reason> {
+        let heartbeat = self.hello.heartbeat_millis.map_or(own_heartbeat, heartbeat);
+        let reply = Reply::Welcome { wire: self.hello.agree()?, heartbeat_millis: heartbeat.as_millis() as u64 };
+        send(&mut self.socket, &reply).await?;
+        Ok(Connection { socket: self.socket, side: Side::Parent, heartbeat })
+    }
+
+    /// Any reply but a welcome.
+    pub async fn dismiss(mut self, reply: &Reply) {
+        say_last(&mut self.socket, codec::encode(reply).into()).await;
+    }
+}

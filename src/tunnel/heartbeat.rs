@@ -1,0 +1,126 @@
+//! Tells a quiet link from a dead one, with as few bytes as that takes.
+//!
+//! Only the child probes an idle link. Any byte counts as life, so a slow link that is busy is never taken for dead.
+
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
+
+use super::{frame::Frame, mux::Side};
+
+pub const HEARTBEAT_RANGE: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+/// Most traffic draws a reply within this time, which saves the probe.
+const REPLY_WAIT: Duration = Duration::from_secs(1);
+
+pub struct Heartbeat {
+    side: Side,
+    interval: Duration,
+    heard: Instant,
+    spoke: Instant,
+    /// When the oldest traffic was sent that nothing has followed from the peer.
+    waiting_since: Option<Instant>,
+    probed: Option<Instant>,
+    ping_due: bool,
+    pong_due: bool,
+}
+
+impl Heartbeat {
+    pub fn new(side: Side, interval: Duration, now: Instant) -> Self {
+        Self { side, interval, heard: now, spoke: now, waiting_since: None, probed: None, ping_due: false, pong_due: false }
+    }
+
+    pub fn handle_heard(&mut self, now: Instant) {
+        (self.heard, self.waiting_since, self.probed, self.ping_due) = (now, None, None, false);
+        // The peer's probe may be stuck behind the very bytes that are arriving.
+        self.pong_due |= now >= self.spoke + self.interval / 3;
+    }
+
+    pub fn handle_ping(&mut self) {
+        self.pong_due = true;
+    }
+
+    /// Call for each batch that holds more than this core's own frames.
+    pub fn handle_traffic(&mut self, now: Instant) {
+        self.spoke = now;
+        self.waiting_since.get_or_insert(now);
+    }
+
+    pub fn poll_frame(&mut self, now: Instant) -> Option<Frame> {
+        let frame = match (std::mem::take(&mut self.ping_due), std::mem::take(&mut self.pong_due)) {
+            (true, _) => Frame::Ping,
+            (_, true) => Frame::Pong,
+            _ => return None,
+        };
+        self.spoke = now;
+        Some(frame)
+    }
+
+    fn probe_at(&self) -> Option<Instant> {
+        let for_traffic = self.waiting_since.map(|since| since + REPLY_WAIT.min(self.interval / 4));
+        let for_quiet = (self.side == Side::Child).then(|| self.heard + self.interval);
+        for_traffic.into_iter().chain(for_quiet).min().filter(|_| self.probed.is_none())
+    }
+
+    /// A child counts from its own probe, so that one which was paused asks before it judges.
+    fn dead_at(&self) -> Option<Instant> {
+        let childs_probe = (self.side == Side::Parent).then(|| self.heard + self.interval);
+        self.probed.into_iter().chain(childs_probe).min().map(|probed| probed + self.interval * 2 / 3)
+    }
+
+    pub fn poll_deadline(&self) -> Option<Instant> {
+        self.probe_at().into_iter().chain(self.dead_at()).min()
+    }
+
+    /// Fails with the length of the silence once the link is dead.
+    pub fn handle_deadline(&mut self, now: Instant) -> Result<(), Duration> {
+        if self.dead_at().is_some_and(|at| at <= now) {
+            return Err(now - self.heard);
+        }
+        if self.probe_at().is_some_and(|at| at <= now) {
+            (self.probed, self.ping_due) = (Some(now), true);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// The seconds at which a link that hears nothing probes, and at which it dies.
+    fn silence(side: Side, sends: bool) -> (Vec<u64>, u64) {
+        let start = Instant::now();
+        let (mut heartbeat, mut probes) = (Heartbeat::new(side, 15 * SECOND, start), Vec::new());
+        if sends {
+            heartbeat.handle_traffic(start);
+        }
+        loop {
+            let now = heartbeat.poll_deadline().unwrap();
+            if heartbeat.handle_deadline(now).is_err() {
+                return (probes, (now - start).as_secs());
+            }
+            probes.extend(heartbeat.poll_frame(now).map(|_| (now - start).as_secs()));
+        }
+    }
+
+    #[test]
+    fn only_the_child_probes_an_idle_link_and_either_end_probes_for_its_traffic() {
+        assert_eq!(silence(Side::Child, false), (vec![15], 25));
+        assert_eq!(silence(Side::Parent, false), (vec![], 25));
+        assert_eq!(silence(Side::Child, true), (vec![1], 11));
+        assert_eq!(silence(Side::Parent, true), (vec![1], 11));
+    }
+
+    #[test]
+    fn a_side_that_only_receives_still_speaks_but_a_prompt_pong_draws_nothing() {
+        let start = Instant::now();
+        let mut heartbeat = Heartbeat::new(Side::Child, 15 * SECOND, start);
+        heartbeat.handle_heard(start + SECOND);
+        assert_eq!(heartbeat.poll_frame(start + SECOND), None);
+        heartbeat.handle_heard(start + 5 * SECOND);
+        assert_eq!(heartbeat.poll_frame(start + 5 * SECOND), Some(Frame::Pong));
+    }
+}
