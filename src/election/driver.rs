@@ -35,6 +35,12 @@ pub enum Standing {
     Waiting(String),
 }
 
+impl Standing {
+    pub fn is_leading(&self) -> bool {
+        matches!(self, Self::Leading(_))
+    }
+}
+
 /// Competes until it is released or dropped. Losing the lock never ends it.
 pub struct Election {
     standing: watch::Receiver<Standing>,

@@ -9,6 +9,9 @@ use super::{
 
 const FORMAT: Format = Format { kind: "backup", version: 1 };
 
+/// The table and key of a record that a restore adds. While it is there, the tasks may be behind what sites have run.
+pub const RESTORED: (&str, &str) = ("meta", "restored");
+
 pub async fn encode(store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     let mut bytes = FORMAT.start();
     sealed::append_each(&store.export().await?.0, &mut bytes);

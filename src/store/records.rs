@@ -108,6 +108,11 @@ impl Batch {
         self.0.append(&mut later.0);
     }
 
+    /// What the batch leaves at a key.
+    pub fn get(&self, table: &str, key: &str) -> Option<&Bytes> {
+        self.0.iter().rfind(|change| change.table == table && change.key == key)?.value.as_ref()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
