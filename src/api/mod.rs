@@ -1,5 +1,36 @@
-//! The operator API and the gateway.
+//! The operator API and the gateway, over TLS with client certificates.
+//!
+//! One table of [`endpoint::Endpoint`]s builds both the router and the OpenAPI document, and every call passes the same
+//! checks in `router` before its handler sees it.
 
+mod access;
+mod backup;
+mod clusters;
+mod endpoint;
 mod gateway;
+mod lobby;
+mod metrics;
+mod openapi;
+mod quota;
+mod requests;
+mod revocable;
+mod router;
+mod server;
 mod tasks;
 pub mod types;
+
+pub use metrics::Metrics;
+pub use server::{Mode, Server};
+
+fn endpoints() -> Vec<endpoint::Endpoint> {
+    let parts = [
+        clusters::endpoints(),
+        requests::endpoints(),
+        tasks::endpoints(),
+        access::endpoints(),
+        backup::endpoints(),
+        gateway::endpoints(),
+        openapi::endpoints(),
+    ];
+    parts.into_iter().flatten().collect()
+}

@@ -1,1 +1,5 @@
 //! Kubernetes APIs and forwarded ports, streamed through the tree.
+
+pub fn endpoints() -> Vec<super::endpoint::Endpoint> {
+    Vec::new()
+}

@@ -1,0 +1,5 @@
+//! The route that downloads a backup.
+
+pub fn endpoints() -> Vec<super::endpoint::Endpoint> {
+    Vec::new()
+}

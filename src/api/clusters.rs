@@ -1,0 +1,83 @@
+//! The routes that show and change clusters.
+
+use axum::response::Response;
+use http::Method;
+
+use super::{
+    endpoint::{Call, Endpoint, json, no_content},
+    types::{
+        CLUSTERS, Cluster, ClusterDetail, ClusterPatch, ClusterQuery, FLEET, FleetInfo, ProbeQuery, Role, Targets,
+    },
+};
+use crate::{fleet::Refusal, message::ClusterName};
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let one = format!("{CLUSTERS}/{{name}}");
+    vec![
+        Endpoint::new(Method::GET, FLEET, Role::Viewer, "fleet.get", "Show the fleet and the caller", |call| {
+            Box::pin(async move { Ok(json(&call.fleet.info(&call.caller))) })
+        })
+        .gives::<FleetInfo>(),
+        Endpoint::new(Method::GET, CLUSTERS, Role::Viewer, "cluster.list", "List clusters", |call| {
+            Box::pin(list(call))
+        })
+        .query::<ClusterQuery>()
+        .gives::<Vec<Cluster>>(),
+        Endpoint::new(Method::GET, &one, Role::Viewer, "cluster.get", "Show one cluster", |call| Box::pin(get(call)))
+            .query::<ProbeQuery>()
+            .gives::<ClusterDetail>(),
+        Endpoint::new(Method::PATCH, &one, Role::Admin, "cluster.change", "Change labels or the relay role", |call| {
+            Box::pin(patch(call))
+        })
+        .body::<ClusterPatch>()
+        .gives::<Cluster>(),
+        Endpoint::new(
+            Method::DELETE,
+            &one,
+            Role::Admin,
+            "cluster.remove",
+            "Remove a cluster and revoke its key",
+            |call| Box::pin(remove(call)),
+        ),
+    ]
+}
+
+fn name(call: &Call) -> Result<ClusterName, Refusal> {
+    let name = call.param("name").parse().map_err(Refusal::invalid)?;
+    call.audit.clusters(std::slice::from_ref(&name));
+    Ok(name)
+}
+
+async fn list(call: Call) -> Result<Response, Refusal> {
+    let ClusterQuery { clusters, labels, all, probe } = call.query()?;
+    let mut clusters = call.fleet.list(&call.caller, &Targets { clusters, labels, all })?;
+    if probe {
+        call.fleet.probe(&mut clusters).await;
+    }
+    Ok(json(&clusters))
+}
+
+async fn get(call: Call) -> Result<Response, Refusal> {
+    let ProbeQuery { probe } = call.query()?;
+    let mut detail = call.fleet.detail(&call.caller, &name(&call)?)?;
+    if probe {
+        call.fleet.probe(std::slice::from_mut(&mut detail.cluster)).await;
+    }
+    Ok(json(&detail))
+}
+
+async fn patch(mut call: Call) -> Result<Response, Refusal> {
+    let name = name(&call)?;
+    let patch: ClusterPatch = call.json().await?;
+    let labels = patch.labels.iter().map(|(key, value)| match value {
+        Some(value) => format!("{key}={value}"),
+        None => format!("{key}-"),
+    });
+    call.audit.detail(labels.chain(patch.relay.map(|relay| format!("--relay {relay}"))).collect::<Vec<_>>().join(" "));
+    Ok(json(&call.fleet.patch_cluster(&name, patch).await?))
+}
+
+async fn remove(call: Call) -> Result<Response, Refusal> {
+    let name = name(&call)?;
+    call.fleet.remove_cluster(&name).await.map(|()| no_content())
+}

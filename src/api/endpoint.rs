@@ -1,0 +1,173 @@
+//! One row of the route table, and what its handler is given.
+
+use std::time::Duration;
+
+use axum::{body::Body, response::Response};
+use futures::future::BoxFuture;
+use http::{HeaderValue, Method, Request, StatusCode, header::CONTENT_TYPE};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::types::Role;
+use crate::{
+    fleet::{Audit, Caller, Fleet, Refusal, Refused},
+    message::limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
+};
+
+pub const JSON: &str = "application/json";
+/// JSON may spend six bytes on one of a request's body.
+const MAX_JSON_BYTES: usize = 6 * MAX_REQUEST_BODY_BYTES + 16 * MIB;
+/// The longest pause in a body that is read whole.
+const BODY_PAUSE: Duration = Duration::from_secs(30);
+
+type Handler = fn(Call) -> BoxFuture<'static, Result<Response, Refusal>>;
+pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
+
+pub struct Endpoint {
+    /// `None` takes any.
+    pub(super) method: Option<Method>,
+    pub(super) path: String,
+    /// The least role that may call it.
+    pub(super) role: Role,
+    /// Its name in the audit trail, the metrics and the OpenAPI document.
+    pub(super) action: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) handler: Handler,
+    /// Writes a refusal in another form than a `Problem`.
+    pub(super) errors: Option<fn(u16, &str) -> Response>,
+    pub(super) query: Option<SchemaOf>,
+    pub(super) body: Option<SchemaOf>,
+    pub(super) status: StatusCode,
+    /// The media type of a reply that has a body, and its schema if it has one.
+    pub(super) reply: Option<(&'static str, Option<SchemaOf>)>,
+}
+
+impl Endpoint {
+    pub fn new(
+        method: Method,
+        path: impl Into<String>,
+        role: Role,
+        action: &'static str,
+        summary: &'static str,
+        handler: Handler,
+    ) -> Self {
+        let status = if method == Method::DELETE { StatusCode::NO_CONTENT } else { StatusCode::OK };
+        let (method, path) = (Some(method), path.into());
+        Self {
+            method,
+            path,
+            role,
+            action,
+            summary,
+            handler,
+            errors: None,
+            query: None,
+            body: None,
+            status,
+            reply: None,
+        }
+    }
+
+    pub fn any_method(self) -> Self {
+        Self { method: None, ..self }
+    }
+
+    pub fn errors(self, errors: fn(u16, &str) -> Response) -> Self {
+        Self { errors: Some(errors), ..self }
+    }
+
+    pub fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    pub fn body<T: JsonSchema>(self) -> Self {
+        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn gives<T: JsonSchema>(self) -> Self {
+        self.gives_as(JSON, Some(SchemaGenerator::subschema_for::<T>))
+    }
+
+    /// For a reply that is not one JSON value.
+    pub fn gives_as(self, media_type: &'static str, schema: Option<SchemaOf>) -> Self {
+        Self { status: StatusCode::OK, reply: Some((media_type, schema)), ..self }
+    }
+
+    /// For a route that answers 101, and then carries bytes.
+    pub fn upgrades(self) -> Self {
+        Self { status: StatusCode::SWITCHING_PROTOCOLS, ..self }
+    }
+}
+
+/// A call whose caller is authenticated and has the endpoint's role.
+pub struct Call {
+    pub fleet: Fleet,
+    pub caller: Caller,
+    pub audit: Audit,
+    pub request: Request<Body>,
+    pub(super) params: Vec<(String, String)>,
+}
+
+impl Call {
+    /// The decoded value of `{name}` in the endpoint's path.
+    pub fn param(&self, name: &str) -> &str {
+        self.params.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        let query = axum::extract::Query::try_from_uri(self.request.uri()).map_err(|error| {
+            let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+            Refusal::invalid(format!("the query is wrong: {cause}; see /v1/openapi.json"))
+        });
+        query.map(|query| query.0)
+    }
+
+    /// Reads the body, whatever type it is said to have. An empty one is `{}`.
+    pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
+        let bytes = read(std::mem::take(self.request.body_mut())).await?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        serde_json::from_slice(if text.is_empty() { b"{}" } else { text }).map_err(|error| {
+            // The parser's words may quote the body, so the audit trail gets none of them.
+            self.audit.end("the body is not the JSON that the route takes");
+            Refusal::invalid(format!("the body is not the JSON that this route takes: {error}; see /v1/openapi.json"))
+        })
+    }
+}
+
+async fn read(mut body: Body) -> Result<Vec<u8>, Refusal> {
+    let mut bytes = Vec::with_capacity(KIB);
+    loop {
+        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > MAX_JSON_BYTES as u64 {
+            return Err(Refused::TooLarge.because(format!(
+                "a call takes at most {} MiB of JSON, and a request's body at most {} MiB; send more through the gateway",
+                MAX_JSON_BYTES / MIB,
+                MAX_REQUEST_BODY_BYTES / MIB
+            )));
+        }
+        match tokio::time::timeout(BODY_PAUSE, body.frame()).await {
+            Ok(None) => return Ok(bytes),
+            Ok(Some(Ok(frame))) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Ok(Some(Err(_))) | Err(_) => return Err(Refusal::invalid("the body broke off; send it again, whole")),
+        }
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Response {
+    let mut text = serde_json::to_vec(value).expect("the API's types have only text keys");
+    text.push(b'\n');
+    typed(JSON, text.into())
+}
+
+pub fn typed(media_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+pub fn no_content() -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response
+}

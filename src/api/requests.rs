@@ -1,0 +1,191 @@
+//! The route that sends one request to many clusters, and streams a line of JSON for each.
+
+use std::convert::Infallible;
+
+use axum::{body::Body, response::Response};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::Method;
+use schemars::SchemaGenerator;
+
+use super::{
+    endpoint::{Call, Endpoint, typed},
+    quota::{Quota, Share},
+    types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
+};
+use crate::{
+    fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, Refused},
+    message::{
+        Kind, codec,
+        limits::{KIB, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
+        payload::Request,
+    },
+    shim::guard::{self, Audience, BadRequest},
+};
+
+pub const MAX_PER_USER: usize = 256;
+const LINES: &str = "application/x-ndjson";
+/// A body is escaped this much at a time, so that it is never held twice. Base64 needs a multiple of three.
+const PIECE_BYTES: usize = 48 * KIB;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let summary = "Send a request to clusters, and get one line for each as it answers";
+    vec![
+        Endpoint::new(Method::POST, REQUESTS, Role::Viewer, "request", summary, |call| Box::pin(send(call)))
+            .body::<NewRequest>()
+            .gives_as(LINES, Some(SchemaGenerator::subschema_for::<RequestResult>)),
+    ]
+}
+
+/// The request that `spec` describes, if it is well formed, within the limits, and the caller's to send.
+pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
+    let RequestSpec { destination, method, uri, headers, body, body_base64 } = spec;
+    let destination = destination.unwrap_or_else(|| "api".into());
+    let method = method.unwrap_or_else(|| "GET".into());
+    if destination.is_empty() || destination.len() > MAX_NAME_BYTES || method.len() > MAX_NAME_BYTES {
+        return Err(Refusal::invalid(
+            "the destination or the method is empty or far too long; use such as api and GET",
+        ));
+    }
+    let audience = if destination == "api" { Audience::Kubernetes } else { Audience::Service };
+    let pairs = headers.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+    let checked = pairs.clone().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    guard::request(audience, &method, &uri, checked).map_err(|error| match error {
+        BadRequest::TooLarge => Refused::TooLarge.because(format!("{error}; send fewer or shorter ones")),
+        error => Refusal::invalid(error),
+    })?;
+    call.audit.detail(format!("{destination} {method} {uri}"));
+
+    let body = body_bytes(body, body_base64).map_err(Refusal::invalid)?;
+    if body.len() > MAX_REQUEST_BODY_BYTES {
+        let limit = MAX_REQUEST_BODY_BYTES / MIB;
+        let text = format!("a request's body has at most {limit} MiB; send a larger one through the gateway");
+        return Err(Refused::TooLarge.because(text));
+    }
+    let headers = pairs.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let request = Request { destination, method, uri, headers, body, user: call.caller.impersonation() };
+    call.caller.permit(&request)?;
+    Ok(request)
+}
+
+async fn send(mut call: Call) -> Result<Response, Refusal> {
+    let quota = call.request.extensions().get::<Quota>().expect("the router adds it");
+    let share = quota.take(&call.caller.name)?;
+    let NewRequest { targets, request, timeout, concurrency } = call.json().await?;
+    let pace = Pace::new(timeout, concurrency)?;
+    // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
+    let names = call.fleet.select(&call.caller, &targets).inspect(|names| call.audit.clusters(names));
+    let payload = codec::encode(&build(&call, request)?);
+    let names = names?;
+
+    let Call { fleet, caller, audit, .. } = call;
+    let total = names.len();
+    let outcomes = fleet.fan_out(Kind::REQUEST, payload, names, pace);
+    let running =
+        Running { outcomes, fleet, caller, audit, total, succeeded: 0, failed: 0, unanswered: 0, _share: share };
+    let lines = stream::unfold(running, |mut running| async {
+        let outcome = running.outcomes.next().await?;
+        let (result, body) = running.take(outcome);
+        Some((stream::iter(line(&result, body)), running))
+    });
+    let mut response = typed(LINES, Body::from_stream(lines.flatten().map(Ok::<_, Infallible>)));
+    response.headers_mut().insert(TOTAL_HEADER, total.into());
+    Ok(response)
+}
+
+/// Dropped with the reply's body, which cancels whatever still runs.
+struct Running {
+    outcomes: Outcomes,
+    fleet: Fleet,
+    caller: Caller,
+    audit: Audit,
+    total: usize,
+    succeeded: usize,
+    failed: usize,
+    unanswered: usize,
+    _share: Share,
+}
+
+impl Running {
+    fn take(&mut self, fleet::Outcome { cluster, elapsed, result, .. }: fleet::Outcome) -> (RequestResult, Bytes) {
+        let (outcome, code, error, body) = match result {
+            Ok(answer) => (Outcome::Answered, answer.code, None, answer.body),
+            Err(failure) => {
+                let outcome = if failure.may_have_run { Outcome::Unknown } else { Outcome::NotSent };
+                let error = self.fleet.redact(&self.caller, &failure.reason.to_string());
+                (outcome, failure.status(), Some(error), Bytes::new())
+            }
+        };
+        match (outcome, code) {
+            (Outcome::Answered, 200..300) => self.succeeded += 1,
+            (Outcome::Answered, _) => self.failed += 1,
+            _ => self.unanswered += 1,
+        }
+        let millis = elapsed.as_millis() as u64;
+        (RequestResult { cluster, outcome, code, error, millis, body: None, body_base64: None }, body)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Self { succeeded, failed, unanswered, total, .. } = *self;
+        let left = total - succeeded - failed - unanswered;
+        let counts =
+            [(succeeded, "succeeded"), (failed, "failed"), (unanswered, "gave no answer"), (left, "cancelled")];
+        let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        self.audit.end(counts.collect::<Vec<_>>().join(", "));
+    }
+}
+
+/// The pieces of the line for `result`, which has neither of its body fields, with `body` added.
+fn line(result: &RequestResult, mut body: Bytes) -> impl Iterator<Item = Bytes> + use<> {
+    let is_text = str::from_utf8(&body).is_ok();
+    let mut head = serde_json::to_vec(result).expect("it has only text keys");
+    head.pop();
+    head.extend_from_slice(if is_text { b",\"body\":\"" } else { b",\"bodyBase64\":\"" });
+    let mut next = Some(head);
+    std::iter::from_fn(move || {
+        let mut out = next.take()?;
+        let piece = &body[..body.len().min(PIECE_BYTES)];
+        let taken = if is_text {
+            // A character that the piece cuts is left for the next one.
+            let text = piece.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            let quoted = serde_json::to_vec(text).expect("text is JSON");
+            out.extend_from_slice(&quoted[1..quoted.len() - 1]);
+            text.len()
+        } else {
+            out.extend_from_slice(STANDARD.encode(piece).as_bytes());
+            piece.len()
+        };
+        body = body.slice(taken..);
+        match body.is_empty() {
+            true => out.extend_from_slice(b"\"}\n"),
+            false => next = Some(Vec::new()),
+        }
+        Some(out.into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::ClusterName;
+
+    #[test]
+    fn a_line_holds_its_body_exactly_wherever_the_pieces_fall() {
+        let (cluster, outcome) = (ClusterName::root(), Outcome::Answered);
+        let result =
+            RequestResult { cluster, outcome, code: 200, error: None, millis: 1, body: None, body_base64: None };
+        let text = |lead: usize| ("x".repeat(lead) + &"\"\u{1f980}\\\n\0é".repeat(PIECE_BYTES / 4)).into_bytes();
+        let binary = |length: usize| vec![0xff; length];
+        let bodies = (0..10).map(text).chain([1, PIECE_BYTES, 2 * PIECE_BYTES + 1].map(binary)).chain([Vec::new()]);
+        for body in bodies {
+            let written = Vec::from_iter(line(&result, body.clone().into())).concat();
+            assert_eq!(written.iter().position(|byte| *byte == b'\n'), Some(written.len() - 1));
+            let read: RequestResult = serde_json::from_slice(&written).unwrap();
+            assert_eq!(read.body.is_some(), str::from_utf8(&body).is_ok());
+            assert!(body_bytes(read.body, read.body_base64).unwrap() == body);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A user's connection, which fails once their session has ended.
+//!
+//! An upgraded connection leaves the HTTP server and takes this with it, so no stream can outlive its user's rights.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::sync::CancellationToken;
+
+use super::quota::Share;
+
+/// Lets a reply that says why reach the user. No new call is admitted meanwhile.
+const GRACE: Duration = Duration::from_millis(500);
+
+type Ending = Fuse<BoxFuture<'static, ()>>;
+
+pub struct Revocable<Io> {
+    io: Io,
+    /// One for each direction, as two tasks may wait on them.
+    reading: Ending,
+    writing: Ending,
+    _share: Share,
+}
+
+async fn ended(session: CancellationToken) {
+    session.cancelled().await;
+    tokio::time::sleep(GRACE).await;
+}
+
+/// For a task that may be waiting on something other than the connection, which by then has had time to fail.
+pub async fn long_ended(session: CancellationToken) {
+    ended(session).await;
+    tokio::time::sleep(GRACE).await;
+}
+
+fn check(ending: &mut Ending, cx: &mut Context<'_>) -> io::Result<()> {
+    if ending.is_terminated() || ending.poll_unpin(cx).is_ready() {
+        return Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the user's session has ended"));
+    }
+    Ok(())
+}
+
+impl<Io> Revocable<Io> {
+    pub fn new(io: Io, session: &CancellationToken, share: Share) -> Self {
+        let ending = || ended(session.clone()).boxed().fuse();
+        Self { io, reading: ending(), writing: ending(), _share: share }
+    }
+}
+
+impl<Io: AsyncRead + Unpin> AsyncRead for Revocable<Io> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        check(&mut self.reading, cx)?;
+        Pin::new(&mut self.io).poll_read(cx, buf)
+    }
+}
+
+impl<Io: AsyncWrite + Unpin> AsyncWrite for Revocable<Io> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        check(&mut self.writing, cx)?;
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        check(&mut self.writing, cx)?;
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        check(&mut self.writing, cx)?;
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        check(&mut self.writing, cx)?;
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

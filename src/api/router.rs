@@ -1,0 +1,184 @@
+//! What every call passes before its handler: who leads, who calls, their role, and the audit trail.
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{
+    Extension, Router,
+    body::Body,
+    extract::{FromRequestParts, RawPathParams},
+    response::Response,
+};
+use http::{HeaderValue, Method, Request, StatusCode, header};
+use http_body_util::BodyExt;
+
+use super::{
+    Metrics,
+    endpoint::{Call, Endpoint, json},
+    quota::Quota,
+    requests,
+    types::{OPENAPI, Problem, Role},
+};
+use crate::{
+    fleet::{Audit, Caller, Fleet, Refusal, Refused},
+    identity::Peer,
+    message::Address,
+};
+
+const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What this root can do for a connection.
+pub enum Desk {
+    Fleet(Fleet),
+    Redirect(Address),
+    Closed(Refusal),
+}
+
+/// The far end of one connection.
+pub struct Visitor {
+    pub desk: Desk,
+    pub from: SocketAddr,
+    /// The holder of a certificate of this fleet, who may yet be refused.
+    pub peer: Result<Peer, Refusal>,
+}
+
+/// The endpoints that share a path. There are none for a path that is not in the table.
+struct Path {
+    endpoints: Vec<Endpoint>,
+    metrics: Metrics,
+}
+
+pub fn router(metrics: &Metrics) -> Router {
+    let mut paths = BTreeMap::<String, Vec<Endpoint>>::new();
+    for endpoint in super::endpoints() {
+        paths.entry(endpoint.path.clone()).or_default().push(endpoint);
+    }
+    let requests = Quota::new(requests::MAX_PER_USER, "requests running");
+    let serve = |endpoints| {
+        let (path, requests) = (Arc::new(Path { endpoints, metrics: metrics.clone() }), requests.clone());
+        axum::routing::any(move |Extension(visitor): Extension<Arc<Visitor>>, mut request: Request<Body>| {
+            request.extensions_mut().insert(requests.clone());
+            let path = path.clone();
+            async move { path.serve(&visitor, request).await }
+        })
+    };
+    let router = Router::new().fallback_service(serve(Vec::new()));
+    paths.into_iter().fold(router, |router, (path, endpoints)| router.route(&path, serve(endpoints)))
+}
+
+impl Path {
+    async fn serve(&self, visitor: &Visitor, request: Request<Body>) -> Response {
+        let takes = |endpoint: &&Endpoint| endpoint.method.as_ref().is_none_or(|method| method == request.method());
+        let endpoint = self.endpoints.iter().find(takes);
+        let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
+        let response = match &visitor.desk {
+            Desk::Fleet(fleet) => self.call(fleet, visitor, endpoint, request).await,
+            Desk::Redirect(leader) => {
+                let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+                let location = HeaderValue::try_from(format!("https://{leader}{target}"));
+                drain(visitor, request).await;
+                let follows = Refused::NotLeader.because(format!("this root follows; ask the leader at {leader}"));
+                let mut response = self.refuse(&follows);
+                *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+                response.headers_mut().extend(location.ok().map(|location| (header::LOCATION, location)));
+                response
+            }
+            Desk::Closed(refusal) => {
+                drain(visitor, request).await;
+                self.refuse(refusal)
+            }
+        };
+        self.metrics.count_call(action, response.status());
+        response
+    }
+
+    async fn call(
+        &self,
+        fleet: &Fleet,
+        visitor: &Visitor,
+        endpoint: Option<&Endpoint>,
+        request: Request<Body>,
+    ) -> Response {
+        let is_routine = |it: &Endpoint| it.role == Role::Viewer && it.method == Some(Method::GET);
+        let user = visitor.peer.as_ref().ok().map(|peer| peer.name.as_str());
+        let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
+        let audit = fleet.open_audit(user, visitor.from.to_string(), action, endpoint.is_some_and(is_routine));
+        // A path of no route, or of a token, may be a secret that was pasted in the wrong place.
+        let path = request.uri().path();
+        audit.detail(format!("{} {}", request.method(), path.find("cc1.").map_or(path, |token| &path[..token])));
+
+        let outcome = match self.admit(fleet, visitor, endpoint) {
+            Ok((caller, endpoint)) => handle(fleet.clone(), caller, audit.clone(), endpoint, request).await,
+            Err(refusal) => {
+                drain(visitor, request).await;
+                Err(refusal)
+            }
+        };
+        let response = outcome.unwrap_or_else(|refusal| {
+            audit.refused(&refusal);
+            self.refuse(&refusal)
+        });
+        audit.replied(response.status().as_u16());
+        response
+    }
+
+    fn admit<'a>(
+        &self,
+        fleet: &Fleet,
+        visitor: &Visitor,
+        endpoint: Option<&'a Endpoint>,
+    ) -> Result<(Caller, &'a Endpoint), Refusal> {
+        fleet.leads()?;
+        let (caller, _) = fleet.authenticate(visitor.peer.as_ref().map_err(Refusal::clone)?)?;
+        let endpoint = endpoint.ok_or_else(|| match self.endpoints.is_empty() {
+            true => Refused::NotFound.because(format!("there is no such route; see {OPENAPI}")),
+            false => Refused::WrongMethod.because(format!("this route takes only {}; use that", self.methods())),
+        })?;
+        if caller.role < endpoint.role {
+            let (Caller { name, role, .. }, Endpoint { action, role: needed, .. }) = (&caller, endpoint);
+            let text = format!("{action} needs the {needed} role, and {name} has the {role} role; ask an admin");
+            return Err(Refused::Forbidden.because(text));
+        }
+        Ok((caller, endpoint))
+    }
+
+    fn methods(&self) -> String {
+        let methods = self.endpoints.iter().filter_map(|endpoint| endpoint.method.as_ref().map(Method::as_str));
+        methods.collect::<Vec<_>>().join(", ")
+    }
+
+    fn refuse(&self, refusal: &Refusal) -> Response {
+        let status = refusal.kind.status();
+        if let Some(write) = self.endpoints.iter().find_map(|endpoint| endpoint.errors) {
+            return write(status, &refusal.text);
+        }
+        let mut response = json(&Problem { code: refusal.kind.label().to_owned(), error: refusal.text.clone() });
+        *response.status_mut() = StatusCode::from_u16(status).expect("each kind has a valid status");
+        if refusal.kind == Refused::WrongMethod {
+            response.headers_mut().extend(HeaderValue::try_from(self.methods()).ok().map(|it| (header::ALLOW, it)));
+        }
+        response
+    }
+}
+
+async fn handle(
+    fleet: Fleet,
+    caller: Caller,
+    audit: Audit,
+    endpoint: &Endpoint,
+    request: Request<Body>,
+) -> Result<Response, Refusal> {
+    let (mut head, body) = request.into_parts();
+    let params = RawPathParams::from_request_parts(&mut head, &()).await;
+    let params =
+        params.map_err(|_| Refusal::invalid("the path is not UTF-8 once it is decoded; correct its % escapes"))?;
+    let params = params.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    (endpoint.handler)(Call { fleet, caller, audit, request: Request::from_parts(head, body), params }).await
+}
+
+/// Closing with a body unread resets the connection, and the reply with it. A stranger is not owed the effort.
+async fn drain(visitor: &Visitor, request: Request<Body>) {
+    if visitor.peer.is_ok() {
+        let mut body = request.into_body();
+        let _ = tokio::time::timeout(DRAIN_DEADLINE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    }
+}

@@ -1,0 +1,235 @@
+//! Accepts operators' connections: serves them as the leader, and redirects or carries them as a follower.
+//!
+//! A connection belongs to the mode that it arrived in. Only an authenticated user's may outlast one call.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::{body::Incoming, server::conn::http1};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, watch},
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tower::ServiceExt;
+
+use super::{
+    Metrics,
+    lobby::Lobby,
+    quota::Quota,
+    revocable::{Revocable, long_ended},
+    router::{Desk, Visitor, router},
+};
+use crate::{
+    fleet::{Fleet, Keys, Refusal, Refused},
+    identity::{Peer, tls},
+    message::{Address, limits::KIB},
+    tunnel::carrier::Io,
+};
+
+const STRANGER_DEADLINE: Duration = Duration::from_secs(30);
+const STRANGER_BYTES: usize = 64 * KIB;
+/// How long a user's connection waits for its next call.
+const IDLE_DEADLINE: Duration = Duration::from_secs(120);
+const CONNECTIONS_PER_USER: usize = 4096;
+const CARRIED_CONNECTIONS: usize = 8192;
+const LEADER_DEADLINE: Duration = Duration::from_secs(5);
+/// After a failed accept, which mostly means that no file descriptor is free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const PLAIN_HTTP_REPLY: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n\
+    {\"code\":\"invalid\",\"error\":\"this is the operator API, which speaks only TLS; use https://\"}\n";
+
+#[derive(Clone)]
+pub enum Mode {
+    /// No root leads.
+    Wait,
+    Lead(Fleet),
+    Redirect(Address),
+    Proxy(Address),
+}
+
+/// Accepts connections until it is dropped.
+pub struct Server {
+    mode: watch::Sender<Mode>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    keys: Keys,
+    router: Router,
+    mode: watch::Receiver<Mode>,
+    connections: Quota,
+    carried: Semaphore,
+}
+
+impl Server {
+    pub fn start(listener: TcpListener, keys: Keys, advertised: &Address, metrics: Metrics) -> Self {
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let mut hosts = Vec::from(["localhost", "127.0.0.1", "::1", advertised.host(), &machine].map(str::to_owned));
+        hosts.extend(listener.local_addr().ok().filter(|it| !it.ip().is_unspecified()).map(|it| it.ip().to_string()));
+        hosts.sort();
+        hosts.dedup();
+        let (mode, watched) = watch::channel(Mode::Wait);
+        let connections = Quota::new(CONNECTIONS_PER_USER, "connections open");
+        let carried = Semaphore::new(CARRIED_CONNECTIONS);
+        let shared = Arc::new(Shared { keys, router: router(&metrics), mode: watched, connections, carried });
+        Self { mode, _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, hosts, shared))) }
+    }
+
+    pub fn serve(&self, mode: Mode) {
+        self.mode.send_replace(mode);
+    }
+}
+
+async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) {
+    let certify = || {
+        let (key, chain) = shared.keys.authority().issue_api(&hosts);
+        TlsAcceptor::from(tls::api_server(&key, &chain))
+    };
+    let mut authority = shared.keys.changes();
+    let (mut acceptor, mut lobby, mut failing) = (certify(), Lobby::default(), false);
+    loop {
+        let accepted = listener.accept().await;
+        let was_failing = std::mem::replace(&mut failing, accepted.is_err());
+        let (socket, from) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                if !was_failing {
+                    tracing::warn!(%error, "the operator API cannot accept connections");
+                }
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        if authority.has_changed().unwrap_or(false) {
+            authority.mark_unchanged();
+            acceptor = certify();
+        }
+        tune(&socket);
+        let from = SocketAddr::new(from.ip().to_canonical(), from.port());
+        tokio::spawn(shared.clone().visit(socket, from, acceptor.clone(), lobby.enter(from.ip())));
+    }
+}
+
+/// A watch may be quiet for days, so only the kernel's probes can tell that its client is gone.
+fn tune(socket: &TcpStream) {
+    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+    let _ = socket.set_nodelay(true);
+    let _ = socket2::SockRef::from(socket).set_tcp_keepalive(&probes);
+}
+
+impl Shared {
+    async fn visit(
+        self: Arc<Self>,
+        mut socket: TcpStream,
+        from: SocketAddr,
+        tls: TlsAcceptor,
+        seat: CancellationToken,
+    ) {
+        let deadline = Instant::now() + STRANGER_DEADLINE;
+        let seated = seat.clone().drop_guard();
+        let mode = self.mode.borrow().clone();
+        let desk = match mode {
+            Mode::Lead(fleet) => Desk::Fleet(fleet),
+            Mode::Redirect(leader) => Desk::Redirect(leader),
+            Mode::Wait => Desk::Closed(Refused::NotLeader.because(
+                "no root leads at the moment; try again in a few seconds, and see the roots' logs if it lasts",
+            )),
+            Mode::Proxy(leader) => match self.carry(&mut socket, &leader, &seat).await {
+                Ok(()) => return,
+                Err(refusal) => Desk::Closed(refusal),
+            },
+        };
+
+        let greeted = seat.run_until_cancelled(timeout_at(deadline, self.greet(socket, tls))).await;
+        let Some(Ok(Some((stream, peer)))) = greeted else { return };
+        let mut visitor = Visitor { desk, from, peer };
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new());
+        if let (Desk::Fleet(fleet), Ok(peer)) = (&visitor.desk, &visitor.peer)
+            && let Ok((caller, session)) = fleet.authenticate(peer)
+        {
+            match self.connections.take(&caller.name) {
+                Ok(share) => {
+                    drop(seated);
+                    builder.header_read_timeout(IDLE_DEADLINE);
+                    let served = self.serve(&builder, Box::new(Revocable::new(stream, &session, share)), visitor);
+                    return tokio::select! {
+                        () = served => {}
+                        () = long_ended(session) => {}
+                    };
+                }
+                Err(refusal) => visitor.desk = Desk::Closed(refusal),
+            }
+        }
+        builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
+        seat.run_until_cancelled(timeout_at(deadline, self.serve(&builder, stream, visitor))).await;
+    }
+
+    /// The TLS handshake, and whose certificate it showed.
+    async fn greet(&self, mut socket: TcpStream, tls: TlsAcceptor) -> Option<(Box<dyn Io>, Result<Peer, Refusal>)> {
+        let mut first = [0];
+        socket.peek(&mut first).await.ok()?;
+        if first[0].is_ascii_uppercase() {
+            let _ = socket.try_read(&mut vec![0; STRANGER_BYTES]);
+            socket.write_all(PLAIN_HTTP_REPLY).await.ok()?;
+            return None;
+        }
+        let stream =
+            tls.accept(socket).await.inspect_err(|error| tracing::debug!(%error, "an API handshake failed")).ok()?;
+        let remedy =
+            "use admin.kubeconfig from the root's data folder, or credentials from `clustercontroller user add`";
+        let peer = match stream.get_ref().1.peer_certificates() {
+            Some(chain) => {
+                self.keys.member().trust().identify(chain).map_err(|_| "the certificate is not from this fleet")
+            }
+            None => Err("the call shows no client certificate"),
+        };
+        Some((Box::new(stream), peer.map_err(|cause| Refused::Unauthenticated.because(format!("{cause}; {remedy}")))))
+    }
+
+    async fn serve(&self, builder: &http1::Builder, io: Box<dyn Io>, visitor: Visitor) {
+        let (router, visitor) = (self.router.clone(), Arc::new(visitor));
+        let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
+            request.extensions_mut().insert(visitor.clone());
+            router.clone().oneshot(request)
+        });
+        if let Err(error) = builder.serve_connection(TokioIo::new(io), service).with_upgrades().await {
+            tracing::debug!(%error, "an API connection broke");
+        }
+    }
+
+    /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
+    async fn carry(&self, socket: &mut TcpStream, leader: &Address, seat: &CancellationToken) -> Result<(), Refusal> {
+        let _room = self.carried.try_acquire().map_err(|_| {
+            Refused::Overloaded
+                .because(format!("this root carries {CARRIED_CONNECTIONS} connections; ask {leader} directly"))
+        })?;
+        let connected = timeout(LEADER_DEADLINE, TcpStream::connect((leader.host(), leader.port()))).await;
+        let mut upstream = connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+            let text = format!("this root cannot reach the leader at {leader} ({error}); try again in a few seconds");
+            Refused::NotLeader.because(text)
+        })?;
+        seat.cancel();
+        tune(&upstream);
+        let mut mode = self.mode.clone();
+        let ((mut from_client, mut to_client), (mut from_leader, mut to_leader)) = (socket.split(), upstream.split());
+        let up = async {
+            tokio::io::copy(&mut from_client, &mut to_leader).await?;
+            to_leader.shutdown().await?;
+            std::future::pending::<std::io::Result<()>>().await
+        };
+        // The leader's close ends it, so that the leader's deadlines hold for a client that never closes.
+        tokio::select! {
+            _ = up => {}
+            _ = tokio::io::copy(&mut from_leader, &mut to_client) => {}
+            _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) if current == leader)) => {}
+        }
+        Ok(())
+    }
+}

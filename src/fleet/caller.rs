@@ -1,0 +1,146 @@
+//! Who is calling, and what their role lets them send to a cluster.
+//!
+//! The site's RBAC has the last word on its Kubernetes API. A viewer is held back here as well, so that a site which
+//! binds the group too widely still gives a viewer no writes, Secrets or shells.
+
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+use super::{Refusal, Refused, types::Role};
+use crate::message::{
+    LabelSelector, Labels,
+    payload::{Impersonation, Request},
+};
+
+/// The user of `admin.kubeconfig`, who has no record.
+pub(super) const ADMIN: &str = "admin";
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub name: String,
+    pub role: Role,
+    pub(super) scope: Option<Arc<LabelSelector>>,
+}
+
+/// What a stream is for.
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    Api { method: &'a str, uri: &'a str, upgrade: bool },
+    Forward,
+}
+
+impl Caller {
+    pub fn admin() -> Self {
+        Self { name: ADMIN.to_owned(), role: Role::Admin, scope: None }
+    }
+
+    pub(super) fn sees_all(&self) -> bool {
+        self.scope.is_none()
+    }
+
+    pub(super) fn covers(&self, labels: &Labels) -> bool {
+        self.scope.as_ref().is_none_or(|scope| scope.matches(labels))
+    }
+
+    /// Who the caller is at a site's Kubernetes API. An admin acts with the site's own credentials.
+    pub fn impersonation(&self) -> Option<Impersonation> {
+        (self.role != Role::Admin).then(|| Impersonation {
+            user: format!("clustercontroller:{}", self.name),
+            groups: vec![format!("clustercontroller:{}s", self.role)],
+        })
+    }
+
+    pub fn permit(&self, request: &Request) -> Result<(), Refusal> {
+        match request.destination.as_str() {
+            "status" => Ok(()),
+            "api" => {
+                let upgrade = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("upgrade"));
+                self.permit_access(Access::Api { method: &request.method, uri: &request.uri, upgrade })
+            }
+            // Nothing says that a GET is harmless at an exposed service, and no RBAC stands behind it.
+            _ => self.unless_viewer(Some("use destinations other than api and status")),
+        }
+    }
+
+    pub(super) fn permit_access(&self, access: Access<'_>) -> Result<(), Refusal> {
+        self.unless_viewer(match access {
+            Access::Forward => Some("forward ports"),
+            Access::Api { upgrade: true, .. } => Some("open exec, attach or port-forward sessions"),
+            Access::Api { method: "GET" | "HEAD", uri, .. } => barred_read(uri),
+            Access::Api { .. } => Some("change anything"),
+        })
+    }
+
+    fn unless_viewer(&self, barred: Option<&str>) -> Result<(), Refusal> {
+        let Some(barred) = barred.filter(|_| self.role == Role::Viewer) else { return Ok(()) };
+        let name = &self.name;
+        Err(Refused::Forbidden
+            .because(format!("{name} is a viewer, and may not {barred}; ask an admin for the operator role")))
+    }
+}
+
+/// What a GET of `uri` would do that a viewer may not. Reads the path as the API server does, after decoding it.
+fn barred_read(uri: &str) -> Option<&'static str> {
+    let path = percent_decode_str(uri.split(['?', '#']).next().unwrap_or_default()).decode_utf8_lossy();
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    if segments.iter().any(|segment| matches!(*segment, "." | "..")) {
+        return Some("use a path with . or .. in it");
+    }
+    let (is_core, rest) = match &segments[..] {
+        ["api", _, rest @ ..] => (true, rest),
+        ["apis", _, _, rest @ ..] => (false, rest),
+        ["logs" | "debug", ..] => return Some("read the API server's own logs or profiles"),
+        _ => return None,
+    };
+    let rest = rest.strip_prefix(&["watch"]).unwrap_or(rest);
+    let resource = match rest {
+        ["namespaces", _, resource @ ..] => resource,
+        resource => resource,
+    };
+    match resource {
+        ["secrets", ..] if is_core => Some("read Secrets"),
+        ["proxy", ..] | [_, _, "exec" | "attach" | "portforward" | "proxy", ..] => {
+            Some("open exec, attach, port-forward or proxy sessions")
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_viewer_reads_no_secret_however_the_path_is_written() {
+        for uri in [
+            "/api/v1/secrets",
+            "api/v1/secrets/",
+            "/api/v1/namespaces/a/secrets?watch=1",
+            "/api/v1/namespaces/a/secrets/b",
+            "/api/v1/watch/namespaces/a/secrets",
+            "/api/v1/watch/secrets",
+            "/api/v1/namespaces/a/%73ecrets",
+            "/api/v1/namespaces/a%2fsecrets",
+            "//api//v1//secrets",
+            "/api/v1/namespaces/a/pods/../secrets",
+            "/version/%2e%2e/api/v1/secrets",
+            "/api/v1/namespaces/a/pods/b/exec?command=id",
+            "/api/v1/namespaces/a/services/b:80/proxy/admin",
+            "/api/v1/nodes/a/proxy/pods",
+            "/logs/",
+        ] {
+            assert!(barred_read(uri).is_some(), "{uri}");
+        }
+        for uri in [
+            "/version",
+            "/api/v1/namespaces/secrets",
+            "/api/v1/namespaces/secrets/pods/exec",
+            "/api/v1/namespaces/a/configmaps/secrets",
+            "/api/v1/namespaces/a/pods/b/log?container=secrets",
+            "/apis/apps/v1/namespaces/a/deployments/proxy",
+        ] {
+            assert_eq!(barred_read(uri), None, "{uri}");
+        }
+    }
+}

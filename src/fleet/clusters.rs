@@ -1,0 +1,176 @@
+//! Showing, labelling and removing clusters.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{
+    Caller, Fleet, Pace, Refusal, Timestamp,
+    registry::Enrolled,
+    selection::unknown,
+    state::State,
+    types::{Change, Cluster, ClusterDetail, ClusterPatch, Conflict, Targets},
+};
+use crate::message::{ClusterName, KeyId, Kind, Labels, VERSION, check_label};
+
+const MAX_LABELS: usize = 64;
+/// Enough for a few satellite hops, and short enough that one half-dead link does not hold up a listing.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) fn check_labels(labels: &Labels) -> Result<(), Refusal> {
+    if labels.len() > MAX_LABELS {
+        return Err(Refusal::invalid(format!("a cluster has at most {MAX_LABELS} labels; leave some out")));
+    }
+    labels.iter().try_for_each(|(key, value)| check_label(key, value)).map_err(Refusal::invalid)
+}
+
+fn site(name: &ClusterName) -> Result<(), Refusal> {
+    match name.is_root() {
+        true => Err(Refusal::invalid("the root has no labels or role to change, and cannot be removed; name a site")),
+        false => Ok(()),
+    }
+}
+
+impl State {
+    fn show(&self, caller: &Caller, name: &ClusterName, record: &Enrolled) -> Cluster {
+        let mask = |name: &str| self.registry.mask(caller, name).to_owned();
+        Cluster {
+            name: name.clone(),
+            online: record.offline.is_none(),
+            parent: record.parent.as_ref().map(|parent| mask(parent.as_str())),
+            path: self.registry.path(name).into_iter().map(|name| mask(name.as_str())).collect(),
+            labels: record.labels.clone(),
+            version: record.version.clone(),
+            since: record.since,
+            reason: record.offline.as_ref().map(|reason| self.redact(caller, &reason.to_string())),
+            reason_code: record.offline.as_ref().map(|reason| reason.code.label().to_owned()),
+            relay: record.relay,
+            address: record.address.clone(),
+            conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
+            rtt_millis: None,
+            skew_millis: None,
+        }
+    }
+}
+
+impl Fleet {
+    /// The root as if it had enrolled when this term began.
+    fn root_record(&self) -> Enrolled {
+        let certificate = self.0.config.keys.member().certificate();
+        let expires = Timestamp::from_unix(Duration::from_secs(certificate.expires));
+        Enrolled {
+            version: Some(VERSION.to_owned()),
+            address: self.0.config.advertise.clone(),
+            offline: None,
+            ..Enrolled::new(certificate.key.id(), self.0.started, expires)
+        }
+    }
+
+    pub fn cluster(&self, name: &ClusterName) -> Option<Cluster> {
+        self.detail(&Caller::admin(), name).ok().map(|detail| detail.cluster)
+    }
+
+    /// The root first, then the rest by name.
+    pub fn clusters(&self) -> Vec<Cluster> {
+        self.list(&Caller::admin(), &Targets::default()).unwrap_or_default()
+    }
+
+    pub fn is_online(&self, name: &ClusterName) -> bool {
+        self.0.state.lock().registry.is_online(name)
+    }
+
+    /// Changes when the name passes to another cluster.
+    pub fn key_of(&self, name: &ClusterName) -> Option<KeyId> {
+        self.0.state.lock().registry.get(name).map(|record| record.key)
+    }
+
+    /// With no targets, all that the caller sees.
+    pub fn list(&self, caller: &Caller, targets: &Targets) -> Result<Vec<Cluster>, Refusal> {
+        let selector = (*targets != Targets::default()).then(|| targets.selector()).transpose()?;
+        let (root, root_record) = (ClusterName::root(), self.root_record());
+        let state = self.0.state.lock();
+        let registry = &state.registry;
+        let show = |name: &ClusterName| state.show(caller, name, registry.get(name).unwrap_or(&root_record));
+        Ok(match selector {
+            Some(selector) => registry.resolve(caller, &selector)?.iter().map(show).collect(),
+            None => {
+                let all = std::iter::once(&root).chain(registry.iter().map(|(name, _)| name));
+                all.filter(|name| registry.shows(caller, name)).map(show).collect()
+            }
+        })
+    }
+
+    pub fn detail(&self, caller: &Caller, name: &ClusterName) -> Result<ClusterDetail, Refusal> {
+        let root_record = self.root_record();
+        let state = self.0.state.lock();
+        if !state.registry.shows(caller, name) {
+            return Err(unknown(name.as_str()));
+        }
+        let record = state.registry.get(name).unwrap_or(&root_record);
+        let history = record.history.iter().map(|change| Change {
+            parent: change.parent.as_ref().map(|parent| state.registry.mask(caller, parent).to_owned()),
+            reason: change.reason.as_ref().map(|reason| state.redact(caller, reason)),
+            ..*change
+        });
+        Ok(ClusterDetail {
+            cluster: state.show(caller, name, record),
+            enrolled: record.enrolled,
+            certificate_expires: record.expires,
+            history: history.collect(),
+        })
+    }
+
+    /// Fills in the round-trip time and clock skew of those that answer in time.
+    pub async fn probe(&self, clusters: &mut [Cluster]) {
+        let asked = clusters.iter_mut().filter(|cluster| cluster.online && !cluster.name.is_root());
+        let mut asked: std::collections::BTreeMap<_, _> = asked.map(|it| (it.name.clone(), it)).collect();
+        let pace = Pace { timeout: PROBE_TIMEOUT, ..Pace::default() };
+        let mut outcomes = self.fan_out(Kind::PROBE, Bytes::new(), asked.keys().cloned().collect(), pace);
+        while let Some(outcome) = outcomes.next().await {
+            let (Ok(answer), Some(cluster)) = (outcome.result, asked.remove(&outcome.cluster)) else { continue };
+            let midway = outcome.asked.plus(outcome.elapsed / 2).unix().as_millis() as i64;
+            let clock = str::from_utf8(&answer.body).ok().and_then(|clock| clock.parse::<i64>().ok());
+            cluster.rtt_millis = Some(outcome.elapsed.as_micros() as f64 / 1000.0);
+            cluster.skew_millis = clock.map(|clock| clock.saturating_sub(midway));
+        }
+    }
+
+    pub async fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<Cluster, Refusal> {
+        site(name)?;
+        let cluster = self.change(|state| {
+            let before = state.registry.get(name).ok_or_else(|| unknown(name.as_str()))?.labels.clone();
+            let mut labels = before.clone();
+            for (key, value) in patch.labels {
+                check_label(&key, "").map_err(Refusal::invalid)?;
+                match value {
+                    Some(value) => labels.insert(key, value),
+                    None => labels.remove(&key),
+                };
+            }
+            check_labels(&labels)?;
+            state.users.end_sessions_if(|caller| caller.covers(&before) && !caller.covers(&labels));
+            let record = state.registry.edit(name).ok_or_else(|| unknown(name.as_str()))?;
+            let was_relay = record.relay;
+            (record.labels, record.relay) = (labels, patch.relay.unwrap_or(was_relay));
+            let record = record.clone();
+            if record.relay != was_relay {
+                state.restate();
+            }
+            Ok::<_, Refusal>(state.show(&Caller::admin(), name, &record))
+        })?;
+        self.commit_applied().await?;
+        Ok(cluster)
+    }
+
+    pub async fn remove_cluster(&self, name: &ClusterName) -> Result<(), Refusal> {
+        site(name)?;
+        self.change(|state| {
+            state.registry.get(name).ok_or_else(|| unknown(name.as_str()))?;
+            state.expel(name, "it was removed", Timestamp::now(), self.0.config.keys.cert_ttl());
+            state.registry.remove(name);
+            Ok::<_, Refusal>(())
+        })?;
+        tracing::info!(cluster = %name, "removed a cluster");
+        self.commit_applied().await
+    }
+}

@@ -1,0 +1,199 @@
+//! One request to many clusters: exactly one outcome for each, as they come, in bounded memory.
+//!
+//! A cluster counts against the window from when it is asked until its outcome is taken, so a reader that stops halts
+//! its own request and nothing else. Its bodies wait unread in their streams, at the sites.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Fleet, Refusal, Span, Timestamp, exchange::Reply};
+use crate::message::{
+    ClusterName, Code, Kind, Reason,
+    limits::{MAX_DOWN_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
+    payload::{Answer, NoAnswer},
+    pipe::Pipe,
+};
+
+/// Below the streams that one link takes, as every answer may be one.
+const MAX_CONCURRENCY: usize = 1024;
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// Bodies that one request collects at a time, and how many of them may grow past `LARGE_BYTES`.
+const COLLECTED: usize = 128;
+const COLLECTED_LARGE: usize = 4;
+const LARGE_BYTES: usize = MIB;
+
+const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + MAX_CONCURRENCY * (MAX_NAME_BYTES + 3) < MAX_DOWN_MESSAGE_BYTES);
+
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// For each cluster, from when it is asked. Time that its body spends waiting for its turn does not count.
+    pub timeout: Duration,
+    pub concurrency: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), concurrency: MAX_CONCURRENCY }
+    }
+}
+
+impl Pace {
+    pub fn new(timeout: Option<Span>, concurrency: Option<usize>) -> Result<Self, Refusal> {
+        let usual = Self::default();
+        let timeout = timeout.map_or(usual.timeout, |span| span.0);
+        if timeout.is_zero() || timeout > MAX_TIMEOUT {
+            return Err(Refusal::invalid("the timeout must be above 0 and at most 24h; give one such as 30s"));
+        }
+        if concurrency == Some(0) {
+            return Err(Refusal::invalid("a concurrency of 0 would ask no cluster; give 1 or more"));
+        }
+        Ok(Self { timeout, concurrency: concurrency.unwrap_or(usual.concurrency) })
+    }
+}
+
+pub struct Outcome {
+    pub cluster: ClusterName,
+    pub asked: Timestamp,
+    pub elapsed: Duration,
+    /// With the whole body.
+    pub result: Result<Answer, NoAnswer>,
+}
+
+type Turns = Vec<OwnedSemaphorePermit>;
+
+/// Dropping it cancels what is still running, and asks no more clusters.
+pub struct Outcomes {
+    outcomes: mpsc::Receiver<(Outcome, Turns)>,
+    /// The last outcome's share of the memory, until the next is asked for.
+    turns: Turns,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Outcomes {
+    pub async fn next(&mut self) -> Option<Outcome> {
+        self.turns.clear();
+        let (outcome, turns) = self.outcomes.recv().await?;
+        self.turns = turns;
+        Some(outcome)
+    }
+}
+
+struct Collector {
+    fleet: Fleet,
+    timeout: Duration,
+    any: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+    outcomes: mpsc::Sender<(Outcome, Turns)>,
+}
+
+impl Fleet {
+    /// For kinds that are answered by an [`Answer`]. `names` must differ.
+    pub fn fan_out(&self, kind: Kind, payload: Bytes, names: Vec<ClusterName>, pace: Pace) -> Outcomes {
+        let (sender, outcomes) = mpsc::channel(64);
+        let collector = Collector {
+            fleet: self.clone(),
+            timeout: pace.timeout.min(MAX_TIMEOUT),
+            any: Arc::new(Semaphore::new(COLLECTED)),
+            large: Arc::new(Semaphore::new(COLLECTED_LARGE)),
+            outcomes: sender,
+        };
+        let task = tokio::spawn(collector.run(kind, payload, names, pace.concurrency.clamp(1, MAX_CONCURRENCY)));
+        Outcomes { outcomes, turns: Vec::new(), _task: AbortOnDropHandle::new(task) }
+    }
+}
+
+impl Collector {
+    async fn run(self, kind: Kind, payload: Bytes, names: Vec<ClusterName>, window: usize) {
+        // A wide window is refilled in batches, as each message carries a copy of the body.
+        let batch = (window / 16).max(1);
+        let (mut unasked, mut running) = (&names[..], FuturesUnordered::new());
+        loop {
+            let room = (window - running.len()).min(unasked.len());
+            if room > 0 && room >= batch.min(unasked.len()) {
+                let (now, later) = unasked.split_at(room);
+                unasked = later;
+                let replies = self.fleet.ask_each(kind, &payload, now).await;
+                let asked = (Timestamp::now(), Instant::now());
+                running.extend(now.iter().zip(replies).map(|(name, reply)| self.see_through(name, reply, asked)));
+            }
+            if running.next().await.is_none() {
+                return;
+            }
+        }
+    }
+
+    async fn see_through(&self, name: &ClusterName, reply: Reply, (asked, start): (Timestamp, Instant)) {
+        let mut turns = Vec::new();
+        let result = self.answer(reply, start + self.timeout, &mut turns).await;
+        let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
+        self.fleet.0.config.metrics.count_result(label);
+        let outcome = Outcome { cluster: name.clone(), asked, elapsed: start.elapsed(), result };
+        let _ = self.outcomes.send((outcome, turns)).await;
+    }
+
+    async fn answer(&self, reply: Reply, deadline: Instant, turns: &mut Turns) -> Result<Answer, NoAnswer> {
+        let message = timeout_at(deadline, reply).await.map_err(|_| self.late("no answer"))??;
+        if message.head.kind != Kind::ANSWER {
+            return Err(NoAnswer::unknown(Code::PROTOCOL, "the cluster sent something other than an answer"));
+        }
+        let mut answer: Answer = message.read().map_err(|error| broken(error.into()))?;
+        self.check_size(answer.body.len())?;
+        if let Some(stream) = message.stream {
+            answer.body = self.collect(answer.body.into(), stream, deadline, turns).await?;
+        }
+        Ok(answer)
+    }
+
+    async fn collect(
+        &self,
+        mut body: Vec<u8>,
+        stream: Pipe,
+        mut deadline: Instant,
+        turns: &mut Turns,
+    ) -> Result<Bytes, NoAnswer> {
+        loop {
+            let needed = match turns.len() {
+                0 => Some(&self.any),
+                1 if body.len() > LARGE_BYTES => Some(&self.large),
+                _ => None,
+            };
+            if let Some(needed) = needed {
+                let waiting = Instant::now();
+                turns.extend(needed.clone().acquire_owned().await.ok());
+                deadline += waiting.elapsed();
+            }
+            let chunk = timeout_at(deadline, stream.recv()).await.ok().filter(|_| Instant::now() < deadline);
+            let Some(chunk) = chunk.ok_or_else(|| self.late("the answer did not end"))?.map_err(broken)? else {
+                return Ok(body.into());
+            };
+            self.check_size(body.len() + chunk.len())?;
+            body.extend_from_slice(&chunk);
+        }
+    }
+
+    fn check_size(&self, bytes: usize) -> Result<(), NoAnswer> {
+        let limit = self.fleet.0.config.max_answer;
+        if bytes as u64 <= limit {
+            return Ok(());
+        }
+        let limit = bytesize::ByteSize(limit);
+        let remedy = "ask for less, raise --max-answer, or use kubectl through the gateway";
+        Err(NoAnswer::unknown(Code::TOO_LARGE, format!("the answer is over the root's limit of {limit}; {remedy}")))
+    }
+
+    fn late(&self, what: &str) -> NoAnswer {
+        let text = format!("{what} within {}, so the request was cancelled; it may have run", Span(self.timeout));
+        NoAnswer::unknown(Code::TIMEOUT, text)
+    }
+}
+
+fn broken(reason: Reason) -> NoAnswer {
+    NoAnswer { may_have_run: true, reason }
+}

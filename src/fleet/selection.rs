@@ -1,0 +1,124 @@
+//! Which clusters a caller means, may see and may reach.
+//!
+//! A cluster outside the caller's labels is treated exactly as one that does not exist.
+
+use super::{
+    Access, Caller, Fleet, Refusal, Refused,
+    registry::Registry,
+    state::State,
+    types::{HIDDEN, Role, Targets},
+};
+use crate::message::{ClusterName, Labels, NameList, Selector};
+
+pub(super) fn unknown(name: &str) -> Refusal {
+    Refused::NotFound.because(format!("there is no cluster named {name}; see `clustercontroller cluster list`"))
+}
+
+impl Targets {
+    pub fn selector(&self) -> Result<Selector, Refusal> {
+        match (self.all, self.clusters.is_some() || self.labels.is_some()) {
+            (false, false) => {
+                Err(Refusal::invalid("no cluster is named; give clusters (-c), labels (-l) or all (--all)"))
+            }
+            (true, true) => Err(Refusal::invalid("all cannot be narrowed by clusters or labels; leave one out")),
+            _ => Ok(Selector {
+                names: self.clusters.as_deref().map(str::parse).transpose().map_err(Refusal::invalid)?,
+                labels: self.labels.as_deref().map(str::parse).transpose().map_err(Refusal::invalid)?,
+            }),
+        }
+    }
+}
+
+impl Registry {
+    pub(super) fn shows(&self, caller: &Caller, name: &ClusterName) -> bool {
+        self.get(name).map_or(name.is_root() && caller.sees_all(), |record| caller.covers(&record.labels))
+    }
+
+    /// `name`, unless it is that of a cluster outside the caller's labels, or of one that is gone.
+    pub(super) fn mask<'a>(&self, caller: &Caller, name: &'a str) -> &'a str {
+        let shown = caller.sees_all() || name == "root" || self.find(name).is_some_and(|it| caller.covers(&it.labels));
+        if shown { name } else { HIDDEN }
+    }
+
+    /// What `selector` matches among all that the caller sees, by name. Never empty.
+    pub(super) fn resolve(&self, caller: &Caller, selector: &Selector) -> Result<Vec<ClusterName>, Refusal> {
+        let exact = selector.names.iter().flat_map(NameList::exact);
+        if let Some(name) = exact.clone().find(|name| !self.shows(caller, name)) {
+            return Err(unknown(name.as_str()));
+        }
+        let mut names: Vec<_> = if selector.names.as_ref().is_none_or(NameList::has_patterns) {
+            let seen = self.iter().filter(|(name, it)| caller.covers(&it.labels) && selector.matches(name, &it.labels));
+            seen.map(|(name, _)| name.clone()).collect()
+        } else {
+            exact.filter(|name| self.get(name).is_some_and(|it| selector.matches(name, &it.labels))).cloned().collect()
+        };
+        if selector.matches(&ClusterName::root(), &Labels::new()) {
+            names.insert(0, ClusterName::root());
+        }
+        if names.is_empty() {
+            return Err(Refused::NotFound.because("the targets match no cluster; see `clustercontroller cluster list`"));
+        }
+        Ok(names)
+    }
+}
+
+impl State {
+    /// `text` without the names of the clusters outside the caller's labels, such as the relay that went offline.
+    pub(super) fn redact(&self, caller: &Caller, text: &str) -> String {
+        if caller.sees_all() {
+            return text.to_owned();
+        }
+        let in_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        let pieces = text.split_inclusive(|c| !in_name(c)).flat_map(|piece| {
+            let (word, rest) = piece.split_at(piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).len());
+            let is_name = self.registry.find(word).is_some() || self.former_names.contains(word);
+            [if is_name { self.registry.mask(caller, word) } else { word }, rest]
+        });
+        pieces.collect()
+    }
+}
+
+fn check_root(caller: &Caller, names_root: bool) -> Result<(), Refusal> {
+    if names_root && caller.role != Role::Admin {
+        let text = "the root's own cluster holds the fleet's keys, so only an admin may target it; leave root out";
+        return Err(Refused::Forbidden.because(text));
+    }
+    Ok(())
+}
+
+impl Fleet {
+    /// The clusters to send something to. An unknown name, or no match, is refused.
+    pub fn select(&self, caller: &Caller, targets: &Targets) -> Result<Vec<ClusterName>, Refusal> {
+        self.select_by(caller, &targets.selector()?)
+    }
+
+    pub fn select_by(&self, caller: &Caller, selector: &Selector) -> Result<Vec<ClusterName>, Refusal> {
+        check_root(caller, selector.names.as_ref().is_some_and(|list| list.exact().contains("root")))?;
+        self.0.state.lock().registry.resolve(caller, selector)
+    }
+
+    /// Whether the caller may see what was sent to `name` and what it answered.
+    pub fn sees(&self, caller: &Caller, name: &ClusterName) -> bool {
+        if name.is_root() {
+            return caller.role == Role::Admin;
+        }
+        caller.sees_all() || self.0.state.lock().registry.shows(caller, name)
+    }
+
+    pub fn redact(&self, caller: &Caller, text: &str) -> String {
+        self.0.state.lock().redact(caller, text)
+    }
+
+    /// Whether a stream may be opened to the cluster `name` now.
+    pub fn admit_stream(&self, caller: &Caller, name: &str, access: Access<'_>) -> Result<ClusterName, Refusal> {
+        let name: ClusterName = name.parse().map_err(Refusal::invalid)?;
+        check_root(caller, name.is_root())?;
+        if !self.0.state.lock().registry.shows(caller, &name) {
+            return Err(unknown(name.as_str()));
+        }
+        caller.permit_access(access)?;
+        self.reachable(&name)
+            .map_err(|reason| Refused::Unavailable.because(self.redact(caller, &reason.to_string())))?;
+        Ok(name)
+    }
+}

@@ -1,0 +1,79 @@
+//! Join tokens: making, listing and deleting them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Fleet, Refusal, Refused, Span, Timestamp,
+    clusters::check_labels,
+    types::{CreatedToken, NewToken, TokenInfo},
+};
+use crate::{
+    identity::{Token, TokenSecret},
+    message::ClusterName,
+    store::Record,
+};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(24 * 3600);
+/// So that a site with an old token is told that it has expired, not that it is unknown.
+pub const KEPT_AFTER_EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+pub struct Stored {
+    pub secret: TokenSecret,
+    pub info: TokenInfo,
+}
+
+impl Record for Stored {
+    const TABLE: &str = "tokens";
+    const VERSION: u32 = 1;
+}
+
+impl Stored {
+    pub fn new(token: &Token, asked: NewToken, now: Timestamp) -> Result<Self, Refusal> {
+        let NewToken { ttl, uses, name, replace, relay, labels } = asked;
+        let Span(ttl) = ttl.unwrap_or(Span(DEFAULT_TTL));
+        let fault = if ttl.is_zero() {
+            Some("a token with a ttl of 0 could never be used; give one such as 24h")
+        } else if uses == Some(0) {
+            Some("a token with 0 uses could never be used; give 1 or more, or no limit")
+        } else if name.as_ref().is_some_and(ClusterName::is_root) {
+            Some("the name root is the root's own; choose another for a site")
+        } else if replace && name.is_none() {
+            Some("a token can replace only the cluster that it names; give it a name")
+        } else {
+            None
+        };
+        fault.map_or(Ok(()), |fault| Err(Refusal::invalid(fault)))?;
+        check_labels(&labels)?;
+        let (id, expires) = (token.id.clone(), now.plus(ttl));
+        let info = TokenInfo { id, created: now, expires, uses, used: 0, name, replace, relay, labels };
+        Ok(Self { secret: token.secret, info })
+    }
+}
+
+impl Fleet {
+    pub async fn create_token(&self, asked: NewToken) -> Result<CreatedToken, Refusal> {
+        let token = Token::generate(&self.0.config.keys.authority(), asked.name.clone());
+        let stored = Stored::new(&token, asked, Timestamp::now())?;
+        let info = stored.info.clone();
+        self.change(|state| state.tokens.insert(token.id.clone(), stored));
+        self.commit().await.inspect_err(|_| _ = self.change(|state| state.tokens.remove(&token.id)))?;
+        Ok(CreatedToken { token: token.reveal(), address: self.0.config.advertise.clone(), info })
+    }
+
+    /// Oldest first.
+    pub fn tokens(&self) -> Vec<TokenInfo> {
+        let mut tokens: Vec<_> = self.0.state.lock().tokens.values().map(|token| token.info.clone()).collect();
+        tokens.sort_by_key(|token| token.created);
+        tokens
+    }
+
+    pub async fn delete_token(&self, id: &str) -> Result<(), Refusal> {
+        // The id is not repeated, as it may be a whole token that was given by mistake.
+        let unknown = || Refused::NotFound.because("no token has that id; see `clustercontroller token list`");
+        self.change(|state| state.tokens.remove(id)).ok_or_else(unknown)?;
+        self.commit_applied().await
+    }
+}
