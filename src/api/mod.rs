@@ -7,7 +7,7 @@ mod access;
 mod backup;
 mod clusters;
 mod endpoint;
-mod gateway;
+pub mod gateway;
 mod lobby;
 mod metrics;
 mod openapi;
