@@ -18,6 +18,11 @@ pub async fn encode(store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     Ok(sealed::seal(bytes))
 }
 
+/// Whether a file that begins with these bytes is meant as a backup, of any version.
+pub fn begins(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"clustercontroller backup ")
+}
+
 /// The batch that writes the backup's records. `place` names the backup in an error.
 pub fn decode(bytes: Bytes, place: &str) -> Result<Batch, StoreError> {
     sealed::decode_each(&FORMAT.open(bytes, place)?, place).map(Batch)

@@ -246,6 +246,10 @@ impl Store for EmbeddedStore {
         future::ok(()).boxed()
     }
 
+    fn fenced(&self) -> future::BoxFuture<'_, ()> {
+        future::pending().boxed()
+    }
+
     fn export(&self) -> Pending<'_, Batch> {
         self.with(|handle| {
             let (records, mut all) = (handle.read()?.open_table(RECORDS)?, Batch::default());

@@ -40,6 +40,9 @@ pub trait Store: Send + Sync {
     /// Catches up and becomes the only writer: every write of an earlier claimant fails from now on, as `Fenced`.
     fn claim(&self) -> Pending<'_, ()>;
 
+    /// Ends once a write or a `refresh` has shown that this handle's claim is lost.
+    fn fenced(&self) -> BoxFuture<'_, ()>;
+
     /// Every record as of one moment, by table and key, as a batch that would write them.
     fn export(&self) -> Pending<'_, Batch>;
 }

@@ -1,9 +1,156 @@
-//! Wires a root together.
+//! Wires a root together: its store and keys once, and a fleet for each term in which it leads.
 
-use tokio::net::TcpListener;
+mod follow;
+mod join;
+pub mod state;
+mod term;
 
-use super::Context;
+use std::{future::pending, sync::Arc, time::Duration};
 
-pub async fn run(_context: Context, _api: TcpListener) -> anyhow::Result<()> {
-    anyhow::bail!("this build cannot run a root")
+use anyhow::bail;
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::{info, warn};
+
+use super::{Context, Settings, advertised};
+use crate::{
+    api,
+    cluster::{self, Gate},
+    edge::local::Local,
+    election::{Election, Mandate, Standing},
+    fleet::{self, AdminFile, Keys},
+    message::{Address, ClusterName},
+    shim::Kube,
+    store::{DataDir, SiteStore, Store, StoreError},
+    tunnel,
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// What outlives a term.
+struct Root {
+    settings: Settings,
+    kube: Option<Kube>,
+    store: Arc<dyn Store>,
+    keys: Keys,
+    local: Local,
+    gate: Option<Gate>,
+    api: api::Server,
+    advertise: Option<Address>,
+    api_advertise: Address,
+    fleet_metrics: fleet::Metrics,
+    cluster_metrics: cluster::Metrics,
+    ready: watch::Sender<Result<(), String>>,
+    stop: CancellationToken,
+}
+
+pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
+    let Context { settings, tunnel, kube, registry, ready, stop } = context;
+    let dir = DataDir::open(&settings.data_dir)?;
+    let bound = tunnel.as_ref().map(TcpListener::local_addr).transpose()?;
+    let advertise = bound.map(|bound| advertised(settings.advertise.as_ref(), bound));
+    let api_advertise = advertised(settings.api_advertise.as_ref(), api.local_addr()?);
+
+    let open = || open(&settings, &dir, kube.as_ref(), &api_advertise);
+    let Some(opened) = stop.run_until_cancelled(patiently(&ready, open)).await else { return Ok(()) };
+    let (store, keys) = opened?;
+    let maintained = keys.clone();
+    let _maintain = AbortOnDropHandle::new(tokio::spawn(async move { maintained.maintain().await }));
+
+    let root = {
+        let registry = &mut *registry.lock();
+        let tunnel_metrics = tunnel::Metrics::register(registry);
+        Root {
+            local: Local::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
+            gate: tunnel.map(|tunnel| Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)),
+            api: api::Server::start(api, keys.clone(), &api_advertise, api::Metrics::register(registry)),
+            fleet_metrics: fleet::Metrics::register(registry),
+            cluster_metrics: cluster::Metrics::register(registry),
+            settings,
+            kube,
+            store,
+            keys,
+            advertise,
+            api_advertise,
+            ready,
+            stop,
+        }
+    };
+    match root.kube.as_ref().filter(|_| root.settings.leader_election) {
+        Some(kube) => {
+            let election = root.start_election(kube, &dir);
+            let outcome = root.compete(&election).await;
+            election.release().await;
+            outcome
+        }
+        None => root.lead_alone().await,
+    }
+}
+
+async fn open(
+    settings: &Settings,
+    dir: &DataDir,
+    kube: Option<&Kube>,
+    api_advertise: &Address,
+) -> anyhow::Result<(Arc<dyn Store>, Keys)> {
+    let store = state::open_to_run(settings, dir, kube).await?;
+    let admin_file = AdminFile { data_dir: dir.clone(), address: api_advertise.clone() };
+    let keys = Keys::open(store.clone(), settings.cert_ttl, Some(admin_file)).await?;
+    state::remember(dir, settings.store, &keys.authority(), Some(api_advertise.clone())).await?;
+    Ok((store, keys))
+}
+
+/// Repeats `step` for as long as the store is out of reach or full, and says what it waits for.
+async fn patiently<T, F: Future<Output = anyhow::Result<T>>>(
+    ready: &watch::Sender<Result<(), String>>,
+    step: impl Fn() -> F,
+) -> anyhow::Result<T> {
+    let mut waited = false;
+    loop {
+        match step().await {
+            Err(error) if error.downcast_ref().is_some_and(StoreError::is_transient) => {
+                if !std::mem::replace(&mut waited, true) {
+                    warn!(cause = %error, "waiting for the store");
+                }
+                ready.send_modify(|ready| *ready = Err(format!("waiting for the store: {error}")));
+                tokio::time::sleep(RETRY).await;
+            }
+            Ok(value) if waited => {
+                info!("reached the store");
+                return Ok(value);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+impl Root {
+    async fn lead_alone(&self) -> anyhow::Result<()> {
+        self.lead(Mandate::permanent(), pending()).await?;
+        if !self.stop.is_cancelled() {
+            bail!(
+                "another root, or a restore, has taken over {}; run roots that share a store with --leader-election",
+                self.store.place()
+            );
+        }
+        Ok(())
+    }
+
+    async fn compete(&self, election: &Election) -> anyhow::Result<()> {
+        let mut standing = election.standing();
+        while !self.stop.is_cancelled() {
+            let current = standing.borrow_and_update().clone();
+            self.follow(&current);
+            let Standing::Leading(mandate) = current else {
+                self.stop.run_until_cancelled(standing.changed()).await.transpose()?;
+                continue;
+            };
+            self.lead(mandate, async { drop(standing.changed().await) }).await?;
+            // A root that was fenced while it holds the lock claims the store again, but not in a tight loop.
+            if standing.borrow().is_leading() {
+                self.stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+            }
+        }
+        Ok(())
+    }
 }

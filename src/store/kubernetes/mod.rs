@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use kube::Client;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use self::{
     secrets::{Secrets, parts_of, place},
@@ -29,12 +30,12 @@ pub struct KubernetesStore {
     view: Mutex<View>,
     /// Held by whoever may change the view. The mutex is fair, which orders the writes.
     turn: tokio::sync::Mutex<Turn>,
+    /// This handle's mark in the head, while it is the writer.
+    claim: watch::Sender<Option<u64>>,
 }
 
 #[derive(Default)]
 struct Turn {
-    /// This handle's mark in the head, while it is the writer.
-    claim: Option<u64>,
     /// Packs that may be unused. One of a write that got no answer may still come into use, until the head next moves.
     doubtful: Vec<Pack>,
 }
@@ -50,16 +51,21 @@ fn contended() -> StoreError {
 impl KubernetesStore {
     /// Reads the index. Nothing is created until the first write.
     pub async fn open(client: Client) -> Result<Self, StoreError> {
-        let store = Self { secrets: Secrets::new(client), view: Mutex::default(), turn: Default::default() };
+        let store = Self {
+            secrets: Secrets::new(client),
+            view: Mutex::default(),
+            turn: Default::default(),
+            claim: watch::Sender::new(None),
+        };
         store.refresh().await?;
         Ok(store)
     }
 
-    async fn catch_up(&self, turn: &mut Turn) -> Result<(), StoreError> {
+    async fn catch_up(&self, _turn: &mut Turn) -> Result<(), StoreError> {
         let mut failed: Option<(Option<String>, StoreError)> = None;
         for _ in 0..ATTEMPTS {
             let (version, outcome) = match self.secrets.read_head().await? {
-                Some((head, version)) => (version.clone(), self.follow(turn, head, version).await),
+                Some((head, version)) => (version.clone(), self.follow(head, version).await),
                 None => (None, self.confirm_new().await),
             };
             // What is missing is damage only if the head has stayed as it was; else a writer was at work.
@@ -83,7 +89,7 @@ impl KubernetesStore {
         Ok(())
     }
 
-    async fn follow(&self, turn: &mut Turn, head: Head, version: Option<String>) -> Result<(), StoreError> {
+    async fn follow(&self, head: Head, version: Option<String>) -> Result<(), StoreError> {
         let (same_history, known) = {
             let view = self.view.lock();
             if view.version == version {
@@ -94,7 +100,7 @@ impl KubernetesStore {
             (same_history, grown.then_some(view.head.segments.len()))
         };
         if !same_history {
-            turn.claim = None;
+            self.claim.send_replace(None);
         }
         let unread = head.segments[known.unwrap_or(0)..].to_vec();
         let segments = stream::iter(unread).map(|pack| self.read_segment(pack)).buffered(SEGMENTS_AT_ONCE);
@@ -243,7 +249,7 @@ impl Store for KubernetesStore {
         Box::pin(async move {
             let mut turn = self.turn.lock().await;
             for _ in 0..ATTEMPTS {
-                let writer = turn.claim.ok_or_else(|| StoreError::Fenced { place: place() })?;
+                let writer = self.claim.borrow().ok_or_else(|| StoreError::Fenced { place: place() })?;
                 if changes.is_empty() || self.commit(&mut turn, &changes, writer).await? {
                     return Ok(());
                 }
@@ -278,13 +284,13 @@ impl Store for KubernetesStore {
     fn claim(&self) -> Pending<'_, ()> {
         Box::pin(async {
             let (mut turn, writer) = (self.turn.lock().await, new_id());
-            turn.claim = None;
+            self.claim.send_replace(None);
             // Listed before the claim: a part that is this old and is unused after the claim can never come into
             // use, whereas a newer one may belong to the next leader.
             let mut parts = self.secrets.list_parts().await?;
             for _ in 0..ATTEMPTS {
                 if self.commit(&mut turn, &[], writer).await? {
-                    turn.claim = Some(writer);
+                    self.claim.send_replace(Some(writer));
                     let view = self.view.lock();
                     parts.retain(|(id, _)| !view.uses(*id));
                     self.secrets.discard(parts);
@@ -293,6 +299,10 @@ impl Store for KubernetesStore {
             }
             Err(contended())
         })
+    }
+
+    fn fenced(&self) -> future::BoxFuture<'_, ()> {
+        Box::pin(async { drop(self.claim.subscribe().wait_for(Option::is_none).await) })
     }
 
     fn export(&self) -> Pending<'_, Batch> {

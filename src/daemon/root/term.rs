@@ -1,0 +1,84 @@
+//! One term of leadership: claim the store, serve the fleet, and close every link at the end.
+
+use std::{pin::pin, sync::Arc};
+
+use anyhow::ensure;
+use tracing::{info, warn};
+
+use super::{Root, join, patiently};
+use crate::{
+    api::Mode,
+    cluster,
+    election::Mandate,
+    fleet::{self, Fleet},
+    message::{
+        Code, Reason,
+        channel::{LowerHalf, halves},
+    },
+};
+
+impl Root {
+    /// Returns once the process is stopping, `deposed` has ended, or the store has another writer.
+    pub(super) async fn lead(&self, mandate: Mandate, deposed: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let not_leader = || Reason::new(Code::NOT_LEADER, "this root no longer leads");
+        let over = async {
+            tokio::select! {
+                () = self.stop.cancelled() => Reason::new(Code::SHUTDOWN, "the root is stopping"),
+                () = deposed => not_leader(),
+            }
+        };
+        let mut over = pin!(over);
+        let (fleet, lower) = tokio::select! {
+            biased;
+            _ = &mut over => return Ok(()),
+            started = patiently(&self.ready, || self.start_fleet(&mandate)) => started?,
+        };
+        self.api.serve(Mode::Lead(fleet.clone()));
+        self.ready.send_modify(|ready| *ready = Ok(()));
+        info!(store = %self.store.place(), "leading");
+        if self.keys.is_new() {
+            fleet.spawn(join::show_once(fleet.clone(), self.settings.data_dir.clone(), self.advertise.clone()));
+        }
+
+        let config = cluster::Config { epochs: fleet.epochs(), metrics: self.cluster_metrics.clone() };
+        // The fleet stops first, so that it does not record the closing of the links as the fault of each site.
+        let end = async {
+            let reason = tokio::select! {
+                reason = over => reason,
+                () = self.store.fenced() => {
+                    warn!("another process has written to the store, so this term ends");
+                    not_leader()
+                }
+            };
+            self.api.serve(Mode::Wait);
+            self.ready.send_modify(|ready| *ready = Err(reason.to_string()));
+            fleet.stop().await;
+            reason
+        };
+        cluster::run(self.gate.as_ref(), self.keys.member(), config, lower, end).await;
+        Ok(())
+    }
+
+    async fn start_fleet(&self, mandate: &Mandate) -> anyhow::Result<(Fleet, LowerHalf)> {
+        self.store.claim().await?;
+        let stored = fleet::load_authority(&*self.store).await?.map(|authority| authority.fleet_id());
+        ensure!(
+            stored == Some(self.keys.authority().fleet_id()),
+            "{} no longer holds the fleet that this root started with; `restore` that fleet, or give this root a new \
+             --data-dir",
+            self.store.place()
+        );
+        let (mandate, (upper, lower)) = (mandate.clone(), halves());
+        let config = fleet::Config {
+            store: self.store.clone(),
+            keys: self.keys.clone(),
+            local: self.local.clone(),
+            advertise: self.advertise.clone(),
+            api_advertise: self.api_advertise.clone(),
+            max_answer: self.settings.max_answer,
+            leads: Arc::new(move || mandate.holds()),
+            metrics: self.fleet_metrics.clone(),
+        };
+        Ok((Fleet::start(config, upper).await?, lower))
+    }
+}
