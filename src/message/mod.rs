@@ -12,6 +12,7 @@ mod name;
 pub mod payload;
 pub mod pipe;
 mod pointer;
+pub mod proxy;
 mod reason;
 mod selector;
 pub mod stream;

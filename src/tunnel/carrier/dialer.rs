@@ -2,14 +2,11 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use super::{
-    Carrier, Io, ParentAddress,
-    dns::Resolver,
-    ingress, proxy, public_tls,
-    rules::{ProxyError, ProxyRules},
-    tcp,
+use super::{Carrier, Io, ParentAddress, dns::Resolver, ingress, proxy, public_tls, tcp};
+use crate::message::{
+    Code, Reason,
+    proxy::{ProxyError, ProxyRules},
 };
-use crate::message::{Code, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {

@@ -10,7 +10,6 @@ mod head;
 mod ingress;
 mod proxy;
 mod public_tls;
-pub mod rules;
 mod tcp;
 #[cfg(test)]
 mod tests;

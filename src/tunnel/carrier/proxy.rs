@@ -8,10 +8,9 @@ use tokio::io::AsyncWriteExt;
 use super::{
     Io,
     head::{self, HeadError},
-    rules::Proxy,
     within,
 };
-use crate::message::{Address, Code, Reason, VERSION};
+use crate::message::{Address, Code, Reason, VERSION, proxy::Proxy};
 
 /// It covers the proxy's own lookup and connection.
 const DEADLINE: Duration = Duration::from_secs(20);

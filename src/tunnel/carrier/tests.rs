@@ -11,7 +11,8 @@ use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
 };
 
-use super::{rules::ProxyRules, *};
+use super::*;
+use crate::message::proxy::ProxyRules;
 
 async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -7,7 +7,7 @@ use std::{fmt, net::IpAddr};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 
-use crate::message::Address;
+use super::Address;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{variable} cannot be used: {fault}; write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")]
