@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Port, Process, binary, eventually, http_get};
+use super::{BINARY, Port, Process, binary, eventually, http_get, tool};
 
 /// Its own settings are passed as variables, so any flag overrides them. It derefs to its latest [`Process`].
 pub struct Controller {
@@ -21,6 +21,8 @@ pub struct Controller {
     pub name: String,
     pub args: Vec<String>,
     pub variables: BTreeMap<String, OsString>,
+    /// A command that sets something up and then becomes the rest of its arguments, such as `nsenter`.
+    pub wrapper: Vec<String>,
     pub tunnel: Port,
     pub api: Port,
     pub metrics: Port,
@@ -35,6 +37,7 @@ impl Controller {
             name: name.to_owned(),
             args: Vec::new(),
             variables: BTreeMap::new(),
+            wrapper: Vec::new(),
             tunnel: Port::claim(),
             api: Port::claim(),
             metrics: Port::claim(),
@@ -98,9 +101,16 @@ impl Controller {
         self.scratch().join("data")
     }
 
+    pub(super) fn binary(&self) -> Command {
+        let Some((program, args)) = self.wrapper.split_first() else { return binary() };
+        let mut command = tool(program);
+        command.args(args).arg(BINARY);
+        command
+    }
+
     /// The binary with `first`, such as `doctor`, and then all of this controller's settings.
     pub fn command(&self, first: &[&str]) -> Command {
-        let mut command = binary();
+        let mut command = self.binary();
         command.args(first).args(&self.args).envs(&self.variables);
         command
     }

@@ -4,12 +4,12 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Controller, Run, binary, eventually, run};
+use super::{Controller, Run, eventually, run};
 
 impl Controller {
     /// The binary with these arguments and this root's admin credentials.
     pub fn operator(&self, args: &[&str]) -> Command {
-        let mut command = binary();
+        let mut command = self.binary();
         command.args(args).env("CLUSTERCONTROLLER_DATA_DIR", self.data_dir());
         command
     }
