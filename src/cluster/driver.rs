@@ -72,9 +72,16 @@ fn now() -> std::time::Instant {
 }
 
 /// Serves the children that come through `gate` until `stop`, and then tells each of them its reason.
-pub async fn run(gate: Option<&Gate>, member: Member, config: Config, half: LowerHalf, stop: impl Future<Output = Reason>) {
+pub async fn run(
+    gate: Option<&Gate>,
+    member: Member,
+    config: Config,
+    half: LowerHalf,
+    stop: impl Future<Output = Reason>,
+) {
     let LowerHalf { mut edge_to_cluster, cluster_to_edge } = half;
-    let (mut arrivals, link_metrics) = gate.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), Gate::open);
+    let (mut arrivals, link_metrics) =
+        gate.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), Gate::open);
     let (events, mut link_events) = mpsc::unbounded_channel();
     let mut trust_changes = member.trust().changes();
     let router = Router::new(member.name().clone(), member.trust().clone(), config.epochs);

@@ -148,8 +148,7 @@ impl Shared {
             drop(seat);
             tokio::select! {
                 _ = follow.changed() => {}
-                Err(reason) = self.carry(socket, leader) => self.note_refusal(from, None, &reason),
-                else => {}
+                carried = self.carry(socket, leader) => carried.unwrap_or_else(|reason| self.note_refusal(from, None, &reason)),
             }
             return;
         }
@@ -164,14 +163,13 @@ impl Shared {
         self.note_refusal(from, None, &reason);
     }
 
-    /// Always ends in an error, so that its caller does not wait on.
     async fn carry(&self, mut socket: TcpStream, leader: Address) -> Result<(), Reason> {
         let full = |_| Reason::new(Code::OVERLOADED, format!("this follower carries its limit of {MAX_CARRIED} links"));
         let _permit = self.carried.try_acquire().map_err(full)?;
         let _ = socket.set_nodelay(true);
         let mut carrier = Dialer::direct().connect(&leader.into()).await?;
         let _ = tokio::io::copy_bidirectional(&mut socket, &mut carrier.io).await;
-        Err(Reason::new(Code::CONNECTION_LOST, "the carried connection ended"))
+        Ok(())
     }
 
     async fn shake_hands(&self, socket: TcpStream, from: SocketAddr) -> Result<(), Reason> {

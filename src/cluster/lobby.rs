@@ -29,7 +29,8 @@ impl Seats {
     }
 
     fn evict(&mut self) {
-        let oldest = |(source, seats): (&IpAddr, &BTreeMap<u64, _>)| Some((seats.len(), *seats.keys().next()?, *source));
+        let oldest =
+            |(source, seats): (&IpAddr, &BTreeMap<u64, _>)| Some((seats.len(), *seats.keys().next()?, *source));
         let busiest = self.by_source.iter().filter_map(oldest).max_by_key(|(count, number, _)| (*count, !*number));
         if let Some((_, number, source)) = busiest {
             self.free(source, number);

@@ -89,7 +89,8 @@ impl<N: Notary> Router<N> {
             return self.actions.push_back(Action::Close(link, reason));
         }
         let same = self.links_by_name.range((name.clone(), LinkId(0))..=(name.clone(), LinkId(u64::MAX)));
-        let spare: Vec<_> = same.map(|(_, link)| *link).filter(|link| Some(*link) != self.routes.link_to(&name)).collect();
+        let spare: Vec<_> =
+            same.map(|(_, link)| *link).filter(|link| Some(*link) != self.routes.link_to(&name)).collect();
         if spare.len() + 1 >= MAX_LINKS_PER_CHILD {
             self.close(spare[0], Reason::new(Code::MOVED, format!("{name} opened newer links")), now);
         }
@@ -121,7 +122,13 @@ impl<N: Notary> Router<N> {
         }
     }
 
-    pub fn answer_for(&mut self, uplink: LinkId, id: u64, names: impl IntoIterator<Item = ClusterName>, why: &NoAnswer) {
+    pub fn answer_for(
+        &mut self,
+        uplink: LinkId,
+        id: u64,
+        names: impl IntoIterator<Item = ClusterName>,
+        why: &NoAnswer,
+    ) {
         self.answers.extend(ClusterMessage::no_answers(id, names, why).into_iter().map(|message| Up(uplink, message)));
     }
 
@@ -277,13 +284,15 @@ impl<N: Notary> Router<N> {
     }
 
     fn cancel(&mut self, id: u64) {
-        self.actions.extend(self.pending.cancel(id).into_iter().map(|link| Action::Send(link, ClusterMessage::cancel(id))));
+        self.actions
+            .extend(self.pending.cancel(id).into_iter().map(|link| Action::Send(link, ClusterMessage::cancel(id))));
     }
 
     fn set_path(&mut self, path: Path) {
         if path != self.path {
             let payload = codec::encode(&path);
-            let tell = |link: &LinkId| Action::Send(*link, ClusterMessage::raw(Kind::PATH, 0, Route::Hop, payload.clone()));
+            let tell =
+                |link: &LinkId| Action::Send(*link, ClusterMessage::raw(Kind::PATH, 0, Route::Hop, payload.clone()));
             self.actions.extend(self.children.keys().map(tell));
             self.path = path;
         }

@@ -264,7 +264,8 @@ impl<N: Notary> Routes<N> {
 
     fn holders_way(&self, name: &ClusterName) -> Option<Way> {
         let entry = self.entries.get(name)?;
-        let current = self.anchored(entry).filter(|(pointer, way)| entry.is_held_by(pointer) && way.epoch >= entry.floor);
+        let current =
+            self.anchored(entry).filter(|(pointer, way)| entry.is_held_by(pointer) && way.epoch >= entry.floor);
         let parents_link = |pointer: &Pointer| self.link_to(&pointer.claim.parent);
         current.max_by_key(|(pointer, way)| (parents_link(pointer) == Some(way.link), way.link)).map(|(_, way)| way)
     }
@@ -297,7 +298,9 @@ impl<N: Notary> Routes<N> {
                     }
                     None => entry.leaving = None,
                 }
-                if old.map(|way| (way.link, way.depth, way.process)) != new.map(|way| (way.link, way.depth, way.process)) {
+                if old.map(|way| (way.link, way.depth, way.process))
+                    != new.map(|way| (way.link, way.depth, way.process))
+                {
                     let links = BTreeSet::from([new.map(|way| way.link), old.map(|way| way.link), was_leaving]);
                     queue.extend(links.into_iter().flat_map(|link| self.children(&name, link)));
                 }
@@ -307,7 +310,13 @@ impl<N: Notary> Routes<N> {
         }
     }
 
-    fn record(&mut self, name: &ClusterName, old: Option<Way>, new: Option<Way>, cause: Option<(&ClusterName, &Reason)>) {
+    fn record(
+        &mut self,
+        name: &ClusterName,
+        old: Option<Way>,
+        new: Option<Way>,
+        cause: Option<(&ClusterName, &Reason)>,
+    ) {
         self.routed = self.routed + usize::from(new.is_some()) - usize::from(old.is_some());
         self.relays_changed |= old.iter().chain(&new).any(|way| way.depth == 1) && self.notary.is_relay(name);
         let old_depth = old.map(|way| way.depth);

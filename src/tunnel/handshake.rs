@@ -80,7 +80,10 @@ impl Hello {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Refused(Reason),
-    Welcome { wire: u16, heartbeat_millis: u64 },
+    Welcome {
+        wire: u16,
+        heartbeat_millis: u64,
+    },
     /// From a root that follows: where the leader is.
     Redirect(Address),
     Issued(Issued),
@@ -182,7 +185,9 @@ impl Callee {
         let url = format!("ws://clustercontroller/access/{own_name}");
         let upgrading = tokio_tungstenite::client_async_with_config(url, self.tls, socket_config());
         let (mut socket, _) = phase(Code::UPGRADE, "the websocket upgrade", async {
-            upgrading.await.map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))
+            upgrading
+                .await
+                .map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))
         })
         .await?;
         let reply = phase(Code::HELLO, "the hello", async {
@@ -227,7 +232,8 @@ impl Caller {
         #[expect(clippy::result_large_err, reason = "tungstenite sets the type")]
         let read_name = |request: &Request, response: Response| {
             name = request.uri().path().strip_prefix("/access/").and_then(|name| name.parse().ok());
-            let mut refusal = ErrorResponse::new(Some("This is a clustercontroller tunnel: dial /access/NAME.\n".into()));
+            let mut refusal =
+                ErrorResponse::new(Some("This is a clustercontroller tunnel: dial /access/NAME.\n".into()));
             *refusal.status_mut() = http::StatusCode::NOT_FOUND;
             if name.is_some() { Ok(response) } else { Err(refusal) }
         };

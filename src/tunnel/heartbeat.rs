@@ -27,7 +27,16 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn new(side: Side, interval: Duration, now: Instant) -> Self {
-        Self { side, interval, heard: now, spoke: now, waiting_since: None, probed: None, ping_due: false, pong_due: false }
+        Self {
+            side,
+            interval,
+            heard: now,
+            spoke: now,
+            waiting_since: None,
+            probed: None,
+            ping_due: false,
+            pong_due: false,
+        }
     }
 
     pub fn handle_heard(&mut self, now: Instant) {

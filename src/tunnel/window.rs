@@ -132,7 +132,11 @@ impl Allowance {
     pub fn grant(&mut self, bytes: usize) -> Result<(), Reason> {
         self.credit = self.credit.saturating_add(bytes);
         (self.complained, self.used) = (false, true);
-        if self.credit > i32::MAX as usize { Err(violation("it gave more credit than any window holds")) } else { Ok(()) }
+        if self.credit > i32::MAX as usize {
+            Err(violation("it gave more credit than any window holds"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn spend(&mut self, bytes: usize) {

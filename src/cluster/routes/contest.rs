@@ -97,7 +97,8 @@ impl<N: Notary> Routes<N> {
             Some(Phase::Probing(asked)) if *asked == nonce => {
                 if entry.pointer().is_some_and(proves) {
                     let nonce = self.notary.nonce();
-                    let refusals: Vec<_> = self.rivals(entry).map(|(_, way)| challenge(name, way, nonce, true)).collect();
+                    let refusals: Vec<_> =
+                        self.rivals(entry).map(|(_, way)| challenge(name, way, nonce, true)).collect();
                     self.outcomes.extend(refusals);
                     self.enter(name, Phase::Refused(nonce), now + REST);
                 }

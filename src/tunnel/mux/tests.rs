@@ -290,7 +290,8 @@ fn under_any_schedule_bytes_arrive_in_order_and_everything_is_freed() {
             match rng.u8(..100) {
                 0 if step < 1500 => {
                     let is_parent = here.mux.side == Side::Parent;
-                    let (message, near) = with_stream(if is_parent { request(step, 40 * KIB) } else { answer(step, 9) });
+                    let (message, near) =
+                        with_stream(if is_parent { request(step, 40 * KIB) } else { answer(step, 9) });
                     here.mux.send(message).unwrap();
                     talkers.push(talker(near));
                 }
