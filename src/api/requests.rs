@@ -15,13 +15,12 @@ use super::{
     types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
-    fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, Refused},
+    fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request},
     message::{
         Kind, codec,
-        limits::{KIB, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
+        limits::{KIB, MAX_REQUEST_HEAD_BYTES},
         payload::Request,
     },
-    shim::guard::{self, Audience, BadRequest},
 };
 
 pub const MAX_PER_USER: usize = 256;
@@ -41,30 +40,24 @@ pub fn endpoints() -> Vec<Endpoint> {
 /// The request that `spec` describes, if it is well formed, within the limits, and the caller's to send.
 pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
     let RequestSpec { destination, method, uri, headers, body, body_base64 } = spec;
-    let destination = destination.unwrap_or_else(|| "api".into());
-    let method = method.unwrap_or_else(|| "GET".into());
-    if destination.is_empty() || destination.len() > MAX_NAME_BYTES || method.len() > MAX_NAME_BYTES {
-        return Err(Refusal::invalid(
-            "the destination or the method is empty or far too long; use such as api and GET",
-        ));
-    }
-    let audience = if destination == "api" { Audience::Kubernetes } else { Audience::Service };
-    let pairs = headers.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-    let checked = pairs.clone().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    guard::request(audience, &method, &uri, checked).map_err(|error| match error {
-        BadRequest::TooLarge => Refused::TooLarge.because(format!("{error}; send fewer or shorter ones")),
-        error => Refusal::invalid(error),
-    })?;
-    call.audit.detail(format!("{destination} {method} {uri}"));
-
-    let body = body_bytes(body, body_base64).map_err(Refusal::invalid)?;
-    if body.len() > MAX_REQUEST_BODY_BYTES {
-        let limit = MAX_REQUEST_BODY_BYTES / MIB;
-        let text = format!("a request's body has at most {limit} MiB; send a larger one through the gateway");
-        return Err(Refused::TooLarge.because(text));
-    }
-    let headers = pairs.map(|(name, value)| (name.clone(), value.clone())).collect();
-    let request = Request { destination, method, uri, headers, body, user: call.caller.impersonation() };
+    let headers = headers.iter().flat_map(|(name, values)| values.iter().map(|value| (name.clone(), value.clone())));
+    // A long name with many values would otherwise be copied far past the limit before it is refused.
+    let mut room = Some(MAX_REQUEST_HEAD_BYTES);
+    let until_over = |(name, value): &(String, String)| {
+        let had_room = room.is_some();
+        room = room.and_then(|room| room.checked_sub((name.len() + value.len()).max(1)));
+        had_room
+    };
+    let request = Request {
+        destination: destination.unwrap_or_else(|| "api".into()),
+        method: method.unwrap_or_else(|| "GET".into()),
+        uri,
+        headers: headers.take_while(until_over).collect(),
+        body: body_bytes(body, body_base64).map_err(Refusal::invalid)?,
+        user: call.caller.impersonation(),
+    };
+    check_request(&request)?;
+    call.audit.detail(format!("{} {} {}", request.destination, request.method, request.uri));
     call.caller.permit(&request)?;
     Ok(request)
 }

@@ -46,11 +46,11 @@ pub struct Ca {
 }
 
 impl Ca {
-    fn read(stored: &Stored, store: &dyn Store) -> Result<Self, StoreError> {
+    fn read(stored: &Stored, place: &str) -> Result<Self, StoreError> {
         let parts = Certificate::from_pem(&stored.certificates).ok().zip(Key::from_pem(&stored.key).ok());
         let authority = parts.and_then(|(lineage, key)| Authority::from_parts(lineage, key).ok());
         let authority = authority.filter(|authority| (stored.retired as usize) < authority.lineage().len());
-        let damaged = || StoreError::damaged(store.place(), "the fleet's CA certificates and key do not fit together");
+        let damaged = || StoreError::damaged(place, "the fleet's CA certificates and key do not fit together");
         Ok(Self { authority: authority.ok_or_else(damaged)?, retired: stored.retired, since: stored.since })
     }
 
@@ -66,7 +66,13 @@ impl Ca {
 
 /// The fleet's CA, if the store holds a fleet.
 pub async fn load_authority(store: &dyn Store) -> Result<Option<Authority>, StoreError> {
-    store.load::<Stored>(KEY).await?.map(|stored| Ca::read(&stored, store).map(|ca| ca.authority)).transpose()
+    store.load::<Stored>(KEY).await?.map(|stored| Ca::read(&stored, &store.place()).map(|ca| ca.authority)).transpose()
+}
+
+/// The same for the records of a backup, which is at `place`.
+pub fn authority_in(records: &Batch, place: &str) -> Result<Option<Authority>, StoreError> {
+    let Some(bytes) = records.get(Stored::TABLE, KEY) else { return Ok(None) };
+    Ok(Some(Ca::read(&Stored::from_stored(place, KEY, bytes.as_ref())?, place)?.authority))
 }
 
 /// New credentials of the built-in admin, which need no record and last until their CA retires.
@@ -131,7 +137,7 @@ impl Keys {
         admin_file: Option<AdminFile>,
     ) -> Result<Self, StoreError> {
         let fresh = Ca { authority: Authority::generate(), retired: 0, since: Timestamp::now() };
-        let ca = Ca::read(&store.load_or_create(KEY, &fresh.stored()).await?, &*store)?;
+        let ca = Ca::read(&store.load_or_create(KEY, &fresh.stored()).await?, &store.place())?;
         let is_new = ca.authority.fleet_id() == fresh.authority.fleet_id();
         let (name, key) = (ClusterName::root(), Key::generate());
         let certificate = ca.authority.issue_cluster(&name, &key.public(), unix_now(), FOR_EVER);
@@ -211,7 +217,7 @@ impl Keys {
             // Counting spares the signature checks of a CA that has not changed.
             if (stored.certificates.matches("BEGIN CERTIFICATE").count() as u32, stored.retired) > (generation, retired)
             {
-                self.adopt(Ca::read(&stored, store)?);
+                self.adopt(Ca::read(&stored, &store.place())?);
             }
         }
         let Some(next) = next(&self.0.ca.borrow()) else { return Ok(()) };
