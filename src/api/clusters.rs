@@ -43,9 +43,7 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 fn name(call: &Call) -> Result<ClusterName, Refusal> {
-    let name = call.param("name").parse().map_err(Refusal::invalid)?;
-    call.audit.clusters(std::slice::from_ref(&name));
-    Ok(name)
+    call.param("name").parse().map_err(Refusal::invalid)
 }
 
 async fn list(call: Call) -> Result<Response, Refusal> {

@@ -176,3 +176,6 @@ impl Fleet {
         result
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,9 @@
-//! Enrolment, certificates, users and the operator API.
+//! The root's own work: enrolment, requests, certificates, users and the operator API.
+
+mod api;
+mod certificates;
+mod curl;
+mod enrolment;
+mod requests;
+mod roles;
+mod users;

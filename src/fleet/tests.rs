@@ -1,0 +1,297 @@
+//! The fleet against a scripted tree, for what real processes cannot be made to show: thousands of clusters, a store
+//! that fails on cue, a lease that ends between two instructions.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+use super::{types::*, *};
+use crate::{
+    identity::{Issued, Key, Member, Petition, Token, testing},
+    message::{
+        Claim, ClusterMessage, Code, Kind, Reason, Route,
+        channel::{LowerHalf, Up, halves},
+        limits::MIB,
+        payload::{Answer, Delta},
+        pipe::Pipe,
+    },
+    shim::{self, Shim},
+    store::{Batch, EmbeddedStore, Pending, SiteStore},
+};
+
+/// A real store, whose disk can be made full.
+struct Disk {
+    store: EmbeddedStore,
+    full: AtomicBool,
+}
+
+impl Store for Disk {
+    fn place(&self) -> String {
+        self.store.place()
+    }
+
+    fn get<'a>(&'a self, table: &'a str, key: &'a str) -> Pending<'a, Option<Bytes>> {
+        self.store.get(table, key)
+    }
+
+    fn keys<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<String>> {
+        self.store.keys(table, prefix)
+    }
+
+    fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>> {
+        self.store.scan(table, prefix)
+    }
+
+    fn write(&self, batch: Batch) -> Pending<'_, ()> {
+        match self.full.load(Ordering::Relaxed) {
+            true => Box::pin(async { Err(StoreError::Full { place: self.place() }) }),
+            false => self.store.write(batch),
+        }
+    }
+
+    fn create<'a>(&'a self, table: &'a str, key: &'a str, value: Bytes) -> Pending<'a, Bytes> {
+        self.store.create(table, key, value)
+    }
+
+    fn refresh(&self) -> Pending<'_, ()> {
+        self.store.refresh()
+    }
+
+    fn claim(&self) -> Pending<'_, ()> {
+        self.store.claim()
+    }
+
+    fn export(&self) -> Pending<'_, Batch> {
+        self.store.export()
+    }
+}
+
+struct Rig {
+    fleet: Fleet,
+    tree: LowerHalf,
+    disk: Arc<Disk>,
+    leads: Arc<AtomicBool>,
+}
+
+fn name(name: &str) -> ClusterName {
+    name.parse().unwrap()
+}
+
+impl Rig {
+    async fn new() -> Self {
+        Self::on(Arc::new(Disk { store: EmbeddedStore::temporary().await, full: false.into() })).await
+    }
+
+    async fn on(disk: Arc<Disk>) -> Self {
+        let (store, leads): (Arc<dyn Store>, _) = (disk.clone(), Arc::new(AtomicBool::new(true)));
+        let (exposed, max_answer, lease) = (Default::default(), 8 * MIB as u64, leads.clone());
+        let shim = Shim::new(shim::Config { name: ClusterName::root(), kube: None, exposed, max_answer });
+        let config = Config {
+            keys: Keys::open(store.clone(), Duration::from_secs(1000), None).await.unwrap(),
+            store,
+            local: Local::new(shim, SiteStore::temporary()),
+            advertise: None,
+            api_advertise: "root:1".parse().unwrap(),
+            max_answer,
+            leads: Arc::new(move || lease.load(Ordering::Relaxed)),
+            metrics: Metrics::default(),
+        };
+        let (upper, tree) = halves();
+        Self { fleet: Fleet::start(config, upper).await.unwrap(), tree, disk, leads }
+    }
+
+    /// As after kill -9: nothing more is written.
+    async fn crash(self) -> Self {
+        self.leads.store(false, Ordering::Relaxed);
+        self.fleet.stop().await;
+        Self::on(self.disk).await
+    }
+
+    async fn up(&self, message: ClusterMessage) {
+        self.tree.cluster_to_edge.send(Up(LINK, message)).await.unwrap();
+    }
+
+    async fn down(&mut self) -> ClusterMessage {
+        loop {
+            if let Down::Message(_, message) = self.tree.edge_to_cluster.recv().await.unwrap() {
+                return message;
+            }
+        }
+    }
+
+    async fn petition(&mut self, cluster: &str, key: &Key, token: Option<&Token>) -> Result<Issued, Code> {
+        let sealed = Petition::seal(&name(cluster), key, token);
+        self.up(ClusterMessage::raw(Kind::PETITION, 7, Route::Report(ClusterName::root()), sealed)).await;
+        self.down().await.read::<Result<Issued, Reason>>().unwrap().map_err(|reason| reason.code)
+    }
+
+    async fn attach(&self, member: &Member) {
+        let signed = member.sign_claim(&claim(member.name()));
+        self.up(ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &vec![Delta::Attached(signed)])).await;
+    }
+
+    /// Puts clusters online without the cost of their keys.
+    fn populate(&self, count: usize) -> Vec<ClusterName> {
+        let (names, now) = (Vec::from_iter((0..count).map(|index| name(&format!("c{index}")))), Timestamp::now());
+        self.fleet.change(|state| {
+            for name in &names {
+                state.registry.insert(name, registry::Enrolled::new(KeyId([0; 16]), now, now));
+                state.registry.attach(claim(name), now, now);
+            }
+        });
+        names
+    }
+
+    async fn answer(&self, id: u64, name: ClusterName, stream: Option<Pipe>) {
+        let answer = ClusterMessage::new(Kind::ANSWER, id, Route::Answer(vec![name]), &Answer::text(200, ""));
+        self.up(ClusterMessage { stream, ..answer }).await;
+    }
+}
+
+fn claim(name: &ClusterName) -> Claim {
+    let (parent, process) = (ClusterName::root(), crate::message::ProcessId(1));
+    Claim { name: name.clone(), parent, process, epoch: 1, version: String::new(), address: None }
+}
+
+fn asked(message: ClusterMessage) -> (u64, Vec<ClusterName>) {
+    let Route::Request(names) = message.head.route else { panic!("not a request: {message:?}") };
+    (message.head.id, names)
+}
+
+/// With time paused, a sleep ends only once every task is waiting.
+async fn settle() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+#[tokio::test]
+async fn a_full_disk_acknowledges_nothing_but_still_renews_and_removes() {
+    let mut rig = Rig::new().await;
+    let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    let (old, new) = (Key::generate(), Key::generate());
+    rig.petition("old", &old, Some(&token)).await.unwrap();
+
+    rig.disk.full.store(true, Ordering::Relaxed);
+    for _ in 0..2 {
+        assert_eq!(rig.petition("new", &new, Some(&token)).await, Err(Code::STORAGE));
+    }
+    assert_eq!(rig.fleet.create_token(NewToken::default()).await.err().unwrap().kind, Refused::Storage);
+    let renewed = rig.petition("old", &old, None).await.unwrap();
+    assert!(rig.fleet.remove_cluster(&name("old")).await.unwrap_err().text.contains("not saved"));
+    let trust = rig.fleet.0.config.keys.member().trust().clone();
+    let peer = trust.identify_certificate(&renewed.certificate, &[]).unwrap();
+    assert_eq!(trust.admit("old", &peer.credential).unwrap_err().code, Code::REMOVED);
+
+    rig.disk.full.store(false, Ordering::Relaxed);
+    rig.petition("new", &new, Some(&token)).await.unwrap();
+    let mut rig = rig.crash().await;
+    assert_eq!((rig.fleet.key_of(&name("new")), rig.fleet.key_of(&name("old"))), (Some(new.public().id()), None));
+    assert_eq!(Vec::from_iter(rig.fleet.tokens().iter().map(|token| token.used)), [2]);
+    assert_eq!(rig.petition("old", &old, Some(&token)).await, Err(Code::REMOVED));
+    assert!(rig.fleet.0.config.keys.member().trust().serial() > trust.serial());
+}
+
+#[tokio::test]
+async fn a_member_that_the_registry_lacks_is_adopted_but_never_over_another_key() {
+    let rig = Rig::new().await;
+    let (authority, mut changes) = (rig.fleet.0.config.keys.authority(), rig.fleet.subscribe());
+    let [first, second, last] = ["a", "a", "z"].map(|name| testing::member(&authority, name));
+    rig.attach(&first).await;
+    assert_eq!(changes.next().await, [name("a")]);
+    assert!(rig.fleet.is_online(&name("a")));
+
+    rig.attach(&second).await;
+    changes.next().await;
+    assert_eq!(rig.fleet.key_of(&name("a")), Some(first.key().public().id()));
+    let shown = rig.fleet.cluster(&name("a")).unwrap();
+    assert!(!shown.online && shown.conflict.is_some(), "{shown:?}");
+
+    rig.fleet.remove_cluster(&name("a")).await.unwrap();
+    for member in [&first, &second, &last] {
+        rig.attach(member).await;
+    }
+    while !changes.next().await.contains(&name("z")) {}
+    assert!(rig.fleet.cluster(&name("a")).is_none());
+}
+
+#[tokio::test]
+async fn a_leader_past_its_lease_sends_nothing_and_grants_nothing() {
+    let mut rig = Rig::new().await;
+    let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    let names = rig.populate(2);
+    let mut outcomes = rig.fleet.fan_out(Kind::PROBE, Bytes::new(), names.clone(), Pace::new(None, Some(1)).unwrap());
+    let (id, mut first) = asked(rig.down().await);
+    rig.leads.store(false, Ordering::Relaxed);
+    rig.answer(id, first.remove(0), None).await;
+
+    assert!(outcomes.next().await.unwrap().result.is_ok());
+    let second = outcomes.next().await.unwrap().result.unwrap_err();
+    assert_eq!((second.may_have_run, second.reason.code), (false, Code::NOT_LEADER));
+    let own = rig.fleet.ask(Kind::PROBE, Bytes::new(), ClusterName::root()).await;
+    assert_eq!(own.unwrap_err().reason.code, Code::NOT_LEADER);
+    let (near, far) = Pipe::pair();
+    rig.fleet.notice(names[0].clone(), Kind::STREAM, Bytes::new(), Some(far)).await;
+    assert_eq!(near.left().unwrap().code, Code::NOT_LEADER);
+    // The verdict is the next thing to go down, so none of the above did.
+    assert_eq!(rig.petition("late", &Key::generate(), Some(&token)).await, Err(Code::NOT_LEADER));
+}
+
+#[tokio::test]
+async fn a_reader_that_stops_halts_a_wide_request_and_then_gets_one_outcome_for_each() {
+    let mut rig = Rig::new().await;
+    let names = rig.populate(3000);
+    tokio::time::pause();
+    let mut outcomes = rig.fleet.fan_out(Kind::PROBE, Bytes::new(), names.clone(), Pace::default());
+    let (mut total, mut seen) = (0, Vec::new());
+    while seen.len() < names.len() {
+        settle().await;
+        while let Ok(down) = rig.tree.edge_to_cluster.try_recv() {
+            let Down::Message(_, message) = down else { continue };
+            let (id, batch) = asked(message);
+            total += batch.len();
+            for name in batch {
+                // A relay may repeat itself.
+                rig.answer(id, name.clone(), None).await;
+                rig.answer(id, name, None).await;
+            }
+            settle().await;
+        }
+        assert!(total - seen.len() <= 1024 + 64, "{total} asked, {} taken", seen.len());
+        while seen.len() < total {
+            let outcome = outcomes.next().await.unwrap();
+            assert!(outcome.result.is_ok());
+            seen.push(outcome.cluster);
+        }
+    }
+    assert!(outcomes.next().await.is_none());
+    seen.sort();
+    seen.dedup();
+    assert_eq!(seen.len(), names.len());
+}
+
+#[tokio::test]
+async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() {
+    let mut rig = Rig::new().await;
+    let names = rig.populate(140);
+    tokio::time::pause();
+    let mut outcomes = rig.fleet.fan_out(Kind::REQUEST, Bytes::new(), names.clone(), Pace::default());
+    let (id, _) = asked(rig.down().await);
+    let (chunk, mut sites) = (Bytes::from(vec![7; MIB / 2 + 1]), Vec::new());
+    for name in &names {
+        let (site, root) = Pipe::pair();
+        (0..3).for_each(|_| site.push(chunk.clone()));
+        site.finish();
+        rig.answer(id, name.clone(), Some(root)).await;
+        sites.push(site);
+    }
+    tokio::time::sleep(3 * Pace::default().timeout).await;
+
+    let chunks_read = Vec::from_iter(sites.iter().map(|site| site.drained(std::task::Waker::noop()) / chunk.len()));
+    let having_read = |chunks| chunks_read.iter().filter(|read| **read == chunks).count();
+    assert_eq!([3, 2, 0].map(having_read), [4, 124, 12]);
+    for _ in &names {
+        assert_eq!(outcomes.next().await.unwrap().result.unwrap().body.len(), 3 * chunk.len());
+    }
+}
