@@ -16,7 +16,7 @@ mod requests;
 mod revocable;
 mod router;
 mod server;
-mod tasks;
+pub mod tasks;
 pub mod types;
 
 pub use metrics::Metrics;

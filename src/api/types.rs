@@ -27,6 +27,8 @@ pub const USERS: &str = "/v1/users";
 pub const AUDIT: &str = "/v1/audit";
 /// POST gives [`CaInfo`].
 pub const CA_ROTATE: &str = "/v1/ca/rotate";
+/// GET gives a backup, as bytes.
+pub const BACKUP: &str = "/v1/backup";
 pub const OPENAPI: &str = "/v1/openapi.json";
 
 /// On the reply to [`REQUESTS`]: how many lines follow. Fewer means that the reply was cut.

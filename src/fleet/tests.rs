@@ -19,8 +19,10 @@ use crate::{
         pipe::Pipe,
     },
     shim::{self, Shim},
-    store::{Batch, EmbeddedStore, Pending, SiteStore},
+    store::{Batch, EmbeddedStore, SiteStore},
 };
+
+type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T, StoreError>>;
 
 /// A real store, whose disk can be made full.
 struct Disk {
