@@ -26,7 +26,7 @@ type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T, StoreError>>;
 
 /// A real store, whose disk can be made full.
 struct Disk {
-    store: EmbeddedStore,
+    store: Arc<dyn Store>,
     full: AtomicBool,
 }
 
@@ -64,6 +64,10 @@ impl Store for Disk {
 
     fn claim(&self) -> Pending<'_, ()> {
         self.store.claim()
+    }
+
+    fn fenced(&self) -> futures::future::BoxFuture<'_, ()> {
+        self.store.fenced()
     }
 
     fn export(&self) -> Pending<'_, Batch> {

@@ -36,12 +36,13 @@ const TABLE: &[Row] = &[
     ("gateway", "GET", "/clusters/root/version", "", [403, 403, 200]),
     ("forward", "GET", "/v1/clusters/SITE/forward?target=till", "", [403, 204, 204]),
     ("forward", "GET", "/v1/clusters/root/forward?target=till", "", [403, 403, 204]),
-    ("task.create", "POST", "/v1/tasks", READ, [403, 200, 200]),
-    ("task.create", "POST", "/v1/tasks", ROOT, [403, 403, 200]),
+    ("task.submit", "POST", "/v1/tasks", READ, [200, 200, 200]),
+    ("task.submit", "POST", "/v1/tasks", WRITE, [403, 200, 200]),
+    ("task.submit", "POST", "/v1/tasks", ROOT, [403, 403, 200]),
     ("task.list", "GET", "/v1/tasks", "", [200, 200, 200]),
     ("task.get", "GET", "/v1/tasks/TASK", "", [200, 200, 200]),
-    ("task.retry", "POST", "/v1/tasks/TASK/retry", "", [403, 200, 200]),
-    ("task.cancel", "POST", "/v1/tasks/TASK/cancel", "", [403, 200, 200]),
+    ("task.retry", "POST", "/v1/tasks/TASK/retry", "", [200, 200, 200]),
+    ("task.cancel", "POST", "/v1/tasks/TASK/cancel", "", [200, 200, 200]),
     ("cluster.change", "PATCH", "/v1/clusters/SITE", r#"{"labels":{"a":"b"}}"#, [403, 403, 200]),
     ("token.create", "POST", "/v1/tokens", "{}", [403, 403, 200]),
     ("token.list", "GET", "/v1/tokens", "", [403, 403, 200]),
@@ -89,8 +90,6 @@ fn every_route_keeps_to_the_role_and_the_labels() {
     let outside = root.join("theirs", &root, &args);
     let _inside = root.join("ours", &outside, &args);
     root.cli(&["cluster", "label", "ours", "team=a"]).ok();
-    let queue = |site| root.cli(&["request", "--queue", "-c", site, "-d", "nowhere", "/"]).ok();
-    let tasks = [queue("ours"), queue("theirs")];
     let token = root.json(&["token", "create"])["id"].as_str().unwrap().to_owned();
 
     let nobody = Credentials::none(&root);
@@ -107,25 +106,34 @@ fn every_route_keeps_to_the_role_and_the_labels() {
         operator.call("GET", "/clusters/ours/api/v1/namespaces/roles/secrets", "").code == 200
     });
 
+    // A task that has failed, and so can be retried.
+    let task = |who: &Credentials, site| {
+        let id = who.cli(&["request", "--queue", "-c", site, "/nowhere"]).ok();
+        assert_eq!(who.cli(&["task", "wait", &id, "-o", "json"]).json()["state"], "failed");
+        id
+    };
+    let theirs = task(&admin, "theirs");
+
     for &(action, method, path, body, [as_viewer, as_operator, as_admin]) in TABLE {
         let call = |who: &Credentials, site: &str, task: &str| {
             let fill = |text: &str| text.replace("SITE", site).replace("TASK", task).replace("TOKEN", &token);
             who.call(method, &fill(path), &fill(body))
         };
         let row = format!("{action}: {method} {path} {body}");
-        assert_eq!(call(&nobody, "ours", &tasks[0]).code, 401, "{row}");
+        assert_eq!(call(&nobody, "ours", &theirs).code, 401, "{row}");
         for (user, expected) in [(&viewer, as_viewer), (&operator, as_operator)] {
-            let reply = call(user, "ours", &tasks[0]);
+            let own = if path.contains("TASK") { task(user, "ours") } else { String::new() };
+            let reply = call(user, "ours", &own);
             assert_eq!(reply.code, expected, "{row}: {reply:?}");
-            assert!(!reply.body.contains("theirs") && !reply.body.contains(&tasks[1]), "{row}: {reply:?}");
+            assert!(!reply.body.contains("theirs") && !reply.body.contains(&theirs), "{row}: {reply:?}");
             if [path, body].iter().any(|text| text.contains("SITE") || text.contains("TASK")) {
                 // What is outside the labels cannot be told from what does not exist.
-                let (hidden, absent) = (call(user, "theirs", &tasks[1]), call(user, "absent", "absent"));
+                let (hidden, absent) = (call(user, "theirs", &theirs), call(user, "absent", "absent"));
                 assert!(matches!(hidden.code, 403 | 404), "{row}: {hidden:?}");
-                assert_eq!(hidden.body.replace("theirs", "absent").replace(&tasks[1], "absent"), absent.body, "{row}");
+                assert_eq!(hidden.body.replace("theirs", "absent").replace(&theirs, "absent"), absent.body, "{row}");
             }
         }
-        let reply = call(&admin, "theirs", &tasks[1]);
+        let reply = call(&admin, "theirs", &theirs);
         assert_eq!(reply.code, as_admin, "{row}: {reply:?}");
     }
 }
