@@ -180,6 +180,11 @@ impl Pipe {
         self.leave(|| reason);
     }
 
+    /// [`Pipe::reset`] for an end that is shared.
+    pub fn abort(&self, reason: Reason) {
+        self.leave(|| reason);
+    }
+
     fn leave(&self, reason: impl FnOnce() -> Reason) {
         let Shared { directions, left, .. } = &mut *self.shared.lock();
         left.get_or_insert_with(reason);

@@ -25,9 +25,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::message::text;
+use crate::message::{proxy::Proxy, text};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a destination that vanished under a quiet watch, which no deadline here would.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -37,7 +37,13 @@ pub struct Connector {
     pub tls: Option<TlsConnector>,
     /// The name to expect in the certificate, in place of the URI's host.
     pub server_name: Option<ServerName<'static>>,
-    pub proxy: Option<Intercept>,
+    pub proxy: Option<Via>,
+}
+
+#[derive(Clone)]
+pub enum Via {
+    Http(Proxy),
+    Socks(Intercept),
 }
 
 /// Tries each address of the URI's host in turn, sharing `timeout` among them.
@@ -61,11 +67,7 @@ impl Connector {
     async fn connect(self, uri: Uri) -> Result<Stream, BoxError> {
         let stream = match &self.proxy {
             None => Stream(Box::new(TokioIo::new(tcp(uri.clone(), CONNECT_TIMEOUT).await?))),
-            Some(proxy) => {
-                let direct = Self { tls: self.tls.clone(), ..Self::default() };
-                let failed = |error: BoxError| format!("through the proxy {}: {}", proxy.uri(), text::causes(&*error));
-                through(proxy, direct, uri.clone()).await.map_err(failed)?
-            }
+            Some(proxy) => through(proxy, Self { tls: self.tls.clone(), ..Self::default() }, uri.clone()).await?,
         };
         let Some(tls) = self.tls.filter(|_| uri.scheme() == Some(&Scheme::HTTPS)) else { return Ok(stream) };
         let name = match self.server_name {
@@ -77,19 +79,23 @@ impl Connector {
     }
 }
 
-async fn through(proxy: &Intercept, direct: Connector, uri: Uri) -> Result<Stream, BoxError> {
-    if matches!(proxy.uri().scheme_str(), Some("socks5" | "socks5h")) {
-        let mut socks = SocksV5::new(proxy.uri().clone(), direct);
-        if let Some((user, password)) = proxy.raw_auth() {
-            socks = socks.with_auth(user.to_owned(), password.to_owned());
+async fn through(proxy: &Via, direct: Connector, uri: Uri) -> Result<Stream, BoxError> {
+    match proxy {
+        Via::Http(proxy) => {
+            let mut tunnel = Tunnel::new(proxy.to_string().parse()?, direct);
+            if let Some(authorization) = proxy.authorization() {
+                tunnel = tunnel.with_auth(authorization.try_into()?);
+            }
+            tunnel.call(uri).await.map_err(|error| format!("the proxy {proxy}: {}", text::causes(&error)).into())
         }
-        return socks.call(uri).await.map_err(|error| error.to_string().into());
+        Via::Socks(proxy) => {
+            let mut socks = SocksV5::new(proxy.uri().clone(), direct);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.to_owned(), password.to_owned());
+            }
+            socks.call(uri).await.map_err(|error| format!("the proxy {}: {error}", proxy.uri()).into())
+        }
     }
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
-    if let Some(auth) = proxy.basic_auth() {
-        tunnel = tunnel.with_auth(auth.clone());
-    }
-    Ok(tunnel.call(uri).await?)
 }
 
 impl Service<Uri> for Connector {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::{Buf, Bytes};
 use http::{HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
 use hyper::body::Incoming;
 
@@ -14,20 +15,21 @@ use super::{
 use crate::message::{
     Address, ClusterName,
     payload::{Impersonation, NoAnswer},
+    stream::Target,
     text,
 };
 
 pub const STATUS: &str = "status";
-pub const API: &str = "api";
+const API: &str = "api";
 const ACTION: &str = "action";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whether `--expose` may give a service this name.
 pub fn check_exposed_name(name: &str) -> Result<(), String> {
     if [STATUS, API, ACTION].contains(&name) {
         return Err(format!("the destination \"{name}\" is built in; expose the service under another name"));
     }
-    let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    if is_plain && name.len() <= 63 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+    if Target::is_exposed_name(name) {
         return Ok(());
     }
     let name = text::line(name);
@@ -100,12 +102,18 @@ impl Destination<'_> {
 }
 
 /// Says what the body is when the caller has not: JSON, and on PATCH the kind of patch that its first character shows.
-pub fn default_content_type(head: &mut Request<()>, body: &[u8]) {
-    let first = body.iter().find(|byte| !byte.is_ascii_whitespace());
-    let default = match (head.method() == Method::PATCH, first) {
+pub fn default_content_type(head: &mut Request<()>, body: &mut Bytes) {
+    if head.headers().contains_key(CONTENT_TYPE) {
+        return;
+    }
+    // Editors on Windows start a file with this mark, which the API server's JSON parser refuses.
+    if body.starts_with(BYTE_ORDER_MARK) {
+        body.advance(BYTE_ORDER_MARK.len());
+    }
+    let default = match (head.method() == Method::PATCH, body.trim_ascii_start().first()) {
         (true, Some(b'[')) => "application/json-patch+json",
         (true, _) => "application/merge-patch+json",
         (false, _) => "application/json",
     };
-    head.headers_mut().entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(default));
+    head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(default));
 }

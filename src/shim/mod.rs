@@ -10,6 +10,9 @@ mod destination;
 pub mod guard;
 mod kubernetes;
 mod status;
+mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +23,7 @@ use std::{
 use tokio::sync::Semaphore;
 
 pub use self::{
-    destination::{API, check_exposed_name},
+    destination::check_exposed_name,
     kubernetes::{Kube, KubeError},
 };
 use self::{
@@ -28,16 +31,19 @@ use self::{
     status::Status,
 };
 use crate::message::{
-    Address, ClusterMessage, ClusterName, Code, Kind, Reason, Route, VERSION,
+    Address, ClusterMessage, ClusterName, Code, Kind, Reason, Route, VERSION, codec,
     limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
     payload::{Answer, NoAnswer, Request},
     pipe::Pipe,
+    stream::{Declined, Open},
 };
 
 /// Requests at the API server and the exposed services together, until their answers have left.
 const MAX_REQUESTS: usize = 256;
 /// The bodies of those requests together.
 const MAX_BODIES_BYTES: usize = 64 * MIB;
+/// Gateway and forwarded streams. With the answers above, fewer than a link takes.
+const MAX_STREAMS: usize = 1000;
 
 pub struct Config {
     pub name: ClusterName,
@@ -56,6 +62,7 @@ struct Inner {
     max_answer: u64,
     requests: Arc<Semaphore>,
     body_kibs: Semaphore,
+    streams: Arc<Semaphore>,
 }
 
 impl Shim {
@@ -68,6 +75,7 @@ impl Shim {
             max_answer,
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             body_kibs: Semaphore::new(MAX_BODIES_BYTES / KIB),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         }))
     }
 
@@ -85,7 +93,7 @@ impl Shim {
         let ClusterMessage { head, payload, .. } = message;
         let name = &self.0.name;
         let outcome = match head.kind {
-            Kind::REQUEST => match crate::message::codec::decode(&payload) {
+            Kind::REQUEST => match codec::decode(&payload) {
                 Ok(request) => {
                     drop(payload);
                     self.call(request).await
@@ -111,8 +119,8 @@ impl Shim {
     }
 
     /// A body too large for the answer follows in the pipe.
-    pub async fn call(&self, request: Request) -> Result<(Answer, Option<Pipe>), NoAnswer> {
-        let Inner { name, destinations, status, max_answer, requests, body_kibs } = &*self.0;
+    pub async fn call(&self, mut request: Request) -> Result<(Answer, Option<Pipe>), NoAnswer> {
+        let Inner { name, destinations, status, max_answer, requests, body_kibs, .. } = &*self.0;
         let said = |code, text: String| Ok((Answer::text(code, text), None));
         if request.destination == destination::STATUS {
             return Ok((status.answer(&request, destinations.names()), None));
@@ -131,7 +139,7 @@ impl Shim {
             Err(error) => return said(400, error.to_string()),
         };
         if let Destination::Api(_) = destination {
-            destination::default_content_type(&mut head, &request.body);
+            destination::default_content_type(&mut head, &mut request.body);
         }
 
         let busy = |what: String| NoAnswer::not_sent(Code::OVERLOADED, format!("{name} has {what}; try again later"));
@@ -145,12 +153,31 @@ impl Shim {
         answer::gather(response, *max_answer, turn).await
     }
 
-    /// Serves the stream that a notice carries, in a task of its own.
+    /// Starts to serve the stream that a notice carries, and returns at once.
     pub async fn notice(&self, message: ClusterMessage) {
-        if let Some(pipe) = message.stream {
-            let (name, Kind(kind)) = (&self.0.name, message.head.kind);
-            let text = format!("{name} runs release {VERSION}, which knows no notice of kind {kind}; upgrade it");
-            pipe.reset(Reason::new(Code::VERSION, text));
+        let Some(pipe) = message.stream else { return };
+        let name = &self.0.name;
+        let unknown = |what: &str, kind: u16| {
+            format!("{name} runs release {VERSION}, which knows no {what} of kind {kind}; upgrade it")
+        };
+        if message.head.kind != Kind::STREAM {
+            return pipe.reset(Reason::new(Code::VERSION, unknown("notice", message.head.kind.0)));
+        }
+        let Ok(turn) = self.0.streams.clone().try_acquire_owned() else {
+            let text = format!("{name} has {MAX_STREAMS} streams open, which is its limit; close some, or try later");
+            return streams::decline(&pipe, Declined::new(503, text));
+        };
+        pipe.keep(Box::new(turn));
+        let inner = self.0.clone();
+        match Open::decode(&message.payload) {
+            Ok(Open::Http(open)) => {
+                drop(tokio::spawn(async move { streams::http(&inner.destinations, open, pipe).await }))
+            }
+            Ok(Open::Tcp(open)) => {
+                drop(tokio::spawn(async move { streams::tcp(&inner.destinations, open, pipe).await }))
+            }
+            Ok(Open::Unknown(kind)) => streams::decline(&pipe, Declined::new(501, unknown("stream", kind))),
+            Err(malformed) => streams::decline(&pipe, Reason::from(malformed).into()),
         }
     }
 }

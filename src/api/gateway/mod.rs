@@ -1,5 +1,96 @@
 //! Kubernetes APIs and forwarded ports, streamed through the tree.
+//!
+//! Each call is one pipe to one site, and nothing is held whole. A site is not trusted with the caller: what it
+//! replies can send the caller to no other cluster or route.
 
-pub fn endpoints() -> Vec<super::endpoint::Endpoint> {
-    Vec::new()
+mod forward;
+mod kubernetes;
+mod reply;
+mod response_body;
+
+use std::sync::LazyLock;
+
+use axum::{body::Body, response::Response};
+use http::{
+    HeaderMap, HeaderValue, Method, StatusCode,
+    header::{CONNECTION, CONTENT_TYPE, UPGRADE},
+};
+use serde_json::{Value, json};
+
+pub use self::forward::PROTOCOL as FORWARD_PROTOCOL;
+use super::{endpoint::Endpoint, quota::Quota, types::Role};
+use crate::{
+    fleet::{Caller, Fleet, Refusal},
+    message::{
+        ClusterName, Kind,
+        pipe::Pipe,
+        stream::{Declined, Open},
+    },
+    shim::guard,
+};
+
+/// Below it, `/NAME` is that cluster's Kubernetes API.
+pub const PREFIX: &str = "/clusters";
+/// At one cluster: a quarter of what a site takes, so that no viewer or operator can lock the others out.
+const STREAMS_PER_USER: usize = 250;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let summary = "The Kubernetes API of the cluster that the path starts with, watches and upgrades included";
+    let proxy = Endpoint::new(Method::GET, format!("{PREFIX}/{{*path}}"), Role::Viewer, "gateway", summary, |call| {
+        Box::pin(kubernetes::proxy(call))
+    });
+    let summary = "One TCP connection to a target at a cluster; without an upgrade, checks the target";
+    let forward =
+        Endpoint::new(Method::GET, "/v1/clusters/{name}/forward", Role::Operator, "forward", summary, |call| {
+            Box::pin(forward::serve(call))
+        });
+    vec![proxy.any_method().errors(status), forward.query::<forward::ForwardQuery>().upgrades()]
+}
+
+/// A refusal as Kubernetes would word it, which is what kubectl knows how to print.
+pub fn status(code: u16, text: &str) -> Response {
+    let mut response = Response::new(Body::from(status_object(code, text).to_string()));
+    *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::BAD_GATEWAY);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+fn status_object(code: u16, text: &str) -> Value {
+    let reason = match code {
+        400 => "BadRequest",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "NotFound",
+        413 => "RequestEntityTooLarge",
+        429 => "TooManyRequests",
+        502 | 503 => "ServiceUnavailable",
+        504 => "Timeout",
+        _ => "InternalError",
+    };
+    json!({
+        "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+        "message": text, "reason": reason, "code": code,
+    })
+}
+
+/// The protocol that the caller asks to switch to.
+fn wanted_upgrade(headers: &HeaderMap) -> Option<&str> {
+    let asked = guard::items(headers, CONNECTION).any(|item| item.eq_ignore_ascii_case("upgrade"));
+    headers.get(UPGRADE).filter(|_| asked)?.to_str().ok()
+}
+
+/// Starts a stream. Whatever goes wrong beyond the root arrives on the pipe.
+async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open) -> Result<Pipe, Refusal> {
+    static STREAMS: LazyLock<Quota> = LazyLock::new(|| Quota::new(STREAMS_PER_USER, "streams open"));
+    let (near, far) = Pipe::pair();
+    if caller.role != Role::Admin {
+        near.keep(Box::new(STREAMS.take(&format!("{} at {cluster}", caller.name))?));
+    }
+    fleet.notice(cluster.clone(), Kind::STREAM, open.encode(), Some(far)).await;
+    Ok(near)
+}
+
+/// A refusal from the tree, fit for this caller: always an error's code, and naming no cluster outside its labels.
+fn shown(fleet: &Fleet, caller: &Caller, Declined { code, text }: Declined) -> Declined {
+    Declined { code: if (400..600).contains(&code) { code } else { 502 }, text: fleet.redact(caller, &text) }
 }

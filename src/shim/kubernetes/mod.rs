@@ -8,6 +8,8 @@ mod profile;
 mod proxy;
 mod session;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -135,9 +137,7 @@ impl Kube {
         let call = async {
             let response = session.send(request, user).await.map_err(|no_answer| no_answer.reason)?;
             let code = response.status();
-            let body = Limited::new(response.into_body(), MAX_OWN_ANSWER_BYTES).collect().await;
-            let body = body.map_err(|error| failed(format!("broke off its answer: {error}")))?;
-            Ok((code, serde_json::from_slice(&body.to_bytes()).unwrap_or_default()))
+            Ok((code, read_json(response).await.map_err(|error| failed(format!("broke off its answer: {error}")))?))
         };
         let late = |_| Err(failed(format!("gave no answer in {} s", OWN_CALL_TIMEOUT.as_secs())));
         tokio::time::timeout(OWN_CALL_TIMEOUT, call).await.unwrap_or_else(late)
@@ -197,6 +197,12 @@ impl State {
         }
         Ok(())
     }
+}
+
+/// The body of a small answer, or null if it is not JSON.
+pub async fn read_json(response: Response<Incoming>) -> Result<Value, BoxError> {
+    let body = Limited::new(response.into_body(), MAX_OWN_ANSWER_BYTES).collect().await?;
+    Ok(serde_json::from_slice(&body.to_bytes()).unwrap_or_default())
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {

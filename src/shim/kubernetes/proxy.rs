@@ -1,40 +1,27 @@
 //! Chooses the proxy, if any, on the way to the API server.
 
 use http::Uri;
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::client::proxy::matcher::Matcher;
 
-/// The value of a proxy variable, in capitals or else in lower case.
-pub fn variable(name: &str) -> Option<String> {
-    let set = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-    set(name).or_else(|| set(&name.to_lowercase()))
-}
+use super::profile::Profile;
+use crate::{
+    message::proxy::{Proxy, ProxyRules},
+    shim::connector::Via,
+};
 
 /// As in kubectl, `NO_PROXY` exempts a server from `HTTPS_PROXY`, but not from the kubeconfig's own `proxy-url`.
-pub fn choose(
-    server: &Uri,
-    proxy_url: Option<&str>,
-    variable: &dyn Fn(&str) -> Option<String>,
-) -> Result<Option<Intercept>, String> {
-    let (what, url, exempt) = match (proxy_url, variable("HTTPS_PROXY")) {
-        (Some(url), _) => ("its proxy-url", url.to_owned(), String::new()),
-        (None, Some(url)) if server.scheme_str() == Some("https") => {
-            ("HTTPS_PROXY", url, variable("NO_PROXY").unwrap_or_default())
+pub fn choose(profile: &Profile, server: &Uri) -> Result<Option<Via>, String> {
+    let wrong = || "its proxy-url is not that of an http, https or socks5 proxy; write http://HOST:PORT".to_owned();
+    match &profile.proxy_url {
+        Some(url) if url.starts_with("socks5") => {
+            Matcher::builder().all(url).build().intercept(server).map(|proxy| Some(Via::Socks(proxy))).ok_or_else(wrong)
         }
-        _ => return Ok(None),
-    };
-    // Hyper's matcher takes `*` for every name but for no IP address, and knows neither `*.` nor a port.
-    let port = format!(":{}", server.port_u16().unwrap_or_default());
-    let exempt: Vec<_> = exempt.split(|c: char| c == ',' || c.is_whitespace()).collect();
-    if exempt.contains(&"*") {
-        return Ok(None);
-    }
-    let plain = |item: &&str| item.trim_start_matches('*').trim_end_matches(&port).trim_matches(['[', ']']).to_owned();
-    let exempt = exempt.iter().map(plain).collect::<Vec<_>>().join(",");
-    let matched = |exempt: &str| Matcher::builder().all(url.trim()).no(exempt).build().intercept(server);
-    match matched("") {
-        Some(proxy) if !proxy.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks4")) => {
-            Ok(matched(&exempt))
+        Some(url) => Proxy::parse(url).map(|proxy| Some(Via::Http(proxy))).map_err(|_| wrong()),
+        None if profile.obeys_proxy_variables && server.scheme_str() == Some("https") => {
+            let rules = ProxyRules::from_env().map_err(|error| error.to_string())?;
+            let proxy = rules.proxy_for(server.host().unwrap_or_default(), server.port_u16().unwrap_or_default());
+            Ok(proxy.cloned().map(Via::Http))
         }
-        _ => Err(format!("{what} is not the URL of an http, https or socks5 proxy; write http://HOST:PORT")),
+        None => Ok(None),
     }
 }

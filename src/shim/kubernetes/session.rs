@@ -32,7 +32,7 @@ use crate::{
     },
     shim::{
         client::{Body, Client},
-        connector::Connector,
+        connector::{Connector, Via},
     },
 };
 
@@ -67,10 +67,9 @@ impl Session {
             .map_err(|_| "its token has a line break or another control character in it; copy it again")?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
 
-        let variable = |name: &str| proxy::variable(name).filter(|_| profile.obeys_proxy_variables);
-        let proxy = proxy::choose(&server, profile.proxy_url.as_deref(), &variable)?;
-        let is_https = |uri: &Uri| uri.scheme_str() == Some("https");
-        let needs_tls = is_https(&server) || proxy.as_ref().is_some_and(|proxy| is_https(proxy.uri()));
+        let proxy = proxy::choose(&profile, &server)?;
+        let needs_tls =
+            server.scheme_str() == Some("https") || matches!(&proxy, Some(Via::Http(proxy)) if proxy.is_tls());
         let server_name = (profile.server_name.clone().map(TryInto::try_into).transpose())
             .map_err(|_| "its tls-server-name is neither a DNS name nor an IP address; correct it")?;
         let tls = needs_tls.then(|| tls(&profile, identity)).transpose()?;

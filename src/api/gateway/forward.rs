@@ -1,0 +1,92 @@
+//! One forwarded TCP connection, as an upgrade of the operator API.
+//!
+//! The root switches protocols before the site has connected, so the client's first bytes wait for no round trip. The
+//! outcome follows as one line: `200`, or a status and why. Then bytes are raw. TLS's `close_notify` is a half-close,
+//! and a connection that ends without it a reset.
+
+use axum::{body::Body, response::Response};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CONNECTION, UPGRADE},
+};
+use hyper_util::rt::TokioIo;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::AsyncWriteExt;
+
+use crate::{
+    api::endpoint::Call,
+    fleet::{Access, Refusal, Refused},
+    message::{
+        Code, Reason,
+        stream::{self, Declined, Open, Target, Tcp, splice},
+    },
+};
+
+pub const PROTOCOL: &str = "clustercontroller-forward";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForwardQuery {
+    /// A name that the site exposes, or `svc/NAMESPACE/NAME:PORT`.
+    target: String,
+}
+
+pub async fn serve(call: Call) -> Result<Response, Refusal> {
+    let name = call.param("name").to_owned();
+    if let Ok(name) = name.parse() {
+        call.audit.clusters(&[name]);
+    }
+    let cluster = call.fleet.admit_stream(&call.caller, &name, Access::Forward)?;
+    let target = call.query::<ForwardQuery>()?.target.parse::<Target>();
+    let target = target.map_err(Refusal::invalid)?;
+    let Call { fleet, caller, audit, mut request, .. } = call;
+    let dry_run = match super::wanted_upgrade(request.headers()) {
+        None => true,
+        Some(PROTOCOL) => false,
+        Some(_) => return Err(Refused::Invalid.because(format!("this route upgrades only to {PROTOCOL}"))),
+    };
+    audit.detail(if dry_run { format!("check {target}") } else { target.to_string() });
+    let open = Open::Tcp(Tcp { target, user: caller.impersonation(), dry_run });
+    let pipe = super::open(&fleet, &caller, &cluster, open).await?;
+
+    let mut response = Response::new(Body::empty());
+    if dry_run {
+        stream::read_reply(&pipe).await.map_err(|declined| refusal(super::shown(&fleet, &caller, declined)))?;
+        *response.status_mut() = StatusCode::NO_CONTENT;
+        return Ok(response);
+    }
+    let upgrading = hyper::upgrade::on(&mut request);
+    tokio::spawn(async move {
+        let Ok(upgraded) = upgrading.await else { return };
+        let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
+        let outward = async {
+            let declined =
+                stream::read_reply(&pipe).await.err().map(|declined| super::shown(&fleet, &caller, declined));
+            let line = declined.as_ref().map_or("200\n".into(), |Declined { code, text }| format!("{code} {text}\n"));
+            writer.write_all(line.as_bytes()).await.map_err(splice::broken)?;
+            writer.flush().await.map_err(splice::broken)?;
+            match declined {
+                Some(declined) => Err(Reason::new(Code::DESTINATION, declined.text)),
+                None => splice::out_of_pipe(&pipe, &mut writer).await,
+            }
+        };
+        if let Err(reason) = splice::both_ways(&pipe, splice::into_pipe(&mut reader, &pipe), outward).await {
+            audit.end(reason.to_string());
+        }
+    });
+    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    response.headers_mut().insert(UPGRADE, HeaderValue::from_static(PROTOCOL));
+    Ok(response)
+}
+
+fn refusal(Declined { code, text }: Declined) -> Refusal {
+    match code {
+        400 | 501 => Refused::Invalid,
+        403 => Refused::Forbidden,
+        404 => Refused::NotFound,
+        _ => Refused::Unavailable,
+    }
+    .because(text)
+}

@@ -1,0 +1,111 @@
+//! `/clusters/NAME/...`: one request to a cluster's Kubernetes API.
+
+use std::sync::Arc;
+
+use axum::{body::Body, response::Response};
+use http::{Method, StatusCode, request::Parts};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{PREFIX, reply, response_body::ResponseBody, status};
+use crate::{
+    api::endpoint::Call,
+    fleet::{Access, Refusal},
+    message::{
+        Code, Reason,
+        pipe::Pipe,
+        stream::{self, Declined, Http, Open, Sends, splice::splice},
+    },
+    shim::guard::{self, Audience},
+};
+
+pub async fn proxy(call: Call) -> Result<Response, Refusal> {
+    let Call { fleet, caller, audit, request, .. } = call;
+    let (mut head, body) = request.into_parts();
+    let (name, uri) = split(&head);
+    let path = uri.split('?').next().unwrap_or_default();
+    if let Ok(name) = name.parse() {
+        audit.clusters(&[name]);
+    }
+
+    let sends = sends(&head, &body)?;
+    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let clean = guard::request(Audience::Kubernetes, head.method.as_str(), &uri, headers);
+    let clean = clean.map_err(Refusal::invalid)?;
+    let upgrade = matches!(sends, Sends::Upgrade(_));
+    let cluster =
+        fleet.admit_stream(&caller, &name, Access::Api { method: head.method.as_str(), uri: &uri, upgrade })?;
+
+    let has_body = matches!(sends, Sends::Body(_));
+    let (method, headers) = (head.method.to_string(), stream::wire_headers(clean.headers()));
+    let open = Open::Http(Http { method, uri: uri.clone(), headers, sends, user: caller.impersonation() });
+    let pipe = Arc::new(super::open(&fleet, &caller, &cluster, open).await?);
+    let upload = has_body.then(|| AbortOnDropHandle::new(tokio::spawn(upload(body, pipe.clone()))));
+    if !has_body && !upgrade {
+        pipe.finish();
+    }
+
+    let opened = stream::read_reply(&pipe).await;
+    let reply = match opened.and_then(|opened| reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade)) {
+        Ok(reply) => reply,
+        Err(declined) => {
+            let Declined { code, text } = super::shown(&fleet, &caller, declined);
+            audit.end(&text);
+            return Ok(status(code, &text));
+        }
+    };
+    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let upgrading = head.extensions.remove::<OnUpgrade>();
+        let upgrading = upgrading.ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))?;
+        tokio::spawn(async move {
+            let Ok(upgraded) = upgrading.await else { return };
+            let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
+            if let Err(reason) = splice(&pipe, &mut reader, &mut writer).await {
+                audit.end(reason.to_string());
+            }
+        });
+        return Ok(reply.map(|()| Body::empty()));
+    }
+    let is_watch = head.method == Method::GET && reply::is_json_watch(&uri, &reply);
+    let broke = Box::new(move |reason: Reason| {
+        let Declined { text, .. } = super::shown(&fleet, &caller, reason.into());
+        audit.end(&text);
+        format!("the stream from {cluster} broke: {text}")
+    });
+    Ok(reply.map(|()| Body::new(ResponseBody::new(pipe, upload, is_watch, broke))))
+}
+
+/// The cluster's name and the URI below it, as the caller wrote them: decoding could move the line between the two.
+fn split(head: &Parts) -> (String, String) {
+    let rest = head.uri.path().splitn(3, '/').nth(2).unwrap_or_default();
+    let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
+    (name.to_owned(), head.uri.query().map_or_else(|| format!("/{path}"), |query| format!("/{path}?{query}")))
+}
+
+fn sends(head: &Parts, body: &Body) -> Result<Sends, Refusal> {
+    if head.uri.scheme().is_some() {
+        return Err(Refusal::invalid("the root is no forward proxy; ask for a path, not a URL"));
+    }
+    match (super::wanted_upgrade(&head.headers), body.is_end_stream()) {
+        (Some(protocol), true) => Ok(Sends::Upgrade(protocol.to_owned())),
+        (Some(_), false) => Err(Refusal::invalid("an upgrade cannot have a body; leave one of them out")),
+        (None, true) => Ok(Sends::Nothing),
+        (None, false) => Ok(Sends::Body(body.size_hint().exact())),
+    }
+}
+
+async fn upload(mut body: Body, pipe: Arc<Pipe>) {
+    while let Some(frame) = body.frame().await {
+        let Ok(frame) = frame else {
+            return pipe.abort(Reason::new(Code::CANCELLED, "the request's body was cut short"));
+        };
+        // A server may answer without reading all of it, and that answer is still to be delivered.
+        if pipe.send(frame.into_data().unwrap_or_default()).await.is_err() {
+            return;
+        }
+    }
+    pipe.finish();
+}
