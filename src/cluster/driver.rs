@@ -18,10 +18,9 @@ use crate::{
     message::{
         ClusterMessage, ClusterName, Code, KeyId, Kind, Notary, Reason, Route,
         channel::{Down, LinkId, LowerHalf},
-        limits::MIB,
         payload::NoAnswer,
     },
-    tunnel::{self, Event, Events, Link, PROCESS_REQUEST_BYTES, Reservation},
+    tunnel::{self, Event, Events, Link, Reservation},
 };
 
 /// Messages of routes that may wait for the link up. Further changes are merged meanwhile.
@@ -187,16 +186,14 @@ impl Driver {
                     }
                     return;
                 }
-                Route::Request(names) => {
-                    let Some(reservation) = Reservation::new(message.payload.len()) else {
-                        let (name, limit) = (self.member.name(), PROCESS_REQUEST_BYTES / MIB);
-                        let text = format!("{limit} MiB of requests already wait for slow links at {name}; try later");
-                        let why = NoAnswer::not_sent(Code::OVERLOADED, text);
-                        return self.router.answer_for(*uplink, id, std::mem::take(names), &why);
-                    };
+                Route::Request(names) => match Reservation::new(message.payload.len()) {
                     // The parent gets its credit back now, or one slow child would hold up requests for the others.
-                    message.hold = Some(Box::new(reservation));
-                }
+                    Ok(reservation) => message.hold = Some(Box::new(reservation)),
+                    Err(reason) => {
+                        let why = NoAnswer { may_have_run: false, reason };
+                        return self.router.answer_for(*uplink, id, std::mem::take(names), &why);
+                    }
+                },
                 _ => {}
             }
         }

@@ -1,3 +1,146 @@
 //! The link up: enrol, dial, fail over, and answer what is asked of this cluster.
 
+use std::{net::SocketAddr, time::Duration};
+
+use tokio::sync::watch;
+
+use crate::{
+    identity::{Key, Member, Token, random},
+    message::{Address, ClusterName},
+    store::{SiteStore, StoreError},
+    tunnel::{
+        self,
+        carrier::{Dialer, ParentAddress},
+    },
+};
+
+pub mod book;
+mod check;
+mod dial;
+mod driver;
+mod enrol;
+mod errands;
+pub mod failover;
 pub mod local;
+mod saved;
+mod status;
+mod work;
+
+use book::Book;
+use dial::Phone;
+use saved::{Identity, Memory};
+use status::Status;
+
+/// Where a site may turn when its parent dies.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Failover {
+    /// Its -p addresses, then relays and ancestors that it has learned of
+    Any,
+    /// Only its -p addresses
+    Configured,
+}
+
+pub struct Config {
+    pub name: Option<ClusterName>,
+    pub parents: Vec<ParentAddress>,
+    pub token: Option<Token>,
+    pub failover: Failover,
+    /// `None` takes the parent's.
+    pub heartbeat: Option<Duration>,
+    /// The tunnel's listener, as bound.
+    pub listen: Option<SocketAddr>,
+    pub advertise: Option<Address>,
+    pub dialer: Dialer,
+    pub metrics: tunnel::Metrics,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("a site needs a parent; give its address with -p")]
+    NoParent,
+    #[error(
+        "this site is not enrolled, and has no token; make one on the root with `clustercontroller token create`, and \
+         give it with --token or --token-file"
+    )]
+    NoToken,
+    #[error("the data folder belongs to the cluster {enrolled}, not {asked}; leave out -n, or use another --data-dir")]
+    OtherName { enrolled: ClusterName, asked: ClusterName },
+    #[error("the name root is for the top of the tree, which has no parent; give this site another with -n")]
+    Root,
+    #[error("this host's name cannot be a cluster's; give the site a name with -n")]
+    NoName,
+}
+
+impl OpenError {
+    /// Whether the flags are at fault.
+    pub fn is_usage(&self) -> bool {
+        !matches!(self, Self::Store(_))
+    }
+}
+
+pub struct Edge {
+    phone: Phone,
+    book: Book,
+    status: Status,
+    store: SiteStore,
+    identity: Identity,
+    memory: Memory,
+    member: Option<Member>,
+    next_key: Option<Key>,
+    token: Option<Token>,
+    listen: Option<SocketAddr>,
+    advertise: Option<Address>,
+}
+
+impl Edge {
+    /// Reads what the site has stored, and writes nothing. It waits while its identity is out of reach in a Secret.
+    pub async fn open(config: Config, store: SiteStore) -> Result<Self, OpenError> {
+        let Config { name, parents, token, failover, heartbeat, listen, advertise, dialer, metrics } = config;
+        let stored = saved::load_patiently::<Identity>(&store).await?;
+        let damaged = |fault| StoreError::damaged(store.path_of::<Identity>().display().to_string(), fault);
+        let (member, next_key) = stored.as_ref().map(Identity::open).transpose().map_err(damaged)?.unwrap_or_default();
+        let memory = store.load::<Memory>().await?.unwrap_or_default();
+        let name = match (&member, name, &token) {
+            _ if parents.is_empty() => return Err(OpenError::NoParent),
+            (Some(member), Some(asked), _) if asked != *member.name() => {
+                return Err(OpenError::OtherName { enrolled: member.name().clone(), asked });
+            }
+            (Some(member), ..) => member.name().clone(),
+            (None, _, None) => return Err(OpenError::NoToken),
+            (None, name, Some(token)) => name.or(token.name.clone()).or_else(host_name).ok_or(OpenError::NoName)?,
+        };
+        if name.is_root() {
+            return Err(OpenError::Root);
+        }
+        member.iter().for_each(|member| memory.install_statement(member.trust()));
+        let known = if member.is_some() { memory.parents.clone() } else { book::Known::default() };
+        Ok(Self {
+            status: Status::new(parents.clone(), metrics.clone()),
+            book: Book::new(parents, failover, known, u64::from_le_bytes(random())),
+            phone: Phone { name, heartbeat, dialer, metrics },
+            store,
+            identity: stored.unwrap_or_default(),
+            memory,
+            member,
+            next_key,
+            token,
+            listen,
+            advertise,
+        })
+    }
+
+    pub fn name(&self) -> &ClusterName {
+        &self.phone.name
+    }
+
+    /// `Ok` while the site has a path to the root, and otherwise what it waits for.
+    pub fn status(&self) -> watch::Receiver<Result<(), String>> {
+        self.status.subscribe()
+    }
+}
+
+fn host_name() -> Option<ClusterName> {
+    rustix::system::uname().nodename().to_str().ok()?.parse().ok()
+}

@@ -21,8 +21,17 @@ use rustls::{
 use super::{Certificate, Key, Member, Trust, trust::parse_chain};
 use crate::message::{Code, KeyId, Reason};
 
+/// The process's one crypto provider, with every suite, for TLS with servers outside the fleet.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is small and builds with only a C compiler"
+)]
+pub fn default_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::{cipher_suite, default_provider};
+    use rustls::crypto::ring::cipher_suite;
     // AES-128 is the fastest where there is hardware for it, and as strong as the P-256 keys beside it.
     let cipher_suites = vec![
         cipher_suite::TLS13_AES_128_GCM_SHA256,

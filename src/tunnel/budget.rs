@@ -5,10 +5,10 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use crate::message::limits::MIB;
+use crate::message::{Code, Reason, limits::MIB};
 
 const LINK_WINDOW_BYTES: usize = 16 * MIB;
-pub const PROCESS_REQUEST_BYTES: usize = 256 * MIB;
+const PROCESS_REQUEST_BYTES: usize = 256 * MIB;
 
 /// What all windows together may grow by.
 static WINDOWS: Pool = Pool::new(256 * MIB);
@@ -89,9 +89,16 @@ impl Drop for Lease {
 pub struct Reservation(usize);
 
 impl Reservation {
-    pub fn new(bytes: usize) -> Option<Self> {
+    pub fn new(bytes: usize) -> Result<Self, Reason> {
         let taken = Self(REQUESTS.take_up_to(bytes));
-        (taken.0 == bytes).then_some(taken)
+        if taken.0 == bytes {
+            return Ok(taken);
+        }
+        let limit = PROCESS_REQUEST_BYTES / MIB;
+        Err(Reason::new(
+            Code::OVERLOADED,
+            format!("a cluster on the way already holds {limit} MiB of requests; try later"),
+        ))
     }
 }
 

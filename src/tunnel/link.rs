@@ -18,7 +18,7 @@ use tokio_tungstenite::tungstenite::{Error as SocketError, Message, error::Proto
 
 use super::{
     Metrics, Side,
-    frame::{FULL_BATCH_BYTES, violation},
+    frame::{FULL_BATCH_BYTES, Frame, violation},
     handshake::{Connection, Socket},
     heartbeat::Heartbeat,
     mux::Mux,
@@ -74,6 +74,14 @@ impl Link {
         };
         tokio::spawn(driver.run(side, metrics));
         Self { mux }
+    }
+
+    /// Says goodbye on a connection that was made only to see that it can be.
+    pub async fn dismiss(mut connection: Connection, reason: Reason) {
+        connection.socket.get_mut().get_mut().0.lift_limit();
+        let mut goodbye = Vec::new();
+        Frame::Close(reason).write(&mut goodbye);
+        let _ = tokio::time::timeout(GOODBYE_DEADLINE, say_last(&mut connection.socket, goodbye)).await;
     }
 
     /// Never waits. See [`Mux::send`] for what a refusal does.

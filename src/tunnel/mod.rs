@@ -14,7 +14,7 @@ mod signals;
 mod stream;
 mod window;
 
-pub use budget::{PROCESS_REQUEST_BYTES, Reservation};
+pub use budget::Reservation;
 pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
 pub use heartbeat::HEARTBEAT_RANGE;
 pub use link::{Event, Events, Link, sleep_until};

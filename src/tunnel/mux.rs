@@ -310,9 +310,10 @@ impl Mux {
 
     /// The last batch of a link. A child's last answers go with it; a parent's requests had better not start.
     pub fn write_goodbye(&mut self, batch: &mut Vec<u8>, reason: &Reason) {
-        let lane = if self.side == Side::Child { SMALL } else { CONTROL };
-        self.lanes[lane].write_upkeep(batch);
-        while batch.len() < FULL_BATCH_BYTES && self.write_lane(lane, batch) {}
+        for lane in CONTROL..=if self.side == Side::Child { SMALL } else { CONTROL } {
+            self.lanes[lane].write_upkeep(batch);
+            while batch.len() < FULL_BATCH_BYTES && self.write_lane(lane, batch) {}
+        }
         Frame::Close(reason.clone()).write(batch);
     }
 

@@ -1,0 +1,99 @@
+//! Gets a site its first certificate, or a new one after it was removed.
+
+use std::time::Instant;
+
+use super::{
+    Edge,
+    dial::{self, Call},
+    saved::{Identity, SAVE_RETRY},
+};
+use crate::{
+    identity::{Key, Member, Petition, Token, tls::Anchor},
+    message::{Code, Reason},
+    tunnel::Greeted,
+};
+
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+impl Edge {
+    /// Returns at once for a site that is enrolled. Any other tries for ever, and says why it fails.
+    pub async fn enrol(&mut self) -> Member {
+        let enrolled_with = self.identity.enrolled.as_ref().map(|enrolled| enrolled.token_id.clone());
+        match (self.member.clone(), self.token.take()) {
+            (None, Some(token)) => Box::pin(self.petition(&token)).await,
+            // The token that it enrolled with must not undo a removal, though it may still be among its flags.
+            (Some(member), Some(token))
+                if enrolled_with != Some(token.id.clone()) && self.is_removed(&member).await =>
+            {
+                tracing::info!("this cluster was removed from the fleet, and enrols again with its new token");
+                Box::pin(self.petition(&token)).await
+            }
+            (Some(member), _) => member,
+            (None, None) => unreachable!("`open` refuses a site with neither an identity nor a token"),
+        }
+    }
+
+    async fn is_removed(&self, member: &Member) -> bool {
+        for target in self.book.targets().into_iter().filter(|target| self.book.is_configured(&target.address)) {
+            match Box::pin(self.probe(target, Some(member))).await {
+                Err(reason) if reason.code != Code::REMOVED => {}
+                answered => return answered.is_err(),
+            }
+        }
+        false
+    }
+
+    async fn petition(&mut self, token: &Token) -> Member {
+        let key = self.next_key.clone().unwrap_or_else(Key::generate);
+        self.save_identity(Identity { next_key: Some(key.to_pem()), ..self.identity.clone() }).await;
+        let name = self.phone.name.clone();
+        let sealed = Petition::seal(&name, &key, Some(token));
+        loop {
+            let (target, at) =
+                self.book.next(self.book.targets(), now()).expect("`open` refuses a site with no parent");
+            tokio::time::sleep_until(at.into()).await;
+            self.book.handle_dial(&target.address, now());
+            let reason = match self.phone.call(&target, Anchor::Pin(token.pin), None, Some(sealed.clone())).await {
+                Ok(Call { parent, trust, reply: Ok(Greeted::Issued(issued)), .. }) => {
+                    match dial::accept(*issued, &name, &key, &trust) {
+                        Ok(certificate) => {
+                            let member = Member::new(name, key, certificate, trust);
+                            self.save_identity(Identity::of(&member, token.id.clone())).await;
+                            tracing::info!(name = %member.name(), through = %parent, "enrolled");
+                            self.book.handle_met(&target.address, &parent);
+                            self.book.handle_enrolled();
+                            self.status.succeeded(&target.address);
+                            return member;
+                        }
+                        Err(reason) => reason,
+                    }
+                }
+                Ok(Call { reply: Ok(Greeted::Redirect(leader)), .. }) => {
+                    self.status.redirected(&target.address, &leader);
+                    self.book.handle_redirect(&target.address, leader, now());
+                    continue;
+                }
+                Ok(Call { reply: Ok(Greeted::Linked(_)), .. }) => Reason::new(Code::PROTOCOL, "an unasked link came"),
+                Ok(Call { reply: Err(reason), .. }) | Err(reason) => reason,
+            };
+            self.status.dial_failed(&target.address, &reason);
+            self.status.set_detached();
+            self.book.handle_failure(&target.address, reason.code, now());
+        }
+    }
+
+    /// A site must not join with an identity that a restart would lose, so this waits for the disk.
+    async fn save_identity(&mut self, identity: Identity) {
+        let mut is_logged = false;
+        while let Err(error) = self.store.save(&identity).await {
+            if !std::mem::replace(&mut is_logged, true) {
+                tracing::warn!(%error, "cannot save the identity; trying again");
+            }
+            self.status.set(Err(format!("waiting to save its identity: {error}")));
+            tokio::time::sleep(SAVE_RETRY).await;
+        }
+        self.identity = identity;
+    }
+}

@@ -1,0 +1,408 @@
+//! Decides when to dial whom, and which link is the one up. It has no socket, task or clock.
+//!
+//! A new link is only on trial until its path has been seen: the parent hears no pointer, so nothing is routed over it.
+//! That is how a cluster can look at another parent, or watch its home for a while, without leaving the one it has.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use super::book::{Book, MAX_ANCESTORS, Target};
+use crate::{
+    message::{
+        Address, Claim, ClusterName, Code, ProcessId, Reason, VERSION,
+        channel::LinkId,
+        limits::MAX_DEPTH,
+        payload::{Candidate, Path},
+    },
+    tunnel::carrier::ParentAddress,
+};
+
+/// The next address is dialled this long after the last, so that one which hangs costs little.
+const STAGGER: Duration = Duration::from_secs(2);
+/// The first dial after a loss comes at random within this time, so that a parent's children do not come at once.
+const SPREAD_MILLIS: u64 = 750;
+const PATH_DEADLINE: Duration = Duration::from_secs(60);
+const HOME_AFTER: Duration = Duration::from_secs(30);
+/// A refused clone stays this long, so that its proof gets to the root before the news that it has gone.
+const REFUSED_LINGER: Duration = Duration::from_secs(2);
+/// Bounds what a hostile parent can do to the epoch. An honest one simply asks again.
+const MAX_EPOCH_JUMP: u64 = 1 << 32;
+
+#[derive(Debug)]
+pub enum Action {
+    /// Ends in `handle_connected`, `handle_redirect` or `handle_dial_failed`. The id names the link too.
+    Dial(LinkId, Target),
+    Abandon(LinkId),
+    /// Sign this and send it on the link.
+    Announce(LinkId, Claim),
+    /// Follows the link's first `Announce`: it is the link up now.
+    Attach(LinkId),
+    /// No longer the link up. Close it when its work is done.
+    Retire(LinkId),
+    /// The core has forgotten the link already.
+    Close(LinkId, Reason),
+    /// This cluster's own path has changed.
+    Path(Path),
+}
+
+struct Uplink {
+    address: ParentAddress,
+    parent: ClusterName,
+    /// Where this cluster takes children, as seen from this link.
+    own_address: Option<Address>,
+    opened: Instant,
+    path: Option<Path>,
+    rooted_since: Option<Instant>,
+}
+
+pub struct Climber {
+    name: ClusterName,
+    process: ProcessId,
+    epoch: u64,
+    pub book: Book,
+    dials: BTreeMap<LinkId, ParentAddress>,
+    links: BTreeMap<LinkId, Uplink>,
+    primary: Option<LinkId>,
+    next_id: u64,
+    last_dial: Option<Instant>,
+    hold_until: Option<Instant>,
+    /// When a living parent that gives no path, or no word from the root, may be left.
+    seek_at: Option<Instant>,
+    is_stale: bool,
+    /// The first `-p` address is a root that follows, so the leader is as good as home.
+    home_follows: bool,
+    refused_at: Option<Instant>,
+    own_path: Path,
+    deadline: Option<Instant>,
+    actions: VecDeque<Action>,
+}
+
+impl Climber {
+    /// Every epoch that it announces is above `epoch`. Call [`Climber::handle_deadline`] to start it.
+    pub fn new(name: ClusterName, process: ProcessId, epoch: u64, book: Book) -> Self {
+        Self {
+            own_path: Path { names: vec![name.clone()], ..Path::default() },
+            name,
+            process,
+            epoch,
+            book,
+            dials: BTreeMap::new(),
+            links: BTreeMap::new(),
+            primary: None,
+            next_id: 1,
+            last_dial: None,
+            hold_until: None,
+            seek_at: None,
+            is_stale: false,
+            home_follows: false,
+            refused_at: None,
+            deadline: None,
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn primary(&self) -> Option<LinkId> {
+        self.primary
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.own_path
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn poll_deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub fn handle_dial_failed(&mut self, id: LinkId, code: Code, now: Instant) {
+        if let Some(address) = self.dials.remove(&id) {
+            self.book.handle_failure(&address, code, now);
+        }
+        self.handle_deadline(now);
+    }
+
+    pub fn handle_redirect(&mut self, id: LinkId, leader: Address, now: Instant) {
+        if let Some(address) = self.dials.remove(&id) {
+            self.home_follows |= self.book.home() == Some(&address);
+            self.book.handle_redirect(&address, leader, now);
+        }
+        self.handle_deadline(now);
+    }
+
+    pub fn handle_connected(&mut self, id: LinkId, parent: ClusterName, own_address: Option<Address>, now: Instant) {
+        match self.dials.remove(&id) {
+            Some(address) => {
+                self.book.handle_met(&address, &parent);
+                self.links
+                    .insert(id, Uplink { address, parent, own_address, opened: now, path: None, rooted_since: None });
+            }
+            None => self.actions.push_back(Action::Close(id, self.not_needed())),
+        }
+        self.handle_deadline(now);
+    }
+
+    pub fn handle_path(&mut self, id: LinkId, path: Path, now: Instant) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let (name, parent) = (&self.name, &link.parent);
+        let fault = if path.names.last() != Some(parent) {
+            Some(Reason::new(Code::PROTOCOL, format!("{parent} sent a path that does not end with its own name")))
+        } else if path.names.contains(name) {
+            let remedy = format!("choose a parent outside the subtree of {name}");
+            Some(Reason::new(Code::LOOP, format!("{name} cannot join {parent}, which is below it in a loop; {remedy}")))
+        } else if path.names.len() > MAX_DEPTH {
+            let limit = format!("the tree is at most {MAX_DEPTH} deep; choose a parent nearer to the root");
+            Some(Reason::new(Code::TOO_DEEP, format!("{name} cannot join {parent}: {limit}")))
+        } else {
+            None
+        };
+        if let Some(reason) = fault {
+            return self.close(id, reason, now);
+        }
+        if !path.reaches_root() {
+            link.rooted_since = None;
+        } else if link.rooted_since.is_none() {
+            link.rooted_since = Some(now);
+            // The root's word can come only now, so the wait for it starts again.
+            self.seek_at.take_if(|_| self.primary == Some(id));
+        }
+        link.path = Some(path);
+        if self.primary == Some(id) {
+            self.update_path();
+        }
+        self.handle_deadline(now);
+    }
+
+    pub fn handle_closed(&mut self, id: LinkId, code: Code, now: Instant) {
+        self.forget(id, code, now);
+        self.handle_deadline(now);
+    }
+
+    /// Ends a link whose parent is at fault, or is no longer trusted.
+    pub fn close(&mut self, id: LinkId, reason: Reason, now: Instant) {
+        self.drop_link(id, reason, now);
+        self.handle_deadline(now);
+    }
+
+    /// Whether the root has been silent for too long. If so, another parent is sought at once.
+    pub fn set_stale(&mut self, is_stale: bool, now: Instant) {
+        if std::mem::replace(&mut self.is_stale, is_stale) != is_stale {
+            if is_stale {
+                self.seek_at = Some(now);
+            }
+            self.handle_deadline(now);
+        }
+    }
+
+    /// An ancestor has seen this name at `epoch` already.
+    pub fn handle_catch_up(&mut self, epoch: u64) {
+        if epoch >= self.epoch {
+            self.epoch = epoch.min(self.epoch.saturating_add(MAX_EPOCH_JUMP));
+            self.announce();
+        }
+    }
+
+    /// An ancestor has found another living process with this name.
+    pub fn handle_refused(&mut self, now: Instant) {
+        self.refused_at.get_or_insert(now);
+        self.handle_deadline(now);
+    }
+
+    /// Signs the attachment anew, as after a renewal.
+    pub fn announce(&mut self) {
+        let Some((id, link)) = self.primary.and_then(|id| self.links.get_key_value(&id)) else { return };
+        self.epoch = self.epoch.saturating_add(1);
+        let claim = Claim {
+            name: self.name.clone(),
+            parent: link.parent.clone(),
+            process: self.process,
+            epoch: self.epoch,
+            version: VERSION.into(),
+            address: link.own_address.clone(),
+        };
+        self.actions.push_back(Action::Announce(*id, claim));
+    }
+
+    pub fn handle_deadline(&mut self, now: Instant) {
+        self.deadline = None;
+        if self.refused_at.is_some_and(|at| self.has_come(at + REFUSED_LINGER, now)) {
+            self.leave_as_clone(now);
+        }
+        self.update_seek(now);
+        for id in self.links.keys().copied().collect::<Vec<_>>() {
+            self.judge_trial(id, now);
+        }
+        self.update_seek(now);
+        self.dial(now);
+    }
+
+    /// Whether it is `at` yet. If not, the core will be woken then.
+    fn has_come(&mut self, at: Instant, now: Instant) -> bool {
+        if at > now {
+            self.deadline = Some(self.deadline.map_or(at, |deadline| deadline.min(at)));
+        }
+        at <= now
+    }
+
+    /// Random, so that a subtree whose top has lost its path does not scatter before that top has found another.
+    fn patience(&mut self) -> Duration {
+        Duration::from_millis(self.book.rng.u64(60_000..120_000))
+    }
+
+    fn update_seek(&mut self, now: Instant) {
+        if self.own_path.reaches_root() && !self.is_stale {
+            self.seek_at = None;
+        } else if self.seek_at.is_none() {
+            self.seek_at = Some(now + self.patience());
+        }
+    }
+
+    fn is_seeking(&mut self, now: Instant) -> bool {
+        self.primary.is_none() || self.seek_at.is_some_and(|at| self.has_come(at, now))
+    }
+
+    /// The first `-p` address, while the cluster is attached elsewhere.
+    fn missed_home(&self) -> Option<&ParentAddress> {
+        let link = self.links.get(&self.primary?)?;
+        self.book.home().filter(|home| link.address != **home && !(self.home_follows && link.parent.is_root()))
+    }
+
+    fn judge_trial(&mut self, id: LinkId, now: Instant) {
+        let Some(link) = self.links.get(&id).filter(|_| self.primary != Some(id)) else { return };
+        let Uplink { opened, rooted_since, .. } = *link;
+        let (address, parent, has_path) = (link.address.clone(), link.parent.clone(), link.path.is_some());
+        let (is_seeking, is_home) = (self.is_seeking(now), self.missed_home() == Some(&address));
+        if !is_seeking && !is_home {
+            self.drop_link(id, self.not_needed(), now);
+        } else if !has_path {
+            if self.has_come(opened + PATH_DEADLINE, now) {
+                self.drop_link(id, Reason::new(Code::HELLO, format!("{parent} never sent its path")), now);
+            }
+        } else if let Some(since) = rooted_since {
+            if is_seeking || self.has_come(since + HOME_AFTER, now) {
+                self.attach(id, is_seeking, now);
+            }
+        } else if self.primary.is_none() && self.book.is_configured(&address) {
+            // The tree forms while the root is away, and is whole the moment that it returns.
+            self.attach(id, true, now);
+        } else if !is_home {
+            self.drop_link(id, Reason::new(Code::NO_PATH, format!("{parent} has no path to the root either")), now);
+            if self.primary.is_some() {
+                // While the root is down every candidate says this, and a handshake costs a metered link dearly.
+                let until = now + self.patience();
+                self.book.postpone(&address, until);
+            }
+        }
+    }
+
+    fn attach(&mut self, id: LinkId, is_fleeing: bool, now: Instant) {
+        let old = self.primary.replace(id);
+        self.announce();
+        self.actions.push_back(Action::Attach(id));
+        if let Some((old, link)) = old.and_then(|old| self.links.remove_entry(&old)) {
+            self.book.handle_link_end(&link.address, now - link.opened, Code::MOVED, now);
+            self.actions.push_back(if is_fleeing {
+                Action::Close(old, self.not_needed())
+            } else {
+                Action::Retire(old)
+            });
+        }
+        self.update_path();
+        self.seek_at.take_if(|_| self.own_path.reaches_root());
+        self.update_seek(now);
+        self.book.handle_attached();
+    }
+
+    pub fn not_needed(&self) -> Reason {
+        Reason::new(Code::MOVED, format!("{} is attached to another parent", self.name))
+    }
+
+    fn leave_as_clone(&mut self, now: Instant) {
+        let text = format!(
+            "another running process has the identity of {}; if this disk is a copy, empty its data folder and enrol \
+             it under its own name",
+            self.name
+        );
+        for id in self.links.keys().copied().collect::<Vec<_>>() {
+            self.drop_link(id, Reason::new(Code::CONFLICT, &text), now);
+        }
+        self.actions.extend(std::mem::take(&mut self.dials).into_keys().map(Action::Abandon));
+        // It goes on trying, as it may be the one that is meant to stay.
+        (self.refused_at, self.hold_until) = (None, Some(now + self.patience() / 2));
+    }
+
+    fn drop_link(&mut self, id: LinkId, reason: Reason, now: Instant) {
+        self.actions.push_back(Action::Close(id, reason.clone()));
+        self.forget(id, reason.code, now);
+    }
+
+    fn forget(&mut self, id: LinkId, code: Code, now: Instant) {
+        let Some(link) = self.links.remove(&id) else { return };
+        self.book.handle_link_end(&link.address, now - link.opened, code, now);
+        if self.primary.take_if(|primary| *primary == id).is_some() {
+            self.home_follows = false;
+            self.hold_until = Some(now + Duration::from_millis(self.book.rng.u64(..SPREAD_MILLIS)));
+            self.update_path();
+        }
+    }
+
+    fn dial(&mut self, now: Instant) {
+        let is_seeking = self.is_seeking(now);
+        let mut wanted = if is_seeking || self.missed_home().is_some() { self.book.targets() } else { Vec::new() };
+        wanted.retain(|target| is_seeking || self.missed_home() == Some(&target.address));
+        let unwanted = self.dials.extract_if(.., |_, address| wanted.iter().all(|target| target.address != *address));
+        self.actions.extend(unwanted.map(|(id, _)| Action::Abandon(id)));
+        loop {
+            let in_use = || self.dials.values().chain(self.links.values().map(|link| &link.address));
+            let free = wanted.iter().filter(|target| in_use().all(|address| *address != target.address));
+            let is_waiting = !self.dials.is_empty() || self.links.values().any(|link| link.path.is_none());
+            let staggered = self.last_dial.filter(|_| is_waiting).map(|last| last + STAGGER);
+            let earliest = staggered.into_iter().chain(self.hold_until).fold(now, Instant::max);
+            let Some((target, at)) = self.book.next(free.cloned(), earliest) else { return };
+            if !self.has_come(at, now) {
+                return;
+            }
+            let id = LinkId(self.next_id);
+            (self.next_id, self.last_dial) = (self.next_id + 1, Some(now));
+            self.book.handle_dial(&target.address, now);
+            self.dials.insert(id, target.address.clone());
+            self.actions.push_back(Action::Dial(id, target));
+        }
+    }
+
+    fn update_path(&mut self) {
+        let mut own = Path { names: vec![self.name.clone()], ..Path::default() };
+        if let Some(link) = self.primary.and_then(|id| self.links.get(&id))
+            && let Some(path) = &link.path
+        {
+            if path.reaches_root() {
+                self.book.learn(&self.name, &link.address, path);
+            }
+            // What a parent advertises may be hidden behind NAT, while the address that was dialled is known to work.
+            let dialled = if let ParentAddress::Direct(address) = &link.address { Some(address) } else { None };
+            let addresses =
+                path.address.iter().chain(dialled.filter(|dialled| Some(*dialled) != path.address.as_ref()));
+            let parent = addresses.map(|address| Candidate { name: link.parent.clone(), address: address.clone() });
+            own.ancestors = parent.chain(path.ancestors.iter().cloned()).collect();
+            if own.ancestors.len() > MAX_ANCESTORS {
+                // The nearest are the best, and the farthest is the root.
+                own.ancestors.drain(MAX_ANCESTORS / 2..own.ancestors.len() - MAX_ANCESTORS / 2);
+            }
+            own.siblings = path.relays.iter().filter(|relay| relay.name != self.name).take(4).cloned().collect();
+            own.names.splice(..0, path.names.iter().cloned());
+            own.address.clone_from(&link.own_address);
+        }
+        if own != self.own_path {
+            self.own_path = own.clone();
+            self.actions.push_back(Action::Path(own));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Says what a site waits for, in `/readyz` and the log, without repeating itself at each retry.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::watch;
+
+use crate::{
+    message::{Code, Reason},
+    tunnel::{self, Side, carrier::ParentAddress},
+};
+
+/// More than a site has addresses at any one time.
+const MAX_FAILURES: usize = 32;
+
+pub struct Status {
+    ready: watch::Sender<Result<(), String>>,
+    failures: BTreeMap<ParentAddress, Reason>,
+    configured: Vec<ParentAddress>,
+    metrics: tunnel::Metrics,
+}
+
+impl Status {
+    pub fn new(configured: Vec<ParentAddress>, metrics: tunnel::Metrics) -> Self {
+        let status = Self { ready: watch::Sender::new(Ok(())), failures: BTreeMap::new(), configured, metrics };
+        status.set_detached();
+        status
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Result<(), String>> {
+        self.ready.subscribe()
+    }
+
+    pub fn set(&self, ready: Result<(), String>) {
+        self.ready.send_if_modified(|current| std::mem::replace(current, ready.clone()) != ready);
+    }
+
+    pub fn set_detached(&self) {
+        let describe = |address: &ParentAddress| match self.failures.get(address) {
+            Some(reason) => format!("{address} ({}): {reason}", reason.code.label()),
+            None => address.to_string(),
+        };
+        let parents: Vec<_> = self.configured.iter().map(describe).collect();
+        self.set(Err(format!("waiting for a parent at {}", parents.join("; or at "))));
+    }
+
+    /// Notes why a link ended, and says whether that is news.
+    pub fn note(&mut self, address: &ParentAddress, reason: &Reason) -> bool {
+        if self.failures.len() >= MAX_FAILURES {
+            self.failures.retain(|address, _| self.configured.contains(address));
+        }
+        self.failures.insert(address.clone(), reason.clone()).is_none_or(|last| last.code != reason.code)
+    }
+
+    pub fn dial_failed(&mut self, address: &ParentAddress, reason: &Reason) {
+        self.metrics.handshake_failed(Side::Child, reason.code);
+        let code = reason.code.label();
+        match (self.note(address, reason), reason.code) {
+            (false, _) => tracing::debug!(parent = %address, code, %reason, "cannot join; trying again"),
+            (true, Code::NOT_LEADER) => tracing::info!(parent = %address, code, %reason, "looking for the leader"),
+            (true, _) => tracing::warn!(parent = %address, code, %reason, "cannot join; trying again"),
+        }
+    }
+
+    pub fn redirected(&mut self, follower: &ParentAddress, leader: &crate::message::Address) {
+        self.dial_failed(follower, &Reason::new(Code::NOT_LEADER, format!("this root follows the leader at {leader}")));
+    }
+
+    pub fn succeeded(&mut self, address: &ParentAddress) {
+        self.failures.remove(address);
+    }
+}

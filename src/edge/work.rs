@@ -1,0 +1,92 @@
+//! The requests that have come down and are not yet answered: those that run here, and those passed on.
+
+use std::collections::HashMap;
+
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::local::Local;
+use crate::message::{ClusterMessage, Route, channel::LinkId};
+
+#[derive(Default)]
+struct Open {
+    answers_owed: usize,
+    running: Option<AbortHandle>,
+}
+
+pub struct Work {
+    local: Local,
+    open: HashMap<(LinkId, u64), Open>,
+    tasks: JoinSet<Option<(LinkId, ClusterMessage)>>,
+}
+
+impl Work {
+    pub fn new(local: Local) -> Self {
+        Self { local, open: HashMap::new(), tasks: JoinSet::new() }
+    }
+
+    pub fn local(&self) -> &Local {
+        &self.local
+    }
+
+    /// Notes that a link is owed `answers`, unless it has used the id for a request that is still open.
+    pub fn begin(&mut self, link: LinkId, id: u64, answers: usize) -> bool {
+        let is_new = !self.open.contains_key(&(link, id));
+        if is_new && answers > 0 {
+            self.open.insert((link, id), Open { answers_owed: answers, running: None });
+        }
+        is_new
+    }
+
+    /// Runs a request that has begun.
+    pub fn run(&mut self, link: LinkId, mut request: ClusterMessage) {
+        let (local, id, hold) = (self.local.clone(), request.head.id, request.hold.take());
+        let running = self.tasks.spawn(async move {
+            let answer = local.answer(request).await;
+            drop(hold);
+            Some((link, answer))
+        });
+        self.open.entry((link, id)).or_default().running = Some(running);
+    }
+
+    pub fn notice(&mut self, notice: ClusterMessage) {
+        let local = self.local.clone();
+        self.tasks.spawn(async move {
+            local.notice(ClusterMessage { hold: None, ..notice }).await;
+            None
+        });
+    }
+
+    /// The next answer of this cluster's own.
+    pub async fn next(&mut self) -> (LinkId, ClusterMessage) {
+        while let Some(ended) = self.tasks.join_next().await {
+            if let Ok(Some(answer)) = ended {
+                return answer;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Call for each message on its way up.
+    pub fn handle_sent(&mut self, link: LinkId, message: &ClusterMessage) {
+        let key = (link, message.head.id);
+        if let (Route::Answer(names), Some(open)) = (&message.head.route, self.open.get_mut(&key)) {
+            open.answers_owed = open.answers_owed.saturating_sub(names.len());
+            if open.answers_owed == 0 {
+                self.open.remove(&key);
+            }
+        }
+    }
+
+    pub fn cancel(&mut self, link: LinkId, id: u64) {
+        self.open.remove(&(link, id)).and_then(|open| open.running).inspect(AbortHandle::abort);
+    }
+
+    pub fn cancel_all(&mut self, link: LinkId) {
+        let ended = self.open.extract_if(|(from, _), _| *from == link);
+        ended.filter_map(|(_, open)| open.running).for_each(|running| running.abort());
+    }
+
+    pub fn is_owed(&self, link: LinkId) -> bool {
+        self.open.keys().any(|(from, _)| *from == link)
+    }
+}
