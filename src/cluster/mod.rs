@@ -10,3 +10,4 @@ mod routes;
 
 pub use driver::{Config, Metrics, run};
 pub use gate::{Follow, Gate};
+pub use lobby::{Lobby, Seat};
