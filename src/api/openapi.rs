@@ -1,7 +1,5 @@
 //! The OpenAPI document, made from the table that also makes the router.
 
-use std::collections::BTreeMap;
-
 use http::Method;
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
@@ -27,9 +25,7 @@ fn document() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
     let mut schemas = settings.into_generator();
     let mut paths = json!({});
-    // Endpoints that share an action are spellings of one route, and the last is the general one.
-    let actions: BTreeMap<_, _> = super::endpoints().into_iter().map(|endpoint| (endpoint.action, endpoint)).collect();
-    for endpoint in actions.into_values() {
+    for endpoint in super::endpoints() {
         let path = endpoint.path.replace("{*", "{");
         for method in endpoint.method.as_ref().map_or(&USUAL_METHODS[..], std::slice::from_ref) {
             let method = method.as_str().to_lowercase();
