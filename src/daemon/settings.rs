@@ -62,6 +62,8 @@ pub struct Settings {
     pub advertise: Option<Address>,
     pub failover: Failover,
     pub heartbeat: Duration,
+    /// A site that is not told its heartbeat takes its parent's for the link up.
+    pub heartbeat_is_given: bool,
 
     /// May be the word `none`.
     pub kube_config: Option<PathBuf>,

@@ -4,6 +4,8 @@ mod klog;
 mod layers;
 mod resolve;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -17,9 +17,9 @@ use crate::{
     identity::Token,
     message::{Address, ClusterName, DEFAULT_TUNNEL_PORT, ListenAddress, text},
     shim,
+    tunnel::HEARTBEAT_RANGE,
 };
 
-const HEARTBEATS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const SHORTEST_CERT_TTL: Duration = Duration::from_secs(2);
 
 pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
@@ -39,6 +39,7 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
             .optional("advertise", |text| dialable(Address::with_default_port(text, DEFAULT_TUNNEL_PORT)))?,
         failover: layers.value("failover", choice)?,
         heartbeat: layers.value("heartbeat", values::duration)?,
+        heartbeat_is_given: layers.set_by("heartbeat").is_some(),
         kube_config: if without_kubernetes { Some("none".into()) } else { layers.path("kube-config")? },
         exposed: exposed(layers)?,
         max_answer: layers.value("max-answer", values::size)?,
@@ -92,7 +93,7 @@ fn check_place(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
 }
 
 fn check_times(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
-    if !HEARTBEATS.contains(&settings.heartbeat) {
+    if !HEARTBEAT_RANGE.contains(&settings.heartbeat) {
         return Err(layers.refuse("heartbeat", "it is out of range; give between 100ms and 1h"));
     }
     if settings.cert_ttl < SHORTEST_CERT_TTL {
@@ -102,8 +103,8 @@ fn check_times(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
     if settings.lease_duration.subsec_nanos() != 0 {
         return Err(layers.refuse("leader-elect-lease-duration", "the lock cannot hold a fraction; give whole seconds"));
     }
-    if settings.lease_duration <= settings.renew_deadline {
-        let fault = format!("it must be longer than the renew deadline ({:?})", settings.renew_deadline);
+    if settings.lease_duration < settings.renew_deadline + Duration::from_secs(1) {
+        let fault = format!("it must be at least 1s longer than the renew deadline ({:?})", settings.renew_deadline);
         return Err(layers.refuse("leader-elect-lease-duration", fault));
     }
     if settings.renew_deadline <= settings.retry_period.mul_f64(1.2) {
