@@ -5,6 +5,7 @@
 mod access;
 mod client;
 mod clusters;
+mod demo;
 mod doctor;
 mod exit;
 mod file;
@@ -14,6 +15,7 @@ mod request;
 mod streams;
 mod table;
 mod targets;
+mod task;
 mod token;
 mod upkeep;
 mod values;
@@ -50,6 +52,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a real tree of controllers on this machine, and show it at work
+    Demo(demo::Arguments),
     /// Make, list and delete the tokens that sites join with
     #[command(subcommand)]
     Token(token::Command),
@@ -60,6 +64,9 @@ enum Command {
     Cluster(clusters::Command),
     /// Send an HTTP request to a destination in each of some clusters
     Request(request::Arguments),
+    /// Follow, retry and cancel the tasks that `request --queue` made
+    #[command(subcommand)]
+    Task(task::Command),
     #[command(flatten)]
     Streams(streams::Command),
     #[command(flatten)]
@@ -97,10 +104,12 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
     match command {
+        Command::Demo(arguments) => done(Box::pin(demo::run(arguments)).await),
         Command::Token(command) => done(Box::pin(token::run(command)).await),
         Command::Tree(arguments) => done(Box::pin(clusters::tree::run(arguments)).await),
         Command::Cluster(command) => done(Box::pin(clusters::run(command)).await),
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
+        Command::Task(command) => Box::pin(task::run(command)).await,
         Command::Streams(command) => Box::pin(streams::run(command)).await,
         Command::Access(command) => Box::pin(access::run(command)).await,
         Command::Doctor(command) => Box::pin(doctor::run(command)).await,

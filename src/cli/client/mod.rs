@@ -81,6 +81,11 @@ pub struct Refused {
     text: String,
 }
 
+/// No leader was reached, so the call had no effect.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotSent(String);
+
 impl Client {
     pub fn from_file(path: PathBuf) -> anyhow::Result<Self> {
         let read = Credentials::read(&path).and_then(|credentials| Ok((credentials.tls()?, credentials)));
@@ -142,7 +147,8 @@ impl Client {
         let mut server = self.credentials.server.clone();
         for redirects in 0..=MAX_REDIRECTS {
             let sender = Box::pin(self.connect(&server)).await;
-            let mut sender = if redirects == 0 { sender? } else { sender.context("a follower named the leader")? };
+            let sender = if redirects == 0 { sender } else { sender.context("a follower named the leader") };
+            let mut sender = sender.map_err(|error| NotSent(text::causes(error.as_ref())))?;
             let mut request = request.clone().map(Full::new);
             request.headers_mut().insert(header::HOST, HeaderValue::try_from(server.to_string())?);
             let response = timeout(REPLY_DEADLINE, sender.send_request(request)).await;
@@ -200,7 +206,7 @@ pub async fn bytes(response: Response<Incoming>) -> anyhow::Result<Bytes> {
     Ok(response.into_body().collect().await.context(CUT)?.to_bytes())
 }
 
-async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::Result<T> {
+pub async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::Result<T> {
     parse(&bytes(response).await?)
 }
 

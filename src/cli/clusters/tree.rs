@@ -78,7 +78,7 @@ fn rows(clusters: &[Cluster]) -> Vec<Row<'_>> {
     rows
 }
 
-fn is_cut_off(cluster: &Cluster) -> bool {
+pub fn is_cut_off(cluster: &Cluster) -> bool {
     cluster.reason_code.as_deref() == Some(Code::CUT_OFF.label())
 }
 

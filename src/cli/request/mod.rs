@@ -2,6 +2,7 @@
 
 pub mod progress;
 pub mod report;
+mod warnings;
 
 use std::{
     collections::BTreeMap,
@@ -19,10 +20,13 @@ use super::{
     file,
     output::{self, Output},
     targets::Targets,
-    values,
+    task, values,
 };
 use crate::{
-    api::types::{NewRequest, REQUESTS, RequestSpec, Span, TOTAL_HEADER, body_fields},
+    api::{
+        tasks::NewTask,
+        types::{CLUSTERS, NewRequest, REQUESTS, RequestSpec, Span, TOTAL_HEADER, body_fields},
+    },
     daemon::Usage,
     message::limits::{MAX_REQUEST_BODY_BYTES, MIB},
 };
@@ -62,6 +66,12 @@ pub struct Arguments {
     /// How many clusters are asked at a time [default: 1024]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
+    /// Store it as a task that waits for offline clusters, and print the task's id
+    #[arg(long, conflicts_with = "concurrency")]
+    queue: bool,
+    /// How long the task waits for each cluster [default: 1h]
+    #[arg(long, value_name = "DURATION", requires = "queue", value_parser = values::duration)]
+    ttl: Option<Duration>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -113,6 +123,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (body, body_base64) = body.map_or((None, None), |body| body_fields(&body));
     let request = RequestSpec { destination: Some(destination), method: Some(method), uri, headers, body, body_base64 };
     let client = arguments.connection.open()?;
+    if arguments.queue {
+        let task = NewTask { id: None, targets, request, ttl: arguments.ttl.map(Span), timeout: Some(Span(timeout)) };
+        return task::submit(&client, task, &output).await.map(|()| ExitCode::SUCCESS);
+    }
 
     let style = match (output.is_json(), arguments.targets.is_one_name()) {
         (true, _) => Style::JsonLines,
@@ -139,7 +153,7 @@ pub async fn fan_out(client: &Client, request: &NewRequest, style: Style) -> any
             Ok(result) => report.add(result)?,
             Err(error) => {
                 if report.count() > 0 {
-                    report.finish(progress.elapsed());
+                    report.finish(progress.elapsed(), &[]);
                 }
                 let rest = output::count(total - report.count(), "cluster");
                 return Err(error.context(format!("no result from {rest}, where the request may have run")));
@@ -148,6 +162,9 @@ pub async fn fan_out(client: &Client, request: &NewRequest, style: Style) -> any
     }
     // Hanging up before the end of the reply would read, in the audit, as a caller who left.
     let _ = tokio::time::timeout(Duration::from_secs(1), lines.next::<serde::de::IgnoredAny>()).await;
-    report.finish(progress.elapsed());
+    let elapsed = progress.elapsed();
+    // The listing only makes the warnings shorter, so its failure is none of the request's.
+    let fleet = if report.has_several_unsent() { client.get(CLUSTERS).await.unwrap_or_default() } else { Vec::new() };
+    report.finish(elapsed, &fleet);
     Ok(report.is_success())
 }

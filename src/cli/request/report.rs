@@ -1,15 +1,14 @@
 //! Results for a person: each answer as it comes, and at the end one warning for each cause of no answer.
 
 use std::{
-    collections::BTreeMap,
     io::{IsTerminal, stdout},
     time::Duration,
 };
 
+use super::warnings;
 use crate::{
-    api::types::{Outcome, RequestResult, body_bytes},
+    api::types::{Cluster, Outcome, RequestResult, body_bytes},
     cli::output,
-    message::{ClusterName, text},
 };
 
 /// A body up to this long shares the line of its cluster.
@@ -28,13 +27,12 @@ pub struct Report {
     style: Style,
     succeeded: usize,
     failed: usize,
-    /// By code, whether it may have run, and cause.
-    unanswered: BTreeMap<(u16, bool, String), Vec<ClusterName>>,
+    unanswered: Vec<RequestResult>,
 }
 
 impl Report {
     pub fn new(style: Style) -> Self {
-        Self { style, succeeded: 0, failed: 0, unanswered: BTreeMap::new() }
+        Self { style, succeeded: 0, failed: 0, unanswered: Vec::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -49,19 +47,18 @@ impl Report {
         let succeeded = result.outcome == Outcome::Answered && (200..300).contains(&result.code);
         *(if succeeded { &mut self.succeeded } else { &mut self.failed }) += 1;
         if result.outcome != Outcome::Answered {
-            let cause = without_name(result.error.as_deref().unwrap_or_default(), &result.cluster);
-            let key = (result.code, result.outcome == Outcome::Unknown, cause);
-            self.unanswered.entry(key).or_default().push(result.cluster.clone());
+            self.unanswered.push(result.clone());
         }
         match self.style {
             Style::JsonLines => output::print_json_line(&result),
             _ if result.outcome != Outcome::Answered => Ok(()),
             Style::Named => {
-                output::print(named(&format!("{}  {}  {}ms", result.cluster, result.code, result.millis), &result))
+                let heading = format!("{}  {}  {}ms", result.cluster, result.code, result.millis);
+                output::print(named(&heading, &readable(&result.body, &result.body_base64)))
             }
             Style::Bare => {
                 if stdout().is_terminal() {
-                    output::print(readable(&result))?;
+                    output::print(readable(&result.body, &result.body_base64))?;
                 } else {
                     output::print_bytes(&body_bytes(result.body, result.body_base64).map_err(anyhow::Error::msg)?)?;
                 }
@@ -73,15 +70,15 @@ impl Report {
         }
     }
 
+    /// Whether several clusters were not asked, which may have one cause.
+    pub fn has_several_unsent(&self) -> bool {
+        self.unanswered.iter().filter(|result| result.outcome == Outcome::NotSent).nth(1).is_some()
+    }
+
     /// The warnings and the summary, on standard error.
-    pub fn finish(&mut self, elapsed: Duration) {
-        let mut silent = 0;
-        for ((code, may_have_run, cause), names) in &mut self.unanswered {
-            names.sort();
-            silent += names.len();
-            let fate = if *may_have_run { "may have run" } else { "not sent" };
-            output::note(format_args!("warning: {}: {code}, {fate}: {}", output::some_of(names), text::line(cause)));
-        }
+    pub fn finish(&self, elapsed: Duration, fleet: &[Cluster]) {
+        warnings::for_results(&self.unanswered, fleet).into_iter().for_each(output::note);
+        let silent = self.unanswered.len();
         if self.style != Style::Bare {
             let parts = [(self.succeeded, "succeeded"), (self.failed - silent, "failed"), (silent, "gave no answer")];
             let parts: Vec<_> = parts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
@@ -91,19 +88,13 @@ impl Report {
     }
 }
 
-/// So that the clusters behind one lost relay share one warning.
-fn without_name(error: &str, cluster: &ClusterName) -> String {
-    let rest = error.strip_prefix(cluster.as_str()).and_then(|rest| rest.strip_prefix(" is "));
-    rest.unwrap_or(error).to_owned()
-}
-
 fn status(code: u16) -> String {
     let reason = http::StatusCode::from_u16(code).ok().and_then(|status| status.canonical_reason());
     reason.map_or_else(|| code.to_string(), |reason| format!("{code} {reason}"))
 }
 
-fn readable(result: &RequestResult) -> String {
-    match (&result.body, &result.body_base64) {
+pub fn readable(body: &Option<String>, body_base64: &Option<String>) -> String {
+    match (body, body_base64) {
         (_, Some(coded)) => {
             let bytes = coded.trim_end_matches('=').len() * 3 / 4;
             format!("({bytes} bytes that are not text; use -o json, or send one cluster's answer to a file)")
@@ -113,9 +104,9 @@ fn readable(result: &RequestResult) -> String {
 }
 
 /// A long body is indented, so that no site can forge the heading of another.
-pub fn named(heading: &str, result: &RequestResult) -> String {
-    match readable(result) {
-        body if body.is_empty() => heading.to_owned(),
+pub fn named(heading: &str, body: &str) -> String {
+    match body {
+        "" => heading.to_owned(),
         body if body.len() <= SHORT_BODY_BYTES && !body.contains('\n') => format!("{heading}  {body}"),
         body => format!("{heading}\n  {}", body.replace('\n', "\n  ")),
     }

@@ -1,26 +1,87 @@
 //! What is asked of this very cluster, whether by its parent or, on the root, by `fleet`.
+//!
+//! A queued task goes through the journal, and all else straight to the shim.
 
-use crate::{message::ClusterMessage, shim::Shim, store::SiteStore};
+pub mod journal;
+mod runner;
+#[cfg(test)]
+mod tests;
+
+use crate::{
+    message::{
+        ClusterMessage, Kind, Route,
+        limits::{KIB, MAX_UP_PAYLOAD_BYTES},
+        payload::NoAnswer,
+        pipe::Pipe,
+        task::{Ending, Reply},
+    },
+    shim::Shim,
+    store::SiteStore,
+};
+use runner::Runner;
+
+/// A body up to this long rides in its reply, whose other fields are far smaller than what is left.
+const MAX_INLINE_BYTES: usize = MAX_UP_PAYLOAD_BYTES - KIB;
 
 #[derive(Clone)]
 pub struct Local {
     shim: Shim,
+    runner: Runner,
 }
 
 impl Local {
-    pub fn new(shim: Shim, _store: SiteStore) -> Self {
-        Self { shim }
+    /// Needs a tokio runtime.
+    pub fn new(shim: Shim, store: SiteStore) -> Self {
+        let runner = Runner::new(shim.clone(), store);
+        let checker = runner.clone();
+        tokio::spawn(async move { checker.check().await });
+        Self { shim, runner }
     }
 
     pub fn shim(&self) -> &Shim {
         &self.shim
     }
 
+    /// Dropping the future cancels a request, but not a task that has started.
     pub async fn answer(&self, request: ClusterMessage) -> ClusterMessage {
-        self.shim.answer(request).await
+        if request.head.kind != Kind::TASK {
+            return self.shim.answer(request).await;
+        }
+        let (id, order) = (request.head.id, request.read());
+        drop(request);
+        let reply = match order {
+            Ok(order) => Box::pin(self.runner.obey(order)).await,
+            Err(malformed) => Err(NoAnswer { may_have_run: false, reason: malformed.into() }),
+        };
+        let route = Route::Answer(vec![self.shim.name().clone()]);
+        match reply {
+            Ok(mut reply) => {
+                let stream = large_body(&mut reply);
+                ClusterMessage { stream, ..ClusterMessage::new(Kind::TASK_RESULT, id, route, &reply) }
+            }
+            Err(no_answer) => ClusterMessage::new(Kind::NO_ANSWER, id, route, &no_answer),
+        }
     }
 
     pub async fn notice(&self, notice: ClusterMessage) {
         self.shim.notice(notice).await;
+    }
+
+    /// Waits until no task is running, so that a clean stop need not leave one unknown.
+    pub async fn idle(&self) {
+        self.runner.idle().await;
+    }
+}
+
+/// Moves a body that does not fit one message into a stream.
+fn large_body(reply: &mut Reply) -> Option<Pipe> {
+    match reply {
+        Reply::Ended(Ending { result: Ok(kept), .. }) if kept.body.len() > MAX_INLINE_BYTES => {
+            let (near, far) = Pipe::pair();
+            near.push(std::mem::take(&mut kept.body));
+            near.finish();
+            Some(far)
+        }
+        _ => None,
     }
 }

@@ -1,15 +1,214 @@
-//! Queued tasks.
+//! Queued tasks: requests that are stored, wait for their clusters, and run there in order and at most once.
+//!
+//! `queue` decides, `driver` runs it, and this handle is what the API and the custom resources call. Nothing is
+//! acknowledged before it is stored.
 
-use std::sync::Arc;
+mod courier;
+mod driver;
+pub mod queue;
+mod records;
+pub mod types;
+mod view;
 
-use crate::store::{Store, StoreError};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-pub struct Tasks;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+use tracing::warn;
 
-impl Tasks {
-    pub async fn load(_store: &Arc<dyn Store>) -> Result<Self, StoreError> {
-        Ok(Self)
-    }
+pub use driver::run;
+
+use super::{Caller, Refusal, Refused, Span, Timestamp, types::Role};
+pub use crate::message::task::TaskId;
+use crate::{
+    message::{ClusterName, codec, payload::Request},
+    store::{Store, StoreError},
+};
+use queue::{Queue, Spec};
+use types::Task;
+
+const MAX_TTL: Duration = Duration::from_secs(365 * 86_400);
+const FLUSH_DEADLINE: Duration = Duration::from_secs(20);
+
+pub struct Submission {
+    pub id: TaskId,
+    pub clusters: Vec<ClusterName>,
+    pub request: Request,
+    /// How long it waits for each cluster.
+    pub ttl: Duration,
+    /// How long it may take once it has started there.
+    pub timeout: Duration,
 }
 
-pub async fn run(_fleet: super::Fleet) {}
+struct State {
+    queue: Queue,
+    /// Who waits for the next write. `None` once the term has ended.
+    flushes: Option<Vec<oneshot::Sender<Result<(), Refusal>>>>,
+    watchers: HashMap<TaskId, watch::Sender<()>>,
+}
+
+pub struct Tasks {
+    store: Arc<dyn Store>,
+    state: Mutex<State>,
+    deliverer: Notify,
+    writer: Notify,
+    /// Cuts short the writer's pause after a failure.
+    flush_wanted: Notify,
+}
+
+fn unknown(id: &TaskId) -> Refusal {
+    Refused::NotFound
+        .because(format!("there is no task {id}, or it has been forgotten; see `clustercontroller task list`"))
+}
+
+fn check_ttl(ttl: Duration) -> Result<(), Refusal> {
+    if ttl.is_zero() || ttl > MAX_TTL {
+        return Err(Refusal::invalid("a task's TTL must be above 0 and at most 365d; give one such as 1h"));
+    }
+    Ok(())
+}
+
+/// Answers were read with the submitter's rights, which even a later user of the same name may lack.
+fn may_see(caller: &Caller, spec: &Spec) -> bool {
+    caller.role == Role::Admin || (caller.name == spec.user && caller.role >= spec.role)
+}
+
+impl Tasks {
+    pub async fn load(store: &Arc<dyn Store>) -> Result<Self, StoreError> {
+        let (stored, restored) = records::load(&**store).await?;
+        let queue = Queue::new(stored, restored, Timestamp::now());
+        let state = Mutex::new(State { queue, flushes: Some(Vec::new()), watchers: HashMap::new() });
+        let (deliverer, writer, flush_wanted) = Default::default();
+        Ok(Self { store: store.clone(), state, deliverer, writer, flush_wanted })
+    }
+
+    /// Durable on return. An id that is known changes nothing, so a caller in doubt may submit again.
+    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<(), Refusal> {
+        let Submission { id, clusters, request, ttl, timeout } = submission;
+        check_ttl(ttl)?;
+        let encoded = codec::encode(&request);
+        let spec = Spec {
+            id: id.clone(),
+            serial: 0,
+            user: caller.name.clone(),
+            role: caller.role,
+            created: Timestamp::now(),
+            ttl: Span(ttl),
+            timeout: Span(timeout),
+            path: Task::path_of(&request.uri),
+            destination: request.destination,
+            method: request.method,
+            request_bytes: encoded.len(),
+            clusters,
+        };
+        let submitted = self.state.lock().queue.submit(spec, encoded);
+        let forgotten = submitted.map_err(|full| Refused::Overloaded.because(full.to_string()))?;
+        if forgotten > 0 {
+            warn!(forgotten, "the queue is at its limit, so tasks that have ended are forgotten early");
+        }
+        match self.flush().await {
+            _ if self.contains(&id) => Ok(()),
+            Ok(()) => Err(Refused::Storage.because("the task could not be stored; submit it again")),
+            Err(refusal) if refusal.kind != Refused::Storage => Err(refusal),
+            Err(refusal) => Err(refusal.kind.because(format!("the task is not accepted: {refusal}"))),
+        }
+    }
+
+    pub fn contains(&self, id: &TaskId) -> bool {
+        self.read(|queue| queue.task(id).is_some())
+    }
+
+    /// Without bodies. Another user's task is refused as one that does not exist.
+    pub fn outline(&self, caller: &Caller, id: &TaskId, with_results: bool) -> Result<Task, Refusal> {
+        self.read(|queue| {
+            let task = queue.task(id).filter(|task| may_see(caller, &task.spec)).ok_or_else(|| unknown(id))?;
+            Ok(view::task(queue, task, with_results))
+        })
+    }
+
+    /// Oldest first, without bodies.
+    pub fn list(&self, caller: &Caller, with_results: bool) -> Vec<Task> {
+        self.read(|queue| {
+            let mut tasks: Vec<_> = queue.tasks().filter(|task| may_see(caller, &task.spec)).collect();
+            tasks.sort_by_key(|task| task.spec.serial);
+            tasks.into_iter().map(|task| view::task(queue, task, with_results)).collect()
+        })
+    }
+
+    /// With each answer's body, cut to `body_limit` bytes.
+    pub async fn get(&self, id: &TaskId, body_limit: usize) -> Result<Task, Refusal> {
+        let mut task = self.outline(&Caller::admin(), id, true)?;
+        for result in &mut task.results {
+            let in_memory =
+                self.read(|queue| match queue.task(id).and_then(|task| task.slots().get(&result.cluster)) {
+                    Some(slot) if result.ended.is_some() && slot.body_bytes() > 0 => {
+                        queue.unsaved_body(id, &result.cluster)
+                    }
+                    _ => Some(bytes::Bytes::new()),
+                });
+            let body = match in_memory {
+                Some(body) => body,
+                None => records::answer(&*self.store, id, &result.cluster).await?,
+            };
+            view::add_body(result, body, body_limit);
+        }
+        Ok(task)
+    }
+
+    /// Fires when a change of the task has been written. Closed if it is unknown or forgotten, or the term has ended.
+    pub fn watch(&self, id: &TaskId) -> watch::Receiver<()> {
+        let mut state = self.state.lock();
+        if state.queue.task(id).is_none() || state.flushes.is_none() {
+            return watch::channel(()).1;
+        }
+        state.watchers.entry(id.clone()).or_default().subscribe()
+    }
+
+    /// Ends every result that is pending.
+    pub async fn cancel(&self, id: &TaskId) -> Result<(), Refusal> {
+        self.state.lock().queue.cancel(id, Timestamp::now());
+        self.flush_applied().await
+    }
+
+    /// A new attempt at each of `clusters` whose result is neither pending nor done.
+    pub async fn retry(
+        &self,
+        id: &TaskId,
+        clusters: &[ClusterName],
+        ttl: Duration,
+    ) -> Result<Vec<ClusterName>, Refusal> {
+        check_ttl(ttl)?;
+        let retried = self.state.lock().queue.retry(id, clusters, ttl, Timestamp::now());
+        if retried.is_empty() {
+            let text = format!(
+                "the task {id} has nothing to retry there: each result is done, pending, or of a cluster that was removed"
+            );
+            return Err(Refused::Conflict.because(text));
+        }
+        self.flush_applied().await.map(|()| retried)
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&Queue) -> T) -> T {
+        look(&self.state.lock().queue)
+    }
+
+    /// Waits for a write that holds every change so far.
+    async fn flush(&self) -> Result<(), Refusal> {
+        let (sender, written) = oneshot::channel();
+        self.state.lock().flushes.as_mut().ok_or_else(Refusal::not_leader)?.push(sender);
+        self.writer.notify_one();
+        self.flush_wanted.notify_one();
+        let stuck = |_| {
+            let text = format!("{} does not answer, and may yet take the change; see `task list`", self.store.place());
+            Refused::Unavailable.because(text)
+        };
+        tokio::time::timeout(FLUSH_DEADLINE, written).await.map_err(stuck)?.map_err(|_| Refusal::not_leader())?
+    }
+
+    /// For a change that stays in force when its write fails. It must not read as "not taken, send it again".
+    async fn flush_applied(&self) -> Result<(), Refusal> {
+        self.flush().await.map_err(|refusal| {
+            Refused::Storage.because(format!("the change may not be saved, so look at the task again: {refusal}"))
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! `demo`: a real tree of processes on this machine, shown at work through the same API as any fleet.
+
+mod stage;
+mod sweeper;
+
+use std::{path::Path, time::Instant};
+
+use anyhow::ensure;
+
+use super::{
+    client::Client,
+    clusters::tree,
+    output::{self, print},
+    request::{self, report::Style},
+};
+use crate::{
+    api::types::{CLUSTERS, Cluster, NewRequest, RequestSpec, Targets, Timestamp},
+    daemon::StopSignals,
+};
+use stage::{Site, Stage};
+
+const RELAY_A: Site = Site { name: "relay-a", parent: "root", relay: true, kind: "relay" };
+const RELAY_B: Site = Site { name: "relay-b", parent: "root", relay: true, kind: "relay" };
+const SHOP_1: Site = Site { name: "shop-1", parent: "relay-a", relay: false, kind: "shop" };
+const SHOP_2: Site = Site { name: "shop-2", parent: "relay-a", relay: false, kind: "shop" };
+const PLANT_1: Site = Site { name: "plant-1", parent: "relay-b", relay: false, kind: "plant" };
+const LINE_4: Site = Site { name: "line-4", parent: "plant-1", relay: false, kind: "plant" };
+const LEVELS: [&[&Site]; 3] = [&[&RELAY_A, &RELAY_B], &[&SHOP_1, &SHOP_2, &PLANT_1], &[&LINE_4]];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Stop after the show, instead of staying up to be tried
+    #[arg(long)]
+    exit: bool,
+    #[arg(long, hide = true)]
+    sweeper: bool,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    if arguments.sweeper {
+        return sweeper::run();
+    }
+    let mut signals = StopSignals::catch()?;
+    let mut stage = Stage::new().await?;
+    let show = async {
+        play(&mut stage).await?;
+        print(invitation(&stage, arguments.exit))?;
+        if !arguments.exit {
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = Box::pin(show) => outcome,
+        _ = signals.next() => Ok(()),
+    };
+    stage.clear().await;
+    output::note("The demo's processes and files are gone.");
+    outcome
+}
+
+async fn play(stage: &mut Stage) -> anyhow::Result<()> {
+    print("Starting a root and six sites, each a process on this machine. Every site dials its parent, with a token.")?;
+    let client = stage.start_root().await?;
+    for level in LEVELS {
+        for site in level {
+            stage.join(&client, site).await?;
+        }
+        stage.until_online(&client, level, |site, parent| parent == site.parent).await?;
+    }
+    show_tree(&client).await?;
+    print("\nOne request fans out through the relays. Here the controllers answer; at a real site, Kubernetes would.")?;
+    show_request(&client, None).await?;
+
+    print("\nNow relay-a is killed, with no warning to anyone.")?;
+    let killed = Instant::now();
+    stage.kill(RELAY_A.name).await?;
+    stage.until_online(&client, &[&SHOP_1, &SHOP_2], |site, parent| parent != site.parent).await?;
+    print(format_args!("After {:.2}s its shops have found another way to the root.", killed.elapsed().as_secs_f64()))?;
+    show_tree(&client).await?;
+    show_request(&client, Some("kind=shop")).await?;
+
+    stage.start_site(&RELAY_A, None).await?;
+    stage.until_online(&client, &[&RELAY_A], |_, _| true).await?;
+    print("\nrelay-a has been started again, and needed no token. Its shops go home once it has been well for 30s.")
+}
+
+async fn show_tree(client: &Client) -> anyhow::Result<()> {
+    let clusters: Vec<Cluster> = client.get(&format!("{CLUSTERS}?probe=true")).await?;
+    print(format_args!("\n$ clustercontroller tree\n{}", tree::table(&clusters, Timestamp::now())))
+}
+
+async fn show_request(client: &Client, labels: Option<&str>) -> anyhow::Result<()> {
+    let flags = labels.map_or_else(|| "--all".to_owned(), |labels| format!("-l {labels}"));
+    print(format_args!("\n$ clustercontroller request {flags} -d status /"))?;
+    let targets = Targets { clusters: None, labels: labels.map(str::to_owned), all: labels.is_none() };
+    let request = RequestSpec { destination: Some("status".to_owned()), uri: "/".to_owned(), ..RequestSpec::default() };
+    let request = NewRequest { targets, request, ..NewRequest::default() };
+    ensure!(request::fan_out(client, &request, Style::Named).await?, "not every cluster of the demo answered");
+    Ok(())
+}
+
+fn invitation(stage: &Stage, exit: bool) -> String {
+    let program = std::env::current_exe().map_or_else(|_| "clustercontroller".to_owned(), |path| quoted(&path));
+    if exit {
+        return format!("\nTo try commands on such a tree yourself, leave it running:\n\n  {program} demo\n");
+    }
+    let (data_dir, log) = (quoted(&stage.data_dir("root")), quoted(&stage.log(SHOP_1.name)));
+    let plant = stage.process_id(PLANT_1.name).unwrap_or_default();
+    format!(
+        "
+The tree stays up until Ctrl-C. In another terminal, try:
+
+  clustercontroller() {{ {program} \"$@\"; }}
+  export CLUSTERCONTROLLER_DATA_DIR={data_dir}
+  clustercontroller tree
+  clustercontroller cluster get shop-1
+  clustercontroller request -c 'shop-*' -d status / -o json
+  clustercontroller task wait $(clustercontroller request --queue --all -d status /)
+  kill {plant}; clustercontroller tree    # stops plant-1; line-4 finds a way around it
+  tail {log}
+"
+    )
+}
+
+/// As one word of a POSIX shell.
+fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    if path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return path.into_owned();
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
+}

@@ -1,0 +1,209 @@
+//! `request --queue`, and `task get|wait|list|retry|cancel`.
+
+use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+
+use anyhow::Context;
+use http::Method;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    client::{self, Client, Connection, NotSent, Refused},
+    output::{self, Output, Table},
+    request::{progress::Progress, report},
+    targets::Targets,
+    values,
+};
+use crate::{
+    api::{
+        tasks::{NewTask, Retry, TASKS, Task, TaskId, TaskOutcome, TaskState},
+        types::{Span, Timestamp},
+    },
+    daemon::Usage,
+    identity::random,
+    message::text,
+};
+
+/// Each poll is a line in the audit, so they grow longer as the wait does.
+const POLLS: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(60);
+/// Several times what a change of leader takes.
+const ROOT_PATIENCE: Duration = Duration::from_secs(120);
+const REDIAL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show a task as it stands, with its answers
+    Get(One),
+    /// Wait until no result is pending, and show them; fails unless all are done
+    Wait {
+        #[command(flatten)]
+        one: One,
+        /// Stop waiting after this long; the task goes on
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        timeout: Option<Duration>,
+    },
+    /// List tasks, oldest first
+    List {
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Run a task again wherever it is neither done nor pending, even where it may have run
+    Retry {
+        #[command(flatten)]
+        one: One,
+        /// How long the new attempt waits for each cluster [default: the task's own]
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        ttl: Option<Duration>,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// End whatever is pending; what a site has already started is not stopped
+    Cancel(One),
+}
+
+#[derive(clap::Args)]
+pub struct One {
+    /// The id that `request --queue` printed
+    id: TaskId,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn route(id: &TaskId) -> String {
+    client::below(TASKS, id.as_str())
+}
+
+/// Whether the root gave no verdict of its own, so that trying again may go differently.
+fn is_outage(error: &anyhow::Error) -> bool {
+    !error.is::<Usage>()
+        && error.downcast_ref::<Refused>().is_none_or(|refused| matches!(&*refused.code, "not_leader" | "unavailable"))
+}
+
+/// The id is chosen here, so that a caller who loses the root's reply can still find out what happened.
+pub async fn submit(client: &Client, task: NewTask, output: &Output) -> anyhow::Result<()> {
+    let id = TaskId::from_random(random());
+    let task: Task = match client.call(Method::POST, TASKS, &NewTask { id: Some(id.clone()), ..task }).await {
+        Err(error) if is_outage(&error) && !error.is::<NotSent>() => {
+            return Err(
+                error.context(format!("the task may have been stored; see `task get {id}` before you try again"))
+            );
+        }
+        task => task?,
+    };
+    output.show(&task, || &task.id)
+}
+
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Get(One { id, output, connection }) => show(&connection.open()?.get(&route(&id)).await?, &output)?,
+        Command::Wait { one: One { id, output, connection }, timeout } => {
+            let task = wait(&connection.open()?, &id, timeout).await?;
+            show(&task, &output)?;
+            if task.state != TaskState::Done {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        Command::List { output, connection } => {
+            let tasks: Vec<Task> = connection.open()?.get(&format!("{TASKS}?brief={}", !output.is_json())).await?;
+            output.show(&tasks, || table(&tasks, Timestamp::now()))?;
+        }
+        Command::Retry { one, ttl, targets } => {
+            let retry = Retry { targets: targets.optional()?, ttl: ttl.map(Span) };
+            change(one, "retry", Some(serde_json::to_vec(&retry)?)).await?;
+        }
+        Command::Cancel(one) => change(one, "cancel", None).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn change(one: One, verb: &str, body: Option<Vec<u8>>) -> anyhow::Result<()> {
+    let response = one.connection.open()?.fetch(Method::POST, &format!("{}/{verb}", route(&one.id)), body).await?;
+    let task: Task = client::json(response).await?;
+    one.output.show(&task, || summary(&task))
+}
+
+/// Rides out a restart of the root or a change of leader, once the root has been reached.
+async fn wait(client: &Client, id: &TaskId, timeout: Option<Duration>) -> anyhow::Result<Task> {
+    let (mut progress, route) = (Progress::start(), route(id));
+    let mut task: Task = client.get(&format!("{route}?brief=true")).await?;
+    let mut lost = None;
+    loop {
+        let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(progress.elapsed()));
+        let last = task.state != TaskState::Pending || left.is_zero();
+        let poll = (progress.elapsed() / 4).clamp(*POLLS.start(), *POLLS.end()).min(left);
+        let query = if last { String::new() } else { format!("?brief=true&wait={}ms", poll.as_millis() + 1) };
+        let (total, pending) = (task.counts.values().sum(), task.counts.get(&TaskState::Pending).unwrap_or(&0));
+        match progress.during(total - pending, total, client.get::<Task>(&format!("{route}{query}"))).await {
+            // A root that was killed before it stored the last result fetches that again.
+            Ok(whole) if last && (whole.state != TaskState::Pending || left.is_zero()) => return Ok(whole),
+            Ok(brief) => (task, lost) = (brief, None),
+            Err(error) if is_outage(&error) && !left.is_zero() => {
+                if lost.is_none() {
+                    output::note(format_args!("warning: still waiting: {}", text::causes(error.as_ref())));
+                }
+                if lost.get_or_insert_with(Instant::now).elapsed() > ROOT_PATIENCE {
+                    return Err(error).context("gave up waiting; the task goes on when the root is back");
+                }
+                sleep(REDIAL).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn tally(task: &Task) -> String {
+    task.counts.iter().rev().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+fn request_line(task: &Task) -> String {
+    let destination = if task.destination == "api" { String::new() } else { format!("{}:", task.destination) };
+    text::line(&format!("{} {destination}{}", task.method, task.path))
+}
+
+fn summary(task: &Task) -> String {
+    format!("task {} ({}) is {}: {}", task.id, request_line(task), task.state, tally(task))
+}
+
+fn show(task: &Task, output: &Output) -> anyhow::Result<()> {
+    if output.is_json() {
+        return output::print_json(task);
+    }
+    output::print(summary(task))?;
+    let mut unanswered = BTreeMap::<_, Vec<_>>::new();
+    for result in &task.results {
+        if result.outcome == TaskOutcome::Answered {
+            let cut = if result.truncated { "  (cut)" } else { "" };
+            let heading = format!("{}  {}  {}  {}ms{cut}", result.cluster, result.state, result.code, result.millis);
+            output::print(report::named(&heading, &report::readable(&result.body, &result.body_base64)))?;
+        } else {
+            unanswered.entry((result.state, &result.error)).or_default().push(result.cluster.as_str());
+        }
+    }
+    for ((state, error), clusters) in unanswered {
+        let error = text::line(error.as_deref().unwrap_or_default());
+        output::print(format_args!("{}  {state}  {error}", output::some_of(&clusters)))?;
+    }
+    if task.counts.contains_key(&TaskState::Unknown) {
+        output::note(format_args!("Where it is unknown it may have run. `task retry {}` runs it again.", task.id));
+    }
+    Ok(())
+}
+
+fn table(tasks: &[Task], now: Timestamp) -> Table<6> {
+    let mut table = Table::new(["ID", "STATE", "AGE", "USER", "RESULTS", "REQUEST"]);
+    for task in tasks {
+        let age = output::span(now.since(task.created));
+        table.row([
+            task.id.to_string(),
+            task.state.to_string(),
+            age,
+            task.user.clone(),
+            tally(task),
+            request_line(task),
+        ]);
+    }
+    table
+}

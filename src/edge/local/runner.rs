@@ -1,0 +1,118 @@
+//! Drives the journal: the disk, the clock, and the request itself.
+//!
+//! An attempt runs in a task of its own that holds the journal's lock, so it outlives the link that brought it, and
+//! the next order waits for it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Mutex;
+use tracing::{debug, error, warn};
+
+use super::journal::{Journal, Pages, Verdict};
+use crate::{
+    identity::random,
+    message::{
+        Code, Reason,
+        payload::{NoAnswer, Request},
+        task::{Ending, Kept, MAX_KEPT_ANSWER_BYTES, Order, Reply, Terms},
+    },
+    shim::Shim,
+    store::{SiteStore, StoreError},
+};
+
+#[derive(Default)]
+struct State {
+    /// Absent until it has been read. A damaged one is read again for each order, so mending it needs no restart.
+    journal: Option<Journal>,
+    /// The last fault that was logged, which the root's retries would otherwise repeat for ever.
+    fault: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Runner {
+    shim: Shim,
+    store: SiteStore,
+    state: Arc<Mutex<State>>,
+}
+
+impl Runner {
+    pub fn new(shim: Shim, store: SiteStore) -> Self {
+        Self { shim, store, state: Arc::default() }
+    }
+
+    /// Reads the journal, so that damage shows in the log at the start and not with the first task.
+    pub async fn check(&self) {
+        let _ = self.open(&mut *self.state.lock().await).await;
+    }
+
+    /// Waits for the attempt that is running, if one is.
+    pub async fn idle(&self) {
+        drop(self.state.lock().await);
+    }
+
+    async fn open<'a>(&self, state: &'a mut State) -> Result<&'a mut Journal, Reason> {
+        let journal = match state.journal.take() {
+            Some(journal) => journal,
+            None => {
+                let pages = self.store.load::<Pages>().await.map_err(|error| refusal(&mut state.fault, &error))?;
+                Journal::new(pages.unwrap_or_default(), u64::from_le_bytes(random()))
+            }
+        };
+        Ok(state.journal.insert(journal))
+    }
+
+    pub async fn obey(&self, order: Order) -> Result<Reply, NoAnswer> {
+        let mut state = self.state.clone().lock_owned().await;
+        let journal = self.open(&mut state).await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
+        let (attempt, terms, request) = match (journal.handle_order(&order, Instant::now()), order) {
+            (Verdict::Reply(reply), _) => return Ok(reply),
+            (Verdict::Start, Order::Run(attempt, terms, request)) => (attempt, terms, request),
+            // Under the lock nothing else is running.
+            _ => return Ok(Reply::AskAgain),
+        };
+        debug!(task = %attempt.task, attempt = attempt.number, "running a task");
+        let runner = self.clone();
+        let work = tokio::spawn(async move { runner.run(&mut state, terms, request).await });
+        work.await.map_err(|_| NoAnswer::unknown(Code::SHUTDOWN, "the site's controller stopped while the task ran"))
+    }
+
+    async fn run(&self, state: &mut State, terms: Terms, request: Request) -> Reply {
+        let State { journal: Some(journal), fault } = state else { return Reply::AskAgain };
+        if let Err(error) = self.store.save(journal.pages()).await {
+            return journal.handle_declined(refusal(fault, &error));
+        }
+        *fault = None;
+        let reply = journal.handle_ended(self.call(terms, request).await);
+        if let Err(error) = self.store.save(journal.pages()).await {
+            warn!(%error, "a task's result is only in memory until the root has it");
+        }
+        reply
+    }
+
+    async fn call(&self, terms: Terms, request: Request) -> Ending {
+        let (started, timeout) = (Instant::now(), Duration::from_millis(terms.timeout_millis));
+        let limit = terms.keep_bytes.min(MAX_KEPT_ANSWER_BYTES as u64) as usize;
+        let call = async {
+            let (answer, stream) = self.shim.call(request).await?;
+            let mut kept = Kept { code: answer.code, body: answer.body, truncated: false };
+            kept.read(stream, limit).await.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
+            Ok(kept)
+        };
+        let result = tokio::time::timeout(timeout, Box::pin(call)).await.unwrap_or_else(|_| {
+            let timeout = humantime::format_duration(timeout);
+            Err(NoAnswer::unknown(Code::TIMEOUT, format!("no answer within {timeout}; give a longer --timeout")))
+        });
+        Ending { result, millis: started.elapsed().as_millis() as u64 }
+    }
+}
+
+fn refusal(logged: &mut Option<String>, error: &StoreError) -> Reason {
+    let fault = error.to_string();
+    if logged.replace(fault.clone()).as_ref() != Some(&fault) {
+        error!(%error, "refusing queued tasks");
+    }
+    Reason::new(Code::STORAGE, format!("the site cannot journal tasks: {fault}"))
+}

@@ -1,0 +1,133 @@
+//! Runs the queue for one term: the clock, the fleet's comings and goings, the calls, and the writes.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use super::{Tasks, courier, queue::Action, records};
+use crate::{
+    fleet::{Fleet, Refusal, Refused, Timestamp},
+    message::ClusterName,
+};
+
+/// Deadlines are by the date, which may be set while the driver sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const WRITE_RETRY: Duration = Duration::from_secs(1);
+
+/// However the driver is dropped, nobody is left waiting for it.
+struct Term<'a>(&'a Tasks);
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.flushes = None;
+        state.watchers.clear();
+    }
+}
+
+pub async fn run(fleet: Fleet) {
+    let _term = Term(fleet.tasks());
+    tokio::join!(deliver(&fleet), write(&fleet));
+}
+
+async fn deliver(fleet: &Fleet) {
+    let (tasks, mut changes) = (fleet.tasks(), fleet.subscribe());
+    let mut names: Vec<_> = fleet.clusters().into_iter().map(|cluster| cluster.name).collect();
+    // Among these are any that were removed just before the last term ended.
+    names.extend(tasks.read(|queue| queue.awaited().cloned().collect::<Vec<_>>()));
+    observe(fleet, &names);
+    let bodies = Arc::new(Semaphore::new(courier::BODIES_KIB));
+    let mut calls = HashMap::<u64, AbortOnDropHandle<()>>::new();
+    let (replied, mut replies) = tokio::sync::mpsc::channel(64);
+    loop {
+        let now = Timestamp::now();
+        let (actions, deadline) = {
+            let queue = &mut tasks.state.lock().queue;
+            queue.handle_deadline(now);
+            (std::iter::from_fn(|| queue.poll_action()).collect::<Vec<_>>(), queue.poll_deadline())
+        };
+        tasks.writer.notify_one();
+        for action in actions {
+            match action {
+                Action::Abandon(turn) => drop(calls.remove(&turn)),
+                Action::Call(call) => {
+                    let (fleet, bodies, replied, turn) = (fleet.clone(), bodies.clone(), replied.clone(), call.turn);
+                    let work = async move {
+                        let reply = courier::call(&fleet, &call, &bodies).await;
+                        let _ = replied.send((call, reply)).await;
+                    };
+                    calls.insert(turn, AbortOnDropHandle::new(tokio::spawn(work)));
+                }
+            }
+        }
+        tokio::select! {
+            names = changes.next() => observe(fleet, &names),
+            Some((call, reply)) = replies.recv() => {
+                calls.remove(&call.turn);
+                tasks.state.lock().queue.handle_reply(&call.cluster, call.turn, reply, Timestamp::now());
+            }
+            () = tasks.deliverer.notified() => {}
+            () = tokio::time::sleep(deadline.map_or(LONGEST_SLEEP, |due| due.since(now).min(LONGEST_SLEEP))) => {}
+        }
+    }
+}
+
+fn observe(fleet: &Fleet, names: &[ClusterName]) {
+    for name in names {
+        let (online, enrolled) = (fleet.is_online(name), fleet.key_of(name).is_some());
+        let queue = &mut fleet.tasks().state.lock().queue;
+        match (online, enrolled) {
+            (true, _) => queue.handle_online(name),
+            (false, true) => queue.handle_offline(name),
+            (false, false) => queue.handle_removed(name, Timestamp::now()),
+        }
+    }
+}
+
+/// One write at a time, with all that has gathered meanwhile.
+async fn write(fleet: &Fleet) {
+    let (tasks, mut failing) = (fleet.tasks(), false);
+    loop {
+        let (flushes, write) = {
+            let mut state = tasks.state.lock();
+            let write = state.queue.poll_write().map(|changes| {
+                (
+                    records::batch(changes),
+                    changes.slots.keys().cloned().collect::<Vec<_>>(),
+                    changes.forgotten.keys().cloned().collect::<Vec<_>>(),
+                )
+            });
+            (state.flushes.as_mut().map(std::mem::take).unwrap_or_default(), write)
+        };
+        let Some((batch, changed, forgotten)) = write else {
+            flushes.into_iter().for_each(|flush| drop(flush.send(Ok(()))));
+            tasks.writer.notified().await;
+            continue;
+        };
+        let written: Result<(), Refusal> = async {
+            fleet.leads()?;
+            Ok(fleet.store().write(batch).await?)
+        }
+        .await;
+        {
+            let mut state = tasks.state.lock();
+            state.queue.handle_written(written.is_ok(), Timestamp::now());
+            changed.iter().filter_map(|id| state.watchers.get(id)).for_each(|watcher| watcher.send_replace(()));
+            forgotten.iter().for_each(|id| drop(state.watchers.remove(id)));
+        }
+        tasks.deliverer.notify_one();
+        flushes.into_iter().for_each(|flush| drop(flush.send(written.clone())));
+        match (std::mem::replace(&mut failing, written.is_err()), written) {
+            (true, Ok(())) => info!("tasks are saved again"),
+            (false, Err(error)) if error.kind == Refused::Storage => {
+                warn!(%error, "cannot save tasks; new ones are refused, and the others wait");
+            }
+            _ => {}
+        }
+        if failing {
+            let _ = timeout(WRITE_RETRY, tasks.flush_wanted.notified()).await;
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! The root's decisions about queued tasks: events and the time go in, calls and writes come out.
+//!
+//! - A task exists only once it is stored, and an attempt is sent only once "sent to this process" is stored.
+//! - `expired` and `cancelled` mean that it did not run. What may have run and cannot be accounted for is `unknown`.
+//! - A result is final until a retry, which is a new attempt at the back of the line.
+//! - An event costs time for the results that it changes, and never for the other tasks or clusters.
+//!
+//! The driver calls [`Queue::poll_action`] and [`Queue::poll_write`] after each event.
+
+mod changes;
+mod delivery;
+mod lanes;
+mod room;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+pub use changes::Changes;
+pub use lanes::{Action, Call, Hindrance};
+pub use room::Full;
+pub use state::{Phase, Slot, Spec, Task};
+
+use super::types::TaskState;
+use crate::{
+    fleet::Timestamp,
+    message::{ClusterName, Code, Reason, payload::NoAnswer, task::TaskId},
+};
+use lanes::Lanes;
+use room::Load;
+
+#[derive(Default)]
+pub struct Queue {
+    tasks: BTreeMap<TaskId, Task>,
+    lanes: Lanes,
+    /// For each task that is pending, the expiry of each of its attempts.
+    expiries: BTreeSet<(Timestamp, TaskId)>,
+    ended: BTreeSet<(Timestamp, TaskId)>,
+    /// Tasks that are not stored yet count as unfinished.
+    unfinished_load: Load,
+    ended_load: Load,
+    last_serial: u64,
+    /// Attempts up to this serial came from the store, which may be older than what the sites have seen.
+    inherited_serial: u64,
+    unsaved: Changes,
+    writing: Option<Changes>,
+}
+
+impl Queue {
+    /// `restored` says that the tasks come from a backup, since which any that was pending may have run.
+    pub fn new(stored: impl IntoIterator<Item = Task>, restored: bool, now: Timestamp) -> Self {
+        let mut queue = Self::default();
+        for task in stored {
+            queue.admit(task);
+        }
+        queue.inherited_serial = queue.last_serial;
+        if restored {
+            queue.unsaved.restored = true;
+            let why = "the root was restored from a backup, and cannot tell whether the task has run since";
+            for id in queue.tasks.keys().cloned().collect::<Vec<_>>() {
+                for cluster in queue.pending(&id, |_| true) {
+                    queue.give_up(&id, &cluster, TaskState::Unknown, NoAnswer::unknown(Code::STORAGE, why), now);
+                }
+            }
+        }
+        queue
+    }
+
+    pub fn task(&self, id: &TaskId) -> Option<&Task> {
+        self.tasks.get(id)
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.values()
+    }
+
+    /// The body of an answer that the store may not have yet.
+    pub fn unsaved_body(&self, id: &TaskId, cluster: &ClusterName) -> Option<Bytes> {
+        let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
+        changes.find_map(|changes| Some(changes.slots.get(id)?.get(cluster)?.1.clone()))
+    }
+
+    /// The task is accepted if it exists after the next write to begin has ended. A known id changes nothing.
+    ///
+    /// Says how many tasks that had ended were forgotten early to make room.
+    pub fn submit(&mut self, mut spec: Spec, request: Bytes) -> Result<usize, Full> {
+        let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
+        if self.tasks.contains_key(&spec.id) || changes.any(|changes| changes.added.contains_key(&spec.id)) {
+            return Ok(0);
+        }
+        let forgotten = self.make_room(Load::of_new(&spec))?;
+        self.unfinished_load = self.unfinished_load + Load::of_new(&spec);
+        spec.serial = self.next_serial(spec.created);
+        self.unsaved.added.insert(spec.id.clone(), (spec, request));
+        Ok(forgotten)
+    }
+
+    pub fn cancel(&mut self, id: &TaskId, now: Timestamp) {
+        for cluster in &self.pending(id, |_| true) {
+            self.withdraw(
+                id,
+                cluster,
+                TaskState::Cancelled,
+                Reason::new(Code::CANCELLED, "the task was cancelled"),
+                now,
+            );
+        }
+    }
+
+    /// A new attempt at each of `clusters` whose result is neither pending nor done. Says which those are.
+    pub fn retry(&mut self, id: &TaskId, clusters: &[ClusterName], ttl: Duration, now: Timestamp) -> Vec<ClusterName> {
+        let (serial, mut retried) = (self.next_serial(now), Vec::new());
+        for cluster in clusters {
+            let over =
+                self.slot(id, cluster).filter(|slot| !matches!(slot.state(), TaskState::Pending | TaskState::Done));
+            if let Some(attempt) = over.and_then(|slot| slot.attempt.checked_add(1)) {
+                self.set(
+                    id,
+                    cluster,
+                    Slot { attempt, serial, expires: now.plus(ttl), phase: Phase::Waiting },
+                    Bytes::new(),
+                );
+                retried.push(cluster.clone());
+            }
+        }
+        retried
+    }
+
+    /// The cluster has left the fleet, and whoever takes its name later must not get its tasks.
+    pub fn handle_removed(&mut self, cluster: &ClusterName, now: Timestamp) {
+        self.handle_offline(cluster);
+        while let Some(id) = self.lanes.first(cluster).cloned() {
+            let reason = Reason::new(Code::REMOVED, "the cluster was removed from the fleet");
+            self.withdraw(&id, cluster, TaskState::Cancelled, reason, now);
+        }
+    }
+
+    pub fn poll_deadline(&self) -> Option<Timestamp> {
+        let expiry = self.expiries.first().map(|(expires, _)| *expires);
+        [expiry, self.next_forgetting(), self.lanes.next_waking()].into_iter().flatten().min()
+    }
+
+    /// May be called at any time, and should be once a minute, in case the clock has been set.
+    pub fn handle_deadline(&mut self, now: Timestamp) {
+        while let Some((expires, id)) = self.expiries.first().filter(|(expires, _)| *expires <= now).cloned() {
+            self.expiries.remove(&(expires, id.clone()));
+            for cluster in self.pending(&id, |slot| slot.expires <= now) {
+                // The TTL is for starting. What has been started has its own timeout.
+                if !self.lanes.is_running(&cluster, &id) {
+                    self.expire(&id, &cluster, now);
+                }
+            }
+        }
+        while self.next_forgetting().is_some_and(|due| due <= now) {
+            self.forget_oldest();
+        }
+        self.lanes.wake_rested(now);
+    }
+
+    /// What to store next. Each write needs one [`Queue::handle_written`] before there is another.
+    pub fn poll_write(&mut self) -> Option<&Changes> {
+        if self.writing.is_some() || self.unsaved.is_empty() {
+            return None;
+        }
+        Some(self.writing.insert(std::mem::take(&mut self.unsaved)))
+    }
+
+    /// A write that failed may have applied all the same.
+    pub fn handle_written(&mut self, succeeded: bool, now: Timestamp) {
+        let Some(changes) = self.writing.take() else { return };
+        for (spec, _) in changes.added.values() {
+            self.unfinished_load = self.unfinished_load - Load::of_new(spec);
+        }
+        if !succeeded {
+            return self.unsaved.take_back(changes);
+        }
+        for (spec, _) in changes.added.into_values() {
+            self.admit(Task::new(spec));
+        }
+        for (cluster, turn) in changes.senders {
+            self.send(&cluster, turn, now);
+        }
+    }
+
+    /// Starts from the clock, so that it goes on growing after the store has gone back in time.
+    fn next_serial(&mut self, now: Timestamp) -> u64 {
+        self.last_serial = self.last_serial.saturating_add(1).max(now.unix().as_micros() as u64);
+        self.last_serial
+    }
+
+    fn slot(&self, id: &TaskId, cluster: &ClusterName) -> Option<&Slot> {
+        self.tasks.get(id)?.slots().get(cluster)
+    }
+
+    fn pending(&self, id: &TaskId, wanted: impl Fn(&Slot) -> bool) -> Vec<ClusterName> {
+        let slots = self.tasks.get(id).into_iter().flat_map(Task::slots);
+        slots.filter(|(_, slot)| slot.ended().is_none() && wanted(slot)).map(|(name, _)| name.clone()).collect()
+    }
+
+    fn admit(&mut self, task: Task) {
+        let id = task.spec.id.clone();
+        for (cluster, slot) in task.slots() {
+            self.last_serial = self.last_serial.max(slot.serial);
+            if slot.ended().is_none() {
+                self.expiries.insert((slot.expires, id.clone()));
+                self.lanes.join(cluster, slot.serial, &id);
+            }
+        }
+        self.tasks.insert(id.clone(), task);
+        self.count(&id, true);
+    }
+
+    /// Adds a task to the totals or takes it out of them, around each change.
+    fn count(&mut self, id: &TaskId, counted: bool) {
+        let Some(task) = self.tasks.get(id) else { return };
+        let total = if task.ended().is_some() { &mut self.ended_load } else { &mut self.unfinished_load };
+        *total = if counted { *total + Load::of(task) } else { *total - Load::of(task) };
+        match task.ended() {
+            Some(ended) if counted => {
+                self.ended.insert((ended, id.clone()));
+                for slot in task.slots().values() {
+                    self.expiries.remove(&(slot.expires, id.clone()));
+                }
+            }
+            Some(ended) => drop(self.ended.remove(&(ended, id.clone()))),
+            None => {}
+        }
+    }
+
+    /// The one place where a slot changes.
+    fn set(&mut self, id: &TaskId, cluster: &ClusterName, slot: Slot, body: Bytes) {
+        self.count(id, false);
+        let old = self.tasks.get_mut(id).and_then(|task| task.set(cluster, slot.clone()));
+        self.count(id, true);
+        let Some(old) = old else { return };
+        match (old.ended(), slot.ended()) {
+            (None, Some(_)) => self.lanes.leave(cluster, old.serial, id),
+            (Some(_), None) => {
+                self.expiries.insert((slot.expires, id.clone()));
+                self.lanes.join(cluster, slot.serial, id);
+            }
+            _ => {}
+        }
+        self.unsaved.slots.entry(id.clone()).or_default().insert(cluster.clone(), (slot, body));
+    }
+
+    fn set_phase(&mut self, id: &TaskId, cluster: &ClusterName, phase: Phase, body: Bytes) {
+        if let Some(slot) = self.slot(id, cluster).map(|slot| Slot { phase, ..*slot }) {
+            self.set(id, cluster, slot, body);
+        }
+    }
+
+    fn give_up(&mut self, id: &TaskId, cluster: &ClusterName, state: TaskState, why: NoAnswer, now: Timestamp) {
+        self.set_phase(id, cluster, Phase::Unanswered { at: now, millis: 0, state, why }, Bytes::new());
+    }
+
+    fn is_unsent(&self, id: &TaskId, cluster: &ClusterName) -> bool {
+        self.slot(id, cluster).is_some_and(|slot| slot.phase == Phase::Waiting) || self.lanes.is_saving(cluster, id)
+    }
+
+    /// Ends a pending attempt as `state` if it cannot have run, and as unknown if it can.
+    fn withdraw(&mut self, id: &TaskId, cluster: &ClusterName, state: TaskState, reason: Reason, now: Timestamp) {
+        if self.is_unsent(id, cluster) {
+            return self.give_up(id, cluster, state, NoAnswer { may_have_run: false, reason }, now);
+        }
+        let why = NoAnswer::unknown(reason.code, format!("{reason} after it was sent, and before the site answered"));
+        self.give_up(id, cluster, TaskState::Unknown, why, now);
+    }
+
+    fn expire(&mut self, id: &TaskId, cluster: &ClusterName, now: Timestamp) {
+        let waiting = self.is_unsent(id, cluster);
+        let text = match self.lanes.hindrance(cluster, id) {
+            Hindrance::Offline if waiting => "the TTL ran out while the cluster was offline".to_owned(),
+            Hindrance::Fault(reason) if waiting => format!("the TTL ran out: {reason}"),
+            _ => "the TTL ran out".to_owned(),
+        };
+        self.withdraw(id, cluster, TaskState::Expired, Reason::new(Code::TIMEOUT, text), now);
+    }
+}

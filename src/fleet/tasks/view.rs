@@ -1,0 +1,75 @@
+//! Tasks as an operator sees them.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use super::{
+    queue::{self, Hindrance, Phase, Queue, Slot},
+    types::{Task, TaskOutcome, TaskResult},
+};
+use crate::message::{
+    ClusterName,
+    task::{Kept, TaskId},
+};
+
+const NO_ANSWER_YET: u16 = 503;
+
+/// Without bodies, and unless `with_results` without results.
+pub fn task(queue: &Queue, task: &queue::Task, with_results: bool) -> Task {
+    let spec = &task.spec;
+    let slots = with_results.then(|| task.slots()).into_iter().flatten();
+    Task {
+        id: spec.id.clone(),
+        state: task.state(),
+        user: spec.user.clone(),
+        created: spec.created,
+        ttl: spec.ttl,
+        destination: spec.destination.clone(),
+        method: spec.method.clone(),
+        path: spec.path.clone(),
+        counts: task.counts().clone(),
+        results: slots.map(|(cluster, slot)| result(queue, &spec.id, cluster, slot)).collect(),
+    }
+}
+
+fn result(queue: &Queue, id: &TaskId, cluster: &ClusterName, slot: &Slot) -> TaskResult {
+    let (outcome, code, error, millis) = match &slot.phase {
+        Phase::Answered { code, millis, .. } => (TaskOutcome::Answered, *code, None, *millis),
+        Phase::Unanswered { why, millis, .. } => {
+            let outcome = if why.may_have_run { TaskOutcome::Unknown } else { TaskOutcome::NotSent };
+            (outcome, why.status(), Some(why.reason.to_string()), *millis)
+        }
+        pending => {
+            let sent = *pending != Phase::Waiting;
+            let awaited = match queue.hindrance(id, cluster) {
+                Hindrance::Offline => "waiting for the cluster, which is offline".to_owned(),
+                Hindrance::Behind(first) => format!("waiting behind the task {first}"),
+                Hindrance::Fault(reason) => format!("trying again: {reason}"),
+                Hindrance::None => if sent { "running" } else { "about to be sent" }.to_owned(),
+            };
+            (if sent { TaskOutcome::Unknown } else { TaskOutcome::NotSent }, NO_ANSWER_YET, Some(awaited), 0)
+        }
+    };
+    TaskResult {
+        cluster: cluster.clone(),
+        state: slot.state(),
+        outcome,
+        code,
+        error,
+        millis,
+        attempt: slot.attempt,
+        ended: slot.ended(),
+        truncated: matches!(slot.phase, Phase::Answered { truncated: true, .. }),
+        body: None,
+        body_base64: None,
+    }
+}
+
+pub fn add_body(result: &mut TaskResult, body: bytes::Bytes, limit: usize) {
+    let mut kept = Kept { code: result.code, body, truncated: result.truncated };
+    kept.cut(limit);
+    result.truncated = kept.truncated;
+    match str::from_utf8(&kept.body) {
+        Ok(text) => result.body = Some(text.to_owned()),
+        Err(_) => result.body_base64 = Some(STANDARD.encode(&kept.body)),
+    }
+}
