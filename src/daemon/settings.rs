@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use clap::ValueEnum;
 
 use crate::{
+    edge::Failover,
     identity::Token,
     message::{Address, ClusterName, ListenAddress},
     shim::{self, Kube, Shim},
@@ -15,12 +16,6 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Failover {
-    Any,
-    Configured,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum StoreKind {

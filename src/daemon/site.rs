@@ -1,7 +1,84 @@
-//! Wires a site together.
+//! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
-use super::Context;
+use std::time::Duration;
 
-pub async fn run(_context: Context) -> anyhow::Result<()> {
-    anyhow::bail!("this build cannot run a site")
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::{Context, Settings, Usage};
+use crate::{
+    cluster::{self, Gate},
+    edge::{self, Edge, local::Local},
+    message::{Code, Reason, channel, text},
+    shim::Kube,
+    store::{DataDir, EmbeddedStore, SiteStore},
+    tunnel::{self, carrier::Dialer},
+};
+
+/// How long a clean stop waits for a task that is running, which would otherwise be left unknown.
+const TASK_GRACE: Duration = Duration::from_secs(10);
+
+pub async fn run(context: Context) -> anyhow::Result<()> {
+    let Context { settings, tunnel: listener, kube, registry, ready, stop } = context;
+    let store = open_store(&settings, kube.as_ref())?;
+    let tunnel_metrics = tunnel::Metrics::register(&mut registry.lock());
+    let cluster_metrics = cluster::Metrics::register(&mut registry.lock());
+    let config = edge::Config {
+        name: settings.name.clone(),
+        parents: settings.parents.clone(),
+        token: settings.token.clone(),
+        failover: settings.failover,
+        heartbeat: settings.heartbeat_is_given.then_some(settings.heartbeat),
+        listen: listener.as_ref().map(|listener| listener.local_addr()).transpose()?,
+        advertise: settings.advertise.clone(),
+        dialer: Dialer::from_env().map_err(|error| Usage(error.to_string()))?,
+        metrics: tunnel_metrics.clone(),
+    };
+    let Some(opened) = stop.run_until_cancelled(Edge::open(config, store.clone())).await else { return Ok(()) };
+    let mut edge = opened.map_err(|error| match &settings.absent_token_file {
+        _ if !error.is_usage() => anyhow::Error::new(error),
+        Some(file) => Usage(format!("the token file {} is missing or empty, and {error}", file.display())).into(),
+        None => Usage(text::causes(&error)).into(),
+    })?;
+    tokio::spawn(stop.clone().run_until_cancelled_owned(mirror(edge.status(), ready)));
+    let local = Local::new(settings.shim(edge.name().clone(), kube), store);
+
+    let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
+    info!(name = %member.name(), "running as a member of the fleet");
+    let gate = listener.map(|listener| Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics));
+    let (upper, lower) = channel::halves();
+    let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
+    let stopping = async {
+        stop.cancelled().await;
+        goodbye
+    };
+    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics };
+    tokio::join!(
+        Box::pin(cluster::run(gate.as_ref(), member.clone(), config, lower, stopping)),
+        Box::pin(edge.run(member, local.clone(), upper, stop.clone())),
+    );
+    if tokio::time::timeout(TASK_GRACE, local.idle()).await.is_err() {
+        warn!("a queued task is still running, so its result will be unknown");
+    }
+    Ok(())
+}
+
+fn open_store(settings: &Settings, kube: Option<&Kube>) -> anyhow::Result<SiteStore> {
+    let folder = DataDir::open(&settings.data_dir)?;
+    if EmbeddedStore::exists_in(folder.path()) {
+        let folder = folder.path().display();
+        return Err(Usage(format!("{folder} holds a root; give this site its own --data-dir")).into());
+    }
+    let store = SiteStore::new(folder);
+    Ok(match kube.filter(|kube| kube.in_pod()) {
+        Some(kube) => store.in_pod(kube.client(), kube.namespace()),
+        None => store,
+    })
+}
+
+async fn mirror(mut status: watch::Receiver<Result<(), String>>, ready: watch::Sender<Result<(), String>>) {
+    status.mark_changed();
+    while status.changed().await.is_ok() {
+        let _ = ready.send_replace(status.borrow_and_update().clone());
+    }
 }
