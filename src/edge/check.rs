@@ -1,5 +1,9 @@
 //! Tries a parent without attaching to it, writing anything, or spending a token.
 
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
 use super::{
     Edge,
     book::{Expect, Target},
@@ -7,19 +11,63 @@ use super::{
 };
 use crate::{
     identity::{Member, tls::Anchor},
-    message::{ClusterName, Code, Reason},
-    tunnel::{Greeted, Link, carrier::ParentAddress},
+    message::{ClusterName, Code, Kind, Reason, channel::LinkId, payload::Path},
+    tunnel::{Connection, Event, Greeted, Link, carrier::ParentAddress},
 };
 
+const PATH_DEADLINE: Duration = Duration::from_secs(20);
+
 impl Edge {
-    /// Goes through the whole handshake, and says who answered.
-    pub async fn check(&self, parent: &ParentAddress) -> Result<ClusterName, Reason> {
-        let known = self.book.targets().into_iter().find(|target| target.address == *parent);
-        let target = known.unwrap_or_else(|| Target { address: parent.clone(), expect: Expect::Anyone });
-        Box::pin(self.probe(target, self.member.as_ref())).await
+    pub fn is_enrolled(&self) -> bool {
+        self.member.is_some()
     }
 
-    pub(super) async fn probe(&self, mut target: Target, member: Option<&Member>) -> Result<ClusterName, Reason> {
+    /// Goes through the whole handshake, and says who answered. Where that makes a link, it also gives the parent's
+    /// path. The link never carries a pointer, so it displaces no other.
+    pub async fn check(&self, parent: &ParentAddress) -> Result<(ClusterName, Option<Path>), Reason> {
+        let known = self.book.targets().into_iter().find(|target| target.address == *parent);
+        let target = known.unwrap_or_else(|| Target { address: parent.clone(), expect: Expect::Anyone });
+        match Box::pin(self.visit(target, self.member.as_ref())).await? {
+            (parent, Some(connection)) => Ok((parent, Some(self.hear_path(*connection).await?))),
+            (parent, None) => Ok((parent, None)),
+        }
+    }
+
+    async fn hear_path(&self, connection: Connection) -> Result<Path, Reason> {
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let link = Link::start(LinkId(0), connection, sender, self.phone.metrics.clone());
+        let mut heard = Err(Reason::new(Code::HELLO, "the parent took the link, but did not tell its path"));
+        // On to the link's end, so that the goodbye is out before the process exits.
+        let listen = async {
+            while let Some((_, event)) = events.recv().await {
+                match event {
+                    Event::Message(message) if message.head.kind == Kind::PATH => {
+                        heard = message.read().map_err(Reason::from);
+                        link.close(goodbye());
+                    }
+                    Event::Message(_) => {}
+                    Event::Closed(reason, _) if heard.is_err() => return heard = Err(reason),
+                    Event::Closed(..) => return,
+                }
+            }
+        };
+        let _ = tokio::time::timeout(PATH_DEADLINE, listen).await;
+        heard
+    }
+
+    pub(super) async fn probe(&self, target: Target, member: Option<&Member>) -> Result<ClusterName, Reason> {
+        let (parent, connection) = self.visit(target, member).await?;
+        if let Some(connection) = connection {
+            Link::dismiss(*connection, goodbye()).await;
+        }
+        Ok(parent)
+    }
+
+    async fn visit(
+        &self,
+        mut target: Target,
+        member: Option<&Member>,
+    ) -> Result<(ClusterName, Option<Box<Connection>>), Reason> {
         let pin = self.token.as_ref().map(|token| Anchor::Pin(token.pin));
         let anchor = member.map(|member| Anchor::Trust(member.trust().clone())).or(pin);
         let anchor = anchor.expect("`open` refuses a site with neither an identity nor a token");
@@ -27,18 +75,18 @@ impl Edge {
             let Call { parent, reply, .. } = self.phone.call(&target, anchor.clone(), member, None).await?;
             match reply {
                 Ok(Greeted::Redirect(leader)) => target = Target { address: leader.into(), expect: Expect::NobodyElse },
-                Ok(Greeted::Linked(connection)) => {
-                    let goodbye = Reason::new(Code::SHUTDOWN, "it only checked the way here");
-                    Link::dismiss(*connection, goodbye).await;
-                    return Ok(parent);
-                }
+                Ok(Greeted::Linked(connection)) => return Ok((parent, Some(connection))),
                 // Both are what a site hears just before it asks for a certificate.
-                Err(reason) if reason.code == Code::RENEWAL_DUE => return Ok(parent),
-                Err(reason) if reason.code == Code::STRANGER && member.is_none() => return Ok(parent),
+                Err(reason) if reason.code == Code::RENEWAL_DUE => return Ok((parent, None)),
+                Err(reason) if reason.code == Code::STRANGER && member.is_none() => return Ok((parent, None)),
                 Err(reason) => return Err(reason),
                 Ok(Greeted::Issued(_)) => return Err(Reason::new(Code::PROTOCOL, "an unasked certificate came")),
             }
         }
         Err(Reason::new(Code::NOT_LEADER, "the roots do not agree yet on which of them leads; try again"))
     }
+}
+
+fn goodbye() -> Reason {
+    Reason::new(Code::SHUTDOWN, "it only checked the way here")
 }

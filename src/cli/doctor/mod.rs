@@ -1,10 +1,114 @@
-//! `doctor`.
+//! `doctor`: takes a controller's own steps to each parent and to its API server, and names the first that fails.
+//!
+//! It writes nothing, takes no lock and spends no token, so it may run beside the controller, or before it.
 
-use std::process::ExitCode;
+mod parent;
+mod report;
+
+use std::{process::ExitCode, time::Duration};
+
+use futures::future::join_all;
+use report::{Check, Report};
+
+use super::{flags::ControllerFlags, output::Output};
+use crate::{
+    daemon::{Settings, Usage},
+    edge::{self, Edge},
+    message::text,
+    shim::{Kube, KubeError},
+    store::SiteStore,
+    tunnel::carrier::Dialer,
+};
+
+/// A controller in a pod waits for ever for the Secret that holds its identity.
+const IDENTITY_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// With a controller's flags: try each step to its parents and its Kubernetes API, and name the first that fails
+    Doctor {
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        flags: ControllerFlags,
+    },
+}
 
-pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+pub async fn run(Command::Doctor { output, flags }: Command) -> anyhow::Result<ExitCode> {
+    let settings = flags.settings()?;
+    let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?;
+    let kube = Kube::find(settings.kube_config.as_deref());
+    let pod = kube.as_ref().ok().and_then(Option::as_ref).filter(|kube| kube.in_pod());
+    let (mut checks, api) = tokio::join!(link_up(&settings, &dialer, pod), kubernetes(&kube));
+    checks.push(api);
+
+    let report = Report::new(checks);
+    output.show(&report, || &report)?;
+    match report.first_failure {
+        None => Ok(ExitCode::SUCCESS),
+        Some(failure) => anyhow::bail!("the first step that fails is {}, of {}", failure.step, failure.subject),
+    }
+}
+
+async fn link_up(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Vec<Check> {
+    if settings.is_root() {
+        let mut check = Check::new("root");
+        check.pass("identity", "these flags name no parent; on a site, give doctor the controller's -p or --config");
+        return vec![check];
+    }
+    let mut identity = Check::new("site");
+    let edge = open(settings, dialer, pod).await;
+    let identity = match &edge {
+        Ok(edge) if edge.is_enrolled() => {
+            identity.pass("identity", format_args!("{} is enrolled", edge.name()));
+            identity
+        }
+        Ok(edge) => {
+            let name = edge.name();
+            identity.pass("identity", format_args!("{name} is not enrolled yet; the root judges its token when it is"));
+            identity
+        }
+        Err(fault) => identity.fail("identity", fault),
+    };
+    // Without an identity the way to each parent can still be tried, up to its door.
+    let parents = settings.parents.iter().map(|address| parent::check(address, dialer, edge.as_ref().ok()));
+    std::iter::once(identity).chain(join_all(parents).await).collect()
+}
+
+async fn open(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Result<Edge, String> {
+    let mut store = SiteStore::read_only(&settings.data_dir);
+    if let Some(kube) = pod {
+        store = store.in_pod(kube.client(), kube.namespace());
+    }
+    let config = edge::Config {
+        name: settings.name.clone(),
+        parents: settings.parents.clone(),
+        token: settings.token.clone(),
+        failover: edge::Failover::Configured,
+        heartbeat: None,
+        listen: None,
+        advertise: None,
+        dialer: dialer.clone(),
+        metrics: Default::default(),
+    };
+    match tokio::time::timeout(IDENTITY_DEADLINE, Edge::open(config, store)).await {
+        Ok(opened) => opened.map_err(|error| text::causes(&error)),
+        Err(_) => Err("the Secret that holds it cannot be read; check the API server and the pod's rights".to_owned()),
+    }
+}
+
+async fn kubernetes(found: &Result<Option<Kube>, KubeError>) -> Check {
+    let mut check = Check::new("kubernetes");
+    match found {
+        Err(error) => return check.fail("kubeconfig", text::causes(error)),
+        Ok(None) => check.pass("kubeconfig", "none, so there is no destination api; -k names one"),
+        Ok(Some(kube)) => {
+            check.pass("kubeconfig", kube.origin());
+            match kube.check().await {
+                Ok(version) => check.pass("api", format_args!("{} runs {version}", kube.server())),
+                Err(reason) => return check.fail("api", reason),
+            }
+        }
+    }
+    check
 }

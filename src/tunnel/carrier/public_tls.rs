@@ -12,7 +12,10 @@ use rustls::{
 };
 
 use super::{Io, within};
-use crate::message::{Address, Code, Reason};
+use crate::{
+    identity::tls::default_provider,
+    message::{Address, Code, Reason},
+};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -37,7 +40,7 @@ fn config() -> Result<Arc<ClientConfig>, String> {
     let found = rustls_native_certs::load_native_certs();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(default_provider());
     let verifier =
         WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().map_err(|_| {
             let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
