@@ -8,7 +8,6 @@ mod backup;
 mod clusters;
 mod endpoint;
 pub mod gateway;
-mod lobby;
 mod metrics;
 mod openapi;
 mod quota;

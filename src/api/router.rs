@@ -106,7 +106,8 @@ impl Path {
         // A path of no route, or of a token, may be a secret that was pasted in the wrong place.
         let path = request.uri().path();
         audit.detail(format!("{} {}", request.method(), path.find("cc1.").map_or(path, |token| &path[..token])));
-        let in_path = path.trim_start_matches("/v1").strip_prefix(gateway::PREFIX).and_then(|rest| rest.split('/').nth(1));
+        let in_path =
+            path.trim_start_matches("/v1").strip_prefix(gateway::PREFIX).and_then(|rest| rest.split('/').nth(1));
         audit.clusters(in_path.and_then(|name| name.parse().ok()).as_slice());
 
         let outcome = match self.admit(fleet, visitor, endpoint) {

@@ -10,21 +10,21 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, watch},
+    sync::{Semaphore, SemaphorePermit, watch},
     time::{Instant, timeout, timeout_at},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
 use super::{
     Metrics,
-    lobby::Lobby,
     quota::Quota,
     revocable::{Revocable, long_ended},
     router::{Desk, Visitor, router},
 };
 use crate::{
+    cluster::{Lobby, Seat},
     fleet::{Fleet, Keys, Refusal, Refused},
     identity::{Peer, tls},
     message::{Address, limits::KIB},
@@ -92,7 +92,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
         TlsAcceptor::from(tls::api_server(&key, &chain))
     };
     let mut authority = shared.keys.changes();
-    let (mut acceptor, mut lobby, mut failing) = (certify(), Lobby::default(), false);
+    let (mut acceptor, lobby, mut failing) = (certify(), Lobby::default(), false);
     loop {
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
@@ -102,6 +102,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
                 if !was_failing {
                     tracing::warn!(%error, "the operator API cannot accept connections");
                 }
+                lobby.evict();
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             }
@@ -123,16 +124,16 @@ fn tune(socket: &TcpStream) {
     let _ = socket2::SockRef::from(socket).set_tcp_keepalive(&probes);
 }
 
+async fn while_seated<T>(seat: &mut Seat, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        done = timeout_at(deadline, work) => done.ok(),
+        () = seat.evicted() => None,
+    }
+}
+
 impl Shared {
-    async fn visit(
-        self: Arc<Self>,
-        mut socket: TcpStream,
-        from: SocketAddr,
-        tls: TlsAcceptor,
-        seat: CancellationToken,
-    ) {
+    async fn visit(self: Arc<Self>, socket: TcpStream, from: SocketAddr, tls: TlsAcceptor, mut seat: Seat) {
         let deadline = Instant::now() + STRANGER_DEADLINE;
-        let seated = seat.clone().drop_guard();
         let mode = self.mode.borrow().clone();
         let desk = match mode {
             Mode::Lead(fleet) => Desk::Fleet(fleet),
@@ -140,14 +141,18 @@ impl Shared {
             Mode::Wait => Desk::Closed(Refused::NotLeader.because(
                 "no root leads at the moment; try again in a few seconds, and see the roots' logs if it lasts",
             )),
-            Mode::Proxy(leader) => match self.carry(&mut socket, &leader, &seat).await {
-                Ok(()) => return,
+            Mode::Proxy(leader) => match self.reach(&leader).await {
+                Ok((upstream, _room)) => {
+                    drop(seat);
+                    return self.carry(socket, upstream, &leader).await;
+                }
                 Err(refusal) => Desk::Closed(refusal),
             },
         };
 
-        let greeted = seat.run_until_cancelled(timeout_at(deadline, self.greet(socket, tls))).await;
-        let Some(Ok(Some((stream, peer)))) = greeted else { return };
+        let Some(Some((stream, peer))) = while_seated(&mut seat, deadline, self.greet(socket, tls)).await else {
+            return;
+        };
         let mut visitor = Visitor { desk, from, peer };
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new());
@@ -156,7 +161,7 @@ impl Shared {
         {
             match self.connections.take(&caller.name) {
                 Ok(share) => {
-                    drop(seated);
+                    drop(seat);
                     builder.header_read_timeout(IDLE_DEADLINE);
                     let served = self.serve(&builder, Box::new(Revocable::new(stream, &session, share)), visitor);
                     return tokio::select! {
@@ -168,7 +173,7 @@ impl Shared {
             }
         }
         builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
-        seat.run_until_cancelled(timeout_at(deadline, self.serve(&builder, stream, visitor))).await;
+        while_seated(&mut seat, deadline, self.serve(&builder, stream, visitor)).await;
     }
 
     /// The TLS handshake, and whose certificate it showed.
@@ -204,19 +209,22 @@ impl Shared {
         }
     }
 
-    /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
-    async fn carry(&self, socket: &mut TcpStream, leader: &Address, seat: &CancellationToken) -> Result<(), Refusal> {
-        let _room = self.carried.try_acquire().map_err(|_| {
+    async fn reach(&self, leader: &Address) -> Result<(TcpStream, SemaphorePermit<'_>), Refusal> {
+        let room = self.carried.try_acquire().map_err(|_| {
             Refused::Overloaded
                 .because(format!("this root carries {CARRIED_CONNECTIONS} connections; ask {leader} directly"))
         })?;
         let connected = timeout(LEADER_DEADLINE, TcpStream::connect((leader.host(), leader.port()))).await;
-        let mut upstream = connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+        let upstream = connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
             let text = format!("this root cannot reach the leader at {leader} ({error}); try again in a few seconds");
             Refused::NotLeader.because(text)
         })?;
-        seat.cancel();
         tune(&upstream);
+        Ok((upstream, room))
+    }
+
+    /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
+    async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address) {
         let mut mode = self.mode.clone();
         let ((mut from_client, mut to_client), (mut from_leader, mut to_leader)) = (socket.split(), upstream.split());
         let up = async {
@@ -230,6 +238,5 @@ impl Shared {
             _ = tokio::io::copy(&mut from_leader, &mut to_client) => {}
             _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) if current == leader)) => {}
         }
-        Ok(())
     }
 }

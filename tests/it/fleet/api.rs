@@ -75,7 +75,7 @@ fn strangers_are_told_why_and_cannot_keep_an_admin_out() {
     let (code, body) = http_get(root.api.address(), "/v1/clusters").unwrap();
     assert!(code == 400 && body.contains("use https://"), "{code} {body}");
 
-    // More than may wait at once, each stuck at the start of a handshake.
+    // Each is stuck at the start of a handshake.
     let stall = |_| TcpStream::connect(root.api.address()).and_then(|mut it| it.write_all(&[22, 3, 1]).map(|()| it));
     let _stalled: Vec<_> = (0..600).map(stall).collect::<Result<_, _>>().unwrap();
     let served = Credentials::admin(&root).call("GET", "/v1/openapi.json", "").json();
