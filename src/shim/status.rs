@@ -77,7 +77,7 @@ async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>) {
         let before = seen.lock().replace((now.clone(), Instant::now()));
         if before.is_none_or(|(before, _)| before != now) {
             match &now {
-                Ok(version) => tracing::info!(server = kube.server(), version, "the Kubernetes API is ready"),
+                Ok(version) => tracing::info!(credentials = kube.origin(), version, "the Kubernetes API is ready"),
                 Err(reason) => tracing::warn!(%reason, "waiting for the Kubernetes API"),
             }
         }

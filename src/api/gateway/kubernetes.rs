@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use axum::{body::Body, response::Response};
-use http::{Method, StatusCode, request::Parts};
+use http::{Method, StatusCode, header::WARNING, request::Parts};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{PREFIX, reply, response_body::ResponseBody, status};
@@ -23,6 +24,28 @@ use crate::{
 };
 
 pub async fn proxy(call: Call) -> Result<Response, Refusal> {
+    let (audit, path) = (call.audit.clone(), call.request.uri().path());
+    let is_discovery = matches!(path.splitn(4, '/').nth(3), Some("api" | "apis"));
+    let declined = match pass(call).await {
+        Ok(response) => return Ok(response),
+        Err(declined) => declined,
+    };
+    audit.end(&declined.text);
+    let mut response = status(declined.code, &declined.text);
+    // Kubectl's first calls ask what the cluster serves, and of a refusal there it shows only the warnings.
+    if is_discovery && let Ok(warning) = format!("299 - {}", json!(declined.text)).try_into() {
+        response.headers_mut().insert(WARNING, warning);
+    }
+    Ok(response)
+}
+
+impl From<Refusal> for Declined {
+    fn from(refusal: Refusal) -> Self {
+        Self { code: refusal.kind.status(), text: refusal.text }
+    }
+}
+
+async fn pass(call: Call) -> Result<Response, Declined> {
     let Call { fleet, caller, audit, request, .. } = call;
     let (mut head, body) = request.into_parts();
     let (name, uri) = split(&head);
@@ -49,14 +72,8 @@ pub async fn proxy(call: Call) -> Result<Response, Refusal> {
     }
 
     let opened = stream::read_reply(&pipe).await;
-    let reply = match opened.and_then(|opened| reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade)) {
-        Ok(reply) => reply,
-        Err(declined) => {
-            let Declined { code, text } = super::shown(&fleet, &caller, declined);
-            audit.end(&text);
-            return Ok(status(code, &text));
-        }
-    };
+    let reply = opened.and_then(|opened| reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade));
+    let reply = reply.map_err(|declined| super::shown(&fleet, &caller, declined))?;
     if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
         let upgrading = head.extensions.remove::<OnUpgrade>();
         let upgrading = upgrading.ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))?;

@@ -99,7 +99,8 @@ async fn carry(client: &Client, route: &str, pipe: &Pipe) -> anyhow::Result<()> 
         // Reads larger than this buffer go past it.
         let mut reader = BufReader::with_capacity(256, reader);
         outcome(&mut reader).await?;
-        splice::into_pipe(&mut reader, pipe).await
+        let cut = "the service or the way to it broke it off; the root's audit trail has the cause";
+        splice::into_pipe(&mut reader, pipe).await.map_err(|reason| Reason::new(reason.code, cut))
     };
     Ok(splice::both_ways(pipe, inward, splice::out_of_pipe(pipe, &mut writer)).await?)
 }

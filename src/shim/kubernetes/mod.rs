@@ -117,7 +117,7 @@ impl Kube {
             (StatusCode::OK, None) => format!("gave no version; check the server in {}", self.origin()),
             (code, _) => format!("answered {code} for /version"),
         };
-        Err(Reason::new(Code::DESTINATION, format!("the Kubernetes API at {} {fault}", self.server())))
+        Err(Reason::new(Code::DESTINATION, format!("the Kubernetes API {fault}")))
     }
 
     /// A small JSON call of the controller's own: a GET, or a POST of `body`.
@@ -127,13 +127,12 @@ impl Kube {
         body: Option<&Value>,
         user: Option<&Impersonation>,
     ) -> Result<(StatusCode, Value), Reason> {
-        let server = self.server();
-        let failed = |fault: String| Reason::new(Code::DESTINATION, format!("the Kubernetes API at {server} {fault}"));
+        let session = self.session().await?;
+        let failed = |fault: String| Reason::new(Code::DESTINATION, format!("{} {fault}", session.what));
         let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
         let body = client::whole(body.map_or_else(Bytes::new, |body| body.to_string().into()));
         let request = request.header("content-type", "application/json").body(body);
         let request = request.map_err(|error| failed(format!("cannot be asked: {error}")))?;
-        let session = self.session().await?;
         let call = async {
             let response = session.send(request, user).await.map_err(|no_answer| no_answer.reason)?;
             let code = response.status();

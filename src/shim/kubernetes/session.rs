@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Uri,
-    header::{AUTHORIZATION, USER_AGENT},
+    header::{AUTHORIZATION, LOCATION, USER_AGENT},
 };
 use http_body_util::Empty;
 use hyper::body::Incoming;
@@ -42,7 +42,8 @@ const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Session {
     profile: Profile,
-    what: String,
+    /// The server, as errors name it.
+    pub what: String,
     client: Client,
     authorization: Option<HeaderValue>,
     /// An `auth-provider` such as oidc, whose token kube renews.
@@ -123,12 +124,27 @@ impl Session {
             let token = token.map_err(|_| failed("its auth-provider gave no answer".into()))?;
             headers.extend(token.map_err(|error| failed(provider_fault(&*error)))?.into_body());
         }
-        let response = self.client.send(&self.profile.server, request, &self.what).await?;
+        let mut response = self.client.send(&self.profile.server, request, &self.what).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             self.refused.store(true, Ordering::Relaxed);
         }
+        let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+        if let Some(path) = location.and_then(|location| below(&self.profile.server, location)?.try_into().ok()) {
+            response.headers_mut().insert(LOCATION, path);
+        }
         Ok(response)
     }
+}
+
+/// A `Location` on the API server itself, as a path below the server's URL, which only the site knows.
+fn below(server: &str, location: &str) -> Option<String> {
+    let (server, location) = (server.parse::<Uri>().ok()?, location.parse::<Uri>().ok()?);
+    let port = |uri: &Uri| uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 443 });
+    if location.host().is_some() && (location.host() != server.host() || port(&location) != port(&server)) {
+        return None;
+    }
+    let path = location.path_and_query()?.as_str().strip_prefix(server.path().trim_end_matches('/'))?;
+    path.starts_with('/').then(|| path.to_owned())
 }
 
 /// Stands where kube's layers expect a server, to collect the headers that they add.
@@ -177,4 +193,24 @@ fn tls(profile: &Profile, identity: Option<(String, String)>) -> Result<TlsConne
         format!("its certificates or its key cannot be used ({fault}); check that they are PEM and belong together")
     })?;
     Ok(TlsConnector::from(Arc::new(tls)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::below;
+
+    #[test]
+    fn only_a_location_on_the_server_becomes_a_path() {
+        for (server, location, path) in [
+            ("https://k8s:443", "https://k8s/logs/?a=b", Some("/logs/?a=b")),
+            ("https://k8s:6443", "/logs/", Some("/logs/")),
+            ("https://k8s:443/k8s/c1", "https://k8s:443/k8s/c1/logs/", Some("/logs/")),
+            ("https://k8s:443/k8s/c1", "/k8s/c1/logs/", Some("/logs/")),
+            ("https://k8s:443/k8s/c1", "https://k8s/k8s/c10/logs/", None),
+            ("https://k8s:6443", "https://k8s/logs/", None),
+            ("https://k8s:443", "https://other/logs/", None),
+        ] {
+            assert_eq!(below(server, location).as_deref(), path, "{location} from {server}");
+        }
+    }
 }

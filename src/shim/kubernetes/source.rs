@@ -103,13 +103,24 @@ fn merge(files: &[PathBuf]) -> Result<Kubeconfig, String> {
             Err(KubeconfigError::Parse(error)) => {
                 let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
                 let place = place.unwrap_or_default();
-                return Err(format!("{it} is not a valid kubeconfig{place}; correct it, or {REMEDY}"));
+                return Err(format!("{it} is not a valid kubeconfig{place}{}; correct it, or {REMEDY}", slip(file)));
             }
             Err(error) => return Err(format!("{error}; {REMEDY}")),
         };
         merged = Some(merged.unwrap_or_default().merge(next).map_err(|error| format!("{error}; {REMEDY}"))?);
     }
     merged.ok_or_else(|| format!("there is no such file; {REMEDY}"))
+}
+
+/// What pasting often adds to YAML.
+fn slip(file: &Path) -> &'static str {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    let slips = [
+        ("\u{a0}", " (it has a no-break space)"),
+        ("\n\t", " (it indents with a tab)"),
+        ("```", " (it has a ``` fence)"),
+    ];
+    slips.into_iter().find(|(mark, _)| text.contains(mark)).unwrap_or_default().1
 }
 
 /// Follows the current context. Kube's own loader is not used, as it fails on a `NO_PROXY` with a stray comma.

@@ -71,6 +71,7 @@ fn a_wrong_kubeconfig_is_named_and_never_quoted() {
         (String::new(), "no current-context"),
         (format!("users:\n- name: a\n  user: {SECRET}\n"), "at line 3"),
         (format!("users: [{{token: {SECRET}\n"), "not a valid kubeconfig"),
+        ("users:\n\t- name: a".into(), "with a tab"),
         ("current-context: gone".into(), "no context \"gone\""),
         (user(json!({})).replace(r#""name":"me""#, r#""name":"you""#), "no user \"me\""),
         (cluster(json!({})), "no server"),

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use futures::TryStreamExt;
 use http::{
     HeaderValue, Request, Response, StatusCode, Uri,
-    header::{CONNECTION, CONTENT_LENGTH, LOCATION, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE},
 };
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
@@ -77,12 +77,7 @@ async fn ask(destinations: &Destinations, open: Http, pipe: Arc<Pipe>) -> Result
     let headers = open.headers.iter().map(|(name, value)| (name.as_str(), &value[..]));
     let head = guard::request(Audience::Kubernetes, &open.method, &open.uri, headers);
     let request = with_body(head.map_err(|error| Declined::new(400, error.to_string()))?, open.sends, pipe)?;
-    let mut response = kube.send(request, open.user.as_ref()).await.map_err(|no_answer| no_answer.reason)?;
-    let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
-    if let Some(path) = location.and_then(|location| below(kube.server(), location)?.try_into().ok()) {
-        response.headers_mut().insert(LOCATION, path);
-    }
-    Ok(response)
+    Ok(kube.send(request, open.user.as_ref()).await.map_err(|no_answer| no_answer.reason)?)
 }
 
 fn with_body(mut head: Request<()>, sends: Sends, pipe: Arc<Pipe>) -> Result<Request<Body>, Declined> {
@@ -105,17 +100,6 @@ fn with_body(mut head: Request<()>, sends: Sends, pipe: Arc<Pipe>) -> Result<Req
         }
     };
     Ok(head.map(|()| body))
-}
-
-/// A `Location` on the API server itself, as a path below the server's URL, which the root does not know.
-fn below(server: &str, location: &str) -> Option<String> {
-    let (server, location) = (server.parse::<Uri>().ok()?, location.parse::<Uri>().ok()?);
-    let port = |uri: &Uri| uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 443 });
-    if location.host().is_some() && (location.host() != server.host() || port(&location) != port(&server)) {
-        return None;
-    }
-    let path = location.path_and_query()?.as_str().strip_prefix(server.path().trim_end_matches('/'))?;
-    path.starts_with('/').then(|| path.to_owned())
 }
 
 async fn upgraded(response: Response<Incoming>) -> Result<TokioIo<Upgraded>, Reason> {
@@ -163,24 +147,4 @@ async fn connect(destinations: &Destinations, Tcp { target, user, dry_run }: Tcp
 async fn dial(address: &Address, timeout: Duration) -> Result<TcpStream, String> {
     let uri = format!("tcp://{address}").parse::<Uri>().map_err(|error| error.to_string())?;
     connector::tcp(uri, timeout).await.map_err(|error| text::causes(&*error))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::below;
-
-    #[test]
-    fn only_a_location_on_the_server_becomes_a_path() {
-        for (server, location, path) in [
-            ("https://k8s:443", "https://k8s/logs/?a=b", Some("/logs/?a=b")),
-            ("https://k8s:6443", "/logs/", Some("/logs/")),
-            ("https://k8s:443/k8s/c1", "https://k8s:443/k8s/c1/logs/", Some("/logs/")),
-            ("https://k8s:443/k8s/c1", "/k8s/c1/logs/", Some("/logs/")),
-            ("https://k8s:443/k8s/c1", "https://k8s/k8s/c10/logs/", None),
-            ("https://k8s:6443", "https://k8s/logs/", None),
-            ("https://k8s:443", "https://other/logs/", None),
-        ] {
-            assert_eq!(below(server, location).as_deref(), path, "{location} from {server}");
-        }
-    }
 }

@@ -1,0 +1,189 @@
+//! `forward` to exposed services.
+
+use std::{
+    io::{self, ErrorKind, Read, Write},
+    net::{Shutdown, SocketAddr, TcpStream},
+    os::fd::OwnedFd,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+};
+
+use socket2::SockRef;
+
+use super::tools::*;
+use crate::support::*;
+
+pub fn connect(address: SocketAddr) -> TcpStream {
+    let stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+fn reset(stream: TcpStream) -> io::Result<()> {
+    SockRef::from(&stream).set_linger(Some(std::time::Duration::ZERO))
+}
+
+#[track_caller]
+pub fn assert_reset(connected: io::Result<TcpStream>) {
+    let read = connected.and_then(|stream| stream.set_read_timeout(Some(PATIENCE)).and(io::read_to_string(stream)));
+    assert_eq!(read.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
+}
+
+/// A real sshd for each connection, as inetd would start it, which lets in the key `user`.
+fn sshd(folder: &Path) -> Server {
+    for key in ["host", "user"] {
+        run(tool("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(folder.join(key))).ok();
+    }
+    // Its privilege separation needs this folder, which the package leaves to its service to make.
+    let _ = std::fs::create_dir_all("/run/sshd");
+    let settings = format!("HostKey {0}/host\nAuthorizedKeysFile {0}/user.pub\nStrictModes no\n", folder.display());
+    let config = write(folder, "sshd_config", settings);
+    Server::start(move |stream| {
+        let mut sshd = tool("/usr/sbin/sshd");
+        sshd.args(["-i", "-f", &config]).stdin(OwnedFd::from(stream.try_clone()?)).stdout(OwnedFd::from(stream));
+        sshd.status().map(drop)
+    })
+}
+
+#[test]
+fn ssh_and_http_work_and_the_port_outlives_a_lost_link_or_root() {
+    let folder = tempfile::tempdir().unwrap();
+    let (sshd, web) =
+        (sshd(folder.path()), Service::start(|request, stream| respond(stream, 200, request.uri.as_bytes())));
+    let mut tree = Tree::start(&[&format!("--expose=ssh={sshd}"), &format!("--expose=web={web}")]);
+    let admin = tree.admin();
+
+    let (_forward, address) = admin.forward("ssh");
+    let mut ssh = tool("ssh");
+    ssh.args([
+        "-F",
+        "none",
+        "-o",
+        "StrictHostKeyChecking=no",
+        "-o",
+        "UserKnownHostsFile=/dev/null",
+        "-o",
+        "BatchMode=yes",
+    ]);
+    ssh.arg("-i").arg(folder.path().join("user")).args(["-p", &address.port().to_string(), "127.0.0.1", "cat; exit 7"]);
+    let session = run_with_input(&mut ssh, &noise(3_000_000));
+    assert!(session.code == 7 && session.bytes == noise(3_000_000), "{}: {}", session.code, session.stderr);
+
+    let (forward, address) = admin.forward("web");
+    let get = || run(tool("curl").args(["-sSf", &format!("http://{address}/page")]));
+    assert_eq!(get().ok(), "/page");
+    let idle = connect(address);
+    assert_eq!(get().ok(), "/page");
+    tree.link.refuse();
+    assert_reset(Ok(idle));
+    tree.root.wait_offline(SITE);
+    assert_reset(TcpStream::connect(address));
+    forward.wait_for_log("offline");
+    let (early, early_address) = admin.forward("web");
+    early.wait_for_log("offline");
+    tree.link.resume();
+    assert_eq!(eventually("the link to come back", || get().success()).stdout, "/page");
+    assert_eq!(http_get(early_address, "/early").unwrap(), (200, "/early".into()));
+
+    tree.root.kill();
+    assert_reset(TcpStream::connect(address));
+    tree.root.start();
+    eventually("the root to come back", || get().success());
+    assert_eq!(forward.terminate().code, 0);
+}
+
+#[test]
+fn half_closes_and_resets_arrive_as_what_they_are() {
+    let (heard, hearing) = mpsc::channel();
+    let service = Server::start(move |mut stream| {
+        let mut order = [0];
+        stream.read_exact(&mut order)?;
+        stream.write_all(b"!")?;
+        match &order {
+            b"r" => return stream.read_exact(&mut order).and_then(|()| reset(stream)),
+            b"h" => stream.shutdown(Shutdown::Write)?,
+            _ => {}
+        }
+        let mut rest = Vec::new();
+        let _ = heard.send(stream.read_to_end(&mut rest).map_err(|error| error.kind()));
+        stream.write_all(&rest)
+    });
+    let closed = Port::claim();
+    let tree = Tree::start(&[&format!("--expose=raw={service}"), &format!("--expose=closed={closed}")]);
+    let admin = tree.admin();
+    let (forward, address) = admin.forward("raw");
+    let ordered = |order: &[u8]| {
+        let mut stream = connect(address);
+        stream.write_all(order).and_then(|()| stream.read_exact(&mut [0])).unwrap();
+        stream
+    };
+    let service_heard = || hearing.recv_timeout(PATIENCE).unwrap();
+
+    let (mut stream, sent, mut echoed) = (ordered(b"e"), noise(5_000_000), Vec::new());
+    stream.write_all(&sent).and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
+    stream.read_to_end(&mut echoed).unwrap();
+    assert!(echoed == sent && service_heard() == Ok(sent.len()));
+
+    let mut stream = ordered(b"h");
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    stream.write_all(b"after").unwrap();
+    drop(stream);
+    assert_eq!(service_heard(), Ok(5));
+
+    let mut stream = ordered(b"r");
+    stream.write_all(b"!").unwrap();
+    assert_reset(Ok(stream));
+    reset(ordered(b"e")).unwrap();
+    assert_eq!(service_heard(), Err(ErrorKind::ConnectionReset));
+
+    let stream = ordered(b"e");
+    forward.kill();
+    assert_reset(Ok(stream));
+    assert_eq!(service_heard(), Err(ErrorKind::ConnectionReset));
+
+    let (forward, address) = admin.forward("closed");
+    assert_reset(TcpStream::connect(address));
+    forward.wait_for_log("cannot reach closed");
+
+    let refused =
+        |user: &User, cluster, target| run(&mut user.command(&["forward", cluster, target, "--listen=127.0.0.1:0"]));
+    refused(&admin, SITE, "db").fails(1, "has no destination \"db\"");
+    refused(&admin, SITE, "127.0.0.1:22").fails(2, "is not a target");
+    refused(&admin, SITE, "svc/default/db:80").fails(1, "without Kubernetes");
+    refused(&admin, "sho", "raw").fails(1, "sho");
+    refused(&tree.user("vera", "viewer"), SITE, "raw").fails(1, "viewer");
+}
+
+#[test]
+fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
+    let open = Arc::new(AtomicUsize::new(0));
+    let counter = open.clone();
+    let service = Server::start(move |mut stream| {
+        counter.fetch_add(1, Ordering::SeqCst);
+        let _ = stream.write_all(b"!").and_then(|()| stream.read(&mut [0]));
+        counter.fetch_sub(1, Ordering::SeqCst);
+        Ok(())
+    });
+    let tree = Tree::start(&[&format!("--expose=raw={service}")]);
+    let ((forward, hers), (_forward, admins)) =
+        (tree.user("olga", "operator").forward("raw"), tree.admin().forward("raw"));
+    let greeted = |address| {
+        let mut stream = TcpStream::connect(address)?;
+        stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.read_exact(&mut [0])).map(|()| stream)
+    };
+
+    let mut streams: Vec<_> = (0..250).map(|_| eventually("a stream", || greeted(hers))).collect();
+    assert_reset(greeted(hers));
+    forward.wait_for_log("olga at shop has 250 streams open");
+    drop(greeted(admins).unwrap());
+    streams.pop();
+    streams.push(eventually("the closed stream to be given back", || greeted(hers)));
+
+    tree.root.cli(&["user", "remove", "olga"]).ok();
+    streams.into_iter().for_each(|stream| assert_reset(Ok(stream)));
+    eventually("the site to close them too", || open.load(Ordering::SeqCst) == 0);
+}
