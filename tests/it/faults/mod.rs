@@ -1,1 +1,14 @@
-//! The tree under broken links, killed processes and hard networks.
+//! What fails in the field: processes, links, names, disks and clocks; and the proxies and ingresses in between.
+
+mod clock;
+mod dialling;
+mod disks;
+mod doctor;
+mod failover;
+mod garbage;
+mod half_open;
+mod idle;
+mod ingress;
+mod machine;
+mod proxies;
+mod restarts;

@@ -1,0 +1,83 @@
+//! `doctor` on a direct path. Proxies and ingresses have their own files.
+
+use serde_json::Value;
+
+use super::machine::set_hosts;
+use crate::support::{Controller, Lab, Port, Run, run};
+
+fn doctor(site: &Controller) -> Run {
+    run(&mut site.command(&["doctor", "-o", "json"]))
+}
+
+fn steps(report: &Value) -> Vec<&str> {
+    let checks = report["checks"].as_array().unwrap().iter();
+    checks.flat_map(|check| check["steps"].as_array().unwrap()).map(|step| step["step"].as_str().unwrap()).collect()
+}
+
+/// Asserts that `doctor` takes exactly these steps, and that all pass.
+#[track_caller]
+pub fn assert_passes(site: &Controller, expected: &str) -> Run {
+    let run = doctor(site);
+    assert!(run.code == 0 && run.json()["ok"] == true && steps(&run.json()).join(" ") == expected, "{run:?}");
+    run
+}
+
+/// Asserts that `doctor` names this step as the first that fails, with this text.
+#[track_caller]
+pub fn assert_fails(site: &Controller, step: &str, text: &str) -> Run {
+    let run = doctor(site);
+    let failure = &run.json()["firstFailure"];
+    let named = failure["step"] == step && failure["detail"].as_str().is_some_and(|detail| detail.contains(text));
+    assert!(run.code == 1 && named, "expected {step} to fail with {text:?}: {run:?}");
+    run
+}
+
+#[test]
+fn doctor_spends_no_token_disturbs_no_link_and_names_the_first_step_that_fails() {
+    let (root, other_fleet, closed, lab) =
+        (Controller::root(&[]), Controller::root(&[]), Port::claim(), Lab::shared(0));
+    let hub = format!("hub.test:{}", root.tunnel.number());
+    let mut site = Controller::site("site", &hub, &root.token(&["--uses", "1"])).with(&["-k", lab.kubeconfig()]);
+    set_hosts(&mut site, "127.0.0.1 hub.test");
+
+    assert_passes(&site, "identity dns tcp tls upgrade hello kubeconfig api");
+    assert!(!site.data_dir().exists(), "doctor writes nothing");
+    let mut site = root.admit(site);
+    assert_passes(&site, "identity dns tcp tls upgrade hello path kubeconfig api");
+    assert_eq!(root.request(&["-c", "site", "/version"])[0]["code"], 200);
+    assert_eq!(site.metric("link_closes_total"), 0.0);
+    assert!(root.wait_online("site")["conflict"].is_null());
+
+    site.set("-k", lab.kubeconfig_via(&closed));
+    assert_fails(&site, "api", &closed.to_string());
+    site.set("-k", site.scratch().join("absent").display());
+    assert_fails(&site, "kubeconfig", "absent");
+    site.set("-k", "none");
+    for (parent, step, text) in [
+        ("typo.test".to_owned(), "dns", "typo.test"),
+        (closed.to_string(), "tcp", "connection refused"),
+        (root.metrics.to_string(), "tls", "TLS"),
+        (root.api.to_string(), "tls", "operator API"),
+        (other_fleet.tunnel.to_string(), "tls", "another fleet"),
+    ] {
+        site.set("-p", format!("{parent},{hub}"));
+        let report = assert_fails(&site, step, text).json();
+        assert_eq!(report["checks"][2]["ok"], true, "the next parent is still tried: {report}");
+    }
+
+    site.set("-p", &closed);
+    let text = run(&mut site.command(&["doctor"]));
+    assert!(text.fails(1, "tcp").stdout.lines().any(|line| line.contains("FAILED") && line.contains("listens")));
+
+    let relay = root.join_relay("relay", &site, &["--failover", "configured"]);
+    site.set("-p", &relay.tunnel);
+    assert_fails(&site, "path", "loop");
+    site.kill();
+    relay.wait_unready("connection refused");
+    assert_fails(&site, "path", "relay has no link towards the root");
+
+    site.set("-p", &hub);
+    root.cli(&["cluster", "remove", "site"]).ok();
+    assert_fails(&site, "hello", "removed");
+    assert_fails(&Controller::new("new").with(&["-p", &root.tunnel.to_string()]), "identity", "token");
+}
