@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use regex::Regex;
 
 use super::output::{self, ReaderLeft};
@@ -24,6 +25,9 @@ pub fn unparsed(error: &clap::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     output::note(output::harmless(&without_secrets(error.to_string().trim_end())));
+    if error.kind() == ErrorKind::ArgumentConflict && error.get(ContextKind::InvalidSubcommand).is_some() {
+        output::note("A command's options go after the command.");
+    }
     ExitCode::from(WRONG_CALL)
 }
 

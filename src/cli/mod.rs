@@ -28,15 +28,15 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::daemon;
 
 const EXAMPLES: &str = "\
-Each controller flag is also a key in the --config file, and a variable such as CLUSTERCONTROLLER_DATA_DIR.
-A flag beats a variable, which beats the file.
+Each controller flag is also a key in the --config file, and a variable such as
+CLUSTERCONTROLLER_DATA_DIR. A flag beats a variable, which beats the file.
 
 Examples:
-  clustercontroller demo                               see a tree at work on this machine
-  clustercontroller                                    run the root
-  clustercontroller token create                       on the root: make a join token
-  clustercontroller -n shop-1 -p ROOT --token TOKEN    on a site: join
-  clustercontroller request --all /version             ask every site's Kubernetes API";
+  clustercontroller demo                             # see a tree at work
+  clustercontroller                                  # run the root
+  clustercontroller token create                     # there: make a token
+  clustercontroller -n shop-1 -p ROOT --token TOKEN  # on a site: join
+  clustercontroller request --all /version           # ask every site's API";
 
 /// Joins edge Kubernetes clusters into a tree, and reaches all of them from its root.
 ///

@@ -23,8 +23,10 @@ use crate::{
     message::text,
 };
 
-/// Each poll is a line in the audit, so they grow longer as the wait does.
-const POLLS: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(60);
+/// How often the progress is brought up to date. The end of the task is heard of at once.
+const POLL: Duration = Duration::from_secs(2);
+/// More clusters than this with one state and one cause share a line.
+const MAX_ALIKE: usize = 20;
 /// Several times what a change of leader takes.
 const ROOT_PATIENCE: Duration = Duration::from_secs(120);
 const REDIAL: Duration = Duration::from_millis(500);
@@ -58,7 +60,7 @@ pub enum Command {
         #[command(flatten)]
         targets: Targets,
     },
-    /// End whatever is pending; what a site has already started is not stopped
+    /// End whatever is pending; what has been sent already becomes unknown
     Cancel(One),
 }
 
@@ -133,7 +135,7 @@ async fn wait(client: &Client, id: &TaskId, timeout: Option<Duration>) -> anyhow
     loop {
         let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(progress.elapsed()));
         let last = task.state != TaskState::Pending || left.is_zero();
-        let poll = (progress.elapsed() / 4).clamp(*POLLS.start(), *POLLS.end()).min(left);
+        let poll = POLL.min(left);
         let query = if last { String::new() } else { format!("?brief=true&wait={}ms", poll.as_millis() + 1) };
         let (total, pending) = (task.counts.values().sum(), task.counts.get(&TaskState::Pending).unwrap_or(&0));
         match progress.during(total - pending, total, client.get::<Task>(&format!("{route}{query}"))).await {
@@ -172,11 +174,13 @@ fn show(task: &Task, output: &Output) -> anyhow::Result<()> {
         return output::print_json(task);
     }
     output::print(summary(task))?;
+    let width = task.results.iter().map(|result| result.cluster.as_str().len()).max().unwrap_or(0);
     let mut unanswered = BTreeMap::<_, Vec<_>>::new();
     for result in &task.results {
         if result.outcome == TaskOutcome::Answered {
             let cut = if result.truncated { "  (cut)" } else { "" };
-            let heading = format!("{}  {}  {}  {}ms{cut}", result.cluster, result.state, result.code, result.millis);
+            let heading =
+                format!("{:width$}  {:9}  {}  {:>4}ms{cut}", result.cluster, result.state, result.code, result.millis);
             output::print(report::named(&heading, &report::readable(&result.body, &result.body_base64)))?;
         } else {
             unanswered.entry((result.state, &result.error)).or_default().push(result.cluster.as_str());
@@ -184,7 +188,9 @@ fn show(task: &Task, output: &Output) -> anyhow::Result<()> {
     }
     for ((state, error), clusters) in unanswered {
         let error = text::line(error.as_deref().unwrap_or_default());
-        output::print(format_args!("{}  {state}  {error}", output::some_of(&clusters)))?;
+        for alike in clusters.chunks(if clusters.len() > MAX_ALIKE { clusters.len() } else { 1 }) {
+            output::print(format_args!("{:width$}  {state:9}  {error}", output::some_of(alike)))?;
+        }
     }
     if task.counts.contains_key(&TaskState::Unknown) {
         output::note(format_args!("Where it is unknown it may have run. `task retry {}` runs it again.", task.id));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::{Context, Settings, Usage};
 use crate::{
@@ -44,7 +44,6 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let local = Local::new(settings.shim(edge.name().clone(), kube), store);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
-    info!(name = %member.name(), "running as a member of the fleet");
     let gate = listener.map(|listener| Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics));
     let (upper, lower) = channel::halves();
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));

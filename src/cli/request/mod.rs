@@ -40,8 +40,8 @@ const EXAMPLES: &str = "\
 Examples:
   clustercontroller request --all /version
   clustercontroller request -l region=eu -d status /
-  clustercontroller request -c shop-1 /api/v1/nodes | jq .items[].metadata.name
-  clustercontroller request -c 'shop-*' -X POST --body map.json /api/v1/namespaces/default/configmaps";
+  clustercontroller request -c shop-1 /api/v1/nodes | jq .items
+  clustercontroller request -c 'shop-*' -X POST --body ns.json /api/v1/namespaces";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -25,6 +25,8 @@ pub enum Style {
 
 pub struct Report {
     style: Style,
+    /// Of the longest name so far. Those to come are not known.
+    name_width: usize,
     succeeded: usize,
     failed: usize,
     unanswered: Vec<RequestResult>,
@@ -32,7 +34,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(style: Style) -> Self {
-        Self { style, succeeded: 0, failed: 0, unanswered: Vec::new() }
+        Self { style, name_width: 8, succeeded: 0, failed: 0, unanswered: Vec::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -53,7 +55,9 @@ impl Report {
             Style::JsonLines => output::print_json_line(&result),
             _ if result.outcome != Outcome::Answered => Ok(()),
             Style::Named => {
-                let heading = format!("{}  {}  {}ms", result.cluster, result.code, result.millis);
+                self.name_width = self.name_width.max(result.cluster.as_str().len());
+                let heading =
+                    format!("{:3$}  {}  {:>4}ms", result.cluster, result.code, result.millis, self.name_width);
                 output::print(named(&heading, &readable(&result.body, &result.body_base64)))
             }
             Style::Bare => {

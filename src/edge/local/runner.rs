@@ -1,14 +1,16 @@
 //! Drives the journal: the disk, the clock, and the request itself.
 //!
 //! An attempt runs in a task of its own that holds the journal's lock, so it outlives the link that brought it, and
-//! the next order waits for it.
+//! the next order waits for it. Only an order for another attempt, which shows that the root has given this one up, can
+//! end it early.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, warn};
 
 use super::journal::{Journal, Pages, Verdict};
@@ -17,11 +19,14 @@ use crate::{
     message::{
         Code, Reason,
         payload::{NoAnswer, Request},
-        task::{Ending, Kept, MAX_KEPT_ANSWER_BYTES, Order, Reply, Terms},
+        task::{Attempt, Ending, Kept, MAX_KEPT_ANSWER_BYTES, Order, Reply, Terms},
     },
     shim::Shim,
     store::{SiteStore, StoreError},
 };
+
+/// A late copy of an old order is cancelled well within this, and so never ends the attempt that is running.
+const YIELD_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct State {
@@ -36,11 +41,13 @@ pub struct Runner {
     shim: Shim,
     store: SiteStore,
     state: Arc<Mutex<State>>,
+    /// The last attempt to start, and what ends it.
+    latest: Arc<parking_lot::Mutex<Option<(Attempt, CancellationToken)>>>,
 }
 
 impl Runner {
     pub fn new(shim: Shim, store: SiteStore) -> Self {
-        Self { shim, store, state: Arc::default() }
+        Self { shim, store, state: Arc::default(), latest: Arc::default() }
     }
 
     /// Reads the journal, so that damage shows in the log at the start and not with the first task.
@@ -64,8 +71,19 @@ impl Runner {
         Ok(state.journal.insert(journal))
     }
 
+    async fn turn(&self, order: &Order) -> OwnedMutexGuard<State> {
+        let (Order::Ask(attempt) | Order::Run(attempt, ..)) = order;
+        let other = self.latest.lock().clone().filter(|(latest, _)| latest != attempt);
+        let mut lock = std::pin::pin!(self.state.clone().lock_owned());
+        if let Ok(state) = tokio::time::timeout(YIELD_AFTER, &mut lock).await {
+            return state;
+        }
+        other.inspect(|(_, given_up)| given_up.cancel());
+        lock.await
+    }
+
     pub async fn obey(&self, order: Order) -> Result<Reply, NoAnswer> {
-        let mut state = self.state.clone().lock_owned().await;
+        let mut state = self.turn(&order).await;
         let journal = self.open(&mut state).await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
         let (attempt, terms, request) = match (journal.handle_order(&order, Instant::now()), order) {
             (Verdict::Reply(reply), _) => return Ok(reply),
@@ -74,18 +92,24 @@ impl Runner {
             _ => return Ok(Reply::AskAgain),
         };
         debug!(task = %attempt.task, attempt = attempt.number, "running a task");
-        let runner = self.clone();
-        let work = tokio::spawn(async move { runner.run(&mut state, terms, request).await });
+        let (runner, given_up) = (self.clone(), CancellationToken::new());
+        *self.latest.lock() = Some((attempt, given_up.clone()));
+        let work = tokio::spawn(async move { runner.run(&mut state, terms, request, given_up).await });
         work.await.map_err(|_| NoAnswer::unknown(Code::SHUTDOWN, "the site's controller stopped while the task ran"))
     }
 
-    async fn run(&self, state: &mut State, terms: Terms, request: Request) -> Reply {
+    async fn run(&self, state: &mut State, terms: Terms, request: Request, given_up: CancellationToken) -> Reply {
         let State { journal: Some(journal), fault } = state else { return Reply::AskAgain };
         if let Err(error) = self.store.save(journal.pages()).await {
             return journal.handle_declined(refusal(fault, &error));
         }
         *fault = None;
-        let reply = journal.handle_ended(self.call(terms, request).await);
+        let ending = given_up.run_until_cancelled(self.call(terms, request)).await.unwrap_or_else(|| {
+            let why =
+                NoAnswer::unknown(Code::CANCELLED, "the site broke it off, as the root had gone on to another task");
+            Ending { result: Err(why), millis: 0 }
+        });
+        let reply = journal.handle_ended(ending);
         if let Err(error) = self.store.save(journal.pages()).await {
             warn!(%error, "a task's result is only in memory until the root has it");
         }

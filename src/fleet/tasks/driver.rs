@@ -6,7 +6,12 @@ use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::{Tasks, courier, queue::Action, records};
+use super::{
+    Tasks, courier,
+    queue::{Action, Changes},
+    records,
+    types::TaskState,
+};
 use crate::{
     fleet::{Fleet, Refusal, Refused, Timestamp},
     message::ClusterName,
@@ -92,33 +97,30 @@ async fn write(fleet: &Fleet) {
     loop {
         let (flushes, write) = {
             let mut state = tasks.state.lock();
-            let write = state.queue.poll_write().map(|changes| {
-                (
-                    records::batch(changes),
-                    changes.slots.keys().cloned().collect::<Vec<_>>(),
-                    changes.forgotten.keys().cloned().collect::<Vec<_>>(),
-                )
-            });
+            let write = state.queue.poll_write().cloned();
             (state.flushes.as_mut().map(std::mem::take).unwrap_or_default(), write)
         };
-        let Some((batch, changed, forgotten)) = write else {
+        let Some(changes) = write else {
             flushes.into_iter().for_each(|flush| drop(flush.send(Ok(()))));
             tasks.writer.notified().await;
             continue;
         };
         let written: Result<(), Refusal> = async {
             fleet.leads()?;
-            Ok(fleet.store().write(batch).await?)
+            Ok(fleet.store().write(records::batch(&changes)).await?)
         }
         .await;
         {
             let mut state = tasks.state.lock();
             state.queue.handle_written(written.is_ok(), Timestamp::now());
-            changed.iter().filter_map(|id| state.watchers.get(id)).for_each(|watcher| watcher.send_replace(()));
-            forgotten.iter().for_each(|id| drop(state.watchers.remove(id)));
+            changes.slots.keys().filter_map(|id| state.watchers.get(id)).for_each(|watcher| watcher.send_replace(()));
+            changes.forgotten.keys().for_each(|id| drop(state.watchers.remove(id)));
         }
         tasks.deliverer.notify_one();
         flushes.into_iter().for_each(|flush| drop(flush.send(written.clone())));
+        if written.is_ok() {
+            log_unknown(&changes);
+        }
         match (std::mem::replace(&mut failing, written.is_err()), written) {
             (true, Ok(())) => info!("tasks are saved again"),
             (false, Err(error)) if error.kind == Refused::Storage => {
@@ -128,6 +130,16 @@ async fn write(fleet: &Fleet) {
         }
         if failing {
             let _ = timeout(WRITE_RETRY, tasks.flush_wanted.notified()).await;
+        }
+    }
+}
+
+/// These are the results that need a person.
+fn log_unknown(changes: &Changes) {
+    for (task, slots) in &changes.slots {
+        let mut unknown = slots.iter().filter(|(_, (slot, _))| slot.state() == TaskState::Unknown);
+        if let Some((cluster, _)) = unknown.next() {
+            warn!(%task, %cluster, others = unknown.count(), "a task may or may not have run");
         }
     }
 }

@@ -94,7 +94,7 @@ impl Queue {
         if self.tasks.contains_key(&spec.id) || changes.any(|changes| changes.added.contains_key(&spec.id)) {
             return Ok(0);
         }
-        let forgotten = self.make_room(Load::of_new(&spec))?;
+        let forgotten = self.make_room(Load::of_new(&spec), spec.role)?;
         self.unfinished_load = self.unfinished_load + Load::of_new(&spec);
         spec.serial = self.next_serial(spec.created);
         self.unsaved.added.insert(spec.id.clone(), (spec, request));

@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::{Queue, Spec, Task};
-use crate::{fleet::Timestamp, message::limits::MIB};
+use crate::{
+    fleet::{Timestamp, types::Role},
+    message::limits::MIB,
+};
 
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
 /// The answers of one task together.
@@ -14,8 +17,11 @@ pub const MAX_ANSWERS_BYTES: usize = 64 * MIB;
 const MAX_LOAD: Load = Load { tasks: 100_000, results: 1_000_000, bytes: 1024 * MIB };
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("the unfinished tasks would pass the limit of {0}; wait for some to end, or cancel some")]
-pub struct Full(&'static str);
+#[error("the unfinished tasks would pass {share}the limit of {limit}; wait for some to end, or cancel some")]
+pub struct Full {
+    share: &'static str,
+    limit: &'static str,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Load {
@@ -33,11 +39,11 @@ impl Load {
         Self::of_new(&task.spec) + Self { bytes: task.answer_bytes(), ..Self::default() }
     }
 
-    fn check(self) -> Result<(), Full> {
+    fn check(self) -> Result<(), &'static str> {
         match self {
-            Self { tasks, .. } if tasks > MAX_LOAD.tasks => Err(Full("100,000 tasks")),
-            Self { results, .. } if results > MAX_LOAD.results => Err(Full("1,000,000 results")),
-            Self { bytes, .. } if bytes > MAX_LOAD.bytes => Err(Full("1 GiB of requests and answers")),
+            Self { tasks, .. } if tasks > MAX_LOAD.tasks => Err("100,000 tasks"),
+            Self { results, .. } if results > MAX_LOAD.results => Err("1,000,000 results"),
+            Self { bytes, .. } if bytes > MAX_LOAD.bytes => Err("1 GiB of requests and answers"),
             _ => Ok(()),
         }
     }
@@ -61,8 +67,13 @@ impl Sub for Load {
 
 impl Queue {
     /// Forgets the tasks that ended longest ago until `needed` fits, and says how many that took.
-    pub(super) fn make_room(&mut self, needed: Load) -> Result<usize, Full> {
-        (self.unfinished_load + needed).check()?;
+    pub(super) fn make_room(&mut self, needed: Load, role: Role) -> Result<usize, Full> {
+        let unfinished = self.unfinished_load + needed;
+        unfinished.check().map_err(|limit| Full { share: "", limit })?;
+        // No user may fill the queue and so lock the admins out of it.
+        if role != Role::Admin {
+            (unfinished + unfinished).check().map_err(|limit| Full { share: "half of ", limit })?;
+        }
         let mut forgotten = 0;
         while (self.unfinished_load + self.ended_load + needed).check().is_err() && self.forget_oldest() {
             forgotten += 1;

@@ -366,6 +366,8 @@ fn ended_tasks_go_after_a_week_or_to_make_room_and_pending_ones_never() {
     }
     let refusal = world.queue.submit(large(&world, "over", "a"), Bytes::new()).unwrap_err();
     assert!(refusal.to_string().contains("1 GiB"), "{refusal}");
+    let refusal = world.queue.submit(Spec { role: Role::Operator, ..world.spec("small", &["a"]) }, Bytes::new());
+    assert!(refusal.unwrap_err().to_string().contains("half of the limit"));
 
     world.pass(HOUR);
     world.pass(KEPT_FOR - Duration::from_secs(31));
