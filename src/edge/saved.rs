@@ -96,7 +96,7 @@ pub async fn load_patiently<T: Document>(store: &SiteStore) -> Result<Option<T>,
     let mut is_logged = false;
     loop {
         match store.load().await {
-            Err(error) if error.is_transient() => {
+            Err(error) if error.is_transient() && store.is_in_pod() => {
                 if !std::mem::replace(&mut is_logged, true) {
                     tracing::warn!(%error, "waiting to read the identity");
                 }

@@ -39,10 +39,6 @@ impl Store for Disk {
         self.store.get(table, key)
     }
 
-    fn keys<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<String>> {
-        self.store.keys(table, prefix)
-    }
-
     fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>> {
         self.store.scan(table, prefix)
     }

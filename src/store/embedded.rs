@@ -99,22 +99,6 @@ impl EmbeddedStore {
             .await
         })
     }
-
-    fn range<T: Send + 'static>(&self, table: &str, prefix: &str, pick: fn(&str, &[u8]) -> T) -> Pending<'_, Vec<T>> {
-        let (table, prefix) = (table.to_owned(), prefix.to_owned());
-        self.with(move |handle| {
-            let (records, mut found) = (handle.read()?.open_table(RECORDS)?, Vec::new());
-            for record in records.range((&*table, &*prefix)..)? {
-                let (name, value) = record?;
-                let (in_table, key) = name.value();
-                if in_table != table || !key.starts_with(&prefix) {
-                    break;
-                }
-                found.push(pick(key, value.value()));
-            }
-            Ok(found)
-        })
-    }
 }
 
 fn builder() -> Builder {
@@ -218,12 +202,20 @@ impl Store for EmbeddedStore {
         self.with(move |handle| handle.get(&table, &key))
     }
 
-    fn keys<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<String>> {
-        self.range(table, prefix, |key, _| key.to_owned())
-    }
-
     fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>> {
-        self.range(table, prefix, |key, value| (key.to_owned(), Bytes::copy_from_slice(value)))
+        let (table, prefix) = (table.to_owned(), prefix.to_owned());
+        self.with(move |handle| {
+            let (records, mut found) = (handle.read()?.open_table(RECORDS)?, Vec::new());
+            for record in records.range((&*table, &*prefix)..)? {
+                let (name, value) = record?;
+                let (in_table, key) = name.value();
+                if in_table != table || !key.starts_with(&prefix) {
+                    break;
+                }
+                found.push((key.to_owned(), Bytes::copy_from_slice(value.value())));
+            }
+            Ok(found)
+        })
     }
 
     fn write(&self, batch: Batch) -> Pending<'_, ()> {

@@ -18,10 +18,7 @@ pub trait Store: Send + Sync {
 
     fn get<'a>(&'a self, table: &'a str, key: &'a str) -> Pending<'a, Option<Bytes>>;
 
-    /// The keys that start with `prefix`, in byte order.
-    fn keys<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<String>>;
-
-    /// As `keys`, with their values.
+    /// The keys that start with `prefix`, in byte order, with their values.
     fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>>;
 
     /// Applies the whole batch or none of it, durably. Batches apply in the order in which they were first polled.

@@ -47,6 +47,10 @@ impl SiteStore {
         Self { pod: Some(PodSecret::new(client, namespace)), ..self }
     }
 
+    pub fn is_in_pod(&self) -> bool {
+        self.pod.is_some()
+    }
+
     #[cfg(test)]
     pub fn temporary() -> Self {
         Self::new(DataDir::temporary())

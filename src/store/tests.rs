@@ -53,7 +53,6 @@ async fn suite(store: &dyn Store, reader: &dyn Store) -> Model {
         let within = model.iter().filter(|((table, key), _)| table == "a" && key.starts_with("1/"));
         let expected: Vec<_> = within.map(|((_, key), value)| (key.clone(), value.clone())).collect();
         assert_eq!(store.scan("a", "1/").await.unwrap(), expected, "round {round}");
-        assert!(store.keys("a", "1/").await.unwrap().iter().eq(expected.iter().map(|(key, _)| key)));
         if round % 7 == 0 {
             reader.refresh().await.unwrap();
             assert_holds(reader, &model).await;

@@ -9,7 +9,7 @@ mod secrets;
 mod view;
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -230,10 +230,6 @@ impl Store for KubernetesStore {
                 self.read(&|view| view.records.get_key_value(&name).map(owned).into_iter().collect()).await?;
             Ok(found.pop().map(|(_, value)| value))
         })
-    }
-
-    fn keys<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<String>> {
-        future::ok(self.view.lock().range(table, prefix).map(|((_, key), _)| key.clone()).collect()).boxed()
     }
 
     fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>> {
