@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 pub use advertise::advertised;
+pub use root::state;
 pub use settings::{FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
 pub use signals::StopSignals;
 
