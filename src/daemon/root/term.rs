@@ -33,6 +33,9 @@ impl Root {
             _ = &mut over => return Ok(()),
             started = patiently(&self.ready, || self.start_fleet(&mandate)) => started?,
         };
+        if let Some(kube) = self.kube.as_ref().filter(|kube| self.serves_resources(kube.in_pod())) {
+            fleet::resources::start(&fleet, kube.client());
+        }
         self.api.serve(Mode::Lead(fleet.clone()));
         self.ready.send_modify(|ready| *ready = Ok(()));
         info!(store = %self.store.place(), "leading");
@@ -80,5 +83,10 @@ impl Root {
             metrics: self.fleet_metrics.clone(),
         };
         Ok((Fleet::start(config, upper).await?, lower))
+    }
+
+    /// A kubeconfig that was merely found may be any cluster that the user last worked with.
+    fn serves_resources(&self, in_pod: bool) -> bool {
+        in_pod || self.settings.kube_config.is_some() || self.settings.leader_election
     }
 }
