@@ -1,1 +1,9 @@
-//! Stores, leader election, backups and custom resources.
+//! Roots and their state: election, both stores, backups, custom resources, and disks that fail.
+
+mod backups;
+mod client_go;
+mod disks;
+mod election;
+mod home;
+mod kubernetes_store;
+mod resources;
