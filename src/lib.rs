@@ -13,6 +13,8 @@ mod fleet;
 mod identity;
 mod message;
 mod shim;
+#[cfg(test)]
+mod sim;
 mod store;
 mod tunnel;
 

@@ -19,4 +19,6 @@ pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
 pub use heartbeat::HEARTBEAT_RANGE;
 pub use link::{Event, Events, Link, sleep_until};
 pub use metrics::Metrics;
+#[cfg(test)]
+pub use mux::Mux;
 pub use mux::Side;

@@ -1,0 +1,51 @@
+use super::{Broken, Rule, Sabotage, Sim};
+
+fn seeds() -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("SIM_SEEDS") else { return 0..300 };
+    let parsed = range.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    parsed.expect("SIM_SEEDS reads like 0..100000")
+}
+
+#[test]
+fn every_rule_holds_under_faults_and_the_fleet_settles() {
+    let (mut answers, mut task_runs, mut conflicts, mut failures) = (0, 0, 0, Vec::new());
+    for seed in seeds() {
+        let mut sim = Sim::new(seed, None);
+        if let Err(Broken(rule, what)) = sim.run() {
+            failures.push(format!("seed {seed}, at {:?}: {rule:?}: {what}", sim.world.now - sim.world.start));
+        }
+        let ledger = &sim.world.ledger;
+        (answers, task_runs) = (answers + ledger.counts().0, task_runs + ledger.counts().1);
+        conflicts += ledger.conflicts;
+    }
+    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures[..failures.len().min(20)].join("\n"));
+    println!("{answers} answers, {task_runs} tasks run, {conflicts} clones reported");
+    let seeds = seeds().count();
+    assert!(answers >= 10 * seeds && task_runs >= 5 * seeds && conflicts >= seeds / 10, "the runs did too little");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let trace = |seed| {
+        let mut sim = Sim::new(seed, None);
+        sim.run().unwrap();
+        (sim.world.unique(), sim.world.now - sim.world.start, sim.world.ledger.counts())
+    };
+    assert_eq!(trace(7), trace(7));
+    assert_ne!(trace(7), trace(8));
+}
+
+#[test]
+fn each_rule_catches_a_controller_that_breaks_it() {
+    for (sabotage, rule) in [
+        (Sabotage::IgnoreLoops, Rule::NoLastingLoop),
+        (Sabotage::RunInPassing, Rule::OnlySelected),
+        (Sabotage::DropFailures, Rule::OneResult),
+        (Sabotage::ForgetJournal, Rule::TaskAtMostOnce),
+        (Sabotage::OutstayLease, Rule::OneLeader),
+        (Sabotage::DropCancels, Rule::BoundedQueues),
+    ] {
+        let is_caught = |seed| Sim::new(seed, Some(sabotage)).run().is_err_and(|broken| broken.0 == rule);
+        assert!((0..300).any(is_caught), "{rule:?} did not catch {sabotage:?}");
+    }
+}
