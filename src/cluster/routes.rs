@@ -148,6 +148,10 @@ impl<N: Notary> Routes<N> {
 
     /// Withdraws one link's offers of a name and of all below it.
     pub fn handle_gone(&mut self, link: LinkId, name: &ClusterName, reason: &Reason, now: Instant) {
+        if *name == self.own_name {
+            // The end of a loop. The child that says so hangs below this name too, and has not gone.
+            return;
+        }
         let (mut names, mut next) = (vec![name.clone()], 0);
         while let Some(gone) = names.get(next).cloned() {
             self.remove_offer(link, &gone);

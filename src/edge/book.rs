@@ -116,6 +116,10 @@ impl Book {
         self.configured.contains(address)
     }
 
+    pub fn is_root(&self, address: &ParentAddress) -> bool {
+        self.known.roots.contains(address) || self.known.met.get(address).is_some_and(ClusterName::is_root)
+    }
+
     /// Every address, in the order of preference.
     pub fn targets(&self) -> Vec<Target> {
         let configured = self.configured.iter().map(|address| {
@@ -177,8 +181,7 @@ impl Book {
         if code == Code::NOT_LEADER {
             self.election_until = Some(now + 3 * MAX_ELECTION_DELAY);
         }
-        let is_root =
-            self.known.roots.contains(address) || self.known.met.get(address).is_some_and(ClusterName::is_root);
+        let is_root = self.is_root(address);
         let is_electing = code == Code::NOT_LEADER || (is_root && self.election_until.is_some_and(|until| now < until));
         let longest = match (is_electing, self.has_children) {
             (true, _) => MAX_ELECTION_DELAY,

@@ -269,17 +269,23 @@ impl Climber {
         self.primary.is_none() || self.seek_at.is_some_and(|at| self.has_come(at, now))
     }
 
-    /// The first `-p` address, while the cluster is attached elsewhere.
-    fn missed_home(&self) -> Option<&ParentAddress> {
-        let link = self.links.get(&self.primary?)?;
-        self.book.home().filter(|home| link.address != **home && !(self.home_follows && link.parent.is_root()))
+    /// Whether the cluster is away, and `address` would take it home. If home is a root, so is any other root.
+    fn leads_home(&self, address: &ParentAddress) -> bool {
+        let (Some(link), Some(home)) = (self.primary.and_then(|id| self.links.get(&id)), self.book.home()) else {
+            return false;
+        };
+        match (link.address == *home, link.parent.is_root()) {
+            (true, _) => false,
+            (false, true) => address == home && !self.home_follows,
+            (false, false) => address == home || (self.book.is_root(home) && self.book.is_root(address)),
+        }
     }
 
     fn judge_trial(&mut self, id: LinkId, now: Instant) {
         let Some(link) = self.links.get(&id).filter(|_| self.primary != Some(id)) else { return };
         let Uplink { opened, rooted_since, .. } = *link;
         let (address, parent, has_path) = (link.address.clone(), link.parent.clone(), link.path.is_some());
-        let (is_seeking, is_home) = (self.is_seeking(now), self.missed_home() == Some(&address));
+        let (is_seeking, is_home) = (self.is_seeking(now), self.leads_home(&address));
         if !is_seeking && !is_home {
             self.drop_link(id, self.not_needed(), now);
         } else if !has_path {
@@ -356,8 +362,8 @@ impl Climber {
 
     fn dial(&mut self, now: Instant) {
         let is_seeking = self.is_seeking(now);
-        let mut wanted = if is_seeking || self.missed_home().is_some() { self.book.targets() } else { Vec::new() };
-        wanted.retain(|target| is_seeking || self.missed_home() == Some(&target.address));
+        let mut wanted = self.book.targets();
+        wanted.retain(|target| is_seeking || self.leads_home(&target.address));
         let unwanted = self.dials.extract_if(.., |_, address| wanted.iter().all(|target| target.address != *address));
         self.actions.extend(unwanted.map(|(id, _)| Action::Abandon(id)));
         loop {

@@ -139,7 +139,11 @@ fn tls_failure(error: &std::io::Error) -> Reason {
         ),
         _ => Reason::new(
             Code::TLS,
-            format!("TLS failed: {}; check that both ends are clustercontroller tunnels", text::causes(error)),
+            format!(
+                "TLS failed: {}; check that both ends are clustercontroller tunnels, and if an ingress ends TLS between \
+                 them, write the parent's address as wss://",
+                text::causes(error)
+            ),
         ),
     }
 }
