@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PREFIX, reply, response_body::ResponseBody, status};
+use super::{PREFIX, reply, response_body::ResponseBody, spdy, status};
 use crate::{
     api::endpoint::Call,
     fleet::{Access, Refusal},
@@ -74,25 +74,30 @@ async fn pass(call: Call) -> Result<Response, Declined> {
     let opened = stream::read_reply(&pipe).await;
     let reply = opened.and_then(|opened| reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade));
     let reply = reply.map_err(|declined| super::shown(&fleet, &caller, declined))?;
-    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let upgrading = head.extensions.remove::<OnUpgrade>();
-        let upgrading = upgrading.ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))?;
-        tokio::spawn(async move {
-            let Ok(upgraded) = upgrading.await else { return };
-            let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
-            if let Err(reason) = splice(&pipe, &mut reader, &mut writer).await {
-                audit.end(reason.to_string());
-            }
-        });
-        return Ok(reply.map(|()| Body::empty()));
-    }
-    let is_watch = head.method == Method::GET && reply::is_json_watch(&uri, &reply);
     let broke = Box::new(move |reason: Reason| {
         let Declined { text, .. } = super::shown(&fleet, &caller, reason.into());
         audit.end(&text);
         format!("the stream from {cluster} broke: {text}")
     });
-    Ok(reply.map(|()| Body::new(ResponseBody::new(pipe, upload, is_watch, broke))))
+    if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
+        let is_watch = head.method == Method::GET && reply::is_json_watch(&uri, &reply);
+        return Ok(reply.map(|()| Body::new(ResponseBody::new(pipe, upload, is_watch, broke))));
+    }
+    let upgrading =
+        head.extensions.remove::<OnUpgrade>().ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))?;
+    let is_spdy_command = spdy::is_command(reply.headers());
+    tokio::spawn(async move {
+        let Ok(upgraded) = upgrading.await else { return };
+        let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
+        let carried = match is_spdy_command {
+            true => spdy::splice(&pipe, &mut reader, &mut writer, &broke).await,
+            false => splice(&pipe, &mut reader, &mut writer).await,
+        };
+        if let Err(reason) = carried {
+            broke(reason);
+        }
+    });
+    Ok(reply.map(|()| Body::empty()))
 }
 
 /// The cluster's name and the URI below it, as the caller wrote them: decoding could move the line between the two.

@@ -7,6 +7,7 @@ mod forward;
 mod kubernetes;
 mod reply;
 mod response_body;
+mod spdy;
 
 use std::sync::LazyLock;
 

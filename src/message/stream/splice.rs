@@ -14,8 +14,8 @@ use crate::message::{Code, Reason, limits::KIB, pipe::Pipe, text};
 const SMALL_READ_BYTES: usize = 2 * KIB;
 const BULK_READ_BYTES: usize = 64 * KIB;
 
-type Reader<'a> = &'a mut (dyn AsyncRead + Send + Unpin);
-type Writer<'a> = &'a mut (dyn AsyncWrite + Send + Unpin);
+pub type Reader<'a> = &'a mut (dyn AsyncRead + Send + Unpin);
+pub type Writer<'a> = &'a mut (dyn AsyncWrite + Send + Unpin);
 
 /// Runs until both directions have ended. After an error the pipe has been reset, and the caller must break the
 /// connection rather than close it.
@@ -76,7 +76,7 @@ pub async fn out_of_pipe(pipe: &Pipe, writer: Writer<'_>) -> Result<(), Reason> 
 }
 
 /// Waits for the other end to leave without having finished.
-async fn was_reset(pipe: &Pipe) -> Reason {
+pub async fn was_reset(pipe: &Pipe) -> Reason {
     pipe.abandoned().await;
     match poll_fn(|cx| pipe.poll_take(cx, 0)).await {
         Err(reason) => reason,

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
-    net::{Shutdown, TcpStream},
+    net::{Shutdown, SocketAddr, TcpStream},
     time::{Duration, Instant},
 };
 
@@ -67,9 +67,12 @@ fn kubectl_helm_and_forward_work_two_hops_from_real_pods() {
     logs.wait_for_stdout("started");
     let quiet_since = Instant::now();
 
-    upgrades_beside_plain_calls(scene);
-    helm(scene);
-    roles(scene);
+    let [web, inner] = std::thread::scope(|scope| {
+        scope.spawn(|| upgrades_beside_plain_calls(scene));
+        helm(scene);
+        roles(scene);
+        services(scene)
+    });
 
     eventually("the streams to have been quiet", || quiet_since.elapsed() > QUIET);
     scene.lab.kubectl(&["create", "configmap", "late"]).ok();
@@ -77,11 +80,16 @@ fn kubectl_helm_and_forward_work_two_hops_from_real_pods() {
     for stream in [&raw_watch, &watch, &logs] {
         stream.wait_for_stdout("late");
     }
-    let shell = scene.spawn(&["exec", "one", "--", "sh", "-c", "echo in; sleep 1000"]);
-    shell.wait_for_stdout("in");
+    let shells = ["true", "false"].map(|websockets| {
+        let mut shell = scene.admin.kubectl(&scene.lab, &["exec", "one", "--", "sh", "-c", "echo in; sleep 1000"]);
+        let shell = Process::spawn(shell.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets));
+        shell.wait_for_stdout("in");
+        shell
+    });
     scene.tree.link.refuse();
     assert_ne!(logs.finish().code, 0);
-    assert_ne!(shell.finish().code, 0);
+    assert_ne!(shells[0].finish().code, 0);
+    shells[1].finish().fails(1, "the stream from shop broke");
     assert_ne!(raw_watch.finish().code, 0);
     let watch = watch.finish();
     assert_holds(watch.stdout + &watch.stderr, &format!("the stream from {SITE} broke"));
@@ -92,7 +100,19 @@ fn kubectl_helm_and_forward_work_two_hops_from_real_pods() {
     scene.tree.link.resume();
     scene.tree.root.wait_answers(SITE);
 
-    services(scene);
+    scene.kubectl(&["delete", "pod", "one"]).ok();
+    eventually("the Service to be empty", || http_get(web.1, "/").is_err() && web.0.log().contains("no ready pod"));
+    scene.start_pod("two");
+    reaches(web.1, "two");
+    reaches(inner.1, "two");
+}
+
+#[track_caller]
+fn reaches(address: SocketAddr, pod: &str) {
+    eventually(pod, || match http_get(address, "/") {
+        Ok((200, said)) if said.trim() == pod => Ok(()),
+        other => Err(other),
+    });
 }
 
 fn upgrades_beside_plain_calls(scene: &Scene) {
@@ -196,7 +216,8 @@ fn roles(scene: &Scene) {
     assert_eq!(may("system:masters").stdout.trim(), "no");
 }
 
-fn services(scene: &Scene) {
+/// Gives a forward that dials the pod, and one that has to go through the API server.
+fn services(scene: &Scene) -> [(Process, SocketAddr); 2] {
     let ports = [("web", 80, 8080), ("inner", 81, 8081), ("count", 70, 7000), ("shut", 90, 9000)];
     let ports = ports.map(|(name, port, target)| json!({"name": name, "port": port, "targetPort": target}));
     let spec = json!({"selector": {"app": "web"}, "ports": ports});
@@ -204,18 +225,19 @@ fn services(scene: &Scene) {
         .lab
         .apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}).to_string());
     let user = scene.tree.user("otto", "operator");
-    // Nothing can dial a pod's loopback, so `inner` has to go through the API server.
+    // Nothing can dial a pod's loopback, where `inner` listens.
     let [web, inner, count, shut] =
         ["80", "inner", "70", "90"].map(|port| user.forward(&format!("svc/default/web:{port}")));
-    let both_reach = |pod: &str| {
-        for address in [web.1, inner.1] {
-            eventually(pod, || {
-                http_get(address, "/")
-                    .and_then(|(_, said)| (said.trim() == pod).then_some(()).ok_or(io::Error::other(said)))
-            });
-        }
-    };
-    both_reach("one");
+    reaches(web.1, "one");
+    reaches(inner.1, "one");
+    // The pod is never told of this one, and must not hold it for ever.
+    let forgotten = connect(inner.1);
+    forgotten.shutdown(Shutdown::Write).unwrap();
+    scene.kubectl(&["exec", "one", "--", "dd", "if=/dev/urandom", "of=/tmp/page", "bs=1000", "count=3000"]).ok();
+    let page = run(tool("curl").args(["-sSf", &format!("http://{}/page", inner.1)]));
+    assert!(
+        page.bytes == scene.kubectl(&["exec", "one", "--", "cat", "/tmp/page"]).bytes && page.bytes.len() == 3_000_000
+    );
 
     let mut stream = connect(count.1);
     stream.write_all(&noise(1_000_000)).and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
@@ -224,9 +246,6 @@ fn services(scene: &Scene) {
     let wrong = |target: &str| run(&mut user.command(&["forward", SITE, target, "--listen=127.0.0.1:0"]));
     wrong("svc/default/web:8080").fails(1, "it has 80, 81, 70, 90");
     wrong("svc/default/absent:80").fails(1, "\"absent\" not found");
-
-    scene.kubectl(&["delete", "pod", "one"]).ok();
-    eventually("the Service to be empty", || http_get(web.1, "/").is_err() && web.0.log().contains("no ready pod"));
-    scene.start_pod("two");
-    both_reach("two");
+    assert_reset(Ok(forgotten));
+    [web, inner]
 }
