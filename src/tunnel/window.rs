@@ -57,6 +57,9 @@ impl Window {
         self.allowed = self.allowed.checked_sub(bytes).ok_or_else(|| violation("it sent more than its credit"))?;
         self.unread += bytes;
         self.unproven = self.unproven.saturating_sub(bytes);
+        // Bytes on the heels of a complaint show that the link never ran dry. A larger window would only lengthen the
+        // queue in front of every other flow.
+        self.wanted = false;
         Ok(())
     }
 
