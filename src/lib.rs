@@ -12,6 +12,8 @@ mod election;
 mod fleet;
 mod identity;
 mod message;
+#[cfg(test)]
+mod peers;
 mod shim;
 #[cfg(test)]
 mod sim;

@@ -354,3 +354,6 @@ impl<N: Notary> Router<N> {
         Some(Up(uplink, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &self.routes.poll_deltas())))
     }
 }
+
+#[cfg(test)]
+mod tests;

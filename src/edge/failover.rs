@@ -412,3 +412,6 @@ impl Climber {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -96,6 +96,16 @@ pub struct Connection {
     pub(super) heartbeat: Duration,
 }
 
+#[cfg(test)]
+impl Connection {
+    /// Writes inside TLS, past the websocket.
+    pub async fn write_raw(&mut self, bytes: &[u8]) {
+        use tokio::io::AsyncWriteExt;
+        self.socket.get_mut().write_all(bytes).await.unwrap();
+        self.socket.get_mut().flush().await.unwrap();
+    }
+}
+
 fn heartbeat(millis: u64) -> Duration {
     Duration::from_millis(millis).clamp(*HEARTBEAT_RANGE.start(), *HEARTBEAT_RANGE.end())
 }

@@ -15,6 +15,8 @@ mod stream;
 mod window;
 
 pub use budget::Reservation;
+#[cfg(test)]
+pub use frame::{FlowId, Frame};
 pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
 pub use heartbeat::HEARTBEAT_RANGE;
 pub use link::{Event, Events, Link, sleep_until};

@@ -1,0 +1,123 @@
+//! The bytes of wire version 1. Every later release must read and write them, so no line here ever changes.
+
+use std::fmt::Debug;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::*;
+use crate::{
+    identity::{Certificate, Statement, Trust},
+    message::{
+        Head, KeyId, Notary, ProcessId, codec,
+        payload::{Answer, Candidate, CatchUp, Challenge, Conflict, Impersonation, NoAnswer, Request},
+    },
+    tunnel::{FlowId, Frame, Reply},
+};
+
+#[track_caller]
+fn holds<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, bytes: &[u8]) {
+    assert_eq!(codec::encode(&value), Bytes::copy_from_slice(bytes));
+    assert_eq!(codec::decode::<T>(&[bytes, b"\x07an extension"].concat()).unwrap(), value);
+}
+
+fn reason() -> Reason {
+    Reason::new(Code::LOOP, "r")
+}
+
+#[test]
+fn handshake_and_frames() {
+    let (release, petition) = ("1.2".into(), Some("p".into()));
+    let hello = Hello { oldest_wire: 1, newest_wire: 2, release, heartbeat_millis: Some(15_000), serial: 3, petition };
+    holds(hello, b"\x01\x02\x031.2\x01\xfb\x98\x3a\x03\x01\x01p");
+    holds(Reply::Refused(reason()), b"\0\x07\x01r");
+    holds(Reply::Welcome { wire: 1, heartbeat_millis: 100 }, b"\x01\x01\x64");
+    holds(Reply::Redirect("h:1".parse().unwrap()), b"\x02\x03h:1");
+    let flow = FlowId(4);
+    holds(Frame::Ping, b"\0");
+    holds(Frame::Pong, b"\x01");
+    holds(Frame::Data(flow, 16_384), b"\x02\x04\xfb\0\x40");
+    holds(Frame::Message(FlowId(1), 9, Some(flow)), b"\x03\x01\x09\x01\x04");
+    holds(Frame::Abandon(FlowId(2)), b"\x04\x02");
+    holds(Frame::Credit(flow, 1 << 20), b"\x05\x04\xfc\0\0\x10\0");
+    holds(Frame::Blocked(flow), b"\x06\x04");
+    holds(Frame::Yield(flow, 9), b"\x07\x04\x09");
+    holds(Frame::Fin(flow), b"\x08\x04");
+    holds(Frame::End(flow, Some(reason())), b"\x09\x04\x01\x07\x01r");
+    holds(Frame::Close(reason()), b"\x0a\x07\x01r");
+}
+
+#[test]
+fn heads() {
+    let head = |kind, route| Head { kind, id: 5, route, hops: 2 };
+    holds(head(Kind::ROUTES, Route::Hop), b"\x01\x05\0\x02");
+    holds(head(Kind::REQUEST, Route::Request(vec![name("a"), name("b")])), b"\xfb\0\x01\x05\x01\x02\x01a\x01b\x02");
+    holds(head(Kind::ANSWER, Route::Answer(vec![name("a")])), b"\xfb\x01\x01\x05\x02\x01\x01a\x02");
+    holds(head(Kind::CANCEL, Route::Cancel), b"\xfb\x03\x01\x05\x03\x02");
+    holds(head(Kind::VERDICT, Route::Notice(name("a"))), b"\x07\x05\x04\x01a\x02");
+    holds(head(Kind::PETITION, Route::Report(name("a"))), b"\x06\x05\x05\x01a\x02");
+    assert_eq!(ClusterMessage::raw(Kind::PATH, 5, Route::Hop, "abc".into()).encode_head(), b"\x02\x05\0\0\x03");
+    let control =
+        [Kind::STATEMENT, Kind::TIME, Kind::ASK_TIME, Kind::CHALLENGE, Kind::PROOF, Kind::CATCH_UP, Kind::CONFLICT];
+    assert_eq!(control.map(|kind| kind.0), [3, 4, 5, 8, 9, 10, 11]);
+    let others = [Kind::NO_ANSWER, Kind::PROBE, Kind::TASK, Kind::TASK_RESULT, Kind::STREAM];
+    assert_eq!(others.map(|kind| kind.0), [258, 260, 261, 262, 263]);
+}
+
+#[test]
+fn payloads() {
+    holds(vec![Delta::Attached("s".into()), Delta::Gone(name("a"), reason())], b"\x02\0\x01s\x01\x01a\x07\x01r");
+    let (address, process): (Address, _) = ("h:1".parse().unwrap(), ProcessId(6));
+    let one = |each| vec![Candidate { name: name(each), address: address.clone() }];
+    let (relays, siblings, ancestors) = (one("r"), one("s"), one("t"));
+    holds(
+        Path { names: vec![name("a")], address: Some(address.clone()), relays, siblings, ancestors },
+        b"\x01\x01a\x01\x03h:1\x01\x01r\x03h:1\x01\x01s\x03h:1\x01\x01t\x03h:1",
+    );
+    let claim =
+        Claim { name: name("a"), parent: name("b"), process, epoch: 7, version: "v".into(), address: Some(address) };
+    holds(claim, b"\x01a\x01b\x06\x07\x01v\x01\x03h:1");
+    holds(Challenge { process, refused: true }, b"\x06\x01");
+    holds(CatchUp { process, epoch: 7 }, b"\x06\x07");
+    holds(Conflict { name: name("a"), parent: name("b") }, b"\x01a\x01b");
+    let (headers, user) =
+        (vec![("k".into(), "v".into())], Some(Impersonation { user: "u".into(), groups: vec!["g".into()] }));
+    holds(
+        Request {
+            destination: "d".into(),
+            method: "M".into(),
+            uri: "/".into(),
+            headers: headers.clone(),
+            body: "b".into(),
+            user,
+        },
+        b"\x01d\x01M\x01/\x01\x01k\x01v\x01b\x01\x01u\x01\x01g",
+    );
+    holds(Answer { code: 200, headers, body: "b".into() }, b"\xc8\x01\x01k\x01v\x01b");
+    holds(NoAnswer { may_have_run: true, reason: reason() }, b"\x01\x07\x01r");
+    let (removed, relays) = ([KeyId([b'k'; 16])].into(), [name("a")].into());
+    holds(
+        Statement { serial: 1, authorities: Vec::new(), retired: 2, removed, relays },
+        b"\x01\0\x02\x01kkkkkkkkkkkkkkkk\x01\x01a",
+    );
+}
+
+/// Signatures are random, so these were made once, by a fleet whose keys were then thrown away.
+#[test]
+fn signed_forms() {
+    let sample = |what: &str| {
+        let line = include_str!("signed-v1.txt").lines().find_map(|line| line.strip_prefix(what)?.strip_prefix(' '));
+        Bytes::from(base64::Engine::decode(&base64::engine::general_purpose::STANDARD, line.unwrap()).unwrap())
+    };
+    let Ok(Reply::Issued(Issued { certificate, authorities })) = codec::decode(&sample("issued")) else { panic!() };
+    assert_eq!(codec::decode::<Result<Issued, Reason>>(&sample("verdict")).unwrap().unwrap().certificate, certificate);
+    let trust = Trust::new(authorities);
+    assert_eq!(trust.install_statement(sample("statement")), Ok(true));
+    assert!(trust.install_time(sample("time"), Some(9)) && trust.freshness().confirmed);
+    let pointer = trust.check(sample("pointer")).unwrap();
+    assert!(pointer.claim.epoch == 7 && trust.check_proof(&pointer, 9, &sample("proof")));
+    let token: Token = str::from_utf8(&sample("token")).unwrap().parse().unwrap();
+    let petition = Petition::open(&sample("petition")).unwrap();
+    let Certificate { name, key, .. } = certificate;
+    assert!(petition.proves(&token.secret) && petition.name.as_str() == name && petition.key == key);
+    assert_eq!((Some(token.pin), token.name), (trust.current_authority(), Some(petition.name)));
+}

@@ -1,0 +1,221 @@
+//! Real tunnels on loopback within one process, for peers that the binary cannot be made to play: other releases,
+//! broken ones, hundreds at once, and a root that falls silent.
+
+mod golden;
+mod skew;
+mod storm;
+mod trust;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+use tokio::{net::TcpListener, sync::mpsc};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    cluster::{self, Gate},
+    edge::{self, Edge, local::Local},
+    identity::{
+        Authority, Issued, Member, Petition, Token, peek_pointer,
+        testing::{member, statement},
+        tls::Anchor,
+        unix_now,
+    },
+    message::{
+        Address, Claim, ClusterMessage, ClusterName, Code, Kind, Reason, Route,
+        channel::{Down, LinkId, Up, UpperHalf, halves},
+        payload::{Delta, Path},
+    },
+    shim::{self, Shim},
+    store::SiteStore,
+    tunnel::{self, Callee, Connection, Event, Greeted, Hello, Link, carrier::Dialer},
+};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+/// So that no link is judged by how busy the machine is.
+const HEARTBEAT: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn name(name: &str) -> ClusterName {
+    name.parse().unwrap()
+}
+
+async fn listen() -> (TcpListener, Address) {
+    let listener = "127.0.0.1:0".parse::<crate::message::ListenAddress>().unwrap().bind().unwrap();
+    let address = listener.local_addr().unwrap().into();
+    (listener, address)
+}
+
+/// A real gate and router, below a `fleet` that the test plays. It grants every petition.
+struct Root {
+    authority: Authority,
+    half: UpperHalf,
+    online: BTreeSet<ClusterName>,
+    tells_time: bool,
+    stop: CancellationToken,
+    next_id: u64,
+}
+
+impl Root {
+    async fn start(authority: &Authority, listener: TcpListener) -> Self {
+        let (member, (half, lower), stop) = (member(authority, "root"), halves(), CancellationToken::new());
+        member.trust().install_statement(authority.sign_statement(&statement(authority, 1))).unwrap();
+        let stopped = stop.clone().cancelled_owned();
+        tokio::spawn(async move {
+            let gate = Gate::start(listener, member.clone(), HEARTBEAT, tunnel::Metrics::default());
+            let stop = async {
+                stopped.await;
+                Reason::new(Code::SHUTDOWN, "the root was stopped")
+            };
+            cluster::run(Some(&gate), member, cluster::Config::default(), lower, stop).await;
+        });
+        for down in [Down::Attached(LinkId(0)), Down::Path(Path { names: vec![name("root")], ..Path::default() })] {
+            half.edge_to_cluster.send(down).await.unwrap();
+        }
+        Self { authority: authority.clone(), half, online: BTreeSet::new(), tells_time: true, stop, next_id: 0 }
+    }
+
+    async fn stop(mut self) {
+        self.stop.cancel();
+        while self.half.cluster_to_edge.recv().await.is_some() {}
+    }
+
+    async fn send(&self, message: ClusterMessage) {
+        self.half.edge_to_cluster.send(Down::Message(LinkId(0), message)).await.unwrap();
+    }
+
+    /// Serves the next message, and returns it if it is none of a fleet's routine.
+    async fn step(&mut self) -> Option<ClusterMessage> {
+        let next = tokio::time::timeout(PATIENCE, self.half.cluster_to_edge.recv()).await;
+        let Up(_, message) = next.expect("nothing came up the tree").unwrap();
+        let id = message.head.id;
+        match (message.head.kind, message.head.route.clone()) {
+            (Kind::ROUTES, _) => message.read::<Vec<Delta>>().unwrap().into_iter().for_each(|delta| {
+                match delta {
+                    Delta::Attached(signed) => self.online.insert(peek_pointer(&signed).unwrap().0.name),
+                    Delta::Gone(name, _) => self.online.remove(&name),
+                };
+            }),
+            (Kind::PETITION, Route::Report(origin)) => {
+                let Petition { name, key, .. } = Petition::open(&message.payload).unwrap();
+                let certificate = self.authority.issue_cluster(&name, &key, unix_now(), DAY);
+                let verdict = Ok::<_, Reason>(Issued { certificate, authorities: self.authority.lineage().to_vec() });
+                self.send(ClusterMessage::new(Kind::VERDICT, id, Route::Notice(origin), &verdict)).await;
+            }
+            (Kind::ASK_TIME, Route::Report(origin)) if self.tells_time => {
+                let time = self.authority.sign_time(1, unix_now(), Some(id));
+                self.send(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin), time)).await;
+            }
+            _ => return Some(message),
+        }
+        None
+    }
+
+    async fn await_online(&mut self, count: usize) {
+        while self.online.len() != count {
+            self.step().await;
+        }
+    }
+
+    async fn await_message(&mut self, wanted: impl Fn(&ClusterMessage) -> bool) -> ClusterMessage {
+        loop {
+            if let Some(message) = self.step().await.filter(&wanted) {
+                return message;
+            }
+        }
+    }
+
+    async fn ask(&mut self, cluster: &str, kind: Kind, payload: Bytes) -> ClusterMessage {
+        self.next_id += 1;
+        let id = self.next_id;
+        self.send(ClusterMessage::raw(kind, id, Route::Request(vec![name(cluster)]), payload)).await;
+        self.await_message(|message| message.head.id == id).await
+    }
+}
+
+/// A whole real site, which enrols and then runs until it is dropped.
+fn site(
+    authority: &Authority,
+    own_name: &str,
+    parent: &Address,
+    listener: Option<TcpListener>,
+    dialer: Dialer,
+) -> AbortOnDropHandle<()> {
+    let config = edge::Config {
+        name: Some(name(own_name)),
+        parents: vec![parent.clone().into()],
+        token: Some(Token::generate(authority, None)),
+        failover: edge::Failover::Configured,
+        heartbeat: None,
+        listen: listener.as_ref().map(|listener| listener.local_addr().unwrap()),
+        advertise: None,
+        dialer,
+        metrics: tunnel::Metrics::default(),
+    };
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let store = SiteStore::temporary();
+        let mut edge = Edge::open(config, store.clone()).await.unwrap();
+        let member = edge.enrol().await;
+        let (name, exposed) = (member.name().clone(), Default::default());
+        let local = Local::new(Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 }), store);
+        let gate = listener.map(|listener| Gate::start(listener, member.clone(), HEARTBEAT, Default::default()));
+        let (upper, lower) = halves();
+        let below = cluster::run(gate.as_ref(), member.clone(), Default::default(), lower, std::future::pending());
+        tokio::join!(below, edge.run(member, local, upper, CancellationToken::new()));
+    }))
+}
+
+/// A root, and the relay `relay` below it, with the relay's address.
+async fn root_and_relay() -> (Root, Address, AbortOnDropHandle<()>) {
+    let (authority, (listener, root_address), (relay_listener, address)) =
+        (Authority::generate(), listen().await, listen().await);
+    let mut root = Root::start(&authority, listener).await;
+    let relay = site(&authority, "relay", &root_address, Some(relay_listener), Dialer::direct());
+    root.await_online(1).await;
+    (root, address, relay)
+}
+
+async fn greet(
+    fleet: &Authority,
+    parent: &Address,
+    shown: Option<&Member>,
+    as_name: &str,
+    hello: &Hello,
+) -> Result<Connection, Reason> {
+    let carrier = Dialer::direct().connect(&parent.clone().into()).await?;
+    let anchor = Anchor::Pin(fleet.fleet_id());
+    let callee = Callee::secure(carrier.io, anchor, shown, &tunnel::Metrics::default()).await?;
+    let Greeted::Linked(connection) = callee.greet(&name(as_name), hello).await? else { panic!("it gave no link") };
+    Ok(*connection)
+}
+
+/// A child of `relay` that sends and reads only what the test tells it to.
+struct Puppet {
+    link: Link,
+    events: mpsc::UnboundedReceiver<(LinkId, Event)>,
+}
+
+impl Puppet {
+    async fn attach(root: &mut Root, parent: &Address, own_name: &str, hello: &Hello) -> Self {
+        let member = member(&root.authority, own_name);
+        let connection = greet(&root.authority, parent, Some(&member), own_name, hello).await.unwrap();
+        let (sender, events) = mpsc::unbounded_channel();
+        let link = Link::start(LinkId(1), connection, sender, tunnel::Metrics::default());
+        let (version, process) = (hello.release.clone(), member.process());
+        let claim = Claim { name: name(own_name), parent: name("relay"), process, epoch: 1, version, address: None };
+        let pointer = vec![Delta::Attached(member.sign_claim(&claim))];
+        link.send(ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &pointer)).unwrap();
+        root.await_online(root.online.len() + 1).await;
+        Self { link, events }
+    }
+
+    async fn next_request(&mut self) -> ClusterMessage {
+        loop {
+            match tokio::time::timeout(PATIENCE, self.events.recv()).await.unwrap().unwrap().1 {
+                Event::Message(message) if message.head.route == Route::Hop => {}
+                Event::Message(message) => return message,
+                Event::Closed(reason, _) => panic!("the link closed: {reason}"),
+            }
+        }
+    }
+}

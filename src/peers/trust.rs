@@ -1,0 +1,84 @@
+//! Callers that are not who they say, members that send garbage, and a root that falls silent.
+
+use super::*;
+use crate::{
+    identity::{Key, Trust},
+    message::payload::NoAnswer,
+};
+
+#[tokio::test]
+async fn each_false_caller_is_told_its_own_reason() {
+    let (root, address, _relay) = root_and_relay().await;
+    let ours = &root.authority;
+    let key = Key::generate();
+    let certificate = ours.issue_user("shop", &key.public(), unix_now(), DAY);
+    let user = Member::new(name("shop"), key, certificate, Trust::new(ours.lineage().to_vec()));
+    for (shown, as_name, code) in [
+        (None, "shop", Code::STRANGER),
+        (Some(member(&Authority::generate(), "shop")), "shop", Code::OTHER_FLEET),
+        (Some(member(ours, "till")), "shop", Code::STRANGER),
+        (Some(user), "shop", Code::STRANGER),
+        (Some(member(ours, "root")), "root", Code::STRANGER),
+        (Some(member(ours, "relay")), "relay", Code::LOOP),
+    ] {
+        let refused = greet(ours, &address, shown.as_ref(), as_name, &Hello::new(None, 0, None)).await.err();
+        assert_eq!(refused.map(|reason| reason.code), Some(code), "{as_name}");
+    }
+}
+
+#[tokio::test]
+async fn garbage_a_truncated_frame_or_a_forged_length_closes_that_link_alone() {
+    let (mut root, address, _relay) = root_and_relay().await;
+    let _shop = site(&root.authority, "shop", &address, None, Dialer::direct());
+    root.await_online(2).await;
+    let member = member(&root.authority, "broken");
+    // Each is the bytes of a websocket frame from a client, with a mask of zeros.
+    let framed = |payload: &[u8]| [&[0x82, 0x80 | payload.len() as u8, 0, 0, 0, 0], payload].concat();
+    for (fault, bytes) in [
+        ("garbage", framed(&[0xee; 40])),
+        ("a truncated frame", framed(b"\x03\x01\x40\x00abc")),
+        ("a forged length in a message", framed(b"\x03\x01\x0c\x00\x01\x00\x02\xfd\xff\xff\xff\xff\xff\xff\xff\x7f")),
+        ("a forged length in the websocket", b"\x82\xff\x7f\xff\xff\xff\xff\xff\xff\xff\0\0\0\0".to_vec()),
+        ("no websocket at all", b"GET / HTTP/1.1\r\n\r\n".repeat(20)),
+    ] {
+        let hello = Hello::new(None, 0, None);
+        let mut connection = greet(&root.authority, &address, Some(&member), "broken", &hello).await.unwrap();
+        connection.write_raw(&bytes).await;
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let _link = Link::start(LinkId(1), connection, sender, tunnel::Metrics::default());
+        let reason = loop {
+            if let (_, Event::Closed(reason, _)) = tokio::time::timeout(PATIENCE, events.recv()).await.unwrap().unwrap()
+            {
+                break reason;
+            }
+        };
+        assert!([Code::PROTOCOL, Code::CONNECTION_LOST].contains(&reason.code), "{fault}: {reason}");
+        assert_eq!(root.ask("shop", Kind::PROBE, Bytes::new()).await.head.kind, Kind::ANSWER, "{fault}");
+    }
+}
+
+#[tokio::test]
+async fn after_30_minutes_without_the_root_a_site_refuses_requests_until_its_nonce_is_answered() {
+    let (listener, address) = listen().await;
+    let mut root = Root::start(&Authority::generate(), listener).await;
+    root.tells_time = false;
+    let _shop = site(&root.authority, "shop", &address, None, Dialer::direct());
+    root.await_online(1).await;
+    assert_eq!(root.ask("shop", Kind::PROBE, Bytes::new()).await.head.kind, Kind::ANSWER);
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(31 * 60)).await;
+    tokio::time::resume();
+    let replayed = root.authority.sign_time(1, unix_now(), Some(1));
+    root.send(ClusterMessage::raw(Kind::TIME, 1, Route::Notice(name("shop")), replayed)).await;
+    let why: NoAnswer = root.ask("shop", Kind::PROBE, Bytes::new()).await.read().unwrap();
+    assert_eq!((why.reason.code, why.may_have_run), (Code::STALE, false));
+
+    root.tells_time = true;
+    let recovered = async {
+        while root.ask("shop", Kind::PROBE, Bytes::new()).await.head.kind != Kind::ANSWER {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, recovered).await.unwrap();
+}
