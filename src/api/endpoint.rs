@@ -1,6 +1,6 @@
 //! One row of the route table, and what its handler is given.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use axum::{body::Body, response::Response};
 use futures::future::BoxFuture;
@@ -10,15 +10,16 @@ use http_body_util::BodyExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::types::Role;
+use super::{quota::Quota, types::Role};
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
-    message::limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
+    message::limits::{MAX_REQUEST_BODY_BYTES, MIB},
 };
 
 pub const JSON: &str = "application/json";
 /// JSON may spend six bytes on one of a request's body.
 const MAX_JSON_BYTES: usize = 6 * MAX_REQUEST_BODY_BYTES + 16 * MIB;
+const LARGE_BODIES_PER_USER: usize = 16;
 /// The longest pause in a body that is read whole.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
 
@@ -126,7 +127,7 @@ impl Call {
 
     /// Reads the body, whatever type it is said to have. An empty one is `{}`.
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
-        let bytes = read(std::mem::take(self.request.body_mut())).await?;
+        let bytes = read(std::mem::take(self.request.body_mut()), &self.caller.name).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         serde_json::from_slice(if text.is_empty() { b"{}" } else { text }).map_err(|error| {
             // The parser's words may quote the body, so the audit trail gets none of them.
@@ -136,9 +137,13 @@ impl Call {
     }
 }
 
-async fn read(mut body: Body) -> Result<Vec<u8>, Refusal> {
-    let mut bytes = Vec::with_capacity(KIB);
+async fn read(mut body: Body, user: &str) -> Result<Vec<u8>, Refusal> {
+    static LARGE: LazyLock<Quota> = LazyLock::new(|| Quota::new(LARGE_BODIES_PER_USER, "large uploads under way"));
+    let (mut bytes, mut share) = (Vec::new(), None);
     loop {
+        if bytes.len() > MIB && share.is_none() {
+            share = Some(LARGE.take(user)?);
+        }
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > MAX_JSON_BYTES as u64 {
             return Err(Refused::TooLarge.because(format!(
                 "a call takes at most {} MiB of JSON, and a request's body at most {} MiB; send more through the gateway",

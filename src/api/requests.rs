@@ -1,6 +1,6 @@
 //! The route that sends one request to many clusters, and streams a line of JSON for each.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::LazyLock};
 
 use axum::{body::Body, response::Response};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-pub const MAX_PER_USER: usize = 256;
+const MAX_PER_USER: usize = 256;
 const LINES: &str = "application/x-ndjson";
 /// A body is escaped this much at a time, so that it is never held twice. Base64 needs a multiple of three.
 const PIECE_BYTES: usize = 48 * KIB;
@@ -63,8 +63,8 @@ pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
 }
 
 async fn send(mut call: Call) -> Result<Response, Refusal> {
-    let quota = call.request.extensions().get::<Quota>().expect("the router adds it");
-    let share = quota.take(&call.caller.name)?;
+    static RUNNING: LazyLock<Quota> = LazyLock::new(|| Quota::new(MAX_PER_USER, "requests running"));
+    let share = RUNNING.take(&call.caller.name)?;
     let NewRequest { targets, request, timeout, concurrency } = call.json().await?;
     let pace = Pace::new(timeout, concurrency)?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.

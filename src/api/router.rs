@@ -15,8 +15,6 @@ use super::{
     Metrics,
     endpoint::{Call, Endpoint, json},
     gateway,
-    quota::Quota,
-    requests,
     types::{OPENAPI, Problem, Role},
 };
 use crate::{
@@ -53,11 +51,9 @@ pub fn router(metrics: &Metrics) -> Router {
     for endpoint in super::endpoints() {
         paths.entry(endpoint.path.clone()).or_default().push(endpoint);
     }
-    let requests = Quota::new(requests::MAX_PER_USER, "requests running");
     let serve = |endpoints| {
-        let (path, requests) = (Arc::new(Path { endpoints, metrics: metrics.clone() }), requests.clone());
-        axum::routing::any(move |Extension(visitor): Extension<Arc<Visitor>>, mut request: Request<Body>| {
-            request.extensions_mut().insert(requests.clone());
+        let path = Arc::new(Path { endpoints, metrics: metrics.clone() });
+        axum::routing::any(move |Extension(visitor): Extension<Arc<Visitor>>, request: Request<Body>| {
             let path = path.clone();
             async move { path.serve(&visitor, request).await }
         })

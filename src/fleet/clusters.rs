@@ -1,6 +1,6 @@
 //! Showing, labelling and removing clusters.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 
@@ -123,7 +123,7 @@ impl Fleet {
     /// Fills in the round-trip time and clock skew of those that answer in time.
     pub async fn probe(&self, clusters: &mut [Cluster]) {
         let asked = clusters.iter_mut().filter(|cluster| cluster.online && !cluster.name.is_root());
-        let mut asked: std::collections::BTreeMap<_, _> = asked.map(|it| (it.name.clone(), it)).collect();
+        let mut asked: BTreeMap<_, _> = asked.map(|it| (it.name.clone(), it)).collect();
         let pace = Pace { timeout: PROBE_TIMEOUT, ..Pace::default() };
         let mut outcomes = self.fan_out(Kind::PROBE, Bytes::new(), asked.keys().cloned().collect(), pace);
         while let Some(outcome) = outcomes.next().await {
@@ -138,8 +138,8 @@ impl Fleet {
     pub async fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<Cluster, Refusal> {
         site(name)?;
         let cluster = self.change(|state| {
-            let before = state.registry.get(name).ok_or_else(|| unknown(name.as_str()))?.labels.clone();
-            let mut labels = before.clone();
+            let before = state.registry.get(name).ok_or_else(|| unknown(name.as_str()))?.clone();
+            let mut labels = before.labels.clone();
             for (key, value) in patch.labels {
                 check_label(&key, "").map_err(Refusal::invalid)?;
                 match value {
@@ -148,15 +148,13 @@ impl Fleet {
                 };
             }
             check_labels(&labels)?;
-            state.users.end_sessions_if(|caller| caller.covers(&before) && !caller.covers(&labels));
-            let record = state.registry.edit(name).ok_or_else(|| unknown(name.as_str()))?;
-            let was_relay = record.relay;
-            (record.labels, record.relay) = (labels, patch.relay.unwrap_or(was_relay));
-            let record = record.clone();
-            if record.relay != was_relay {
+            state.users.end_sessions_if(|caller| caller.covers(&before.labels) && !caller.covers(&labels));
+            let relay = patch.relay.unwrap_or(before.relay);
+            if relay != before.relay {
                 state.restate();
             }
-            Ok::<_, Refusal>(state.show(&Caller::admin(), name, &record))
+            state.registry.set(name, labels.clone(), relay);
+            Ok::<_, Refusal>(state.show(&Caller::admin(), name, &Enrolled { labels, relay, ..before }))
         })?;
         self.commit_applied().await?;
         Ok(cluster)

@@ -81,6 +81,7 @@ pub struct Registry {
     records: Table<ClusterName, Enrolled>,
     /// The online children of each online cluster that has any.
     children: HashMap<ClusterName, BTreeSet<ClusterName>>,
+    relays: BTreeSet<ClusterName>,
     online: usize,
     changed: Vec<ClusterName>,
 }
@@ -93,7 +94,10 @@ impl Registry {
                 record.go_offline(reason.clone(), now);
             }
         });
-        Ok(Self { records: records.await?, ..Self::default() })
+        let records = records.await?;
+        let relays =
+            records.iter().filter(|(_, record)| record.relay).map(|(name, _)| ClusterName::clone(name)).collect();
+        Ok(Self { records, relays, ..Self::default() })
     }
 
     /// Saves that those which `load` took offline at `loaded` have stayed so. Most return first, and are written once.
@@ -140,21 +144,37 @@ impl Registry {
     /// `record`, and any that it replaces, must be offline.
     pub fn insert(&mut self, name: &ClusterName, record: Enrolled) {
         self.changed.push(name.clone());
+        self.index_role(name, record.relay);
         self.records.insert(name.clone(), record);
     }
 
     /// `name` must be offline.
     pub fn remove(&mut self, name: &ClusterName) {
         self.changed.push(name.clone());
+        self.relays.remove(name);
         self.records.remove(name);
     }
 
-    /// For what must be durable: labels and roles.
-    pub fn edit(&mut self, name: &ClusterName) -> Option<&mut Enrolled> {
-        self.records.edit(name).inspect(|_| self.changed.push(name.clone()))
+    pub fn set(&mut self, name: &ClusterName, labels: Labels, relay: bool) {
+        let Some(record) = self.records.edit(name) else { return };
+        (record.labels, record.relay) = (labels, relay);
+        self.index_role(name, relay);
+        self.changed.push(name.clone());
     }
 
-    /// For what a crash may lose.
+    fn index_role(&mut self, name: &ClusterName, relay: bool) {
+        if relay {
+            self.relays.insert(name.clone())
+        } else {
+            self.relays.remove(name)
+        };
+    }
+
+    pub fn relays(&self) -> &BTreeSet<ClusterName> {
+        &self.relays
+    }
+
+    /// For what a crash may lose, which labels and the role are not.
     pub fn edit_lazily(&mut self, name: &ClusterName) -> Option<&mut Enrolled> {
         self.records.edit_lazily(name).inspect(|_| self.changed.push(name.clone()))
     }

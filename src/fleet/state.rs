@@ -91,7 +91,7 @@ impl State {
         // The clock carries the serial past those that a restored backup never saw.
         self.serial = self.serial.saturating_add(1).max(now.unix().as_millis() as u64);
         batch.save(SERIAL_KEY, &Serial { serial: self.serial });
-        let relays = self.registry.iter().filter(|(_, record)| record.relay).map(|(name, _)| name.clone()).collect();
+        let relays = self.registry.relays().clone();
         let removed: BTreeSet<_> = self.revoked.values().map(|revocation| revocation.key).collect();
         Some(Statement { serial: self.serial, removed, relays, ..Statement::default() })
     }

@@ -19,7 +19,7 @@ use crate::{
         pipe::Pipe,
     },
     shim::{self, Shim},
-    store::{Batch, EmbeddedStore, SiteStore},
+    store::{Batch, DataDir, EmbeddedStore, SiteStore},
 };
 
 type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T, StoreError>>;
@@ -296,4 +296,30 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
     for _ in &names {
         assert_eq!(outcomes.next().await.unwrap().result.unwrap().body.len(), 3 * chunk.len());
     }
+}
+
+#[tokio::test]
+async fn a_follower_follows_a_rotation_and_writes_new_admin_credentials() {
+    let (rig, data_dir) = (Rig::new().await, DataDir::temporary());
+    let file = AdminFile { data_dir: data_dir.clone(), address: "follower:1".parse().unwrap() };
+    let follower = Keys::open(rig.disk.clone(), Duration::MAX, Some(file)).await.unwrap();
+    let read = || std::fs::read_to_string(data_dir.path().join("admin.kubeconfig")).unwrap();
+    let before = read();
+    assert!(!follower.is_new() && before.contains("https://follower:1"));
+
+    assert_eq!(rig.fleet.rotate_ca().await.unwrap().generation, 2);
+    assert_eq!(rig.fleet.rotate_ca().await.unwrap_err().kind, Refused::Conflict);
+    let rewritten = async {
+        while read() == before {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::select! {
+        () = follower.maintain() => {}
+        () = rewritten => {}
+    }
+    let leader = rig.fleet.0.config.keys.member();
+    let issuer = leader.trust().identify_certificate(&follower.member().certificate(), &[]).unwrap().credential.issuer;
+    assert_eq!(Some(issuer), leader.trust().current_authority());
+    assert_eq!(follower.member().trust().authorities().len(), 2);
 }

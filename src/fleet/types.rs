@@ -249,7 +249,7 @@ pub struct AuditEntry {
     pub cluster_count: usize,
     /// The HTTP status of the reply. Null if the caller left before it.
     pub code: Option<u16>,
-    /// How it ended. Null while it runs, or if the root was killed meanwhile.
+    /// How it ended. Null while it runs, or if the root stopped meanwhile.
     pub outcome: Option<String>,
 }
 
