@@ -8,13 +8,13 @@ use axum::Router;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncWriteExt, Interest},
     net::{TcpListener, TcpStream},
     sync::{Semaphore, SemaphorePermit, watch},
     time::{Instant, timeout, timeout_at},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::ServiceExt;
 
 use super::{
@@ -227,15 +227,23 @@ impl Shared {
     async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address) {
         let mut mode = self.mode.clone();
         let ((mut from_client, mut to_client), (mut from_leader, mut to_leader)) = (socket.split(), upstream.split());
+        let sent = CancellationToken::new();
         let up = async {
             tokio::io::copy(&mut from_client, &mut to_leader).await?;
-            to_leader.shutdown().await?;
-            std::future::pending::<std::io::Result<()>>().await
+            to_leader.shutdown().await.inspect(|()| sent.cancel())
         };
-        // The leader's close ends it, so that the leader's deadlines hold for a client that never closes.
+        let down = async {
+            tokio::io::copy(&mut from_leader, &mut to_client).await?;
+            to_client.shutdown().await?;
+            // That may have been a half-close. If the leader has closed for good, the kernel's probes draw a reset
+            // from it, so a client that never closes is still let go.
+            match sent.run_until_cancelled(from_leader.ready(Interest::ERROR)).await {
+                Some(_) => Err(std::io::ErrorKind::ConnectionReset.into()),
+                None => Ok(()),
+            }
+        };
         tokio::select! {
-            _ = up => {}
-            _ = tokio::io::copy(&mut from_leader, &mut to_client) => {}
+            _ = futures::future::try_join(up, down) => {}
             _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) if current == leader)) => {}
         }
     }

@@ -23,6 +23,7 @@ fn each_refusal_is_shown_at_the_site_and_at_the_root() {
         ("a", &expired, "token_expired", "expired at"),
         ("b", &spent, "token_spent", "is spent"),
         ("c", &deleted, "token_unknown", "does not know the token"),
+        ("d", &root.token(&["--name", "e"]), "token_name", "is for e, not d"),
         ("holder", &open, "name_taken", "belongs to another cluster"),
     ] {
         let site = Controller::site(name, &relay.tunnel, token).started();
@@ -35,7 +36,7 @@ fn each_refusal_is_shown_at_the_site_and_at_the_root() {
         assert!([&site, &relay, &root].iter().all(|process| !process.log().contains(secret)));
     }
     let other_fleet = Controller::root(&[]);
-    Controller::site("d", &root.tunnel, &other_fleet.token(&[])).started().wait_unready("fleet");
+    Controller::site("f", &root.tunnel, &other_fleet.token(&[])).started().wait_unready("fleet");
     root.wait_for_log("other_fleet");
 
     let names =
