@@ -15,7 +15,7 @@ use super::{
     Metrics,
     endpoint::{Call, Endpoint, json},
     gateway,
-    types::{OPENAPI, Problem, Role},
+    types::{OPENAPI, Problem, Role, TOKENS},
 };
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
@@ -99,9 +99,10 @@ impl Path {
         let user = visitor.peer.as_ref().ok().map(|peer| peer.name.as_str());
         let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
         let audit = fleet.open_audit(user, visitor.from.to_string(), action, endpoint.is_some_and(is_routine));
-        // A path of no route, or of a token, may be a secret that was pasted in the wrong place.
         let path = request.uri().path();
-        audit.detail(format!("{} {}", request.method(), path.find("cc1.").map_or(path, |token| &path[..token])));
+        // A whole token may have been pasted in place of its id, which has no dot.
+        let shown = if path.starts_with(TOKENS) { path.split('.').next().unwrap_or_default() } else { path };
+        audit.detail(format!("{} {shown}", request.method()));
         let in_path =
             path.trim_start_matches("/v1").strip_prefix(gateway::PREFIX).and_then(|rest| rest.split('/').nth(1));
         audit.clusters(in_path.and_then(|name| name.parse().ok()).as_slice());

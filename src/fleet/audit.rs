@@ -23,7 +23,6 @@ const PAGE_ENTRIES: u64 = 50;
 /// Full pages, beside the one that is filling.
 const PAGES: usize = 200;
 const NAMED_CLUSTERS: usize = 20;
-const MAX_TEXT_BYTES: usize = 300;
 const DEFAULT_LIMIT: usize = 100;
 
 #[derive(Serialize, Deserialize)]
@@ -91,15 +90,10 @@ struct Open {
 #[derive(Clone)]
 pub struct Audit(Arc<Open>);
 
-fn short(text: &str) -> String {
-    let line = text::line(text);
-    if line.len() > MAX_TEXT_BYTES { format!("{}...", &line[..line.floor_char_boundary(MAX_TEXT_BYTES)]) } else { line }
-}
-
 impl Audit {
     /// Whatever follows a `?` is left out, as a query may hold a command line or a secret.
     pub fn detail(&self, detail: impl AsRef<str>) {
-        self.0.entry.lock().detail = short(detail.as_ref().split('?').next().unwrap_or_default());
+        self.0.entry.lock().detail = text::line(detail.as_ref().split('?').next().unwrap_or_default());
     }
 
     pub fn clusters(&self, names: &[ClusterName]) {
@@ -109,12 +103,12 @@ impl Audit {
 
     /// How it ended. The last call wins.
     pub fn end(&self, outcome: impl AsRef<str>) {
-        self.0.entry.lock().outcome = Some(short(outcome.as_ref()));
+        self.0.entry.lock().outcome = Some(text::line(outcome.as_ref()));
     }
 
     /// Unless the handler has put it in its own words.
     pub fn refused(&self, refusal: &Refusal) {
-        self.0.entry.lock().outcome.get_or_insert_with(|| short(&refusal.text));
+        self.0.entry.lock().outcome.get_or_insert_with(|| refusal.text.clone());
     }
 
     /// The head of the reply is ready. A call that goes on after it is put on record now.
@@ -159,7 +153,7 @@ impl Drop for Open {
 
 impl Fleet {
     pub fn open_audit(&self, user: Option<&str>, from: String, action: &str, is_routine: bool) -> Audit {
-        let (user, action) = (user.map(short), action.to_owned());
+        let (user, action) = (user.map(text::line), action.to_owned());
         let entry = AuditEntry { at: Timestamp::now(), user, from, action, ..AuditEntry::default() };
         Audit(Arc::new(Open { fleet: self.clone(), entry: Mutex::new(entry), is_routine }))
     }

@@ -90,9 +90,8 @@ fn a_timeout_and_a_client_that_vanishes_both_cancel_at_the_site() {
     let closed = Arc::new(AtomicUsize::new(0));
     let counted = closed.clone();
     let service = Service::start(move |request, stream| {
-        if request.uri == "/endless" {
-            stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-            stream.write_all(&[b'x'; 100_000])?;
+        if request.uri.starts_with("/endless") {
+            let _ = stream.write_all(format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(100_000)).as_bytes());
         }
         let _ = stream.read(&mut [0]);
         counted.fetch_add(1, SeqCst);
@@ -106,9 +105,9 @@ fn a_timeout_and_a_client_that_vanishes_both_cancel_at_the_site() {
         assert_eq!(summary(&results), ["c1 unknown 504", "relay unknown 504"]);
         all_closed();
 
-        let before = service.requests().len();
-        let client = Process::spawn(&mut root.operator(&["request", "--all", "-d", "it", "--timeout", "1h", uri]));
-        eventually("the requests to arrive", || service.requests().len() >= before + 4);
+        let uri = format!("{uri}/again");
+        let client = Process::spawn(&mut root.operator(&["request", "--all", "-d", "it", "--timeout", "1h", &uri]));
+        eventually("the requests to arrive", || service.requests().iter().filter(|it| it.uri == uri).count() == 4);
         client.kill();
         all_closed();
     }

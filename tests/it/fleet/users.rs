@@ -58,7 +58,7 @@ fn open_streams_end_with_their_users_rights() {
         echoes(&stream).unwrap();
         (stream, user, forward, port)
     };
-    let (expiring, kept) = (open(&["expiring", "--ttl", "8s"]), open(&["kept"]));
+    let (expiring, kept) = (open(&["expiring", "--ttl", "15s"]), open(&["kept"]));
     let (removed, renewed, moved) = (open(&["removed"]), open(&["renewed"]), open(&["moved", "-l", "team=a"]));
 
     root.cli(&["user", "remove", "removed"]).ok();
