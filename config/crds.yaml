@@ -135,7 +135,7 @@ spec:
           effect.
         properties:
           spec:
-            description: Every field may be left out, as with OTE-Stack.
+            description: Only url is needed. An unknown field is an error.
             properties:
               body:
                 description: The request's body.
@@ -164,6 +164,7 @@ spec:
                 nullable: true
                 type: string
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             additionalProperties:
               properties:

@@ -15,12 +15,10 @@ use crate::{
     daemon::{Settings, StoreKind, Usage, state},
     fleet::{self, resources},
     identity::Authority,
-    message::{Address, text},
+    message::text,
     shim::Kube,
     store::{DataDir, EmbeddedStore, Store},
 };
-
-const DEFAULT_API_LISTEN: &str = "127.0.0.1:8289";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,15 +52,10 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 async fn admin_credentials(output: &Output, settings: &Settings) -> anyhow::Result<()> {
     let (_, authority) = open_to_read(settings).await?;
-    let listen = settings.api_listen.to_string();
     let last_served = state::known(&settings.data_dir).await?.and_then(|known| known.api_address);
-    let address = match (&settings.api_advertise, listen.parse::<Address>(), last_served) {
-        (Some(given), ..) => given.clone(),
-        (None, Ok(listen), last_served) if last_served.is_none() || listen.to_string() != DEFAULT_API_LISTEN => listen,
-        (None, _, last_served) => {
-            last_served.ok_or_else(|| Usage(format!("nobody can dial {listen}; give --api-advertise")))?
-        }
-    };
+    let listen = settings.api_listen.to_string();
+    let address = settings.api_advertise.clone().or(last_served).or_else(|| listen.parse().ok());
+    let address = address.ok_or_else(|| Usage(format!("nobody can dial {listen}; give --api-advertise")))?;
     let kubeconfig = fleet::admin_kubeconfig(&authority, &address);
     output.show(&serde_saphyr::from_str::<Value>(&kubeconfig)?, || kubeconfig.trim_end())
 }

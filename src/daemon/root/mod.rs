@@ -8,11 +8,12 @@ mod term;
 use std::{future::pending, sync::Arc, time::Duration};
 
 use anyhow::bail;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
-use super::{Context, Settings, advertised};
+use super::{Context, Settings, StoreKind, advertised};
 use crate::{
     api,
     cluster::{self, Gate},
@@ -40,6 +41,7 @@ struct Root {
     api_advertise: Address,
     fleet_metrics: fleet::Metrics,
     cluster_metrics: cluster::Metrics,
+    leading: Gauge,
     ready: watch::Sender<Result<(), String>>,
     stop: CancellationToken,
 }
@@ -52,7 +54,7 @@ pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
     let api_advertise = advertised(settings.api_advertise.as_ref(), api.local_addr()?);
 
     let open = || open(&settings, &dir, kube.as_ref(), &api_advertise);
-    let Some(opened) = stop.run_until_cancelled(patiently(&ready, open)).await else { return Ok(()) };
+    let Some(opened) = stop.run_until_cancelled(patiently(settings.store, &ready, open)).await else { return Ok(()) };
     let (store, keys) = opened?;
     let maintained = keys.clone();
     let _maintain = AbortOnDropHandle::new(tokio::spawn(async move { maintained.maintain().await }));
@@ -60,7 +62,10 @@ pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
     let root = {
         let registry = &mut *registry.lock();
         let tunnel_metrics = tunnel::Metrics::register(registry);
+        let leading = Gauge::default();
+        registry.register("leader", "1 while this root leads, and else 0", leading.clone());
         Root {
+            leading,
             local: Local::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
             gate: tunnel.map(|tunnel| Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)),
             api: api::Server::start(api, keys.clone(), &api_advertise, api::Metrics::register(registry)),
@@ -100,15 +105,21 @@ async fn open(
     Ok((store, keys))
 }
 
-/// Repeats `step` for as long as the store is out of reach or full, and says what it waits for.
+/// Repeats `step` for as long as the store is out of reach or full, and says what it waits for. A file that
+/// cannot be read will not get better by itself.
 async fn patiently<T, F: Future<Output = anyhow::Result<T>>>(
+    kind: StoreKind,
     ready: &watch::Sender<Result<(), String>>,
     step: impl Fn() -> F,
 ) -> anyhow::Result<T> {
+    let passes = |error: &StoreError| match kind {
+        StoreKind::Embedded => matches!(error, StoreError::Full { .. }),
+        StoreKind::Kubernetes => error.is_transient(),
+    };
     let mut waited = false;
     loop {
         match step().await {
-            Err(error) if error.downcast_ref().is_some_and(StoreError::is_transient) => {
+            Err(error) if error.downcast_ref().is_some_and(passes) => {
                 if !std::mem::replace(&mut waited, true) {
                     warn!(cause = %error, "waiting for the store");
                 }

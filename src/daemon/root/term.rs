@@ -31,11 +31,12 @@ impl Root {
         let (fleet, lower) = tokio::select! {
             biased;
             _ = &mut over => return Ok(()),
-            started = patiently(&self.ready, || self.start_fleet(&mandate)) => started?,
+            started = patiently(self.settings.store, &self.ready, || self.start_fleet(&mandate)) => started?,
         };
         if let Some(kube) = self.kube.as_ref().filter(|kube| self.serves_resources(kube.in_pod())) {
             fleet::resources::start(&fleet, kube.client());
         }
+        self.leading.set(1);
         self.api.serve(Mode::Lead(fleet.clone()));
         self.ready.send_modify(|ready| *ready = Ok(()));
         info!(store = %self.store.place(), "leading");
@@ -53,6 +54,7 @@ impl Root {
                     not_leader()
                 }
             };
+            self.leading.set(0);
             self.api.serve(Mode::Wait);
             self.ready.send_modify(|ready| *ready = Err(reason.to_string()));
             fleet.stop().await;

@@ -143,7 +143,7 @@ impl Worker {
         let created = object.creation_timestamp().and_then(|time| u64::try_from(time.0.as_second()).ok());
         let age = Timestamp::now().since(Timestamp::from_unix(Duration::from_secs(created.unwrap_or(0))));
         if age >= FRESH_FOR {
-            return Err(Refused::Invalid.because("the object was over an hour old when a root first saw it"));
+            return Err(Refused::Invalid.because("the object is over an hour old, and too old to start"));
         }
         let (selector, request) = read_spec(&object.data["spec"]).map_err(|fault| Refused::Invalid.because(fault))?;
         check_request(&request)?;

@@ -48,7 +48,7 @@ pub struct ClusterStatus {
     pub timestamp: i64,
 }
 
-/// Every field may be left out, as with OTE-Stack.
+/// Only url is needed. An unknown field is an error.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "ote.baidu.com",
@@ -66,7 +66,8 @@ pub struct ClusterStatus {
     printcolumn = r#"{"name": "Task", "type": "string", "jsonPath": ".metadata.uid", "priority": 1}"#
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(!deny_unknown_fields)]
+// Unknown fields must reach the root to be refused: pruning a misspelt selector would select every cluster.
+#[schemars(!deny_unknown_fields, extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct ClusterControllerSpec {
     /// Exact names and regular expressions, with commas between. Empty selects every cluster but the root.
     pub cluster_selector: Option<String>,

@@ -85,7 +85,8 @@ impl Objects {
         };
         let error = objects::CallError::from(error);
         if error.code != Some(404) {
-            return Some(error.to_string());
+            // The API server answers 429 while it fills its cache for a new definition.
+            return (error.code != Some(429)).then(|| error.to_string());
         }
         match objects::call(self.definitions.create(&PostParams::default(), &self.definition)).await {
             Ok(_) => info!(name = %self.definition.name_any(), "installed a custom resource definition"),

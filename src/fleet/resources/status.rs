@@ -69,7 +69,7 @@ pub fn of_error(code: u16, cause: &str) -> Results {
     let error = ClusterResult {
         timestamp: seconds(Timestamp::now()),
         code: code.into(),
-        body: format!("{cause}. Nothing was run: delete this object, and create it again"),
+        body: format!("{cause}. To run it, delete this object and create it again"),
         state: TaskState::Failed.to_string(),
         truncated: false,
     };

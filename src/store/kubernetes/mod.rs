@@ -161,11 +161,15 @@ impl KubernetesStore {
         let (values_id, index_id, mut index) = (new_id(), new_id(), Vec::new());
         let values = pack_values(&mut entries, values_id);
         sealed::append_each(&entries, &mut index);
-        for (id, bytes) in [(values_id, &values), (index_id, &index)] {
-            turn.doubtful.push(Pack { id, len: bytes.len() as u64 });
-            self.secrets.write_pack(id, bytes).await?;
-        }
-        head.segments.push(Pack { id: index_id, len: index.len() as u64 });
+        let packs = [(values_id, &values), (index_id, &index)].map(|(id, bytes)| Pack { id, len: bytes.len() as u64 });
+        turn.doubtful.extend(packs);
+        let written = async {
+            self.secrets.write_pack(values_id, &values).await?;
+            self.secrets.write_pack(index_id, &index).await
+        };
+        // Under a quota, the parts that did get written would otherwise keep every later write from fitting.
+        written.await.inspect_err(|_| self.secrets.discard(packs.into_iter().flat_map(parts_of).collect()))?;
+        head.segments.push(packs[1]);
         Ok(entries)
     }
 

@@ -151,7 +151,7 @@ fn a_deposed_leader_starts_no_work_and_an_outage_ends_with_one_leader() {
         roots.iter().for_each(|tapped| tapped.api_server.resume());
         leader_of(&home, &roots);
         eventually("exactly one root to serve", || {
-            roots.iter().filter(|tapped| status_of_get(&tapped.root) == "200").count() == 1
+            roots.iter().filter(|tapped| tapped.root.metric("leader ") == 1.0).count() == 1
         });
         roots.iter().for_each(|tapped| tapped.root.wait_answers("a,b"));
     }

@@ -75,6 +75,7 @@ fn objects_show_the_fleet_and_run_once() {
     for (name, spec, fault) in [
         ("pattern", spec("(", "/bad"), "regular expression"),
         ("stranger", spec("c1,c2", "/bad"), "no cluster named c2"),
+        ("misspelt", json!({ "clusterSelecter": "c1", "destination": "helm", "url": "/bad" }), "clusterSelecter"),
         ("aimless", json!({ "clusterSelector": "c1" }), "url is missing"),
         ("method", json!({ "url": "/bad", "method": "NO SUCH" }), "method"),
     ] {
@@ -115,9 +116,9 @@ fn objects_show_the_fleet_and_run_once() {
             != 0
     });
     create_with(&home, "has-run", json!({ "spec": spec("c1", "/bad"), "status": { "c1": { "code": 200 } } }));
-    create(&home, "mistyped", json!({ "clusterSelecter": "c1", "destination": "helm", "url": "/bad" }));
+    create(&home, "mistyped", json!({ "clusterSelector": ["c1"], "destination": "helm", "url": "/bad" }));
     create(&home, "loose", spec("c1", "/loose"));
-    assert!(status(&home, "mistyped", &["_error"])["_error"]["body"].as_str().unwrap().contains("clusterSelecter"));
+    assert!(status(&home, "mistyped", &["_error"])["_error"]["body"].as_str().unwrap().contains("malformed"));
     assert_eq!(status(&home, "loose", &["c1"])["c1"]["code"], 201);
     let _late = second.join("late", &second, &[]);
     wait_shown(&home, "late", "online");
