@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::Address;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{variable} cannot be used: {fault}; write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")]
+#[error("{variable} cannot be used: {fault}; write http://HOST:PORT, with any USER:PASSWORD@ before the host")]
 pub struct ProxyError {
     variable: &'static str,
     fault: &'static str,

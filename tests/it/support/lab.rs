@@ -40,7 +40,7 @@ impl Lab {
         Self::up(&["--node"])
     }
 
-    /// One of two plain labs that all tests share. Never stop it, and keep to names of your own.
+    /// One of two plain labs that all tests share. Keep to names of your own.
     pub fn shared(index: usize) -> &'static Self {
         static LABS: [OnceLock<Lab>; 2] = [const { OnceLock::new() }; 2];
         LABS[index].get_or_init(Self::start)
@@ -56,16 +56,6 @@ impl Lab {
         let lab = Self { kubeconfig: format!("{dir}/kubeconfig"), dir, janitor: janitor.spawn().unwrap() };
         kube_lab(&[&["up", &lab.dir], options].concat());
         lab
-    }
-
-    /// Keeps its data, port and credentials.
-    pub fn stop(&self) {
-        kube_lab(&["stop", &self.dir]);
-    }
-
-    /// After [`stop`](Self::stop).
-    pub fn restart(&self) {
-        kube_lab(&["up", &self.dir]);
     }
 
     /// The path of its admin's kubeconfig.

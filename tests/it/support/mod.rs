@@ -20,4 +20,4 @@ pub use process::Process;
 pub use run::{BINARY, Run, binary, run, run_with_input, tool};
 pub use service::{Received, Server, Service, http_get, read_request, respond};
 pub use tap::{BlackHole, Tap};
-pub use wait::{PATIENCE, eventually, eventually_within};
+pub use wait::{PATIENCE, eventually};

@@ -105,11 +105,6 @@ impl Tap {
         self.shared.state.lock().connections.values().filter(|connection| connection.half_open).count()
     }
 
-    /// Where new connections go.
-    pub fn retarget(&self, target: impl fmt::Display) {
-        self.change(|state| state.target = target.to_string());
-    }
-
     /// Passed so far, both ways together.
     pub fn bytes(&self) -> u64 {
         self.shared.state.lock().bytes

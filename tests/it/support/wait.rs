@@ -40,17 +40,12 @@ impl<T, E: Debug> Outcome for Result<T, E> {
 }
 
 #[track_caller]
-pub fn eventually<O: Outcome>(what: &str, condition: impl FnMut() -> O) -> O::Value {
-    eventually_within(PATIENCE, what, condition)
-}
-
-#[track_caller]
-pub fn eventually_within<O: Outcome>(limit: Duration, what: &str, mut condition: impl FnMut() -> O) -> O::Value {
+pub fn eventually<O: Outcome>(what: &str, mut condition: impl FnMut() -> O) -> O::Value {
     let start = Instant::now();
     loop {
         match condition().into_result() {
             Ok(value) => return value,
-            Err(seen) => assert!(start.elapsed() < limit, "waited {limit:?} for: {what}{seen}"),
+            Err(seen) => assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for: {what}{seen}"),
         }
         // Many conditions start a process, so a long wait must not keep a core busy.
         std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(250)));
