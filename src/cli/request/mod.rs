@@ -112,8 +112,10 @@ fn body(path: &Path, destination: &str) -> Result<Vec<u8>, Usage> {
     let too_large = || Usage(format!("--body: a body has at most {limit} MiB; use `kubeconfig` or `forward` for more"));
     let body = read.map_err(unread)?.ok_or_else(too_large)?;
     // Kubernetes refuses JSON that an editor began with a byte order mark. Other destinations get the very bytes.
-    let marked = [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| body.starts_with(mark));
-    Ok((marked && destination == "api").then(|| file::decode(&body)).flatten().map_or(body, String::into_bytes))
+    Ok(match body.strip_prefix("\u{feff}".as_bytes()) {
+        Some(text) if destination == "api" => text.to_vec(),
+        _ => body,
+    })
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
