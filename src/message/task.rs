@@ -93,6 +93,7 @@ pub struct Terms {
 
 /// The payload of [`Kind::TASK`](super::Kind::TASK).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "orders are never kept in numbers")]
 pub enum Order {
     Ask(Attempt),
     Run(Attempt, Terms, Request),

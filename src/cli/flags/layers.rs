@@ -73,6 +73,10 @@ impl Layers {
     fn read_file(&mut self, path: &Path) -> Result<(), Usage> {
         let shown = path.display();
         let content = file::read_text(path).map_err(|e| self.refuse("config", format!("cannot read {shown}: {e}")))?;
+        // A site's file that a failed copy left empty would otherwise start a root.
+        if content.trim().is_empty() {
+            return Err(self.refuse("config", format!("{shown} is empty; put the settings in it, or leave it out")));
+        }
         let place = |offset: usize| {
             format!("{shown}, line {}", content.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1)
         };

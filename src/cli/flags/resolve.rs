@@ -15,7 +15,7 @@ use crate::{
     cli::{file, values},
     daemon::{Settings, StoreKind, Usage},
     identity::Token,
-    message::{Address, ClusterName, DEFAULT_TUNNEL_PORT, ListenAddress, text},
+    message::{Address, DEFAULT_TUNNEL_PORT, ListenAddress, text},
     shim,
     tunnel::HEARTBEAT_RANGE,
 };

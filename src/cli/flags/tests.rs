@@ -98,6 +98,7 @@ fn the_flags_of_an_ote_stack_manifest_pass() {
 fn a_wrong_file_is_explained_and_never_quoted() {
     for (content, cause) in [
         ("\ncluster_name = 'a'", "FILE, line 2: unknown key \"cluster_name\"; did you mean \"cluster-name\"?"),
+        ("\n", "FILE is empty"),
         ("hartbeat = '1s'", "did you mean \"heartbeat\"?"),
         ("[zzz]\nv = 1", "with no sections"),
         ("[expose]\ndata-dir = '/x'", "move it above [expose]"),
