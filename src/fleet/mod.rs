@@ -40,7 +40,6 @@ pub use metrics::Metrics;
 use parking_lot::Mutex;
 pub use refusal::{Refusal, Refused};
 pub use request::check_request;
-pub use subscription::Subscription;
 pub use time::{Span, Timestamp};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
