@@ -1,7 +1,7 @@
 //! What of a caller's request may reach a destination.
 //!
 //! A URI is only ever a path below the destination. No header changes where a request goes, how it is framed, or
-//! whom the API server takes it for. The gateway applies this before a request leaves the root, and the site again.
+//! whom the API server takes it for. The root applies this before a request leaves it, and the site again.
 
 use std::borrow::Cow;
 
@@ -85,7 +85,7 @@ pub fn request<'a>(
 }
 
 /// CONNECT asks for another destination, and TRACE for an echo of the site's credentials.
-pub fn check_method(method: &Method) -> Result<(), BadRequest> {
+fn check_method(method: &Method) -> Result<(), BadRequest> {
     let is = |name: &str| method.as_str().eq_ignore_ascii_case(name);
     if is("CONNECT") || is("TRACE") { Err(BadRequest::Method(method.to_string())) } else { Ok(()) }
 }
@@ -137,7 +137,7 @@ fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {
 }
 
 /// Removes the headers that a caller may not set.
-pub fn strip(audience: Audience, headers: &mut HeaderMap) {
+fn strip(audience: Audience, headers: &mut HeaderMap) {
     let is_identity = |name: &str| {
         ["authorization", "cookie", "forwarded", "x-real-ip"].contains(&name)
             || ["x-remote-", "x-forwarded-"].iter().any(|prefix| name.starts_with(prefix))

@@ -187,3 +187,38 @@ fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     streams.into_iter().for_each(|stream| assert_reset(Ok(stream)));
     eventually("the site to close them too", || open.load(Ordering::SeqCst) == 0);
 }
+
+#[test]
+fn forward_and_kubectl_reach_each_new_leader_through_a_follower() {
+    let lab = Lab::start();
+    lab.kubectl(&["run", "pending", "--image=none"]).ok();
+    let (heard, hearing) = mpsc::channel();
+    let service = Server::start(move |mut stream| {
+        stream.write_all(b"first").and_then(|()| stream.shutdown(Shutdown::Write))?;
+        heard.send(io::read_to_string(stream)?).map_err(io::Error::other)
+    });
+    let root = |mode| Controller::root(&["-e", "-k", lab.kubeconfig(), "--follower-mode", mode]);
+    let (leader, followers) = (root("redirect"), [root("redirect"), root("proxy")]);
+    let parents = [&leader, &followers[0], &followers[1]].map(|root| root.tunnel.to_string()).join(",");
+    let site = Controller::site(SITE, parents, &leader.token(&[]));
+    let _site = leader.admit(site.with(&[&format!("--expose=raw={service}"), "-k", lab.kubeconfig()]));
+    let users = followers.each_ref().map(User::admin);
+    let forwards = users.each_ref().map(|user| user.forward("raw"));
+    let all_work = || {
+        for (user, (_, address)) in users.iter().zip(&forwards) {
+            let mut stream = eventually("the service's half-close", || {
+                let stream = TcpStream::connect(address)?;
+                assert_eq!(io::read_to_string(&stream)?, "first");
+                io::Result::Ok(stream)
+            });
+            stream.write_all(b"last").and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
+            assert_eq!(hearing.recv_timeout(PATIENCE).unwrap(), "last");
+            assert_eq!(run(&mut user.kubectl(&lab, &["get", "--raw", "/readyz"])).ok(), "ok");
+            // Only the API server says this, so the request to upgrade got there.
+            run(&mut user.kubectl(&lab, &["exec", "pending", "--", "id"])).fails(1, "does not have a host assigned");
+        }
+    };
+    all_work();
+    leader.terminate();
+    all_work();
+}

@@ -120,7 +120,7 @@ const CHUNKED: &[u8] = b"HTTP/1.1 200 \r\nContent-Type: application/json\r\nTran
 #[track_caller]
 fn assert_memory_is_bounded(tree: &Tree, before: [u64; 3]) {
     for (peak, before) in peaks(tree).into_iter().zip(before) {
-        assert!(peak - before < 48 * MIB as u64, "a process grew from {before} to {peak} bytes");
+        assert!(peak < before + 48 * MIB as u64, "a process grew from {before} to {peak} bytes");
     }
 }
 

@@ -40,7 +40,7 @@ impl Tree {
     }
 
     pub fn admin(&self) -> User {
-        User::new(&self.root, self.root.data_dir().join("admin.kubeconfig"), "admin")
+        User::admin(&self.root)
     }
 
     pub fn user(&self, name: &str, role: &str) -> User {
@@ -57,6 +57,10 @@ pub struct User {
 }
 
 impl User {
+    pub fn admin(root: &Controller) -> Self {
+        Self::new(root, root.data_dir().join("admin.kubeconfig"), "admin")
+    }
+
     fn new(root: &Controller, credentials: PathBuf, name: &str) -> Self {
         let user = Self { credentials, home: root.scratch().join(name), api: root.api.address() };
         fs::create_dir_all(&user.home).unwrap();
