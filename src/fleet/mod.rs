@@ -9,6 +9,7 @@ mod clusters;
 mod enrolment;
 mod exchange;
 mod fan_out;
+pub mod inventory;
 mod keys;
 mod metrics;
 mod ration;
@@ -76,6 +77,7 @@ struct Shared {
     writer: Writer,
     exchanges: Exchanges,
     subscribers: Subscribers,
+    row_subscribers: Subscribers,
     tasks: Tasks,
     down: mpsc::Sender<Down>,
     started: Timestamp,
@@ -96,6 +98,7 @@ impl Fleet {
             writer: Writer::default(),
             exchanges: Exchanges::default(),
             subscribers: Subscribers::default(),
+            row_subscribers: Subscribers::default(),
             down: half.edge_to_cluster,
             started,
             ended: CancellationToken::new(),

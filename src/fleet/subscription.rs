@@ -55,4 +55,11 @@ impl Fleet {
         self.0.subscribers.0.lock().push(Arc::downgrade(&inbox));
         Subscription(inbox)
     }
+
+    /// As [`Fleet::subscribe`], and also each time that a cluster's rows change.
+    pub fn subscribe_all(&self) -> Subscription {
+        let subscription = self.subscribe();
+        self.0.row_subscribers.0.lock().push(Arc::downgrade(&subscription.0));
+        subscription
+    }
 }

@@ -8,6 +8,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+pub use super::inventory::types::*;
 use super::{Span, Timestamp};
 use crate::message::{Address, ClusterName, Labels, limits::MAX_NAME_BYTES};
 
@@ -72,6 +73,14 @@ pub struct Targets {
 pub struct Cluster {
     pub name: ClusterName,
     pub online: bool,
+    #[serde(default)]
+    pub health: Health,
+    /// The version that its Kubernetes API last gave.
+    pub kubernetes_version: Option<String>,
+    /// Why its Kubernetes API does not answer, while `health` is `api_down`.
+    pub api_error: Option<String>,
+    /// Null until it has sent any. The root's own is only for admins.
+    pub inventory: Option<Summary>,
     /// The last parent of one that is offline. Null for the root, and for a cluster that has never attached.
     pub parent: Option<String>,
     /// From `root` down to the cluster, with `(hidden)` for any outside the caller's labels. Empty if none is known.

@@ -56,6 +56,12 @@ impl Kind {
     pub const TASK_RESULT: Self = Self(262);
     /// Notice that carries a stream, in [`stream`](super::stream).
     pub const STREAM: Self = Self(263);
+    /// Request, a `Pull` in [`inventory`](super::inventory).
+    pub const INVENTORY_PULL: Self = Self(270);
+    /// Answer from one cluster, an `Update`.
+    pub const INVENTORY_UPDATE: Self = Self(271);
+    /// Report, empty: a pull would find something new. Repeated until one comes.
+    pub const INVENTORY_NEWS: Self = Self(272);
 
     /// Kinds below 256 keep the tree together, so a link sends them before all else, in order.
     pub fn is_control(self) -> bool {

@@ -6,6 +6,7 @@ mod address;
 pub mod channel;
 pub mod codec;
 mod envelope;
+pub mod inventory;
 mod labels;
 pub mod limits;
 mod name;

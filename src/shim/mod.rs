@@ -20,7 +20,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 pub use self::{
     destination::check_exposed_name,
@@ -28,7 +28,7 @@ pub use self::{
 };
 use self::{
     destination::{Destination, Destinations},
-    status::Status,
+    status::{ApiCheck, Status},
 };
 use crate::message::{
     Address, ClusterMessage, ClusterName, Code, Kind, Reason, Route, VERSION, codec,
@@ -81,6 +81,11 @@ impl Shim {
 
     pub fn name(&self) -> &ClusterName {
         &self.0.name
+    }
+
+    /// The API server's version, or why it gave none. `None` before the first check, and without Kubernetes.
+    pub fn api_state(&self) -> watch::Receiver<ApiCheck> {
+        self.0.status.checks.clone()
     }
 
     /// The names from the root down to this cluster, which `status` shows.

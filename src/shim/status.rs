@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Kube;
@@ -20,20 +20,24 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The API server's version or why it gave none, and when.
 type Seen = Option<(Result<String, Reason>, Instant)>;
+/// The same without the time, so that it changes only with the API server.
+pub type ApiCheck = Option<Result<String, Reason>>;
 
 pub struct Status {
     name: ClusterName,
     started: Instant,
     path: Mutex<Vec<ClusterName>>,
     seen: Arc<Mutex<Seen>>,
+    pub checks: watch::Receiver<ApiCheck>,
     watch: Option<AbortOnDropHandle<()>>,
 }
 
 impl Status {
     pub fn new(name: ClusterName, kube: Option<Kube>) -> Self {
         let seen = Arc::<Mutex<Seen>>::default();
-        let watch = kube.map(|kube| AbortOnDropHandle::new(tokio::spawn(watch(kube, seen.clone()))));
-        Self { path: Mutex::new(vec![name.clone()]), name, started: Instant::now(), seen, watch }
+        let (checked, checks) = watch::channel(None);
+        let watch = kube.map(|kube| AbortOnDropHandle::new(tokio::spawn(watch(kube, seen.clone(), checked))));
+        Self { path: Mutex::new(vec![name.clone()]), name, started: Instant::now(), seen, checks, watch }
     }
 
     pub fn set_path(&self, path: Vec<ClusterName>) {
@@ -71,11 +75,12 @@ impl Status {
     }
 }
 
-async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>) {
+async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>, checked: watch::Sender<ApiCheck>) {
     loop {
         let now = kube.check().await;
         let before = seen.lock().replace((now.clone(), Instant::now()));
         if before.is_none_or(|(before, _)| before != now) {
+            checked.send_replace(Some(now.clone()));
             match &now {
                 Ok(version) => tracing::info!(credentials = kube.origin(), version, "the Kubernetes API is ready"),
                 Err(reason) => tracing::warn!(%reason, "waiting for the Kubernetes API"),

@@ -1,0 +1,85 @@
+//! The inventory on the wire. The root pulls, so a cluster has one update on its way at most, at the root's pace.
+//!
+//! A pull names what the root holds by its digest, and an update names what it must add up to. So neither end relies
+//! on a message having arrived, and every loss is found and repaired by the next pull.
+
+mod facts;
+mod rows;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    facts::{DeploymentFacts, Facts, Item, NodeFacts, PodFacts, Quantities, Resource, ServiceFacts},
+    rows::{MAX_ROWS, MAX_SET_BYTES, RowSet, Unfit, has_room},
+};
+
+/// What the root holds of each [`Resource`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pull(pub Vec<Held>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub digest: u64,
+    /// The digest of each bucket, once the site has said that it does not know `digest`.
+    pub buckets: Vec<u64>,
+}
+
+/// When its message carries a stream, the payload is empty and this is in the stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub api: ApiState,
+    /// For each [`Resource`].
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum ApiState {
+    /// The site runs without Kubernetes, or has yet to hear from it.
+    #[default]
+    Unknown,
+    /// With its version.
+    Ready(String),
+    /// With the cause.
+    Down(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub state: WatchState,
+    /// Why rows are missing or old, in words.
+    pub note: String,
+    pub change: Change,
+}
+
+/// Of several watches behind one kind, the last in this order speaks for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum WatchState {
+    Current,
+    Capped,
+    Forbidden,
+    Listing,
+    Failing,
+    Off,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    /// The root has it all, or the site has no whole list to offer.
+    None,
+    /// The site does not know what the root holds, and wants its buckets.
+    Lost,
+    Diff(Diff),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diff {
+    /// Of the result.
+    pub digest: u64,
+    /// For each bucket, whether its rows are dropped. Empty for none.
+    pub cleared: Vec<bool>,
+    /// The hashes of further rows to drop.
+    pub removed: Vec<u64>,
+    /// Rows, each after its length as two bytes, little-endian.
+    pub added: Bytes,
+}
