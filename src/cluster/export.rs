@@ -2,7 +2,7 @@
 //!
 //! Only a name's latest state is kept, so a slow link up costs no more memory than the subtree has names. Parents go
 //! before their children, and every attachment before any withdrawal, which would take along a cluster that has only
-//! moved.
+//! moved. Withdrawals go from the top down too, so that the root sees one loss and not one for each cluster behind it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,9 @@ use crate::message::{ClusterName, Reason, codec, limits::MAX_UP_PAYLOAD_BYTES, p
 #[derive(Default)]
 pub struct Export {
     attached: BTreeSet<(usize, ClusterName)>,
-    gone: BTreeMap<ClusterName, Reason>,
+    gone: BTreeMap<(usize, ClusterName), Reason>,
+    /// Where each name stands in `gone`.
+    gone_from: BTreeMap<ClusterName, usize>,
 }
 
 impl Export {
@@ -24,13 +26,16 @@ impl Export {
 
     pub fn gone(&mut self, name: &ClusterName, old_depth: Option<usize>, reason: Reason) {
         self.forget(name, old_depth);
-        self.gone.insert(name.clone(), reason);
+        let depth = old_depth.unwrap_or_default();
+        self.gone.insert((depth, name.clone()), reason);
+        self.gone_from.insert(name.clone(), depth);
     }
 
     fn forget(&mut self, name: &ClusterName, old_depth: Option<usize>) {
-        match old_depth {
-            Some(depth) => drop(self.attached.remove(&(depth, name.clone()))),
-            None => drop(self.gone.remove(name)),
+        if let Some(depth) = old_depth {
+            self.attached.remove(&(depth, name.clone()));
+        } else if let Some(depth) = self.gone_from.remove(name) {
+            self.gone.remove(&(depth, name.clone()));
         }
     }
 
@@ -47,7 +52,7 @@ impl Export {
         loop {
             let delta = match (self.attached.first(), self.gone.first_key_value()) {
                 (Some((_, name)), _) => signed(name).map(Delta::Attached),
-                (None, Some((name, reason))) => Some(Delta::Gone(name.clone(), reason.clone())),
+                (None, Some(((_, name), reason))) => Some(Delta::Gone(name.clone(), reason.clone())),
                 (None, None) => return deltas,
             };
             bytes += codec::encode(&delta).len();
@@ -55,8 +60,10 @@ impl Export {
             if bytes > MAX_UP_PAYLOAD_BYTES && !deltas.is_empty() {
                 return deltas;
             }
-            if self.attached.pop_first().is_none() {
-                self.gone.pop_first();
+            if self.attached.pop_first().is_none()
+                && let Some(((_, name), _)) = self.gone.pop_first()
+            {
+                self.gone_from.remove(&name);
             }
             deltas.extend(delta);
         }

@@ -86,6 +86,14 @@ impl Root {
         self.router.handle_down(Down::Message(UPLINK, ClusterMessage::raw(Kind::REQUEST, id, route, Bytes::new())));
     }
 
+    fn deltas(&mut self) -> Vec<String> {
+        let describe = |delta| match delta {
+            Delta::Attached(signed) => format!("+{}", peek_pointer(&signed).unwrap().0.name),
+            Delta::Gone(name, _) => format!("-{name}"),
+        };
+        self.router.poll_deltas().unwrap().1.read::<Vec<Delta>>().unwrap().into_iter().map(describe).collect()
+    }
+
     fn wait(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
         self.router.handle_deadline(self.now);
@@ -200,12 +208,21 @@ fn a_subtree_that_moves_is_never_without_a_route_and_what_stays_behind_is_droppe
     root.offer(B, [pointer(&follows, "relay", 1)]);
     root.wait(10);
     assert_eq!([root.link_to("follows"), root.link_to("stays")], [Some(B), None]);
-    let describe = |delta| match delta {
-        Delta::Attached(signed) => format!("+{}", peek_pointer(&signed).unwrap().0.name),
-        Delta::Gone(name, _) => format!("-{name}"),
-    };
-    let deltas = root.router.poll_deltas().unwrap().1.read::<Vec<Delta>>().unwrap();
-    assert_eq!(deltas.into_iter().map(describe).collect::<Vec<_>>(), ["+relay", "+follows", "-stays"]);
+    assert_eq!(root.deltas(), ["+relay", "+follows", "-stays"]);
+}
+
+#[test]
+fn a_lost_subtree_is_withdrawn_from_its_top_whatever_the_names() {
+    let (mut root, ..) = Root::new();
+    let chain = [("z", "a"), ("y", "z"), ("x", "y")].map(|(each, parent)| pointer(&root.member(each), parent, 1));
+    let gone = [Delta::Gone(name("z"), Reason::new(Code::SHUTDOWN, ""))];
+    root.offer(A, chain.clone());
+    root.ups();
+    root.offer(A, gone.clone());
+    assert_eq!(root.deltas(), ["-z", "-y", "-x"]);
+
+    root.offer(A, [&chain[..], &gone, &chain[..2]].concat());
+    assert_eq!(root.deltas(), ["+z", "+y", "-x"]);
 }
 
 #[test]
