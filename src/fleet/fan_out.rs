@@ -1,7 +1,8 @@
 //! One request to many clusters: exactly one outcome for each, as they come, in bounded memory.
 //!
 //! A cluster counts against the window from when it is asked until its outcome is taken, so a reader that stops halts
-//! its own request and nothing else. Its bodies wait unread in their streams, at the sites.
+//! its own request. Its bodies wait unread in their streams, at the sites. Only when they take all the streams that a
+//! relay's link has for answers do they hold up other large answers from behind that relay.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +22,7 @@ use crate::message::{
     pipe::Pipe,
 };
 
-/// Below the streams that one link takes, as every answer may be one.
+/// Bounds the memory of one request, as each cluster that was asked may have the start of its answer here.
 const MAX_CONCURRENCY: usize = 1024;
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Bodies that one request collects at a time, and how many of them may grow past `LARGE_BYTES`.
