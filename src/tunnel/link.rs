@@ -15,6 +15,7 @@ use tokio::{
     time::{Instant, Sleep},
 };
 use tokio_tungstenite::tungstenite::{Error as SocketError, Message, error::ProtocolError};
+use tracing::Instrument;
 
 use super::{
     Metrics, Side,
@@ -72,7 +73,7 @@ impl Link {
             full: FULL_BATCH_BYTES,
             last_batch_bytes: 0,
         };
-        tokio::spawn(driver.run(side, metrics));
+        tokio::spawn(driver.run(side, metrics).instrument(tracing::trace_span!("link", id = id.0, ?side)));
         Self { mux }
     }
 

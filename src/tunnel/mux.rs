@@ -174,6 +174,7 @@ impl Mux {
     pub fn handle_batch(&mut self, mut batch: Bytes, mut deliver: impl FnMut(ClusterMessage)) -> Result<(), Reason> {
         while !batch.is_empty() {
             let (frame, bytes) = Frame::read(&mut batch)?;
+            tracing::trace!(?frame, "received a frame");
             if let Some(message) = self.handle_frame(frame, bytes)? {
                 deliver(message);
             }
