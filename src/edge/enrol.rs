@@ -42,13 +42,19 @@ impl Edge {
                 answered => return answered.is_err(),
             }
         }
-        false
+        // No parent answers yet, and this is not asked again: go by the last statement that the site heard.
+        let (trust, certificate) = (member.trust(), member.certificate());
+        let admitted =
+            trust.identify_certificate(&certificate, &[]).and_then(|peer| trust.admit(&peer.name, &peer.credential));
+        admitted.is_err_and(|reason| reason.code == Code::REMOVED)
     }
 
     async fn petition(&mut self, token: &Token) -> Member {
-        let key = self.next_key.clone().unwrap_or_else(Key::generate);
-        self.save_identity(Identity { next_key: Some(key.to_pem()), ..self.identity.clone() }).await;
         let name = self.phone.name.clone();
+        let key = self.next_key.clone().filter(|_| self.identity.next_name.as_ref() == Some(&name));
+        let key = key.unwrap_or_else(Key::generate);
+        let (next_key, next_name) = (Some(key.to_pem()), Some(name.clone()));
+        self.save_identity(Identity { next_key, next_name, ..self.identity.clone() }).await;
         let sealed = Petition::seal(&name, &key, Some(token));
         loop {
             let (target, at) =

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::book::Known;
 use crate::{
     identity::{Certificate, Key, Member, Trust},
+    message::ClusterName,
     store::{Document, SiteStore, StoreError},
 };
 
@@ -21,6 +22,9 @@ pub struct Identity {
     pub enrolled: Option<Enrolled>,
     /// Stored before it is sent to be certified, so that a crash cannot lose a key that the root has accepted.
     pub next_key: Option<String>,
+    /// The name that `next_key` was made for. Copies of a disk that get names of their own must not share it, or each
+    /// could pass for the others, and the removal of one would cut off all.
+    pub next_name: Option<ClusterName>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -42,7 +46,7 @@ impl Identity {
     pub fn of(member: &Member, token_id: String) -> Self {
         let (key, certificate) = (member.key().to_pem(), member.certificate().to_pem());
         let authorities = member.trust().authorities().iter().map(Certificate::to_pem).collect();
-        Self { enrolled: Some(Enrolled { key, certificate, authorities, token_id }), next_key: None }
+        Self { enrolled: Some(Enrolled { key, certificate, authorities, token_id }), ..Self::default() }
     }
 
     /// The member, if it has enrolled, and the key that waits to be certified.

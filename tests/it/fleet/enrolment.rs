@@ -16,7 +16,8 @@ fn each_refusal_is_shown_at_the_site_and_at_the_root() {
     assert_eq!((&shown["labels"], &shown["relay"]), (&json!({ "city": "oslo" }), &json!(true)));
     let (deleted, open) = (root.token(&[]), root.token(&[]));
     root.cli(&["token", "delete", &deleted]).ok();
-    let _holder = root.admit(Controller::site("holder", &relay.tunnel, &open));
+    let holder = root.admit(Controller::site("holder", &relay.tunnel, &open).with(&["-v", "5"]));
+    holder.wait_for_log("received a frame");
     assert_eq!(root.wait_online("holder")["path"], json!(["root", "relay", "holder"]));
 
     for (name, token, code, cause) in [
@@ -33,7 +34,7 @@ fn each_refusal_is_shown_at_the_site_and_at_the_root() {
         assert!(line.contains(code) && line.contains("via=relay"), "{line}");
         assert!(root.metric(&format!("petitions_total{{result=\"{code}\"}}")) >= 1.0);
         let secret = token.rsplit('.').next().unwrap();
-        assert!([&site, &relay, &root].iter().all(|process| !process.log().contains(secret)));
+        assert!([&site, &holder, &relay, &root].iter().all(|process| !process.log().contains(secret)));
     }
     let other_fleet = Controller::root(&[]);
     Controller::site("f", &root.tunnel, &other_fleet.token(&[])).started().wait_unready("fleet");
@@ -74,6 +75,38 @@ fn a_replaced_or_removed_cluster_stays_out_until_it_is_given_a_newer_token() {
 
     new.kill();
     root.admit(new.env("CLUSTERCONTROLLER_TOKEN", root.token(&[])));
+}
+
+#[test]
+fn a_removed_site_may_be_started_with_its_new_token_before_its_parent() {
+    let mut root = Controller::root(&[]);
+    let shop = root.join("shop", &root, &[]);
+    root.cli(&["cluster", "remove", "shop"]).ok();
+    shop.wait_unready("removed");
+    shop.terminate().ok();
+    let token = root.token(&[]);
+    root.kill();
+    let shop = shop.env("CLUSTERCONTROLLER_TOKEN", token).started();
+    shop.wait_unready("(tcp)");
+    root.start();
+    shop.wait_ready();
+    root.wait_answers("shop");
+}
+
+#[test]
+fn copies_of_a_disk_that_has_not_enrolled_yet_get_keys_of_their_own() {
+    let root = Controller::root(&[]);
+    let (token, nobody) = (root.token(&[]), Port::claim());
+    let image = Controller::site("image", &nobody, &token).started();
+    image.wait_unready("(tcp)");
+    let [first, _second] = ["first", "second"].map(|name| {
+        let copy = Controller::site(name, &root.tunnel, &token);
+        run(tool("cp").arg("-a").arg(image.data_dir()).arg(copy.data_dir())).ok();
+        root.admit(copy)
+    });
+    root.cli(&["cluster", "remove", "first"]).ok();
+    first.wait_unready("removed");
+    root.cli(&["request", "-c", "second", "-d", "status", "/"]).ok();
 }
 
 #[test]
