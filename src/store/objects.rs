@@ -30,8 +30,13 @@ impl CallError {
 
 impl From<kube::Error> for CallError {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else {
-            return Self { code: None, cause: format!("cannot reach the API server: {}", text::causes(&error)) };
+        let status = match error {
+            kube::Error::Api(status) => status,
+            // This is our own transport's error, which names the server and the phase.
+            kube::Error::Service(error) => return Self { code: None, cause: text::causes(&*error) },
+            error => {
+                return Self { code: None, cause: format!("the call to Kubernetes failed: {}", text::causes(&error)) };
+            }
         };
         let remedy = if status.code == 403 { "; grant this account the permission" } else { "" };
         let cause = format!("the API server answered {}: {}{remedy}", status.code, text::line(&status.message));

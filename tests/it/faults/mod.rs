@@ -9,6 +9,6 @@ mod garbage;
 mod half_open;
 mod idle;
 mod ingress;
-mod machine;
+pub mod machine;
 mod proxies;
 mod restarts;

@@ -138,7 +138,8 @@ fn a_deposed_leader_starts_no_work_and_an_outage_ends_with_one_leader() {
         old.root.wait_answers("a,b");
     }
 
-    for (fault, cause) in [(Tap::refuse as fn(&Tap), "cannot reach the API server"), (Tap::pause, "gave no answer")] {
+    for (fault, cause) in [(Tap::refuse as fn(&Tap), "cannot reach the Kubernetes API"), (Tap::pause, "gave no answer")]
+    {
         let (old, _) = leader_of(&home, &roots);
         let logged = old.root.log().len();
         roots.iter().for_each(|tapped| fault(&tapped.api_server));

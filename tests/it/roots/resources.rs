@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::home::*;
-use crate::support::*;
+use crate::{faults::machine::set_clock, support::*};
 
 const CLUSTERS: &str = "clusters.ote.baidu.com";
 
@@ -122,6 +122,15 @@ fn objects_show_the_fleet_and_run_once() {
     assert_eq!(status(&home, "loose", &["c1"])["c1"]["code"], 201);
     let _late = second.join("late", &second, &[]);
     wait_shown(&home, "late", "online");
+
+    // The API server sets an object's age, so it is the root's clock that is put ahead.
+    second.terminate().ok();
+    create(&home, "stale", spec("c1", "/bad"));
+    let mut later = home.root(&STEADY);
+    set_clock(&mut later, 7200);
+    later.start();
+    assert!(status(&home, "stale", &["_error"])["_error"]["body"].as_str().unwrap().contains("over an hour old"));
+    assert_eq!(status(&home, "exact", &["c1"])["c1"], answer);
 
     assert_eq!(["/exact", "/once", "/dropped", "/loose", "/bad"].map(runs), [1, 2, 1, 1, 0]);
 }
