@@ -9,7 +9,6 @@ pub const MAX_DEPTH: usize = 32;
 pub const MAX_REQUEST_BODY_BYTES: usize = 8 * MIB;
 /// A request's URI and headers together.
 pub const MAX_REQUEST_HEAD_BYTES: usize = 64 * KIB;
-pub const DEFAULT_MAX_ANSWER_BYTES: u64 = 64 * MIB as u64;
 
 /// The most that one frame carries, and so the longest that one sender holds up the others.
 pub const MAX_PIECE_BYTES: usize = 16 * KIB;

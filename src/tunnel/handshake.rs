@@ -243,7 +243,6 @@ impl Caller {
         let tls = accepting.await.map_err(|error| tls_failure(&error))?;
         let peer = tls.get_ref().1.peer_certificates().map(|chain| trust.meet(chain));
         let mut name = None;
-        #[expect(clippy::result_large_err, reason = "tungstenite sets the type")]
         let read_name = |request: &Request, response: Response| {
             name = request.uri().path().strip_prefix("/access/").and_then(|name| name.parse().ok());
             let mut refusal =
