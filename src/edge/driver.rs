@@ -21,7 +21,7 @@ use super::{
     local::Local,
     saved::{Identity, Memory, keep_saved},
     status::Status,
-    work::Work,
+    work::{Work, next_finished},
 };
 use crate::{
     identity::Member,
@@ -115,7 +115,7 @@ impl Edge {
                 () = stop.cancelled() => break,
                 () = &mut timer => driver.needs_review = true,
                 Ok(()) = trust_changes.changed() => driver.needs_review = true,
-                Some(Ok((id, target, call))) = driver.dials.join_next() => driver.handle_dialled(id, target, call),
+                (id, target, call) = next_finished(&mut driver.dials) => driver.handle_dialled(id, target, call),
                 Some((id, event)) = link_events.recv() => driver.handle_event(id, event),
                 Some(Up(id, message)) = cluster_to_edge.recv() => driver.handle_up(id, message),
                 (id, answer) = driver.work.next() => driver.handle_up(id, answer),

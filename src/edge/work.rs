@@ -58,12 +58,11 @@ impl Work {
 
     /// The next answer of this cluster's own.
     pub async fn next(&mut self) -> (LinkId, ClusterMessage) {
-        while let Some(ended) = self.tasks.join_next().await {
-            if let Ok(Some(answer)) = ended {
+        loop {
+            if let Some(answer) = next_finished(&mut self.tasks).await {
                 return answer;
             }
         }
-        std::future::pending().await
     }
 
     /// Call for each message on its way up.
@@ -88,5 +87,34 @@ impl Work {
 
     pub fn is_owed(&self, link: LinkId) -> bool {
         self.open.keys().any(|(from, _)| *from == link)
+    }
+}
+
+/// Passes over the tasks that were aborted. As a pattern in `select!`, one of them would switch its branch off, and
+/// the others would go unheard until some other event came.
+pub async fn next_finished<T: 'static>(tasks: &mut JoinSet<T>) -> T {
+    while let Some(ended) = tasks.join_next().await {
+        if let Ok(output) = ended {
+            return output;
+        }
+    }
+    std::future::pending().await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_aborted_task_does_not_hide_one_that_finishes_later() {
+        let (mut tasks, second) = (JoinSet::new(), Duration::from_secs(1));
+        tasks.spawn(std::future::pending()).abort();
+        tasks.spawn(sleep(second));
+        assert!(timeout(2 * second, next_finished(&mut tasks)).await.is_ok());
+        assert!(tasks.is_empty() && timeout(second, next_finished(&mut tasks)).await.is_err());
     }
 }
