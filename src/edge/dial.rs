@@ -31,9 +31,10 @@ pub struct Call {
 /// Whether a cluster may be a parent, by the root's latest statement.
 pub fn judge(target: &Target, trust: &Trust, parent: &ClusterName, credential: &Credential) -> Result<(), Reason> {
     // The root is where the time comes from: if its certificate seems old, it is this site's idea of the time that is
-    // wrong, and only the root can correct it.
-    let credential =
-        Credential { expires: if parent.is_root() { u64::MAX } else { credential.expires }, ..*credential };
+    // wrong, and only the root can correct it. A site that has long had no word may be as wrong, and would shut out
+    // every parent that could put it right. It takes no requests until one has.
+    let is_ageless = parent.is_root() || trust.freshness().until <= tokio::time::Instant::now().into_std();
+    let credential = Credential { expires: if is_ageless { u64::MAX } else { credential.expires }, ..*credential };
     target.expect.judge(parent, trust.holds_relay_role(parent))?;
     trust.admit(parent.as_str(), &credential).map_err(|reason| Reason::new(Code::WRONG_PARENT, reason.to_string()))
 }
@@ -80,5 +81,33 @@ impl Phone {
         member.renew(accept(*issued, member.name(), member.key(), member.trust())?);
         tracing::info!("renewed a certificate that was no longer accepted");
         self.call_as(target, member, None).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        edge::book::Expect,
+        identity::{Authority, Statement, testing, unix_now},
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_time_from_the_future_does_not_shut_out_a_parent_for_ever() {
+        let authority = Authority::generate();
+        let (relay, trust) = (testing::member(&authority, "relay"), Trust::new(authority.lineage().to_vec()));
+        let credential = trust.identify_certificate(&relay.certificate(), &[]).unwrap().credential;
+        let target = Target { address: "relay:1".parse().unwrap(), expect: Expect::Anyone };
+        let is_accepted = || judge(&target, &trust, relay.name(), &credential).is_ok();
+
+        let next_year = unix_now() + Duration::from_secs(365 * 86_400);
+        assert!(trust.install_time(authority.sign_time(0, next_year, Some(1)), Some(1)));
+        assert!(!is_accepted());
+        tokio::time::advance(Duration::from_secs(31 * 60)).await;
+        assert!(is_accepted());
+
+        let removal = Statement { removed: [credential.key].into(), ..testing::statement(&authority, 1) };
+        trust.install_statement(authority.sign_statement(&removal)).unwrap();
+        assert!(!is_accepted());
     }
 }

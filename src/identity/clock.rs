@@ -28,7 +28,8 @@ pub(super) struct Time {
 pub struct Freshness {
     /// After this, the site's parent may have been removed without the site hearing of it.
     pub until: Instant,
-    /// Whether the root has answered a nonce of this process. Until then, any time that it was shown may be a replay.
+    /// Whether the root has answered a nonce of this process, and no time since has cast doubt on that answer. Until
+    /// then, any time that it was shown may be a replay.
     pub confirmed: bool,
 }
 
@@ -62,6 +63,8 @@ impl FleetClock {
     /// A time that came unasked. Says whether it was news.
     pub fn observe(&mut self, time: Duration, now: Instant) -> bool {
         if self.base.is_some() && time <= self.latest {
+            // One this old is a replay, or the root's clock was set back. Only a nonce can tell which.
+            self.freshness.confirmed &= self.latest - time <= FRESH_FOR;
             return false;
         }
         // Its age counts, not its arrival, or a parent could save times up and hand them out slowly.
@@ -101,6 +104,12 @@ mod tests {
         clock.observe(9000 * MINUTE, start + 20 * MINUTE);
         assert_eq!(clock.freshness(), Freshness { until: start + FRESH_FOR, confirmed: false });
         clock.confirm(50 * MINUTE, start + 21 * MINUTE);
+        assert_eq!(clock.read(start + 22 * MINUTE), Some(51 * MINUTE));
+
+        for (time, is_confirmed) in [(30 * MINUTE, true), (10 * MINUTE, false)] {
+            assert!(!clock.observe(time, start + 22 * MINUTE));
+            assert_eq!(clock.freshness(), Freshness { until: start + 51 * MINUTE, confirmed: is_confirmed });
+        }
         assert_eq!(clock.read(start + 22 * MINUTE), Some(51 * MINUTE));
     }
 }

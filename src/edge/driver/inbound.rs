@@ -63,7 +63,11 @@ impl Driver {
                 self.needs_review = true;
             }
             Kind::STATEMENT => drop(self.member.trust().install_statement(message.payload)?),
-            Kind::TIME => drop(self.member.trust().install_time(message.payload, None)),
+            Kind::TIME => {
+                self.member.trust().install_time(message.payload, None);
+                // A time that is no news may still be a reason to ask the root.
+                self.needs_review |= !self.member.trust().freshness().confirmed;
+            }
             // From a later release.
             _ => {}
         }
