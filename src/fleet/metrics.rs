@@ -5,6 +5,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use super::tasks::types::TaskState;
+
 type Label = [(&'static str, &'static str); 1];
 
 #[derive(Clone, Default)]
@@ -12,6 +14,8 @@ pub struct Metrics {
     clusters: Family<Label, Gauge>,
     petitions: Family<Label, Counter>,
     results: Family<Label, Counter>,
+    task_results: Family<[(&'static str, String); 1], Counter>,
+    pub(super) pending_tasks: Gauge,
     pub(super) failed_writes: Counter,
 }
 
@@ -21,6 +25,16 @@ impl Metrics {
         registry.register("clusters", "Enrolled clusters, on the leading root", metrics.clusters.clone());
         registry.register("petitions", "Requests to enrol or to renew a certificate", metrics.petitions.clone());
         registry.register("request_results", "Results of requests, one for each cluster", metrics.results.clone());
+        registry.register(
+            "task_results",
+            "Results of queued tasks, one for each cluster",
+            metrics.task_results.clone(),
+        );
+        registry.register(
+            "pending_tasks",
+            "Tasks with a pending result, on the leading root",
+            metrics.pending_tasks.clone(),
+        );
         registry.register("registry_write_failures", "Failed writes of the registry", metrics.failed_writes.clone());
         metrics
     }
@@ -32,6 +46,10 @@ impl Metrics {
 
     pub(super) fn count_petition(&self, result: &'static str) {
         self.petitions.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub(super) fn count_task_result(&self, state: TaskState) {
+        self.task_results.get_or_create(&[("state", state.to_string())]).inc();
     }
 
     pub(super) fn count_result(&self, result: &'static str) {

@@ -44,9 +44,9 @@ impl Fleet {
         retired + 1 < generation
     }
 
-    pub(super) async fn retire_when_due(&self) {
+    pub(super) async fn retire_when_due(&self, now: Timestamp) {
         let keys = &self.0.config.keys;
-        let (now, since) = (Timestamp::now(), keys.info().since);
+        let since = keys.info().since;
         // A clock that was set back must not put the retirement off.
         let age = now.unix().abs_diff(since.max(self.0.started).unix());
         if !self.is_rotating() || age < SOONEST_RETIREMENT {

@@ -15,7 +15,7 @@ use crate::{
         Claim, ClusterMessage, Code, Kind, Reason, Route,
         channel::{LowerHalf, Up, halves},
         limits::MIB,
-        payload::{Answer, Delta},
+        payload::{Answer, Delta, Request},
         pipe::Pipe,
     },
     shim::{self, Shim},
@@ -24,10 +24,13 @@ use crate::{
 
 type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T, StoreError>>;
 
-/// A real store, whose disk can be made full.
+/// A real store, whose writes fail on cue.
 struct Disk {
     store: Arc<dyn Store>,
     full: AtomicBool,
+    /// The next write is applied, and the store goes down before it has said so.
+    loses_reply: AtomicBool,
+    down: AtomicBool,
 }
 
 impl Store for Disk {
@@ -44,10 +47,19 @@ impl Store for Disk {
     }
 
     fn write(&self, batch: Batch) -> Pending<'_, ()> {
-        match self.full.load(Ordering::Relaxed) {
-            true => Box::pin(async { Err(StoreError::Full { place: self.place() }) }),
-            false => self.store.write(batch),
-        }
+        Box::pin(async {
+            if self.full.load(Ordering::Relaxed) {
+                return Err(StoreError::Full { place: self.place() });
+            }
+            if !self.down.load(Ordering::Relaxed) {
+                self.store.write(batch).await?;
+                if !self.loses_reply.swap(false, Ordering::Relaxed) {
+                    return Ok(());
+                }
+                self.down.store(true, Ordering::Relaxed);
+            }
+            Err(StoreError::Unavailable { place: self.place(), cause: "no answer".into() })
+        })
     }
 
     fn create<'a>(&'a self, table: &'a str, key: &'a str, value: Bytes) -> Pending<'a, Bytes> {
@@ -84,7 +96,8 @@ fn name(name: &str) -> ClusterName {
 
 impl Rig {
     async fn new() -> Self {
-        Self::on(Arc::new(Disk { store: EmbeddedStore::temporary().await, full: false.into() })).await
+        let (full, loses_reply, down) = Default::default();
+        Self::on(Arc::new(Disk { store: EmbeddedStore::temporary().await, full, loses_reply, down })).await
     }
 
     async fn on(disk: Arc<Disk>) -> Self {
@@ -322,4 +335,62 @@ async fn a_follower_follows_a_rotation_and_writes_new_admin_credentials() {
     let issuer = leader.trust().identify_certificate(&follower.member().certificate(), &[]).unwrap().credential.issuer;
     assert_eq!(Some(issuer), leader.trust().current_authority());
     assert_eq!(follower.member().trust().authorities().len(), 2);
+}
+
+#[tokio::test]
+async fn a_cluster_that_never_renews_holds_the_old_ca_for_ten_minutes_and_no_longer() {
+    let rig = Rig::new().await;
+    let keys = &rig.fleet.0.config.keys;
+    let (trust, laggard) = (keys.member().trust().clone(), testing::member(&keys.authority(), "c0"));
+    let credential = trust.identify_certificate(&laggard.certificate(), &[]).unwrap().credential;
+    rig.populate(1);
+    let since = rig.fleet.rotate_ca().await.unwrap().since;
+
+    rig.fleet.retire_when_due(since.plus(Duration::from_secs(599))).await;
+    assert_eq!((keys.info().retired, trust.admit("c0", &credential)), (0, Ok(())));
+    let mut statements = trust.changes();
+    rig.fleet.retire_when_due(since.plus(Duration::from_secs(600))).await;
+    assert_eq!(keys.info().retired, 1);
+    while trust.admit("c0", &credential).is_ok() {
+        statements.changed().await.unwrap();
+    }
+    assert_eq!(trust.admit("c0", &credential).unwrap_err().code, Code::RENEWAL_DUE);
+    assert_eq!(rig.crash().await.fleet.rotate_ca().await.unwrap().generation, 3);
+}
+
+#[tokio::test]
+async fn a_task_that_the_store_may_hold_is_never_called_refused_or_absent() {
+    let (rig, admin) = (Rig::new().await, Caller::admin());
+    // Offline, so that nothing else is written.
+    let clusters = rig.populate(1);
+    rig.fleet.change(|state| state.registry.detach(&clusters[0], Reason::new(Code::SHUTDOWN, ""), Timestamp::now()));
+    rig.fleet.commit().await.unwrap();
+    let submit = async |rig: &Rig, id: &str| {
+        let (destination, method, uri) = ("status".into(), "GET".into(), "/".into());
+        let request = Request { destination, method, uri, headers: Vec::new(), body: Bytes::new(), user: None };
+        let (id, clusters, ttl) = (id.parse().unwrap(), clusters.clone(), Duration::from_secs(3600));
+        let submission = tasks::Submission { id, clusters, request, ttl, timeout: ttl };
+        rig.fleet.tasks().submit(&admin, submission).await.map_err(|refusal| refusal.kind)
+    };
+    let look = |rig: &Rig, id: &str| {
+        let task = rig.fleet.tasks().outline(&admin, &id.parse().unwrap(), false);
+        task.map(drop).map_err(|refusal| refusal.kind)
+    };
+
+    // The root lives to take the task out of the store again.
+    rig.disk.loses_reply.store(true, Ordering::Relaxed);
+    assert_eq!(submit(&rig, "undone").await, Err(Refused::Unavailable));
+    assert_eq!(look(&rig, "undone"), Err(Refused::Unavailable));
+    rig.disk.down.store(false, Ordering::Relaxed);
+    submit(&rig, "plain").await.unwrap();
+    assert_eq!(look(&rig, "undone"), Err(Refused::NotFound));
+
+    // The next leader finds the task, so a user who had been told to submit it again would have it run twice.
+    rig.disk.loses_reply.store(true, Ordering::Relaxed);
+    assert_eq!(submit(&rig, "inherited").await, Err(Refused::Unavailable));
+    let rig = rig.crash().await;
+    assert_eq!([look(&rig, "inherited"), look(&rig, "undone")], [Ok(()), Err(Refused::NotFound)]);
+
+    rig.disk.full.store(true, Ordering::Relaxed);
+    assert_eq!(submit(&rig, "refused").await, Err(Refused::Storage));
 }

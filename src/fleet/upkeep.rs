@@ -45,7 +45,7 @@ impl Fleet {
                 self.change(|state| prune(state, self.0.started, Timestamp::now()));
             }
             self.end_dead_sessions();
-            self.retire_when_due().await;
+            self.retire_when_due(Timestamp::now()).await;
         }
     }
 }

@@ -1,13 +1,17 @@
 //! Runs the queue for one term: the clock, the fleet's comings and goings, the calls, and the writes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::{
-    Tasks, courier,
+    courier,
     queue::{Action, Changes},
     records,
     types::TaskState,
@@ -15,6 +19,7 @@ use super::{
 use crate::{
     fleet::{Fleet, Refusal, Refused, Timestamp},
     message::ClusterName,
+    store::StoreError,
 };
 
 /// Deadlines are by the date, which may be set while the driver sleeps.
@@ -22,18 +27,19 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const WRITE_RETRY: Duration = Duration::from_secs(1);
 
 /// However the driver is dropped, nobody is left waiting for it.
-struct Term<'a>(&'a Tasks);
+struct Term<'a>(&'a Fleet);
 
 impl Drop for Term<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        self.0.0.config.metrics.pending_tasks.set(0);
+        let mut state = self.0.tasks().state.lock();
         state.flushes = None;
         state.watchers.clear();
     }
 }
 
 pub async fn run(fleet: Fleet) {
-    let _term = Term(fleet.tasks());
+    let _term = Term(&fleet);
     tokio::join!(deliver(&fleet), write(&fleet));
 }
 
@@ -93,10 +99,11 @@ fn observe(fleet: &Fleet, names: &[ClusterName]) {
 
 /// One write at a time, with all that has gathered meanwhile.
 async fn write(fleet: &Fleet) {
-    let (tasks, mut failing) = (fleet.tasks(), false);
+    let (tasks, metrics, mut failing) = (fleet.tasks(), &fleet.0.config.metrics, false);
     loop {
         let (flushes, write) = {
             let mut state = tasks.state.lock();
+            metrics.pending_tasks.set(state.queue.pending_tasks() as i64);
             let write = state.queue.poll_write().cloned();
             (state.flushes.as_mut().map(std::mem::take).unwrap_or_default(), write)
         };
@@ -107,7 +114,11 @@ async fn write(fleet: &Fleet) {
         };
         let written: Result<(), Refusal> = async {
             fleet.leads()?;
-            Ok(fleet.store().write(records::batch(&changes)).await?)
+            fleet.store().write(records::batch(&changes)).await.map_err(|error| match error {
+                // It may have applied, and the next leader would then find it.
+                StoreError::Unavailable { .. } => Refused::Unavailable.because(error.to_string()),
+                error => error.into(),
+            })
         }
         .await;
         {
@@ -120,10 +131,12 @@ async fn write(fleet: &Fleet) {
         flushes.into_iter().for_each(|flush| drop(flush.send(written.clone())));
         if written.is_ok() {
             log_unknown(&changes);
+            let results = changes.slots.values().flat_map(BTreeMap::values).map(|(slot, _)| slot.state());
+            results.filter(|state| *state != TaskState::Pending).for_each(|state| metrics.count_task_result(state));
         }
         match (std::mem::replace(&mut failing, written.is_err()), written) {
             (true, Ok(())) => info!("tasks are saved again"),
-            (false, Err(error)) if error.kind == Refused::Storage => {
+            (false, Err(error)) if error.kind != Refused::NotLeader => {
                 warn!(%error, "cannot save tasks; new ones are refused, and the others wait");
             }
             _ => {}

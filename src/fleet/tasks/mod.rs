@@ -121,6 +121,12 @@ impl Tasks {
     /// Without bodies. Another user's task is refused as one that does not exist.
     pub fn outline(&self, caller: &Caller, id: &TaskId, with_results: bool) -> Result<Task, Refusal> {
         self.read(|queue| {
+            if queue.is_in_doubt(id) {
+                let place = self.store.place();
+                let text =
+                    format!("it is not yet known whether {place} holds the task {id}; ask again once it answers");
+                return Err(Refused::Unavailable.because(text));
+            }
             let task = queue.task(id).filter(|task| may_see(caller, &task.spec)).ok_or_else(|| unknown(id))?;
             Ok(view::task(queue, task, with_results))
         })

@@ -80,6 +80,17 @@ impl Queue {
         self.tasks.values()
     }
 
+    pub fn pending_tasks(&self) -> usize {
+        self.tasks.len() - self.ended.len()
+    }
+
+    /// Whether the store may hold a task that the queue does not, as a write of it is under way or has failed.
+    pub fn is_in_doubt(&self, id: &TaskId) -> bool {
+        let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
+        !self.tasks.contains_key(id)
+            && changes.any(|changes| changes.added.contains_key(id) || changes.forgotten.contains_key(id))
+    }
+
     /// The body of an answer that the store may not have yet.
     pub fn unsaved_body(&self, id: &TaskId, cluster: &ClusterName) -> Option<Bytes> {
         let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
