@@ -1,9 +1,6 @@
 //! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
-use std::time::Duration;
-
 use tokio::sync::watch;
-use tracing::warn;
 
 use super::{Context, Settings, Usage};
 use crate::{
@@ -14,9 +11,6 @@ use crate::{
     store::{DataDir, EmbeddedStore, SiteStore},
     tunnel::{self, carrier::Dialer},
 };
-
-/// How long a clean stop waits for a task that is running, which would otherwise be left unknown.
-const TASK_GRACE: Duration = Duration::from_secs(10);
 
 pub async fn run(context: Context) -> anyhow::Result<()> {
     let Context { settings, tunnel: listener, kube, registry, ready, stop } = context;
@@ -56,9 +50,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         Box::pin(cluster::run(gate.as_ref(), member.clone(), config, lower, stopping)),
         Box::pin(edge.run(member, local.clone(), upper, stop.clone())),
     );
-    if tokio::time::timeout(TASK_GRACE, local.idle()).await.is_err() {
-        warn!("a queued task is still running, so its result will be unknown");
-    }
+    local.wind_down().await;
     Ok(())
 }
 

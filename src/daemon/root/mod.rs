@@ -81,7 +81,7 @@ pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
             stop,
         }
     };
-    match root.kube.as_ref().filter(|_| root.settings.leader_election) {
+    let outcome = match root.kube.as_ref().filter(|_| root.settings.leader_election) {
         Some(kube) => {
             let election = root.start_election(kube, &dir);
             let outcome = root.compete(&election).await;
@@ -89,7 +89,10 @@ pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
             outcome
         }
         None => root.lead_alone().await,
-    }
+    };
+    // After the release, so that a slow task does not hold up the next leader.
+    root.local.wind_down().await;
+    outcome
 }
 
 async fn open(

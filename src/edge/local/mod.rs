@@ -7,6 +7,8 @@ mod runner;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use crate::{
     message::{
         ClusterMessage, Kind, Route,
@@ -22,6 +24,7 @@ use runner::Runner;
 
 /// A body up to this long rides in its reply, whose other fields are far smaller than what is left.
 const MAX_INLINE_BYTES: usize = MAX_UP_PAYLOAD_BYTES - KIB;
+const TASK_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Local {
@@ -67,9 +70,11 @@ impl Local {
         self.shim.notice(notice).await;
     }
 
-    /// Waits until no task is running, so that a clean stop need not leave one unknown.
-    pub async fn idle(&self) {
-        self.runner.idle().await;
+    /// Gives a task that is running a little time to end, so that a clean stop need not leave it unknown.
+    pub async fn wind_down(&self) {
+        if tokio::time::timeout(TASK_GRACE, self.runner.idle()).await.is_err() {
+            tracing::warn!("a queued task is still running, so its result will be unknown");
+        }
     }
 }
 

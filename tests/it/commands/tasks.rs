@@ -179,3 +179,24 @@ fn a_restored_root_does_not_run_again_what_its_backup_had_pending() {
     assert_eq!([&task, &later].map(|id| ended(&root, id)["state"].clone()), ["unknown", "done"]);
     assert_eq!(uris(&service), ["/once", "/later"]);
 }
+
+#[test]
+fn a_root_that_is_stopped_lets_a_task_on_its_own_cluster_end() {
+    let gate = Arc::new(Mutex::new(()));
+    let service = service(gate.clone());
+    let mut root = Controller::root(&["--expose", &format!("web={service}")]);
+    let held = gate.lock();
+    let task = queue(&root, "-c root -d web --timeout 10m /held");
+    wait_started(&service, "/held");
+    assert_eq!(root.metric("pending_tasks "), 1.0);
+    root.signal(rustix::process::Signal::TERM);
+    eventually("the term to end", || root.metric("pending_tasks ") == 0.0);
+    drop(held);
+    assert_eq!(root.finish().code, 0);
+
+    root.start();
+    root.wait_ready();
+    assert_eq!(ended(&root, &task)["results"][0]["body"], "/held");
+    eventually("its result to be counted", || root.metric(r#"task_results_total{state="done"}"#) == 1.0);
+    assert_eq!((root.metric("task_results_total"), uris(&service).len()), (1.0, 1));
+}
