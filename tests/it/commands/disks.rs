@@ -1,38 +1,9 @@
-//! Queued tasks on a disk that is full, and with a journal that is damaged.
+//! Queued tasks on a disk that is full, and with a journal that is cut off or damaged.
 
-use std::{fs, io::Write, path::PathBuf};
+use std::fs;
 
 use super::{ended, queue, uris, wait_pending, words};
 use crate::support::*;
-
-/// A small file system in a mount namespace of its own, which ends with the process that holds it.
-struct Disk {
-    _holder: Process,
-    ballast: PathBuf,
-}
-
-impl Disk {
-    /// Holds the data folder of a controller that has not yet started.
-    fn under(controller: &Controller) -> Self {
-        let mount = controller.scratch().join("disk");
-        fs::create_dir(&mount).unwrap();
-        let script = r#"mount -t tmpfs -o size=16m tmpfs "$0" && mkdir "$0/data" && echo mounted && exec cat"#;
-        let holder = Process::spawn(tool("unshare").args(["--mount", "sh", "-c", script]).arg(&mount));
-        holder.wait_for_stdout("mounted");
-        let inside = PathBuf::from(format!("/proc/{}/root{}", holder.pid(), mount.display()));
-        std::os::unix::fs::symlink(inside.join("data"), controller.data_dir()).unwrap();
-        Self { _holder: holder, ballast: inside.join("ballast") }
-    }
-
-    fn fill(&self) {
-        let mut ballast = fs::File::create(&self.ballast).unwrap();
-        while ballast.write_all(&[1; 4096]).is_ok() {}
-    }
-
-    fn free(&self) {
-        fs::remove_file(&self.ballast).unwrap();
-    }
-}
 
 #[test]
 fn a_site_that_cannot_journal_a_task_does_not_run_it() {
@@ -101,4 +72,38 @@ fn a_root_whose_disk_is_full_refuses_new_tasks_and_loses_none() {
     ended(&root, &queue(&root, "-c site -d web /after"));
     accepted.push("/after".to_owned());
     assert_eq!(uris(&service), accepted);
+}
+
+#[test]
+fn a_site_that_is_killed_at_any_step_of_saving_its_journal_runs_no_task_twice() {
+    let (service, gate) = Service::gated();
+    let root = Controller::root(&[]);
+    let mut site = root.join("site", &root, &["--expose", &format!("web={service}")]);
+    let (folder, draft) = (site.data_dir(), site.data_dir().join("journal.json.unfinished"));
+    let steps = [("write", &draft), ("fsync", &draft), ("/^rename", &draft), ("fsync", &folder)];
+
+    // The journal is saved once before a task runs, and once after.
+    for runs_before in [0, 1] {
+        for (index, (call, path)) in steps.into_iter().enumerate() {
+            let uri = format!("/{runs_before}/{index}");
+            let runs = || uris(&service).iter().filter(|seen| **seen == uri).count();
+            let submit = || queue(&root, &format!("-c site -d web --timeout 10m {uri}"));
+            let held = gate.lock();
+            let running = (runs_before == 1).then(submit);
+            eventually("the task to start", || runs() == runs_before);
+            let (pid, inject) = (site.pid().to_string(), format!("--inject={call}:signal=KILL"));
+            let strace = Process::spawn(tool("strace").args(["-f", "-p", &pid, &inject, "-P"]).arg(path));
+            strace.wait_for_log("attached");
+            drop(held);
+            let task = running.unwrap_or_else(submit);
+            site.finish();
+
+            site.start();
+            let outcome = (ended(&root, &task)["state"].as_str().unwrap().to_owned(), runs());
+            // Past the rename the new journal stands. The folder is also synced for the site's other files.
+            let is_whole = *path == folder && outcome == ("done".into(), 1);
+            assert!(is_whole || outcome == ("unknown".into(), runs_before), "{uri}: {outcome:?}");
+        }
+    }
+    assert_eq!(ended(&root, &queue(&root, "-c site -d web /after"))["state"], "done");
 }

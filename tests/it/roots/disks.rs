@@ -1,37 +1,10 @@
 //! Power cuts, full disks and damaged files, at a site's identity and at the root's store.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use crate::support::*;
 
 const IDENTITY: &str = "identity.json";
-
-/// A real file system of 4 MiB, which only a mount namespace of its own has mounted.
-struct Disk {
-    path: PathBuf,
-    _holder: Process,
-    _mount_point: tempfile::TempDir,
-}
-
-impl Disk {
-    fn mount() -> Self {
-        let mount_point = tempfile::tempdir().unwrap();
-        let script = r#"mount -t tmpfs -o size=4m tmpfs "$0" && echo mounted && exec cat"#;
-        let holder = Process::spawn(tool("unshare").args(["--mount", "sh", "-c", script]).arg(mount_point.path()));
-        holder.wait_for_stdout("mounted");
-        let path = format!("/proc/{}/root{}", holder.pid(), mount_point.path().display()).into();
-        Self { path, _holder: holder, _mount_point: mount_point }
-    }
-
-    fn fill(&self) {
-        let error = fs::write(self.path.join("filler"), vec![1; 5 << 20]).unwrap_err();
-        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
-    }
-
-    fn free(&self) {
-        fs::remove_file(self.path.join("filler")).unwrap();
-    }
-}
 
 /// Runs the site under strace, which records these calls on its identity and may kill it at one of them.
 fn traced(site: &Controller, kill_at: Option<(&str, u32)>) -> Process {
@@ -98,22 +71,20 @@ fn a_damaged_identity_is_named_and_never_replaced() {
 
 #[test]
 fn a_full_disk_refuses_what_is_new_and_loses_nothing() {
-    let disk = Disk::mount();
     let mut root = Controller::new("root");
-    fs::create_dir(disk.path.join("root")).unwrap();
-    std::os::unix::fs::symlink(disk.path.join("root"), root.data_dir()).unwrap();
+    let disk = Disk::under(&root);
     root.start();
     root.wait_ready();
     let token = root.token(&["--uses", "1"]);
     let service = Service::echo();
-    let site = Controller::site("shop-1", &root.tunnel, &token).with(&["--expose", &format!("work={service}")]);
-    let mut site = site.env("CLUSTERCONTROLLER_DATA_DIR", disk.path.join("site"));
+    let mut site = Controller::site("shop-1", &root.tunnel, &token).with(&["--expose", &format!("work={service}")]);
+    let sites_disk = Disk::under(&site);
 
-    disk.fill();
+    sites_disk.fill();
     site.spawn();
     eventually("the site to name the cause", || site.log().contains("disk is full"));
     site.kill();
-    disk.free();
+    sites_disk.free();
     let mut site = root.admit(site);
     site.kill();
 

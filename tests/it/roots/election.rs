@@ -1,12 +1,10 @@
 //! Three roots on a real API server: handovers, both follower modes, two leaders, and an outage.
 
-use std::sync::{Arc, Mutex};
-
 use super::home::*;
 use crate::support::*;
 
 #[test]
-fn sites_and_operators_follow_the_leader_through_sigterm_and_kill() {
+fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     let home = Home::start();
     let mut first = home.root(&STEADY).started();
     first.wait_ready();
@@ -19,7 +17,9 @@ fn sites_and_operators_follow_the_leader_through_sigterm_and_kill() {
 
     // Each site and each operator knows one follower only. What is redirected leaves its tap, and the rest stays.
     let (to_redirecting, to_proxying) = (Tap::start(&redirecting.tunnel), Tap::start(&proxying.tunnel));
-    let _sent = redirecting.admit(Controller::site("sent", &to_redirecting, &redirecting.token(&[])));
+    let (service, gate) = Service::gated();
+    let sent = Controller::site("sent", &to_redirecting, &redirecting.token(&[]));
+    let _sent = redirecting.admit(sent.with(&["--expose", &format!("work={service}")]));
     let _carried = proxying.admit(Controller::site("carried", &to_proxying, &proxying.token(&[])));
     let carried_before = to_proxying.bytes();
     to_redirecting.refuse();
@@ -29,6 +29,12 @@ fn sites_and_operators_follow_the_leader_through_sigterm_and_kill() {
     for (follower, code) in [(&redirecting, "307"), (&proxying, "200")] {
         assert_eq!(status_of_get(follower), code);
     }
+
+    // One task is running, and the others wait behind it, through every change below.
+    let (held, uris) = (gate.lock(), ["/1", "/2", "/3"]);
+    let queue = |uri| first.cli(&["request", "--queue", "-c", "sent", "-d", "work", "--timeout", "10m", uri]).ok();
+    let tasks = uris.map(queue);
+    eventually("the first task to start", || service.requests().len() == 1);
 
     // A restart in place need not wait out its own lease.
     first.restart();
@@ -47,6 +53,13 @@ fn sites_and_operators_follow_the_leader_through_sigterm_and_kill() {
     home.wait_leader(&[&first, others[1 - leader]]);
     first.wait_answers(if leader == 0 { "sent,carried" } else { "sent" });
     assert!(home.record()["leaderTransitions"].as_u64().unwrap() >= 2);
+
+    drop(held);
+    for task in &tasks {
+        let task = eventually("the task to be done", || first.cli(&["task", "wait", task, "-o", "json"]).success());
+        assert_eq!(task.json()["results"][0]["body"], "ran");
+    }
+    assert_eq!(service.requests().iter().map(|request| &request.uri).collect::<Vec<_>>(), uris);
 }
 
 /// The status code of a call by a client that follows no redirect.
@@ -97,14 +110,7 @@ fn a_deposed_leader_starts_no_work_and_an_outage_ends_with_one_leader() {
     leader_of(&home, &roots);
     assert!(roots.iter().all(|tapped| ca_of(&tapped.root) == ca_of(&roots[0].root)));
 
-    let gate = Arc::new(Mutex::new(()));
-    let service = Service::start({
-        let gate = gate.clone();
-        move |_, stream| {
-            drop(gate.lock());
-            respond(stream, 200, b"ran")
-        }
-    });
+    let (service, gate) = Service::gated();
     let token = eventually("a token", || roots[0].root.cli(&["token", "create"]).success()).ok();
     let parents = roots.map(|tapped| tapped.door.to_string()).join(",");
     let site = |name| Controller::site(name, &parents, &token).with(&["--expose", &format!("work={service}")]);
@@ -112,7 +118,7 @@ fn a_deposed_leader_starts_no_work_and_an_outage_ends_with_one_leader() {
 
     for paused in [true, false] {
         // The second site is asked only once the first has answered, which is after the takeover.
-        let (held, before) = (gate.lock().unwrap(), service.requests().len());
+        let (held, before) = (gate.lock(), service.requests().len());
         let (old, others, request) = eventually("a request to be under way", || {
             let (old, others) = leader_of(&home, &roots);
             old.root.wait_answers("a,b");

@@ -4,6 +4,7 @@
 //! under [`PATIENCE`], and panics with what it last saw.
 
 mod controller;
+mod disk;
 mod lab;
 mod operator;
 mod port;
@@ -14,6 +15,7 @@ mod tap;
 mod wait;
 
 pub use controller::Controller;
+pub use disk::Disk;
 pub use lab::Lab;
 pub use port::Port;
 pub use process::Process;

@@ -123,6 +123,17 @@ impl Service {
         Self::start(|request, stream| respond(stream, 200, &request.body))
     }
 
+    /// Answers 200 with "ran", but only while the mutex is free.
+    pub fn gated() -> (Self, Arc<Mutex<()>>) {
+        let gate = Arc::new(Mutex::new(()));
+        let awaited = gate.clone();
+        let service = Self::start(move |_, stream| {
+            drop(awaited.lock());
+            respond(stream, 200, b"ran")
+        });
+        (service, gate)
+    }
+
     pub fn requests(&self) -> Vec<Received> {
         self.requests.lock().clone()
     }
