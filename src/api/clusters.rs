@@ -15,7 +15,7 @@ pub fn endpoints() -> Vec<Endpoint> {
     let one = format!("{CLUSTERS}/{{name}}");
     vec![
         Endpoint::new(Method::GET, FLEET, Role::Viewer, "fleet.get", "Show the fleet and the caller", |call| {
-            Box::pin(async move { Ok(json(&call.fleet.info(&call.caller))) })
+            Box::pin(async move { Ok(json(&call.fleet.info(&call.caller).await?)) })
         })
         .gives::<FleetInfo>(),
         Endpoint::new(Method::GET, CLUSTERS, Role::Viewer, "cluster.list", "List clusters", |call| {

@@ -18,6 +18,7 @@ mod registry;
 mod reports;
 mod request;
 pub mod resources;
+mod roots;
 mod rotation;
 mod selection;
 mod state;
@@ -41,6 +42,7 @@ pub use metrics::Metrics;
 use parking_lot::Mutex;
 pub use refusal::{Refusal, Refused};
 pub use request::check_request;
+pub use roots::stay_listed;
 pub use time::{Span, Timestamp};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -154,16 +156,18 @@ impl Fleet {
         self.0.state.lock().registry.iter().map(|(name, record)| (name.clone(), record.key, record.epoch)).collect()
     }
 
-    pub fn info(&self, caller: &Caller) -> types::FleetInfo {
+    pub async fn info(&self, caller: &Caller) -> Result<types::FleetInfo, Refusal> {
+        let roots = roots::list(&**self.store()).await?;
         let Config { keys, advertise, .. } = &self.0.config;
-        types::FleetInfo {
+        Ok(types::FleetInfo {
             id: keys.authority().fleet_id().0.iter().map(|byte| format!("{byte:02x}")).collect(),
             version: crate::message::VERSION.to_owned(),
             address: advertise.clone(),
             ca: keys.info(),
             user: caller.name.clone(),
             role: caller.role,
-        }
+            roots,
+        })
     }
 
     /// Edits the state, and tells whoever watches the registry.

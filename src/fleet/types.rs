@@ -36,6 +36,9 @@ pub struct FleetInfo {
     /// Where sites dial the root, if it takes any.
     #[schemars(with = "Option<String>")]
     pub address: Option<Address>,
+    /// The operator API of each root that has taken part in the election. Some may be gone.
+    #[schemars(with = "Vec<String>")]
+    pub roots: Vec<Address>,
     pub ca: CaInfo,
     pub user: String,
     pub role: Role,

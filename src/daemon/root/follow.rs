@@ -13,6 +13,7 @@ use crate::{
         self, Election, Lock, LockObject, Standing,
         elector::{Holder, Timings},
     },
+    fleet,
     identity::random,
     message::Address,
     shim::Kube,
@@ -41,7 +42,11 @@ impl Root {
             renew_deadline: settings.renew_deadline,
             retry: settings.retry_period,
         };
-        Election::start(Lock::new(&kube.client(), objects), me, timings)
+        let election = Election::start(Lock::new(&kube.client(), objects), me, timings);
+        let (store, address, standing) = (self.store.clone(), self.api_advertise.clone(), election.standing());
+        let listed = async move { fleet::stay_listed(&*store, address, || standing.borrow().is_leading()).await };
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(listed));
+        election
     }
 
     pub(super) fn follow(&self, standing: &Standing) {
