@@ -6,6 +6,7 @@
 mod access;
 mod backup;
 mod clusters;
+pub mod dashboard;
 mod endpoint;
 pub mod gateway;
 mod metrics;
@@ -29,6 +30,7 @@ fn endpoints() -> Vec<endpoint::Endpoint> {
         access::endpoints(),
         backup::endpoints(),
         gateway::endpoints(),
+        dashboard::endpoints(),
         openapi::endpoints(),
     ];
     parts.into_iter().flatten().collect()

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::quota::Share;
 
 /// Lets a reply that says why reach the user. No new call is admitted meanwhile.
-const GRACE: Duration = Duration::from_millis(500);
+pub const GRACE: Duration = Duration::from_millis(500);
 
 type Ending = Fuse<BoxFuture<'static, ()>>;
 

@@ -10,9 +10,11 @@ use axum::{
 };
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
+use tokio::sync::watch;
 
 use super::{
     Metrics,
+    dashboard::{self, Guest, Sessions},
     endpoint::{Call, Endpoint, json},
     gateway,
     types::{OPENAPI, Problem, Role, TOKENS},
@@ -38,6 +40,9 @@ pub struct Visitor {
     pub from: SocketAddr,
     /// The holder of a certificate of this fleet, who may yet be refused.
     pub peer: Result<Peer, Refusal>,
+    pub sessions: Arc<Sessions>,
+    /// Set when a call shows a browser's session, so that its connection is no longer held to a stranger's limits.
+    pub guest: watch::Sender<Option<Guest>>,
 }
 
 /// The endpoints that share a path. There are none for a path that is not in the table.
@@ -48,7 +53,7 @@ struct Path {
 
 pub fn router(metrics: &Metrics) -> Router {
     let mut paths = BTreeMap::<String, Vec<Endpoint>>::new();
-    for endpoint in super::endpoints() {
+    for endpoint in super::endpoints().into_iter().chain(dashboard::page_endpoints()) {
         paths.entry(endpoint.path.clone()).or_default().push(endpoint);
     }
     let serve = |endpoints| {
@@ -64,6 +69,12 @@ pub fn router(metrics: &Metrics) -> Router {
 
 impl Path {
     async fn serve(&self, visitor: &Visitor, request: Request<Body>) -> Response {
+        // A follower sends the browser to the leader first, as a session holds only there.
+        if !matches!(visitor.desk, Desk::Redirect(_))
+            && let Some(file) = dashboard::file(&request)
+        {
+            return file;
+        }
         let takes = |endpoint: &&Endpoint| endpoint.method.as_ref().is_none_or(|method| method == request.method());
         let endpoint = self.endpoints.iter().find(takes);
         let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
@@ -93,10 +104,12 @@ impl Path {
         fleet: &Fleet,
         visitor: &Visitor,
         endpoint: Option<&Endpoint>,
-        request: Request<Body>,
+        mut request: Request<Body>,
     ) -> Response {
+        let guest = dashboard::identify(&visitor.sessions, endpoint, &request);
+        let peer = guest.clone().map_or_else(|| visitor.peer.clone(), |guest| guest.map(|guest| guest.peer));
         let is_routine = |it: &Endpoint| it.role == Role::Viewer && it.method == Some(Method::GET);
-        let user = visitor.peer.as_ref().ok().map(|peer| peer.name.as_str());
+        let user = peer.as_ref().ok().map(|peer| peer.name.as_str());
         let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
         let audit = fleet.open_audit(user, visitor.from.to_string(), action, endpoint.is_some_and(is_routine));
         let path = request.uri().path();
@@ -107,8 +120,15 @@ impl Path {
             path.trim_start_matches("/v1").strip_prefix(gateway::PREFIX).and_then(|rest| rest.split('/').nth(1));
         audit.clusters(in_path.and_then(|name| name.parse().ok()).as_slice());
 
-        let outcome = match self.admit(fleet, visitor, endpoint) {
-            Ok((caller, endpoint)) => handle(fleet.clone(), caller, audit.clone(), endpoint, request).await,
+        let peer = peer.and_then(|peer| dashboard::check_origin(request.headers()).map(|()| peer));
+        let outcome = match self.admit(fleet, peer, endpoint) {
+            Ok((caller, endpoint)) => {
+                if let Some(Ok(guest)) = guest {
+                    visitor.guest.send_replace(Some(guest.clone()));
+                    request.extensions_mut().insert(guest);
+                }
+                handle(fleet.clone(), caller, audit.clone(), endpoint, request).await
+            }
             Err(refusal) => {
                 drain(visitor, request).await;
                 Err(refusal)
@@ -125,11 +145,11 @@ impl Path {
     fn admit<'a>(
         &self,
         fleet: &Fleet,
-        visitor: &Visitor,
+        peer: Result<Peer, Refusal>,
         endpoint: Option<&'a Endpoint>,
     ) -> Result<(Caller, &'a Endpoint), Refusal> {
         fleet.leads()?;
-        let (caller, _) = fleet.authenticate(visitor.peer.as_ref().map_err(Refusal::clone)?)?;
+        let (caller, _) = fleet.authenticate(&peer?)?;
         let endpoint = endpoint.ok_or_else(|| match self.endpoints.is_empty() {
             true => Refused::NotFound.because(format!("there is no such route; see {OPENAPI}")),
             false => Refused::WrongMethod.because(format!("this route takes only {}; use that", self.methods())),

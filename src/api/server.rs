@@ -19,8 +19,9 @@ use tower::ServiceExt;
 
 use super::{
     Metrics,
-    quota::Quota,
-    revocable::{Revocable, long_ended},
+    dashboard::{Guest, Sessions},
+    quota::{Quota, Share},
+    revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},
 };
 use crate::{
@@ -65,6 +66,7 @@ struct Shared {
     mode: watch::Receiver<Mode>,
     connections: Quota,
     carried: Semaphore,
+    sessions: Arc<Sessions>,
 }
 
 impl Server {
@@ -77,7 +79,8 @@ impl Server {
         let (mode, watched) = watch::channel(Mode::Wait);
         let connections = Quota::new(CONNECTIONS_PER_USER, "connections open");
         let carried = Semaphore::new(CARRIED_CONNECTIONS);
-        let shared = Arc::new(Shared { keys, router: router(&metrics), mode: watched, connections, carried });
+        let (router, sessions) = (router(&metrics), Arc::default());
+        let shared = Arc::new(Shared { keys, router, mode: watched, connections, carried, sessions });
         Self { mode, _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, hosts, shared))) }
     }
 
@@ -153,7 +156,8 @@ impl Shared {
         let Some(Some((stream, peer))) = while_seated(&mut seat, deadline, self.greet(socket, tls)).await else {
             return;
         };
-        let mut visitor = Visitor { desk, from, peer };
+        let (guest, mut welcomed) = watch::channel(None);
+        let mut visitor = Visitor { desk, from, peer, sessions: self.sessions.clone(), guest };
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new());
         if let (Desk::Fleet(fleet), Ok(peer)) = (&visitor.desk, &visitor.peer)
@@ -173,7 +177,29 @@ impl Shared {
             }
         }
         builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
-        while_seated(&mut seat, deadline, self.serve(&builder, stream, visitor)).await;
+        let fleet = if let Desk::Fleet(fleet) = &visitor.desk { Some(fleet.clone()) } else { None };
+        let mut served = Box::pin(self.serve(&builder, stream, visitor));
+        let (_share, guest, rights) = tokio::select! {
+            _ = while_seated(&mut seat, deadline, &mut served) => return,
+            Some(welcome) = self.welcome(fleet, &mut welcomed) => welcome,
+        };
+        drop(seat);
+        tokio::select! {
+            () = served => {}
+            () = long_ended(rights) => {}
+            () = async { guest.gone().await; tokio::time::sleep(GRACE).await } => {}
+        }
+    }
+
+    /// A browser has no certificate, and is known only once its one call has shown a session.
+    async fn welcome(
+        &self,
+        fleet: Option<Fleet>,
+        welcomed: &mut watch::Receiver<Option<Guest>>,
+    ) -> Option<(Share, Guest, CancellationToken)> {
+        let guest = welcomed.wait_for(Option::is_some).await.ok()?.clone()?;
+        let (caller, rights) = fleet?.authenticate(&guest.peer).ok()?;
+        Some((self.connections.take(&caller.name).ok()?, guest, rights))
     }
 
     /// The TLS handshake, and whose certificate it showed.

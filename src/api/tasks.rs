@@ -151,14 +151,14 @@ async fn cancel(call: Call) -> Result<Response, Refusal> {
     Ok(json(&in_scope(&call, tasks.outline(&call.caller, &id, true)?)))
 }
 
-fn id(call: &Call) -> Result<TaskId, Refusal> {
+pub(super) fn id(call: &Call) -> Result<TaskId, Refusal> {
     let id: TaskId = call.param("id").parse().map_err(Refusal::invalid)?;
     call.audit.detail(format!("the task {id}"));
     Ok(id)
 }
 
 /// Labels may have changed since the task was submitted.
-fn in_scope(call: &Call, mut task: Task) -> Task {
+pub(super) fn in_scope(call: &Call, mut task: Task) -> Task {
     task.results.retain(|result| call.fleet.sees(&call.caller, &result.cluster));
     for error in task.results.iter_mut().filter_map(|result| result.error.as_mut()) {
         *error = call.fleet.redact(&call.caller, error);

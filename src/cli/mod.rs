@@ -17,6 +17,7 @@ mod table;
 mod targets;
 mod task;
 mod token;
+mod ui;
 mod upkeep;
 mod values;
 mod version;
@@ -59,6 +60,8 @@ enum Command {
     Token(token::Command),
     /// Show the fleet as a tree, with state and round-trip time
     Tree(clusters::tree::Arguments),
+    /// Open the dashboard in a browser, and print its single-use link
+    Ui(ui::Arguments),
     /// List, inspect, label and remove clusters
     #[command(subcommand)]
     Cluster(clusters::Command),
@@ -107,6 +110,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Demo(arguments) => done(Box::pin(demo::run(arguments)).await),
         Command::Token(command) => done(Box::pin(token::run(command)).await),
         Command::Tree(arguments) => done(Box::pin(clusters::tree::run(arguments)).await),
+        Command::Ui(arguments) => done(Box::pin(ui::run(arguments)).await),
         Command::Cluster(command) => done(Box::pin(clusters::run(command)).await),
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
         Command::Task(command) => Box::pin(task::run(command)).await,

@@ -97,6 +97,13 @@ impl Fleet {
         self.0.state.lock().registry.resolve(caller, selector)
     }
 
+    /// Every cluster that the caller sees.
+    pub fn names(&self, caller: &Caller) -> Vec<ClusterName> {
+        let registry = &self.0.state.lock().registry;
+        let all = registry.iter().map(|(name, _)| name.clone()).chain([ClusterName::root()]);
+        all.filter(|name| registry.shows(caller, name)).collect()
+    }
+
     /// Whether the caller may see what was sent to `name` and what it answered.
     pub fn sees(&self, caller: &Caller, name: &ClusterName) -> bool {
         if name.is_root() {

@@ -73,6 +73,8 @@ impl Anchor {
 /// the caller, who can then say why it is refused, which a TLS alert cannot.
 struct Verifier {
     anchor: Option<Anchor>,
+    /// The CAs that a client is told its certificate should come from. None means any.
+    hints: Vec<DistinguishedName>,
     provider: Arc<CryptoProvider>,
 }
 
@@ -133,7 +135,7 @@ impl ClientCertVerifier for Verifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
+        &self.hints
     }
 
     fn verify_client_cert(
@@ -155,7 +157,7 @@ pub fn client(anchor: Anchor, member: Option<&Member>) -> Arc<ClientConfig> {
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider has TLS 1.3")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { anchor: Some(anchor), provider }));
+        .with_custom_certificate_verifier(Arc::new(Verifier { anchor: Some(anchor), hints: Vec::new(), provider }));
     let mut config = match member {
         Some(member) => builder
             .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(member.key(), &member.chain())))),
@@ -166,12 +168,12 @@ pub fn client(anchor: Anchor, member: Option<&Member>) -> Arc<ClientConfig> {
     Arc::new(config)
 }
 
-fn server_with(certificates: Arc<dyn ResolvesServerCert>) -> Arc<ServerConfig> {
+fn server_with(certificates: Arc<dyn ResolvesServerCert>, hints: Vec<DistinguishedName>) -> Arc<ServerConfig> {
     let provider = provider();
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider has TLS 1.3")
-        .with_client_cert_verifier(Arc::new(Verifier { anchor: None, provider }))
+        .with_client_cert_verifier(Arc::new(Verifier { anchor: None, hints, provider }))
         .with_cert_resolver(certificates);
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
@@ -194,10 +196,15 @@ impl ResolvesServerCert for Current {
 
 /// For the tunnel. It lets any client in: the caller must pass the chain to [`Trust::identify`] and [`Trust::admit`].
 pub fn tunnel_server(member: &Member) -> Arc<ServerConfig> {
-    server_with(Arc::new(Current(member.clone())))
+    server_with(Arc::new(Current(member.clone())), Vec::new())
 }
 
 /// For the operator API. It too lets any client in, and the caller must judge the chain.
 pub fn api_server(key: &Key, chain: &[Certificate]) -> Arc<ServerConfig> {
-    server_with(Arc::new(SingleCertAndKey::from(certified(key, chain))))
+    // Unless it is told whose certificate is wanted, a browser asks its user to pick among all that they have.
+    let subject = |ca: &Certificate| {
+        x509_parser::parse_x509_certificate(&ca.to_tls()).ok().map(|(_, ca)| ca.subject().as_raw().to_vec().into())
+    };
+    let hints = chain.iter().skip(1).filter_map(subject).collect();
+    server_with(Arc::new(SingleCertAndKey::from(certified(key, chain))), hints)
 }

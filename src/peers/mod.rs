@@ -1,6 +1,7 @@
 //! Real tunnels on loopback within one process, for peers that the binary cannot be made to play: other releases,
 //! broken ones, hundreds at once, and a root that falls silent.
 
+mod crowd;
 mod golden;
 mod skew;
 mod storm;

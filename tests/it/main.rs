@@ -1,6 +1,7 @@
 //! Tests of the real binary, as real processes, against real Kubernetes API servers.
 
 mod commands;
+mod dashboard;
 mod faults;
 mod fleet;
 mod roots;

@@ -81,6 +81,13 @@ pub struct Refused {
     text: String,
 }
 
+/// On every reply: where the root that gave it was found, and the certificate that it showed.
+#[derive(Clone)]
+pub struct Reached {
+    pub server: Address,
+    pub certificate: Vec<u8>,
+}
+
 /// No leader was reached, so the call had no effect.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -148,12 +155,14 @@ impl Client {
         for redirects in 0..=MAX_REDIRECTS {
             let sender = Box::pin(self.connect(&server)).await;
             let sender = if redirects == 0 { sender } else { sender.context("a follower named the leader") };
-            let mut sender = sender.map_err(|error| NotSent(text::causes(error.as_ref())))?;
+            let (mut sender, reached) = sender.map_err(|error| NotSent(text::causes(error.as_ref())))?;
             let mut request = request.clone().map(Full::new);
             request.headers_mut().insert(header::HOST, HeaderValue::try_from(server.to_string())?);
             let response = timeout(REPLY_DEADLINE, sender.send_request(request)).await;
             let response = response.map_err(|_| anyhow!("the root at {server} did not reply in {REPLY_DEADLINE:?}"))?;
-            let response = response.with_context(|| format!("the root at {server} broke off, and may have acted"))?;
+            let mut response =
+                response.with_context(|| format!("the root at {server} broke off, and may have acted"))?;
+            response.extensions_mut().insert(reached);
             let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
             match location.and_then(credentials::address_of) {
                 Some(leader) if response.status() == StatusCode::TEMPORARY_REDIRECT => server = leader,
@@ -163,7 +172,7 @@ impl Client {
         bail!("the roots redirect to each other, last to {server}; give each root its own --api-advertise")
     }
 
-    async fn connect(&self, server: &Address) -> anyhow::Result<http1::SendRequest<Full<Bytes>>> {
+    async fn connect(&self, server: &Address) -> anyhow::Result<(http1::SendRequest<Full<Bytes>>, Reached)> {
         let file = self.credentials.path.display();
         let carrier = self.dialer.connect(&server.clone().into()).await.map_err(|reason| {
             // The dialer's remedy for this phase speaks of a site's flags.
@@ -181,9 +190,11 @@ impl Client {
                  root, and that its server is the root's --api-listen"
             )
         })?;
+        let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let certificate = leaf.map(|leaf| leaf.to_vec()).unwrap_or_default();
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection.with_upgrades());
-        Ok(sender)
+        Ok((sender, Reached { server: server.clone(), certificate }))
     }
 }
 

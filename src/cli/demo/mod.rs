@@ -12,6 +12,7 @@ use super::{
     clusters::tree,
     output::{self, print},
     request::{self, report::Style},
+    ui,
 };
 use crate::{
     api::types::{CLUSTERS, Cluster, NewRequest, RequestSpec, Targets, Timestamp},
@@ -43,7 +44,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
     let mut stage = Stage::new().await?;
     let show = async {
-        play(&mut stage).await?;
+        let client = play(&mut stage).await?;
+        if !arguments.exit {
+            let link = ui::invite(&client).await?.url;
+            print(format_args!(
+                "\nThe dashboard shows this tree live. Your browser will warn that it does not know the demo's CA.\n\n  {link}"
+            ))?;
+        }
         print(invitation(&stage, arguments.exit))?;
         if !arguments.exit {
             std::future::pending::<()>().await;
@@ -59,7 +66,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     outcome
 }
 
-async fn play(stage: &mut Stage) -> anyhow::Result<()> {
+async fn play(stage: &mut Stage) -> anyhow::Result<Client> {
     print("Starting a root and six sites, each a process on this machine. Every site dials its parent, with a token.")?;
     let client = stage.start_root().await?;
     for level in LEVELS {
@@ -82,7 +89,8 @@ async fn play(stage: &mut Stage) -> anyhow::Result<()> {
 
     stage.start_site(&RELAY_A, None).await?;
     stage.until_online(&client, &[&RELAY_A], |_, _| true).await?;
-    print("\nrelay-a has been started again, and needed no token. Its shops go home once it has been well for 30s.")
+    print("\nrelay-a has been started again, and needed no token. Its shops go home once it has been well for 30s.")?;
+    Ok(client)
 }
 
 async fn show_tree(client: &Client) -> anyhow::Result<()> {
@@ -113,6 +121,7 @@ The tree stays up until Ctrl-C. In another terminal, try:
 
   clustercontroller() {{ {program} \"$@\"; }}
   export CLUSTERCONTROLLER_DATA_DIR={data_dir}
+  clustercontroller ui                    # a new link to the dashboard
   clustercontroller tree
   clustercontroller cluster get shop-1
   clustercontroller request -c 'shop-*' -d status / -o json

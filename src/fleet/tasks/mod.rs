@@ -25,7 +25,7 @@ use crate::{
     store::{Store, StoreError},
 };
 use queue::{Queue, Spec};
-use types::Task;
+use types::{Task, TaskResult};
 
 const MAX_TTL: Duration = Duration::from_secs(365 * 86_400);
 const FLUSH_DEADLINE: Duration = Duration::from_secs(20);
@@ -145,20 +145,23 @@ impl Tasks {
     pub async fn get(&self, id: &TaskId, body_limit: usize) -> Result<Task, Refusal> {
         let mut task = self.outline(&Caller::admin(), id, true)?;
         for result in &mut task.results {
-            let in_memory =
-                self.read(|queue| match queue.task(id).and_then(|task| task.slots().get(&result.cluster)) {
-                    Some(slot) if result.ended.is_some() && slot.body_bytes() > 0 => {
-                        queue.unsaved_body(id, &result.cluster)
-                    }
-                    _ => Some(bytes::Bytes::new()),
-                });
-            let body = match in_memory {
-                Some(body) => body,
-                None => records::answer(&*self.store, id, &result.cluster).await?,
-            };
-            view::add_body(result, body, body_limit);
+            self.add_body(id, result, body_limit).await?;
         }
         Ok(task)
+    }
+
+    /// Gives one result of an outline its answer's body, cut to `body_limit` bytes.
+    pub async fn add_body(&self, id: &TaskId, result: &mut TaskResult, body_limit: usize) -> Result<(), Refusal> {
+        let in_memory = self.read(|queue| match queue.task(id).and_then(|task| task.slots().get(&result.cluster)) {
+            Some(slot) if result.ended.is_some() && slot.body_bytes() > 0 => queue.unsaved_body(id, &result.cluster),
+            _ => Some(bytes::Bytes::new()),
+        });
+        let body = match in_memory {
+            Some(body) => body,
+            None => records::answer(&*self.store, id, &result.cluster).await?,
+        };
+        view::add_body(result, body, body_limit);
+        Ok(())
     }
 
     /// Fires when a change of the task has been written. Closed if it is unknown or forgotten, or the term has ended.

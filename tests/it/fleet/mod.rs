@@ -2,7 +2,7 @@
 
 mod api;
 mod certificates;
-mod curl;
+pub mod curl;
 mod enrolment;
 mod requests;
 mod roles;

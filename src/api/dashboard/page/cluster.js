@@ -1,0 +1,101 @@
+// One cluster: its state, its inventory, and its ups and downs.
+
+import { call } from "./api.js";
+import { h, paint } from "./dom.js";
+import { feed } from "./feed.js";
+import { age, bytes, capital, date, span } from "./format.js";
+import { inventorySection } from "./inventory.js";
+import { probe, readingOf, roundTripOf } from "./probes.js";
+import { STATES, badge, marks, stateBadge, stateOf, trouble } from "./states.js";
+import { alertBox, clusterHref, facts, link, loader, table } from "./widgets.js";
+
+/** @import { Detail } from "./types.js" */
+
+/** Less than this is the ordinary drift of a clock without NTP. */
+const NOTABLE_SKEW_MILLIS = 60_000;
+
+/**
+ * @param {HTMLElement} main
+ * @param {string} name
+ * @param {AbortSignal} signal
+ */
+export function showCluster(main, name, signal) {
+  const [trail, title] = [h("nav", { class: "trail", "aria-label": "Path" }), h("div", { class: "title" })];
+  const [fault, overview, history] = [alertBox(), h("div", { class: "stack" }), h("div")];
+  const inventory = inventorySection(name, signal);
+  const pastSection = h("section", { class: "card" }, h("h2", {}, "History"), history);
+  const body = h("div", { class: "stack", hidden: true }, overview, inventory.element, pastSection);
+  main.append(trail, title, fault, body);
+
+  /** @type {Detail | undefined} */
+  let detail;
+  const draw = (cluster = detail) => {
+    if (!cluster) return;
+    const state = stateOf(cluster);
+    paint(trail, cluster.path, () => [link("#/", "Fleet"), ...cluster.path.slice(0, -1).map(step)]);
+    paint(title, [state, cluster.relay], () => [h("h1", {}, name), stateBadge(state), ...marks(cluster)]);
+    paint(overview, [cluster, readingOf(cluster)], () => describe(cluster));
+    paint(history, cluster.history, () => [past(cluster)]);
+  };
+  const load = async () => {
+    /** @type {Detail} */
+    const cluster = await call(`/v1/clusters/${encodeURIComponent(name)}`, { signal }).catch((error) => {
+      body.hidden = !feed.clusters.has(name);
+      throw error;
+    });
+    [detail, body.hidden] = [cluster, false];
+    draw();
+    inventory.update(cluster);
+  };
+  const reload = loader(fault, load, signal);
+  feed.watch(name, reload, signal);
+  probe(() => (detail ? [detail] : []), draw, signal);
+  reload();
+}
+
+/** @param {string} name */
+const step = (name) => (name === "(hidden)" ? h("span", {}, name) : link(clusterHref(name), name));
+
+/** @param {Detail} cluster */
+function describe(cluster) {
+  const { inventory, plain, imported } = cluster;
+  const [problem, skew] = [trouble(cluster), readingOf(cluster)?.probed?.skewMillis ?? 0];
+  const labels = Object.entries(cluster.labels).map((pair) => h("span", { class: "tag" }, pair.join("=")));
+  /** @type {(resource: string, show: (quantity: string) => string) => string | undefined} */
+  const share = (resource, show) => {
+    const [free, all] = [inventory?.allocatable[resource], inventory?.capacity[resource]];
+    return free && all && `${show(free)} of ${show(all)}`;
+  };
+  const isEnrolled = !plain && !imported && cluster.name !== "root";
+  const known = facts([
+    [cluster.online ? "Online for" : "Offline for", age(cluster.since)],
+    ["Round trip", roundTripOf(cluster)],
+    ["Clock", Math.abs(skew) >= NOTABLE_SKEW_MILLIS && `${span(Math.abs(skew))} ${skew > 0 ? "ahead" : "behind"}`],
+    ["Kubernetes", cluster.kubernetesVersion],
+    ["Allocatable CPU", share("cpu", String)],
+    ["Allocatable memory", share("memory", bytes)],
+    ["Controller", cluster.version],
+    ["Takes children at", cluster.address],
+    ["Enrolled", isEnrolled && date(cluster.enrolled)],
+    ["Certificate expires", isEnrolled && date(cluster.certificateExpires)],
+    ["Labels", labels.length > 0 && h("span", { class: "tags" }, ...labels)],
+  ]);
+  return [
+    problem && h("p", { class: `notice ${STATES[stateOf(cluster)].tone}` }, capital(problem)),
+    plain && h("p", { class: "notice warn" }, "Its link is plain: nothing proves its name, and nothing is encrypted."),
+    h("section", { class: "card", "aria-label": "Overview" }, known),
+  ];
+}
+
+/** @param {Detail} cluster */
+function past({ history }) {
+  if (history.length === 0) return h("p", { class: "empty" }, "No ups or downs are on record.");
+  const rows = history
+    .toReversed()
+    .map(({ at, online, parent, reason }) => [
+      online ? badge("good", "Online") : badge("bad", "Offline"),
+      h("span", { class: "whole" }, date(at), h("span", { class: "dim" }, " · ", age(at), " ago")),
+      capital(reason ?? (parent ? `attached below ${parent}` : "")),
+    ]);
+  return table(["Became", "When", "How"], rows);
+}

@@ -1,0 +1,144 @@
+// The first page: how the fleet is, and the tree.
+
+import { h, paint } from "./dom.js";
+import { feed } from "./feed.js";
+import { count, number } from "./format.js";
+import { Outline } from "./outline.js";
+import { probe } from "./probes.js";
+import { STATES, stateBadge } from "./states.js";
+import { coalesced } from "./timing.js";
+import { Tree } from "./tree.js";
+import { button, searchBox } from "./widgets.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Filter } from "./outline.js" */
+/** @import { State } from "./states.js" */
+/** @import { Fleet } from "./types.js" */
+
+const REDRAW_MILLIS = 200;
+
+// These outlast the view, so that coming back from a cluster finds the tree as it was left.
+const outline = new Outline();
+const tree = new Tree(outline);
+let scrolled = 0;
+
+/**
+ * @param {HTMLElement} main
+ * @param {Fleet} fleet
+ * @param {AbortSignal} signal
+ */
+export function showFleet(main, fleet, signal) {
+  const verdict = h("p", { class: "dim", role: "status" });
+  const filters = h("div", { class: "chips", role: "group", "aria-label": "Show only" });
+  const empty = h("p", { class: "empty" });
+
+  const refresh = () => {
+    outline.grow(feed);
+    tree.update();
+    const [total, { counts, filter, matching }] = [feed.clusters.size, outline];
+    const states = /** @type {State[]} */ (Object.keys(STATES)).filter((it) => counts.has(it) || it === filter);
+    const broken = states.reduce((sum, state) => sum + (STATES[state].rank > 0 ? (counts.get(state) ?? 0) : 0), 0);
+    const summary = total > 0 ? summarise(total, broken, matching) : "";
+    paint(verdict, summary, () => [summary]);
+    paint(filters, [filter, [...counts]], () => [
+      chip("all", "All", total),
+      (broken > 0 || filter === "attention") && chip("attention", "Needs attention", broken),
+      ...states.map((state) => chip(state, stateBadge(state), counts.get(state) ?? 0)),
+    ]);
+    const advice = advise(fleet, total, matching);
+    paint(empty, advice, () => [advice]);
+  };
+  /** @type {(search: string, filter: Filter) => void} */
+  const narrow = (search, filter) => {
+    outline.narrow(search, filter);
+    refresh();
+    tree.toFirstMatch();
+  };
+  /** @type {(filter: Filter, label: Child, size: number) => HTMLElement} */
+  const chip = (filter, label, size) => {
+    const pressed = outline.filter === filter;
+    const element = button(
+      filter,
+      () => narrow(outline.search, pressed ? "all" : filter),
+      label,
+      h("b", {}, number(size)),
+    );
+    element.ariaPressed = String(pressed);
+    return element;
+  };
+  /** @type {(open: boolean) => () => void} */
+  const setAll = (open) => () => {
+    outline.setAll(open);
+    tree.update();
+  };
+
+  const search = searchBox("Search names and labels", (text) => narrow(text, outline.filter));
+  search.value = outline.search;
+  search.addEventListener("keydown", (event) => {
+    if (event.key !== "ArrowDown" && event.key !== "Enter") return;
+    event.preventDefault();
+    tree.element.focus();
+  });
+  main.append(
+    h("div", { class: "title" }, h("h1", {}, "Fleet"), verdict),
+    h(
+      "div",
+      { class: "tools" },
+      filters,
+      h(
+        "div",
+        { class: "group" },
+        search,
+        button("open", setAll(true), "Unfold"),
+        button("fold", setAll(false), "Fold"),
+      ),
+    ),
+    h("section", { class: "card forest" }, heading(), tree.element, empty),
+  );
+  refresh();
+  tree.element.scrollTop = scrolled;
+  tree.element.focus({ preventScroll: true });
+  signal.addEventListener("abort", () => (scrolled = tree.element.scrollTop));
+  feed.addEventListener("change", coalesced(refresh, REDRAW_MILLIS, signal), { signal });
+  probe(
+    () => tree.inView(),
+    () => tree.draw(),
+    signal,
+  );
+}
+
+const heading = () =>
+  h(
+    "div",
+    { class: "row heading", "aria-hidden": "true" },
+    h("div", {}, "Cluster"),
+    h("div", { class: "state" }, "State"),
+    h("div", { class: "figure", title: "Since it last came online or went offline" }, "Link age"),
+    h("div", { class: "figure rtt" }, "Round trip"),
+    h("div", { class: "version" }, "Kubernetes"),
+    h("div", { class: "note" }, "Note"),
+  );
+
+/**
+ * @param {number} total
+ * @param {number} broken
+ * @param {number} matching
+ */
+function summarise(total, broken, matching) {
+  const state = broken === 0 ? "all is well" : `${number(broken)} ${broken === 1 ? "needs" : "need"} attention`;
+  return `${count(total, "cluster")}, ${state}${matching < total ? `. Showing ${number(matching)}` : ""}`;
+}
+
+/**
+ * @param {Fleet} fleet
+ * @param {number} total
+ * @param {number} matching
+ */
+function advise({ role }, total, matching) {
+  if (total === 0) return feed.isLive ? "No cluster has the labels that you are limited to." : "Loading the fleet…";
+  if (matching === 0) return "No cluster matches. Search by part of a name, or by a label such as city=oslo.";
+  const isAlone = total === 1 && feed.clusters.has("root");
+  return isAlone
+    ? `No site has joined yet.${role === "admin" ? " “Join a site” gives the line to run on one." : ""}`
+    : "";
+}

@@ -1,0 +1,88 @@
+// What each state is called and how it looks. Every one has a word and a shape; colour only repeats them.
+
+import { h } from "./dom.js";
+import { count, millisSince, number } from "./format.js";
+
+/** @import { Cluster, Kind, TaskState } from "./types.js" */
+
+/** @typedef {"good" | "warn" | "bad" | "quiet" | "busy"} Tone */
+
+/** @type {Kind[]} */
+export const KINDS = ["nodes", "pods", "services", "deployments"];
+
+/** A clone that has not been seen for this long has probably been dealt with. */
+const CONFLICT_MILLIS = 3600_000;
+
+/** Worst first. `rank` 0 needs nobody's attention. */
+export const STATES = /** @type {const} */ ({
+  offline: { word: "Offline", tone: "bad", rank: 4 },
+  api_down: { word: "API down", tone: "bad", rank: 3 },
+  degraded: { word: "Degraded", tone: "warn", rank: 2 },
+  cut_off: { word: "Cut off", tone: "quiet", rank: 1 },
+  healthy: { word: "Healthy", tone: "good", rank: 0 },
+  linked: { word: "Online", tone: "good", rank: 0 },
+});
+
+/** @typedef {keyof typeof STATES} State */
+
+/** @param {Cluster} cluster */
+const isCloned = ({ conflict }) => conflict !== null && millisSince(conflict.at) < CONFLICT_MILLIS;
+
+/**
+ * @param {Cluster} cluster
+ * @returns {State}
+ */
+export function stateOf(cluster) {
+  const { health, inventory } = cluster;
+  if (health !== "healthy" && health !== "linked") return health;
+  return isCloned(cluster) || (inventory && KINDS.some((kind) => inventory[kind].unhealthy > 0)) ? "degraded" : health;
+}
+
+/**
+ * What is wrong with a cluster, if anything is.
+ * @param {Cluster} cluster
+ */
+export function trouble(cluster) {
+  const workloads = KINDS.flatMap((kind) => {
+    const { unhealthy = 0, total = 0 } = cluster.inventory?.[kind] ?? {};
+    return unhealthy > 0 ? [`${number(unhealthy)} of ${count(total, kind.slice(0, -1))}`] : [];
+  });
+  const own = cluster.reason ?? cluster.apiError ?? (workloads.length > 0 && `${workloads.join(", ")} unhealthy`);
+  const clone = isCloned(cluster) && `a second process with its identity was refused below ${cluster.conflict?.parent}`;
+  return [own, clone].filter(Boolean).join("; ");
+}
+
+/**
+ * @param {Tone} tone
+ * @param {string} word
+ */
+export const badge = (tone, word) =>
+  h("span", { class: `badge ${tone}` }, h("i", { "aria-hidden": "true" }), h("span", {}, word));
+
+/** @param {State} state */
+export const stateBadge = (state) => badge(STATES[state].tone, STATES[state].word);
+
+/** @param {Cluster} cluster */
+export function marks({ relay, imported, plain }) {
+  return [
+    relay && h("span", { class: "tag", title: "Other sites may fail over to it" }, "relay"),
+    imported && h("span", { class: "tag", title: "The root reaches it directly, by a kubeconfig" }, "imported"),
+    plain && h("span", { class: "tag caution", title: "Its link is neither authenticated nor encrypted" }, "plain"),
+  ];
+}
+
+/** @type {Record<TaskState, Tone>} */
+const TASK_TONES = {
+  failed: "bad",
+  unknown: "warn",
+  expired: "warn",
+  pending: "busy",
+  cancelled: "quiet",
+  done: "good",
+};
+
+/**
+ * @param {TaskState} state
+ * @param {string} word
+ */
+export const taskBadge = (state, word = state) => badge(TASK_TONES[state], word);

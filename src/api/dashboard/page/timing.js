@@ -1,0 +1,41 @@
+// Work that repeats, without ever overlapping itself or outliving its view.
+
+/** @param {number} millis */
+export const pause = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
+
+/**
+ * A function that asks for `work` to be done soon. Calls that come while it runs or rests add up to one more run.
+ * @param {() => unknown} work
+ * @param {number} restMillis
+ * @param {AbortSignal} signal
+ */
+export function coalesced(work, restMillis, signal) {
+  let wanted = false;
+  let running = false;
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    try {
+      while (wanted && !signal.aborted) {
+        wanted = false;
+        await work();
+        await pause(restMillis);
+      }
+    } finally {
+      running = false;
+    }
+  };
+}
+
+/**
+ * Runs `work` now, and then at intervals while the page can be seen.
+ * @param {() => unknown} work
+ * @param {number} millis
+ * @param {AbortSignal} signal
+ */
+export function every(work, millis, signal) {
+  const timer = setInterval(() => document.hidden || work(), millis);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  work();
+}

@@ -1,0 +1,115 @@
+// What the root sends, for the type checker only. docs/openapi.json describes each field.
+
+export type Kind = "nodes" | "pods" | "services" | "deployments";
+
+export interface Fleet {
+  version: string;
+  address: string | null;
+  user: string;
+  role: "viewer" | "operator" | "admin";
+}
+
+export interface Tally {
+  total: number;
+  unhealthy: number;
+  state: string;
+  stale: boolean;
+  asOf?: string;
+  note?: string;
+}
+
+export interface Cluster {
+  name: string;
+  online: boolean;
+  health: "healthy" | "linked" | "api_down" | "offline" | "cut_off";
+  parent: string | null;
+  path: string[];
+  labels: Record<string, string>;
+  version: string | null;
+  kubernetesVersion: string | null;
+  since: string;
+  reason: string | null;
+  apiError: string | null;
+  relay: boolean;
+  plain?: boolean;
+  imported?: boolean;
+  address: string | null;
+  conflict: { at: string; parent: string } | null;
+  inventory: (Record<Kind, Tally> & Record<"capacity" | "allocatable", Record<string, string>>) | null;
+  rttMillis?: number;
+  skewMillis?: number;
+}
+
+export interface Detail extends Cluster {
+  enrolled: string;
+  certificateExpires: string;
+  history: { at: string; online: boolean; parent: string | null; reason: string | null }[];
+}
+
+export interface Line {
+  now: string;
+  clusters: Cluster[];
+  gone: string[];
+  more: boolean;
+}
+
+export interface Page<Row> {
+  total: number;
+  offset: number;
+  size: number;
+  rows: Row[];
+}
+
+export interface Item {
+  namespace: string | null;
+  name: string;
+  problem: string | null;
+}
+
+export interface Items {
+  nodes: Item & {
+    schedulable: boolean;
+    roles: string[];
+    addresses: string[];
+    kubeletVersion: string;
+    allocatable: Record<string, string>;
+  };
+  pods: Item & { phase: string; readyContainers: number; containers: number; restarts: number; node: string | null };
+  services: Item & { type: string; clusterIp: string | null; ports: string[]; readyEndpoints: number | null };
+  deployments: Item & { replicas: number; readyReplicas: number; updatedReplicas: number; images: string[] };
+}
+
+export type TaskState = "pending" | "unknown" | "failed" | "expired" | "cancelled" | "done";
+
+export interface Task {
+  id: string;
+  state: TaskState;
+  user: string;
+  created: string;
+  ttl: string;
+  destination: string;
+  method: string;
+  path: string;
+  counts: Partial<Record<TaskState, number>>;
+}
+
+export interface Result {
+  cluster: string;
+  state: TaskState;
+  outcome: "answered" | "not-sent" | "unknown";
+  code: number;
+  error: string | null;
+  millis: number;
+  attempt: number;
+  truncated: boolean;
+  body?: string;
+  bodyBase64?: string;
+}
+
+export interface Token {
+  token: string;
+  address: string | null;
+  name: string | null;
+  expires: string;
+  uses: number | null;
+}

@@ -1,0 +1,78 @@
+//! `ui`: a link that signs a browser in to the dashboard.
+
+use std::{
+    env::var_os,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+use anyhow::Context;
+use http::Method;
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+
+use super::{
+    client::{self, Client, Connection, Reached},
+    output::{self, Output},
+};
+use crate::api::{
+    dashboard::{LINKS, Link},
+    types::Timestamp,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only print the link, and open no browser
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Invitation {
+    pub url: String,
+    expires: Timestamp,
+    certificate_sha256: String,
+}
+
+/// The link names the address at which the leader answered, which is known to work from this machine.
+pub async fn invite(client: &Client) -> anyhow::Result<Invitation> {
+    let mut response = client.fetch(Method::POST, LINKS, None).await?;
+    let Reached { server, certificate } = response.extensions_mut().remove().context("no root was reached")?;
+    let Link { path, expires } = client::json(response).await?;
+    let certificate_sha256 = digest(&SHA256, &certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    Ok(Invitation { url: format!("https://{server}{path}"), expires, certificate_sha256 })
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let invitation = invite(&arguments.connection.open()?).await?;
+    arguments.output.show(&invitation, || &invitation.url)?;
+    if arguments.output.is_json() {
+        return Ok(());
+    }
+    output::note(format_args!(
+        "This link signs one browser in as you, once, until {}.\n\
+         The browser will warn that it does not know the fleet's CA. Go on if the certificate's SHA-256 is\n  {}",
+        invitation.expires, invitation.certificate_sha256
+    ));
+    if !arguments.no_open {
+        open(&invitation.url);
+    }
+    Ok(())
+}
+
+fn open(url: &str) {
+    let variable = |name| var_os(name).filter(|value| !value.is_empty());
+    // With no desktop, xdg-open falls back to a text browser, which cannot show the page.
+    let desktop = || variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
+    let Some(program) = variable("BROWSER").or_else(desktop) else { return };
+    let mut command = Command::new(&program);
+    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    if let Err(error) = command.spawn() {
+        output::note(format_args!("cannot start {}: {error}; open the link yourself", program.display()));
+    }
+}

@@ -1,0 +1,7 @@
+//! The dashboard in real Chromium, and its sessions in the hands of curl.
+
+mod browser;
+mod pages;
+mod sessions;
+
+use crate::support::{PATIENCE, eventually};
