@@ -152,6 +152,25 @@ impl Keys {
         Ok(keys)
     }
 
+    /// Where the store has rotated on from a backup's CA, puts its own in the backup's `records`, and says so. Sites that
+    /// have followed a rotation refuse the older CA, and the store may hold the only copy of the newer key.
+    pub async fn keep_later_authority(
+        store: &dyn Store,
+        from: &Authority,
+        records: &mut Batch,
+    ) -> Result<bool, StoreError> {
+        let read =
+            async { store.load::<Stored>(KEY).await?.map(|stored| Ca::read(&stored, &store.place())).transpose() };
+        let current = match read.await {
+            // That is what the restore is there to mend.
+            Err(StoreError::Damaged { .. }) => None,
+            read => read?,
+        };
+        let is_later =
+            |ca: &Ca| ca.authority.lineage().strip_prefix(from.lineage()).is_some_and(|since| !since.is_empty());
+        Ok(current.filter(is_later).map(|ca| records.save(KEY, &ca.stored())).is_some())
+    }
+
     /// Whether this process made the fleet.
     pub fn is_new(&self) -> bool {
         self.0.is_new

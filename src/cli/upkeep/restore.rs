@@ -51,6 +51,9 @@ pub async fn run(Arguments { file, force, flags }: Arguments) -> anyhow::Result<
         bail!("{} already holds a fleet; to replace it, stop its roots and add --force", store.place());
     }
 
+    if fleet::Keys::keep_later_authority(&*store, &authority, &mut records).await? {
+        output::note(format_args!("keeping the CA that {} holds, which is newer than the backup's", store.place()));
+    }
     let (table, key) = backup::RESTORED;
     records.put(table, key, Timestamp::now().unix().as_millis().to_string());
     backup::restore(&*store, records).await?;
