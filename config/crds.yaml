@@ -54,6 +54,16 @@ spec:
           status:
             nullable: true
             properties:
+              allocatable:
+                additionalProperties:
+                  type: string
+                description: The same, of what pods may use.
+                type: object
+              capacity:
+                additionalProperties:
+                  type: string
+                description: The sum over its nodes that are ready, as last known.
+                type: object
               listen:
                 default: ""
                 description: Where it takes children.

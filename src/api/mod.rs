@@ -9,6 +9,7 @@ mod clusters;
 pub mod dashboard;
 mod endpoint;
 pub mod gateway;
+mod inventory;
 mod metrics;
 mod openapi;
 mod quota;
@@ -25,6 +26,7 @@ pub use server::{Mode, Server};
 fn endpoints() -> Vec<endpoint::Endpoint> {
     let parts = [
         clusters::endpoints(),
+        inventory::endpoints(),
         requests::endpoints(),
         tasks::endpoints(),
         access::endpoints(),

@@ -17,6 +17,8 @@ pub const FLEET: &str = "/v1/fleet";
 /// GET with a [`ClusterQuery`] gives `Vec<Cluster>` by name. Below it, `/NAME`: GET with a [`ProbeQuery`] gives
 /// [`ClusterDetail`], PATCH takes a [`ClusterPatch`] and gives [`Cluster`], and DELETE gives 204.
 pub const CLUSTERS: &str = "/v1/clusters";
+/// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`].
+pub const INVENTORY: &str = "/v1/inventory";
 /// POST takes a [`NewRequest`], and gives one line of [`RequestResult`] for each cluster as it comes.
 pub const REQUESTS: &str = "/v1/requests";
 /// POST takes [`NewToken`] and gives [`CreatedToken`]; GET gives `Vec<TokenInfo>`; DELETE on `/ID` gives 204.

@@ -10,6 +10,7 @@ mod doctor;
 mod exit;
 mod file;
 mod flags;
+mod get;
 mod output;
 mod request;
 mod streams;
@@ -65,6 +66,8 @@ enum Command {
     /// List, inspect, label and remove clusters
     #[command(subcommand)]
     Cluster(clusters::Command),
+    /// List the nodes, pods, services or deployments of all clusters, as last known
+    Get(get::Arguments),
     /// Send an HTTP request to a destination in each of some clusters
     Request(request::Arguments),
     /// Follow, retry and cancel the tasks that `request --queue` made
@@ -112,6 +115,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Tree(arguments) => done(Box::pin(clusters::tree::run(arguments)).await),
         Command::Ui(arguments) => done(Box::pin(ui::run(arguments)).await),
         Command::Cluster(command) => done(Box::pin(clusters::run(command)).await),
+        Command::Get(arguments) => done(Box::pin(get::run(arguments)).await),
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
         Command::Task(command) => Box::pin(task::run(command)).await,
         Command::Streams(command) => Box::pin(streams::run(command)).await,

@@ -47,8 +47,13 @@ impl Targets {
 
     /// The route that lists these clusters, or with no targets the whole fleet.
     pub fn listing(&self) -> Result<String, Usage> {
+        self.narrowing(types::CLUSTERS, &[])
+    }
+
+    /// `route` with these targets, if any, and the `filters` that have a value.
+    pub fn narrowing(&self, route: &str, filters: &[(&str, Option<&str>)]) -> Result<String, Usage> {
         let types::Targets { clusters, labels, all } = self.optional()?.unwrap_or_default();
         let query = [("clusters", clusters.as_deref()), ("labels", labels.as_deref()), ("all", all.then_some("true"))];
-        Ok(client::with_query(types::CLUSTERS, &query))
+        Ok(client::with_query(route, &[&query, filters].concat()))
     }
 }

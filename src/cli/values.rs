@@ -35,6 +35,18 @@ pub fn label(label: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
+/// The name of a Kubernetes namespace.
+pub fn namespace(name: &str) -> Result<String, String> {
+    let is_made_well =
+        name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-')) && name.trim_matches('-') == name;
+    match name.len() {
+        1..=63 if is_made_well => Ok(name.to_owned()),
+        _ => {
+            Err(format!("\"{}\" is not a namespace; write up to 63 small letters, digits and dashes", text::line(name)))
+        }
+    }
+}
+
 /// The spellings that Go's flags take, and the usual ones of variables.
 pub fn boolean(value: &str) -> Result<bool, String> {
     match value.trim().to_ascii_lowercase().as_str() {

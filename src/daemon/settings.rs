@@ -65,6 +65,7 @@ pub struct Settings {
     /// With `-t` as `helm`.
     pub exposed: BTreeMap<String, Address>,
     pub max_answer: u64,
+    pub inventory: shim::inventory::Scope,
 
     pub api_listen: ListenAddress,
     pub api_advertise: Option<Address>,

@@ -35,7 +35,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         None => Usage(text::causes(&error)).into(),
     })?;
     tokio::spawn(stop.clone().run_until_cancelled_owned(mirror(edge.status(), ready)));
-    let local = Local::new(settings.shim(edge.name().clone(), kube), store);
+    let local = Local::new(settings.shim(edge.name().clone(), kube), store).with_inventory(&settings.inventory);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
     let gate = listener.map(|listener| Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics));

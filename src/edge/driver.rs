@@ -99,7 +99,7 @@ impl Edge {
             parents: HashMap::new(),
             events,
             downs: VecDeque::new(),
-            work: Work::new(local),
+            work: Work::new(local.clone()),
             errands: Errands::default(),
             identity,
             memory,
@@ -111,6 +111,7 @@ impl Edge {
             if std::mem::take(&mut driver.needs_review) {
                 timer.as_mut().reset(driver.review(now()).into());
             }
+            let to_root = driver.climber.primary().filter(|_| driver.climber.path().reaches_root());
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = &mut timer => driver.needs_review = true,
@@ -119,6 +120,7 @@ impl Edge {
                 Some((id, event)) = link_events.recv() => driver.handle_event(id, event),
                 Some(Up(id, message)) = cluster_to_edge.recv() => driver.handle_up(id, message),
                 (id, answer) = driver.work.next() => driver.handle_up(id, answer),
+                (Some(id), news) = async { (to_root, local.news().await) }, if to_root.is_some() => driver.send(id, news),
                 Ok(slot) = edge_to_cluster.reserve(), if !driver.downs.is_empty() => {
                     if let Some(down) = driver.downs.pop_front() {
                         slot.send(down);

@@ -9,9 +9,9 @@ use super::{
     registry::Enrolled,
     selection::unknown,
     state::State,
-    types::{Change, Cluster, ClusterDetail, ClusterPatch, Conflict, Health, Targets},
+    types::{Change, Cluster, ClusterDetail, ClusterPatch, Conflict, Targets},
 };
-use crate::message::{ClusterName, Code, KeyId, Kind, Labels, VERSION, check_label};
+use crate::message::{ClusterName, KeyId, Kind, Labels, VERSION, check_label};
 
 const MAX_LABELS: usize = 64;
 /// Enough for a few satellite hops, and short enough that one half-dead link does not hold up a listing.
@@ -37,14 +37,10 @@ impl State {
         Cluster {
             name: name.clone(),
             online: record.offline.is_none(),
-            health: match &record.offline {
-                None => Health::Linked,
-                Some(reason) if reason.code == Code::CUT_OFF => Health::CutOff,
-                Some(_) => Health::Offline,
-            },
-            kubernetes_version: None,
-            api_error: None,
-            inventory: None,
+            health: self.inventory.health(name, record.offline.as_ref()),
+            kubernetes_version: self.inventory.version(name),
+            api_error: self.inventory.api_error(name).filter(|_| record.offline.is_none()),
+            inventory: self.inventory.summary(caller, name, record.offline.as_ref().map(|_| record.since)),
             parent: record.parent.as_ref().map(|parent| mask(parent.as_str())),
             path: self.registry.path(name).into_iter().map(|name| mask(name.as_str())).collect(),
             labels: record.labels.clone(),

@@ -17,6 +17,7 @@ pub struct Metrics {
     task_results: Family<[(&'static str, String); 1], Counter>,
     pub(super) pending_tasks: Gauge,
     pub(super) failed_writes: Counter,
+    pub(super) gauges: super::inventory::Gauges,
 }
 
 impl Metrics {
@@ -36,6 +37,7 @@ impl Metrics {
             metrics.pending_tasks.clone(),
         );
         registry.register("registry_write_failures", "Failed writes of the registry", metrics.failed_writes.clone());
+        registry.register_collector(Box::new(metrics.gauges.clone()));
         metrics
     }
 

@@ -81,6 +81,7 @@ struct Shared {
     subscribers: Subscribers,
     row_subscribers: Subscribers,
     tasks: Tasks,
+    inventory: inventory::Inventory,
     down: mpsc::Sender<Down>,
     started: Timestamp,
     ended: CancellationToken,
@@ -97,6 +98,7 @@ impl Fleet {
         let fleet = Self(Arc::new(Shared {
             state: Mutex::new(State::load(&*config.store, started).await?),
             tasks: Tasks::load(&config.store).await?,
+            inventory: Default::default(),
             writer: Writer::default(),
             exchanges: Exchanges::default(),
             subscribers: Subscribers::default(),
@@ -118,12 +120,14 @@ impl Fleet {
         fleet.spawn(fleet.clone().receive(half.cluster_to_edge));
         fleet.spawn(fleet.clone().keep_house());
         fleet.spawn(tasks::run(fleet.clone()));
+        fleet.spawn(fleet.clone().keep_inventory());
+        fleet.0.config.metrics.gauges.show(&fleet);
         Ok(fleet)
     }
 
     /// Ends the term, after saving what is left if the lease still holds.
     pub async fn stop(&self) {
-        self.last_write().await;
+        tokio::join!(self.last_write(), self.last_inventory_write());
         self.0.ended.cancel();
         self.0.exchanges.clear();
         self.0.config.metrics.count_clusters(0, 0);

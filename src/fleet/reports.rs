@@ -53,6 +53,7 @@ impl Fleet {
                     fleet.post(reply, message.hold);
                 });
             }
+            (Kind::INVENTORY_NEWS, Route::Report(origin)) => self.pull_inventory(origin),
             (Kind::CONFLICT, Route::Report(origin)) => self.note_conflict(origin, message.read()?),
             (kind, _) => tracing::debug!(kind = kind.0, "passed over a message that is not for this root"),
         }

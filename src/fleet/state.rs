@@ -8,7 +8,10 @@ use std::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
-use super::{Timestamp, audit::Trail, ration::Ration, registry::Registry, table::Table, tokens, users::Users};
+use super::{
+    Timestamp, audit::Trail, inventory::Holdings, ration::Ration, registry::Registry, table::Table, tokens,
+    users::Users,
+};
 use crate::{
     identity::Statement,
     message::{ClusterName, Code, KeyId, Reason},
@@ -55,6 +58,7 @@ pub struct State {
     /// Of the clusters in `revoked`, as stored reasons may still name them.
     pub former_names: HashSet<ClusterName>,
     pub users: Users,
+    pub inventory: Holdings,
     pub trail: Trail,
     /// While an older CA waits to retire: who has attached with a certificate from the current one.
     pub renewed: HashSet<ClusterName>,

@@ -101,6 +101,86 @@ fn payloads() {
     );
 }
 
+#[test]
+fn inventory() {
+    use crate::message::inventory::*;
+    let kinds = [Kind::INVENTORY_PULL, Kind::INVENTORY_UPDATE, Kind::INVENTORY_NEWS];
+    assert_eq!(
+        (kinds.map(|kind| kind.0), Resource::ALL.map(Resource::name)),
+        ([270, 271, 272], ["nodes", "pods", "services", "deployments"])
+    );
+    holds(Pull(vec![Held { digest: 7, buckets: vec![3, 4] }]), b"\x01\x07\x02\x03\x04");
+    holds([ApiState::Unknown, ApiState::Ready("v".into()), ApiState::Down("d".into())], b"\0\x01\x01v\x02\x01d");
+    use WatchState::*;
+    holds([Current, Capped, Forbidden, Listing, Failing, Off], b"\0\x01\x02\x03\x04\x05");
+    // The SHA-256 of "abc" begins with these eight bytes, and the first of them is even.
+    let (set, hash) = (RowSet::new([&b"abc"[..]]), b"\xba\x78\x16\xbf\x8f\x01\xcf\xea");
+    holds(set.since(&[9]), &[b"\xfd", &hash[..], b"\0\x08\x09\0\0\0\0\0\0\0\x05\x03\0abc"].concat());
+    holds(set.against(&[0, 0]), &[b"\xfd", &hash[..], b"\x02\x01\0\0\x05\x03\0abc"].concat());
+    let parts = [Change::None, Change::Lost, Change::Diff(Diff::default())].map(|change| Part {
+        state: Capped,
+        note: "n".into(),
+        change,
+    });
+    let (update, bytes) = (
+        Update { api: ApiState::Unknown, parts: parts.into() },
+        b"\0\x03\x01\x01n\0\x01\x01n\x01\x01\x01n\x02\0\0\0\0",
+    );
+    assert_eq!(Update::decode(bytes).as_ref(), Ok(&update));
+    holds(update, bytes);
+
+    let (list, map) = (|text: &str| vec![text.to_owned()], |key: &str| [(key.to_owned(), "1".to_owned())].into());
+    let [kubelet_version, runtime_version, kernel_version, os_image, architecture] =
+        ["k", "r", "l", "o", "x"].map(String::from);
+    let node = NodeFacts {
+        ready: true,
+        schedulable: false,
+        conditions: map("c"),
+        roles: list("w"),
+        addresses: list("i"),
+        kubelet_version,
+        runtime_version,
+        kernel_version,
+        os_image,
+        architecture,
+        capacity: map("p"),
+        allocatable: map("q"),
+    };
+    let pod = PodFacts {
+        phase: "P".into(),
+        ready: true,
+        ready_containers: 2,
+        containers: 3,
+        restarts: 4,
+        node: Some("n".into()),
+        reason: None,
+    };
+    let service =
+        ServiceFacts { r#type: "T".into(), cluster_ip: Some("i".into()), ports: list("p"), ready_endpoints: Some(2) };
+    let deployment = DeploymentFacts {
+        replicas: 1,
+        ready_replicas: 2,
+        updated_replicas: 3,
+        available_replicas: 4,
+        images: list("i"),
+    };
+    let rows: [(_, &[u8]); 4] = [
+        (
+            Facts::Node(Box::new(node)),
+            b"\x01\0\x01\x01c\x011\x01\x01w\x01\x01i\x01k\x01r\x01l\x01o\x01x\x01\x01p\x011\x01\x01q\x011",
+        ),
+        (Facts::Pod(pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0"),
+        (Facts::Service(service), b"\x01T\x01\x01i\x01\x01p\x01\x02"),
+        (Facts::Deployment(deployment), b"\x01\x02\x03\x04\x01\x01i"),
+    ];
+    for (resource, (facts, bytes)) in Resource::ALL.into_iter().zip(rows) {
+        let item = Item { problem: Some("!".into()), namespace: "a".into(), name: "b".into(), facts };
+        let row = [b"\x01\x01!\x01a\x01b", bytes].concat();
+        assert_eq!(item.encode(), row);
+        assert_eq!(Item::decode(resource, &[&row[..], b"\x07an extension"].concat()), Ok(item));
+    }
+}
+
 /// Signatures are random, so these were made once, by a fleet whose keys were then thrown away.
 #[test]
 fn signed_forms() {

@@ -8,6 +8,7 @@ mod client;
 mod connector;
 mod destination;
 pub mod guard;
+pub mod inventory;
 mod kubernetes;
 mod status;
 mod streams;

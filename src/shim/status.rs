@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Kube;
@@ -29,15 +32,18 @@ pub struct Status {
     path: Mutex<Vec<ClusterName>>,
     seen: Arc<Mutex<Seen>>,
     pub checks: watch::Receiver<ApiCheck>,
+    /// Brings the next check forward.
+    pub doubt: Arc<Notify>,
     watch: Option<AbortOnDropHandle<()>>,
 }
 
 impl Status {
     pub fn new(name: ClusterName, kube: Option<Kube>) -> Self {
         let seen = Arc::<Mutex<Seen>>::default();
-        let (checked, checks) = watch::channel(None);
-        let watch = kube.map(|kube| AbortOnDropHandle::new(tokio::spawn(watch(kube, seen.clone(), checked))));
-        Self { path: Mutex::new(vec![name.clone()]), name, started: Instant::now(), seen, checks, watch }
+        let ((checked, checks), doubt) = (watch::channel(None), Arc::<Notify>::default());
+        let watch =
+            kube.map(|kube| AbortOnDropHandle::new(tokio::spawn(watch(kube, seen.clone(), checked, doubt.clone()))));
+        Self { path: Mutex::new(vec![name.clone()]), name, started: Instant::now(), seen, checks, doubt, watch }
     }
 
     pub fn set_path(&self, path: Vec<ClusterName>) {
@@ -75,7 +81,7 @@ impl Status {
     }
 }
 
-async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>, checked: watch::Sender<ApiCheck>) {
+async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>, checked: watch::Sender<ApiCheck>, doubt: Arc<Notify>) {
     loop {
         let now = kube.check().await;
         let before = seen.lock().replace((now.clone(), Instant::now()));
@@ -86,6 +92,9 @@ async fn watch(kube: Kube, seen: Arc<Mutex<Seen>>, checked: watch::Sender<ApiChe
                 Err(reason) => tracing::warn!(%reason, "waiting for the Kubernetes API"),
             }
         }
-        tokio::time::sleep(if now.is_ok() { CHECK_INTERVAL } else { RETRY_INTERVAL }).await;
+        tokio::time::sleep(RETRY_INTERVAL).await;
+        if now.is_ok() {
+            let _ = tokio::time::timeout(CHECK_INTERVAL - RETRY_INTERVAL, doubt.notified()).await;
+        }
     }
 }

@@ -12,7 +12,7 @@ pub mod objects;
 mod pod;
 mod records;
 mod rehearsal;
-mod sealed;
+pub mod sealed;
 mod site;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{remark, role, round_trip, state};
 use crate::{
-    api::types::{Change, ClusterDetail, Timestamp},
+    api::types::{Change, ClusterDetail, Coverage, Summary, Tally, Timestamp},
     cli::output::{self, Table},
 };
 
@@ -19,13 +19,25 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
     fact("Name", cluster.name.to_string());
     fact(
         "State",
-        format!("{} for {}, since {}", state(cluster), output::span(now.since(cluster.since)), cluster.since),
+        format!(
+            "{} for {}, since {}",
+            state(cluster).replace("api down", "online"),
+            output::span(now.since(cluster.since)),
+            cluster.since
+        ),
     );
     fact("Note", remark(cluster, now));
     fact(if cluster.online { "Path" } else { "Last path" }, cluster.path.join(" > "));
     fact("Role", role(cluster));
     fact("Labels", output::labels(&cluster.labels));
     fact("Version", cluster.version.clone().unwrap_or_default());
+    fact("Kubernetes", cluster.kubernetes_version.clone().unwrap_or_default());
+    if let Some(Summary { nodes, pods, services, deployments, capacity, .. }) = &cluster.inventory {
+        for (name, kind) in [("Nodes", nodes), ("Pods", pods), ("Services", services), ("Deployments", deployments)] {
+            fact(name, tally(kind, now));
+        }
+        fact("Capacity", output::labels(capacity));
+    }
     fact("Address", cluster.address.as_ref().map(ToString::to_string).unwrap_or_default());
     fact("Round trip", round_trip(cluster));
     fact("Clock", cluster.skew_millis.map(skew).unwrap_or_default());
@@ -39,6 +51,16 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
         history.row([change.at.to_string(), output::span(now.since(change.at)), event(change)]);
     }
     format!("{facts}\n\n{history}")
+}
+
+fn tally(tally: &Tally, now: Timestamp) -> String {
+    let parts = [
+        (tally.total > 0 || tally.state == Coverage::Current).then(|| tally.total.to_string()),
+        (tally.unhealthy > 0).then(|| format!("{} unhealthy", tally.unhealthy)),
+        tally.as_of.map(|as_of| format!("stale by {}", output::span(now.since(as_of)))),
+        tally.note.clone().filter(|_| tally.state != Coverage::Off),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn event(change: &Change) -> String {

@@ -12,7 +12,7 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Timestamp},
+    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Timestamp},
     daemon::Usage,
     message::{ClusterName, check_label, text},
 };
@@ -113,7 +113,13 @@ async fn change(one: One, patch: ClusterPatch) -> anyhow::Result<()> {
 }
 
 fn state(cluster: &Cluster) -> String {
-    if cluster.online { "online" } else { "offline" }.to_owned()
+    match cluster.health {
+        Health::ApiDown => "api down",
+        Health::CutOff => "cut off",
+        _ if cluster.online => "online",
+        _ => "offline",
+    }
+    .to_owned()
 }
 
 /// What an operator should know beyond the state.
@@ -121,11 +127,11 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
     let conflict = cluster.conflict.as_ref().map(|conflict| {
         format!("a copy was refused below {} {} ago", conflict.parent, output::span(now.since(conflict.at)))
     });
-    cluster.reason.iter().cloned().chain(conflict).collect::<Vec<_>>().join("; ")
+    cluster.reason.iter().chain(&cluster.api_error).cloned().chain(conflict).collect::<Vec<_>>().join("; ")
 }
 
-fn table(clusters: &[Cluster], now: Timestamp) -> Table<8> {
-    let mut table = Table::new(["NAME", "STATE", "FOR", "PARENT", "ROLE", "VERSION", "LABELS", "NOTE"]);
+fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {
+    let mut table = Table::new(["NAME", "STATE", "FOR", "PARENT", "ROLE", "VERSION", "KUBERNETES", "LABELS", "NOTE"]);
     for cluster in clusters {
         table.row([
             cluster.name.to_string(),
@@ -134,6 +140,7 @@ fn table(clusters: &[Cluster], now: Timestamp) -> Table<8> {
             cluster.parent.clone().unwrap_or_default(),
             role(cluster),
             cluster.version.clone().unwrap_or_default(),
+            cluster.kubernetes_version.clone().unwrap_or_default(),
             output::labels(&cluster.labels),
             remark(cluster, now),
         ]);

@@ -16,7 +16,10 @@ use crate::{
     daemon::{Settings, StoreKind, Usage},
     identity::Token,
     message::{Address, DEFAULT_TUNNEL_PORT, ListenAddress, text},
-    shim,
+    shim::{
+        self,
+        inventory::{MAX_NAMESPACES, Scope},
+    },
     tunnel::HEARTBEAT_RANGE,
 };
 
@@ -43,6 +46,7 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         kube_config: if without_kubernetes { Some("none".into()) } else { layers.path("kube-config")? },
         exposed: exposed(layers)?,
         max_answer: layers.value("max-answer", values::size)?,
+        inventory: inventory(layers)?,
         api_listen: layers.value("api-listen", str::parse)?,
         api_advertise: layers.optional("api-advertise", |text| dialable(text.parse::<Address>()))?,
         cert_ttl: layers.value("cert-ttl", values::duration)?,
@@ -170,6 +174,28 @@ fn exposed(layers: &Layers) -> Result<BTreeMap<String, Address>, Usage> {
         }
     }
     Ok(exposed)
+}
+
+fn inventory(layers: &Layers) -> Result<Scope, Usage> {
+    let mut scope = Scope::default();
+    match &layers.list("inventory", String::from_str)?[..] {
+        // Whoever writes an empty list hardly means everything.
+        [] if layers.set_by("inventory").is_some() => {
+            return Err(layers.refuse("inventory", "it is empty; give kinds, all or none"));
+        }
+        [] => {}
+        [word] if word == "all" => {}
+        [word] if word == "none" => scope.resources.clear(),
+        _ => scope.resources = layers.list("inventory", str::parse)?.into_iter().collect(),
+    }
+    scope.namespaces.extend(layers.list("inventory-namespaces", values::namespace)?);
+    if scope.namespaces.len() > MAX_NAMESPACES {
+        return Err(layers.refuse(
+            "inventory-namespaces",
+            format!("it takes at most {MAX_NAMESPACES}; name fewer, or none for all"),
+        ));
+    }
+    Ok(scope)
 }
 
 /// The token, or else the file that should have held it: a site that has enrolled may have deleted that.

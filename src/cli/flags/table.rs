@@ -51,6 +51,7 @@ const fn setting(heading: &'static str, name: &'static str, value_name: &'static
 
 const TREE: &str = "Place in the tree";
 const LOCAL: &str = "Destinations";
+const INVENTORY: &str = "Inventory";
 const ROOT: &str = "Roots only";
 const PROCESS: &str = "Process";
 
@@ -69,6 +70,9 @@ pub const SETTINGS: &[Setting] = &[
     setting(LOCAL, "expose", "NAME=ADDR", "Offer a local service as a destination; repeatable").shape(Shape::Many),
     setting(LOCAL, "helm-tiller-addr", "ADDR", "The HTTP service behind the destination `helm`").short('t'),
     setting(LOCAL, "max-answer", "SIZE", "The largest answer to one request").default("64MiB"),
+
+    setting(INVENTORY, "inventory", "KINDS", "What this cluster reports of nodes, pods, services and deployments, or `none` [default: all]").shape(Shape::Many),
+    setting(INVENTORY, "inventory-namespaces", "NAMES", "The only namespaces that it reports [default: all]").shape(Shape::Many),
 
     setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289"),
     setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]"),

@@ -37,6 +37,7 @@ impl Root {
             fleet::resources::start(&fleet, kube.client());
         }
         self.leading.set(1);
+        fleet.follow_inventory(self.settings.inventory.clone());
         self.api.serve(Mode::Lead(fleet.clone()));
         self.ready.send_modify(|ready| *ready = Ok(()));
         info!(store = %self.store.place(), "leading");

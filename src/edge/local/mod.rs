@@ -17,7 +17,10 @@ use crate::{
         pipe::Pipe,
         task::{Ending, Reply},
     },
-    shim::Shim,
+    shim::{
+        Shim,
+        inventory::{Collector, Scope},
+    },
     store::SiteStore,
 };
 use runner::Runner;
@@ -30,6 +33,7 @@ const TASK_GRACE: Duration = Duration::from_secs(10);
 pub struct Local {
     shim: Shim,
     runner: Runner,
+    inventory: Option<Collector>,
 }
 
 impl Local {
@@ -38,7 +42,20 @@ impl Local {
         let runner = Runner::new(shim.clone(), store);
         let checker = runner.clone();
         tokio::spawn(async move { checker.check().await });
-        Self { shim, runner }
+        Self { shim, runner, inventory: None }
+    }
+
+    pub fn with_inventory(self, scope: &Scope) -> Self {
+        Self { inventory: Some(Collector::start(&self.shim, scope)), ..self }
+    }
+
+    /// The report that has the root pull the inventory, each time that one is due. Safe to cancel.
+    pub async fn news(&self) -> ClusterMessage {
+        match &self.inventory {
+            Some(inventory) => inventory.news().await,
+            None => std::future::pending().await,
+        }
+        ClusterMessage::new(Kind::INVENTORY_NEWS, 0, Route::Report(self.shim.name().clone()), &())
     }
 
     pub fn shim(&self) -> &Shim {
@@ -47,6 +64,9 @@ impl Local {
 
     /// Dropping the future cancels a request, but not a task that has started.
     pub async fn answer(&self, request: ClusterMessage) -> ClusterMessage {
+        if let (Kind::INVENTORY_PULL, Some(inventory)) = (request.head.kind, &self.inventory) {
+            return inventory.answer(&request);
+        }
         if request.head.kind != Kind::TASK {
             return self.shim.answer(request).await;
         }

@@ -85,9 +85,9 @@ pub struct Summary {
     pub pods: Tally,
     pub services: Tally,
     pub deployments: Tally,
-    /// The sum over its nodes.
+    /// The sum over its nodes that are ready.
     pub capacity: Quantities,
-    /// The sum over its nodes.
+    /// The sum over its nodes that are ready.
     pub allocatable: Quantities,
 }
 

@@ -136,6 +136,7 @@ fn wanted(cluster: types::Cluster) -> Cluster {
     let mut object = Cluster::new(&object_name(&cluster.name), ClusterSpec { name: cluster.name.to_string() });
     object.labels_mut().extend(cluster.labels);
     object.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
+    let (capacity, allocatable) = cluster.inventory.map(|it| (it.capacity, it.allocatable)).unwrap_or_default();
     object.status = Some(ClusterStatus {
         status: if cluster.online { "online" } else { "offline" }.into(),
         parent_name: cluster.parent.unwrap_or_default(),
@@ -144,6 +145,8 @@ fn wanted(cluster: types::Cluster) -> Cluster {
         reason: cluster.reason.unwrap_or_default(),
         since: cluster.since.to_string(),
         timestamp: seconds(cluster.since),
+        capacity,
+        allocatable,
     });
     object
 }

@@ -46,6 +46,12 @@ pub struct ClusterStatus {
     pub since: String,
     /// The same, in Unix seconds.
     pub timestamp: i64,
+    /// The sum over its nodes that are ready, as last known.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: BTreeMap<String, String>,
+    /// The same, of what pods may use.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub allocatable: BTreeMap<String, String>,
 }
 
 /// Only url is needed. An unknown field is an error.

@@ -14,6 +14,14 @@ pub use self::{
     rows::{MAX_ROWS, MAX_SET_BYTES, RowSet, Unfit, has_room},
 };
 
+use super::{
+    codec::{self, Malformed},
+    limits::KIB,
+};
+
+/// Every row of every kind replaced, and the words around them.
+pub const MAX_UPDATE_BYTES: usize = Resource::ALL.len() * (MAX_SET_BYTES + 8 * MAX_ROWS + 8 * KIB);
+
 /// What the root holds of each [`Resource`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pull(pub Vec<Held>);
@@ -31,6 +39,15 @@ pub struct Update {
     pub api: ApiState,
     /// For each [`Resource`].
     pub parts: Vec<Part>,
+}
+
+impl Update {
+    /// Reads only the parts that this release knows, as a long list of empty ones would take far more memory than bytes.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let ((api, count), mut at) = codec::decode_prefix::<(ApiState, u64)>(bytes)?;
+        let part = |_| codec::decode_prefix(&bytes[at..]).inspect(|(_, used)| at += used).map(|(part, _)| part);
+        Ok(Self { api, parts: (0..count).take(Resource::ALL.len()).map(part).collect::<Result<_, _>>()? })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,8 +95,8 @@ pub struct Diff {
     pub digest: u64,
     /// For each bucket, whether its rows are dropped. Empty for none.
     pub cleared: Vec<bool>,
-    /// The hashes of further rows to drop.
-    pub removed: Vec<u64>,
+    /// The hashes of further rows to drop, each as eight bytes, little-endian.
+    pub removed: Bytes,
     /// Rows, each after its length as two bytes, little-endian.
     pub added: Bytes,
 }

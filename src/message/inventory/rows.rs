@@ -135,7 +135,8 @@ impl RowSet {
     /// What turns the set with these [`hashes`](Self::hashes) into this one.
     pub fn since(&self, theirs: &[u64]) -> Diff {
         let own = self.hashes();
-        let removed = theirs.iter().copied().filter(|hash| own.binary_search(hash).is_err()).collect();
+        let removed = theirs.iter().filter(|hash| own.binary_search(hash).is_err());
+        let removed = removed.flat_map(|hash| hash.to_le_bytes()).collect();
         Diff { removed, ..self.adding(|hash| theirs.binary_search(&hash).is_err()) }
     }
 
@@ -152,7 +153,9 @@ impl RowSet {
         Diff { digest: self.digest, added: added.into(), ..Diff::default() }
     }
 
-    pub fn apply(&self, Diff { digest, cleared, mut removed, added }: Diff) -> Result<Self, Unfit> {
+    pub fn apply(&self, Diff { digest, cleared, removed, added }: Diff) -> Result<Self, Unfit> {
+        let mut removed: Vec<_> =
+            removed.as_chunks().0.iter().take(MAX_ROWS).copied().map(u64::from_le_bytes).collect();
         removed.sort_unstable();
         let is_cleared = |hash| !cleared.is_empty() && cleared[bucket(hash, cleared.len())];
         let kept = self.entries().filter(|(hash, _)| !is_cleared(*hash) && removed.binary_search(hash).is_err());

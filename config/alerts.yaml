@@ -1,0 +1,62 @@
+# Sample Prometheus rules. Start every root with --metrics-listen, scrape them all, and add this file to rule_files.
+# Only the leading root has these series. If your targets have a label `cluster`, set honor_labels for this job.
+groups:
+  - name: clustercontroller
+    rules:
+      - alert: FleetHasNoLeader
+        expr: absent(clustercontroller_cluster_states)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No root leads, or none is scraped. /readyz on a root says what it waits for.
+
+      # Those that are cut off behind a relay raise no alert of their own.
+      - alert: ClusterOffline
+        expr: max by (cluster) (clustercontroller_cluster_down{state="offline"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} is offline. `clustercontroller cluster get {{ $labels.cluster }}` says why."
+
+      - alert: MuchOfTheFleetUnreachable
+        expr: >-
+          sum(clustercontroller_cluster_states{state=~"offline|cut_off"}) / sum(clustercontroller_cluster_states) > 0.2
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the fleet is unreachable. `clustercontroller tree` shows where."
+
+      - alert: ClusterApiDown
+        expr: max by (cluster) (clustercontroller_cluster_down{state="api_down"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.cluster }} is linked, and its Kubernetes API does not answer."
+
+      - alert: NodesUnhealthy
+        expr: max by (cluster) (clustercontroller_inventory_unhealthy{kind="nodes"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} has {{ $value }} nodes that are not ready or are under pressure."
+
+      - alert: WorkloadsUnhealthy
+        expr: max by (cluster, kind) (clustercontroller_inventory_unhealthy{kind=~"deployments|services"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "See `clustercontroller get {{ $labels.kind }} --unhealthy -c {{ $labels.cluster }}`."
+
+      - alert: InventoryIncomplete
+        expr: max by (cluster, kind, state) (clustercontroller_inventory_incomplete)
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.cluster }} does not report all its {{ $labels.kind }}: {{ $labels.state }}."
+
+      - alert: RootCannotSave
+        expr: sum(increase(clustercontroller_registry_write_failures_total[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The root cannot write to its store, and refuses enrolments and changes.

@@ -1,0 +1,157 @@
+//! `get`: the inventory, as a table, JSON or CSV. What is stale or missing is said on standard error, and is no failure.
+
+mod cells;
+
+use std::collections::BTreeMap;
+
+use super::{
+    client::Connection,
+    output::{self, Table},
+    targets::Targets,
+    values,
+};
+use crate::{
+    api::types::{Coverage, INVENTORY, InventoryNote, Listing, Row, Timestamp},
+    message::{inventory::Resource, text},
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// nodes, pods, services or deployments
+    kind: Resource,
+    /// Only this namespace
+    #[arg(short, long, value_parser = values::namespace)]
+    namespace: Option<String>,
+    /// Only what has a problem
+    #[arg(long)]
+    unhealthy: bool,
+    /// Text for people, JSON for scripts, or CSV for spreadsheets
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(
+    Arguments { kind, namespace, unhealthy, output, targets, connection }: Arguments,
+) -> anyhow::Result<()> {
+    let filters = [("namespace", namespace.as_deref()), ("unhealthy", unhealthy.then_some("true"))];
+    let route = targets.narrowing(&format!("{INVENTORY}/{kind}"), &filters)?;
+    let Listing { notes, rows, .. } = connection.open()?.get(&route).await?;
+    let now = Timestamp::now();
+    match output {
+        Format::Json => output::print_json(&rows)?,
+        Format::Csv => output::print_bytes(&csv(kind, &rows)?)?,
+        Format::Text if rows.is_empty() => {
+            output::note(format_args!("no {}{kind} found", if unhealthy { "unhealthy " } else { "" }));
+        }
+        Format::Text => output::print(table(kind, &rows, now))?,
+    }
+    remarks(kind, &notes, now).into_iter().for_each(output::note);
+    Ok(())
+}
+
+fn table(kind: Resource, rows: &[Row], now: Timestamp) -> Table<9> {
+    let mut table = Table::new(cells::headings(kind));
+    rows.iter().for_each(|row| table.row(cells::brief(row, now)));
+    table
+}
+
+fn csv(kind: Resource, rows: &[Row]) -> anyhow::Result<Vec<u8>> {
+    // Every cell is quoted, or a spreadsheet that splits at semicolons would find a formula inside one.
+    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    let fields = cells::fields(kind);
+    writer.write_record(&fields)?;
+    for row in rows {
+        let row = serde_json::to_value(row)?;
+        writer.write_record(fields.iter().map(|field| cells::inert(&cells::flat(&row[field]))))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+/// One line for all the clusters that have the same to say.
+fn remarks(kind: Resource, notes: &[InventoryNote], now: Timestamp) -> Vec<String> {
+    let mut groups = BTreeMap::<_, (Vec<_>, Option<Timestamp>)>::new();
+    for InventoryNote { cluster, tally } in notes {
+        let what = match tally.state {
+            Coverage::Off => "left out",
+            _ if tally.stale && (tally.as_of.is_some() || tally.total > 0) => "stale",
+            _ if tally.total > 0 => "incomplete",
+            _ => "missing",
+        };
+        let (clusters, oldest) = groups.entry((what, tally.note.as_deref().unwrap_or_default())).or_default();
+        clusters.push(cluster);
+        *oldest = oldest.iter().copied().chain(tally.as_of).min();
+    }
+    let line = |((what, note), (clusters, oldest)): ((&str, &str), (Vec<_>, Option<Timestamp>))| {
+        let up_to = if clusters.len() > 1 { "up to " } else { "" };
+        let age = oldest.map(|oldest| format!(" by {up_to}{}", output::span(now.since(oldest)))).unwrap_or_default();
+        format!("{}: {kind} are {what}{age}: {}", output::some_of(&clusters), text::line(note))
+    };
+    groups.into_iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::message::inventory::{Facts, PodFacts};
+
+    fn row(name: &str, facts: Facts) -> Row {
+        let (cluster, name) = ("a".parse().unwrap(), name.to_owned());
+        Row { cluster, namespace: Some("n".into()), name, problem: None, stale: false, as_of: None, facts }
+    }
+
+    #[test]
+    fn no_cell_becomes_a_formula_or_acts_on_a_terminal() {
+        for (name, cell) in [
+            ("web-1", "web-1"),
+            ("=1+1", "'=1+1"),
+            ("+1", "'+1"),
+            ("-1", "'-1"),
+            ("@SUM(A1)", "'@SUM(A1)"),
+            ("  =1", "'  =1"),
+            ("＝1", "'＝1"),
+            ("\t=1", "\\t=1"),
+            ("a\r\n=1\x1b[2J", "a\\n=1\\u{1b}[2J"),
+            ("a\",=1", "a\",'=1"),
+            ("a;=1", "a;'=1"),
+            ("a;\"=1", "a;'\"=1"),
+        ] {
+            let rows = [row(name, Facts::Pod(PodFacts::default()))];
+            let written = csv(Resource::Pods, &rows).unwrap();
+            let records: Vec<_> = csv::Reader::from_reader(&written[..]).into_records().map(Result::unwrap).collect();
+            assert_eq!((records.len(), &records[0][2]), (1, cell));
+            let shown = table(Resource::Pods, &rows, Timestamp::default()).to_string();
+            assert_eq!(shown.matches(text::is_unsafe).count(), 1, "{shown}");
+        }
+    }
+
+    #[test]
+    fn csv_has_every_field_of_the_json() {
+        let facts = [
+            Facts::Node(Box::default()),
+            Facts::Pod(Default::default()),
+            Facts::Service(Default::default()),
+            Facts::Deployment(Default::default()),
+        ];
+        for (kind, facts) in Resource::ALL.into_iter().zip(facts) {
+            let (json, mut fields) = (json!(row("x", facts.clone())), cells::fields(kind));
+            assert_eq!(serde_json::from_value::<Row>(json.clone()).unwrap().facts, facts);
+            let mut keys: Vec<_> = json.as_object().unwrap().keys().collect();
+            fields.sort_unstable();
+            keys.sort_unstable();
+            assert_eq!(keys, fields);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! What the root knows of one cluster's contents. A plain state machine: updates and the time go in.
+
+use super::{
+    quantity,
+    types::{Coverage, Summary, Tally},
+};
+use crate::{
+    fleet::Timestamp,
+    message::{
+        inventory::{
+            ApiState, Change, Facts, Held, Item, Part, Pull, Quantities, Resource, RowSet, Unfit, Update, WatchState,
+        },
+        text,
+    },
+};
+
+/// The rows of one kind.
+#[derive(Clone, Default, PartialEq)]
+pub struct Shelf {
+    pub rows: RowSet,
+    pub state: Coverage,
+    pub note: String,
+    /// Whether the root would hear of a change.
+    pub is_live: bool,
+    /// When it was last live.
+    pub as_of: Option<Timestamp>,
+}
+
+impl Shelf {
+    fn set_live(&mut self, is_live: bool, now: Timestamp) {
+        if self.is_live || is_live {
+            self.as_of = (!is_live).then_some(now);
+        }
+        self.is_live = is_live;
+    }
+
+    /// `offline` is when the cluster went offline, which counts before the shelf has been told.
+    pub fn tally(&self, offline: Option<Timestamp>) -> Tally {
+        let stale = self.state != Coverage::Off && (!self.is_live || offline.is_some());
+        let note = match self.state {
+            _ if stale && offline.is_some() => "it is offline",
+            Coverage::Missing => "it has sent none",
+            Coverage::Current if stale => "it has yet to confirm them",
+            _ => &self.note,
+        };
+        Tally {
+            total: self.rows.len(),
+            unhealthy: self.rows.unhealthy(),
+            state: self.state,
+            stale,
+            as_of: if self.is_live { offline } else { self.as_of }.filter(|_| stale),
+            note: (!note.is_empty()).then(|| note.to_owned()),
+        }
+    }
+}
+
+/// What an update leaves to be done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Next {
+    Nothing,
+    SendBuckets,
+    /// It was refused, and would be again.
+    Rest,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Holding {
+    /// For each [`Resource`].
+    pub shelves: [Shelf; 4],
+    pub api: ApiState,
+    /// Outlasts `api`.
+    pub version: Option<String>,
+    /// Of the nodes that are ready, as OTE-Stack counts it.
+    pub capacity: Quantities,
+    pub allocatable: Quantities,
+}
+
+impl Holding {
+    pub fn bytes(&self) -> usize {
+        self.shelves.iter().map(|shelf| shelf.rows.bytes()).sum()
+    }
+
+    pub fn summary(&self, offline: Option<Timestamp>) -> Summary {
+        let [nodes, pods, services, deployments] = self.shelves.each_ref().map(|shelf| shelf.tally(offline));
+        Summary {
+            nodes,
+            pods,
+            services,
+            deployments,
+            capacity: self.capacity.clone(),
+            allocatable: self.allocatable.clone(),
+        }
+    }
+
+    pub fn pull(&self, with_buckets: bool) -> Pull {
+        let held = |shelf: &Shelf| Held {
+            digest: shelf.rows.digest(),
+            buckets: if with_buckets { shelf.rows.buckets() } else { Vec::new() },
+        };
+        Pull(self.shelves.iter().map(held).collect())
+    }
+
+    /// The root no longer hears of changes.
+    pub fn lapse(&mut self, now: Timestamp) {
+        self.shelves.iter_mut().for_each(|shelf| shelf.set_live(false, now));
+    }
+
+    pub fn handle_update(&mut self, Update { api, parts }: Update, mut room: usize, now: Timestamp) -> Next {
+        self.api = match api {
+            ApiState::Ready(version) => ApiState::Ready(self.version.insert(text::line(&version)).clone()),
+            ApiState::Down(cause) => ApiState::Down(text::line(&cause)),
+            ApiState::Unknown => ApiState::Unknown,
+        };
+        let mut next = Next::Nothing;
+        for (resource, Part { state, note, change }) in Resource::ALL.into_iter().zip(parts) {
+            let held = &self.shelves[resource as usize].rows;
+            let rows = match change {
+                Change::None => Ok(held.clone()),
+                Change::Lost => Err(Unfit::Mismatch),
+                Change::Diff(diff) => held.apply(diff),
+            };
+            next = next.max(self.shelve(resource, rows, (state, &note), &mut room, now));
+        }
+        next
+    }
+
+    /// Takes all of `rows` or none. They may take `room` more bytes than those that they replace.
+    pub fn shelve(
+        &mut self,
+        resource: Resource,
+        rows: Result<RowSet, Unfit>,
+        (state, note): (WatchState, &str),
+        room: &mut usize,
+        now: Timestamp,
+    ) -> Next {
+        let shelf = &mut self.shelves[resource as usize];
+        let growth = rows.as_ref().map_or(0, |rows| rows.bytes().saturating_sub(shelf.rows.bytes()));
+        let refusal = match rows {
+            Ok(rows) if growth <= *room => {
+                *room -= growth;
+                let (state, is_live) = match state {
+                    WatchState::Current => (Coverage::Current, true),
+                    WatchState::Capped => (Coverage::Capped, true),
+                    WatchState::Forbidden => (Coverage::Forbidden, true),
+                    WatchState::Off => (Coverage::Off, true),
+                    WatchState::Listing => (Coverage::Listing, false),
+                    WatchState::Failing => (Coverage::Failing, false),
+                };
+                (shelf.state, shelf.note) = (state, text::line(note));
+                shelf.set_live(is_live, now);
+                self.set_rows(resource, rows);
+                return Next::Nothing;
+            }
+            Ok(_) => "the root holds its limit of rows; narrow the --inventory of large sites".to_owned(),
+            Err(unfit @ Unfit::TooLarge) => unfit.to_string(),
+            Err(Unfit::Mismatch) => {
+                shelf.set_live(false, now);
+                return Next::SendBuckets;
+            }
+        };
+        (shelf.state, shelf.note) = (Coverage::Capped, refusal);
+        shelf.set_live(false, now);
+        Next::Rest
+    }
+
+    pub fn set_rows(&mut self, resource: Resource, rows: RowSet) {
+        let held = &mut self.shelves[resource as usize].rows;
+        if resource == Resource::Nodes && held.digest() != rows.digest() {
+            let ready = rows.rows().filter_map(|row| match Item::decode(resource, row).ok()?.facts {
+                Facts::Node(node) if node.ready => Some((node.capacity, node.allocatable)),
+                _ => None,
+            });
+            let (capacity, allocatable): (Vec<_>, Vec<_>) = ready.unzip();
+            (self.capacity, self.allocatable) = (quantity::sum(capacity.iter()), quantity::sum(allocatable.iter()));
+        }
+        *held = rows;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::message::inventory::MAX_ROWS;
+
+    fn update(rows: usize) -> Update {
+        let rows: Vec<_> = (0..rows).map(|number| number.to_string()).collect();
+        let change = Change::Diff(RowSet::new(rows.iter().map(String::as_bytes)).against(&[0]));
+        Update { api: ApiState::Unknown, parts: vec![Part { state: WatchState::Current, note: String::new(), change }] }
+    }
+
+    #[test]
+    fn what_is_past_a_limit_is_refused_whole_and_marked() {
+        let at = |seconds| Timestamp::from_unix(Duration::from_secs(seconds));
+        for (rows, room, cause) in
+            [(MAX_ROWS + 1, usize::MAX, "over 20000 rows"), (100, 100, "the root holds its limit")]
+        {
+            let mut holding = Holding::default();
+            assert_eq!(holding.handle_update(update(3), room, at(1)), Next::Nothing);
+            assert_eq!(holding.handle_update(update(rows), room, at(2)), Next::Rest);
+            holding.lapse(at(3));
+            let Tally { total, state, stale, as_of, note, .. } = holding.summary(None).nodes;
+            assert_eq!((total, state, stale, as_of), (3, Coverage::Capped, true, Some(at(2))));
+            assert!(note.unwrap().contains(cause));
+            assert_eq!(holding.handle_update(update(2), 0, at(4)), Next::Nothing);
+            assert_eq!(holding.summary(None).nodes, Tally { total: 2, state: Coverage::Current, ..Tally::default() });
+        }
+    }
+}
