@@ -43,8 +43,9 @@ impl Side {
         if stream.0.is_multiple_of(2) { Self::Parent } else { Self::Child }
     }
 
+    /// A child has room for the answers of two whole requests whose clients have stopped reading, and more.
     pub(super) fn max_streams(self) -> usize {
-        if self == Self::Parent { 1536 } else { 512 }
+        if self == Self::Parent { 1536 } else { 2560 }
     }
 
     fn max_message_bytes(self) -> usize {

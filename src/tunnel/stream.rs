@@ -25,7 +25,8 @@ use crate::message::{
     pipe::Pipe,
 };
 
-const FLOOR_BYTES: usize = 8 * KIB;
+/// With every stream open, the floors come to half of a link's 32 MiB.
+const FLOOR_BYTES: usize = 4 * KIB;
 
 enum State {
     Open(Pipe),
