@@ -124,6 +124,7 @@ fn the_dashboard_of_ten_thousand_clusters_draws_probes_and_fetches_only_what_it_
     browser.review("crowd");
 
     browser.click("[data-key=attention]");
+    browser.sees(".title", "Showing 104");
     assert_eq!(browser.texts(NAMES), ["root", "relay-70", "relay-8", "shop-815", "relay-42", "shop-4242", "shop-4250"]);
     browser.review("crowd-attention");
     browser.click("[data-key=all]");
@@ -142,6 +143,8 @@ fn the_dashboard_of_ten_thousand_clusters_draws_probes_and_fetches_only_what_it_
     browser.sees("#row-shop-7775", "Offline");
     assert_eq!(browser.eval("window.sent.join()"), "shop-7775");
     browser.review("crowd-search");
+    browser.press("<Enter><Enter>");
+    browser.sees(".title", "shop-777 Online");
 
     let probed = BTreeSet::from_iter(crowd.probed.lock().clone());
     assert!(probed.len() < 200 && !probed.contains("shop-5000"), "{probed:?}");

@@ -61,6 +61,10 @@ impl Browser {
 
     #[track_caller]
     fn post(&self, path: &str, body: Value) -> Value {
+        self.try_post(path, body).unwrap()
+    }
+
+    fn try_post(&self, path: &str, body: Value) -> Result<Value, String> {
         let (mut stream, body) = (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), body.to_string());
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let (session, length) = (&self.session, body.len());
@@ -71,8 +75,8 @@ impl Browser {
         let length =
             head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
         let mut reply: Value = serde_json::from_reader(reader.take(length.unwrap())).unwrap();
-        assert!(head[0].contains("200"), "{path} {body}: {}", reply["value"]["message"]);
-        reply["value"].take()
+        let value = reply["value"].take();
+        if head[0].contains("200") { Ok(value) } else { Err(format!("{path} {body}: {}", value["message"])) }
     }
 
     #[track_caller]
@@ -89,8 +93,10 @@ impl Browser {
     /// The text of each element that matches, with single spaces.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let all = format!("[...document.querySelectorAll({})]", json!(selector));
-        serde_json::from_value(self.eval(&format!(r"{all}.map(it => it.innerText.trim().replace(/\s+/g, ' '))")))
-            .unwrap()
+        let script = format!(r"return {all}.map(it => it.innerText.trim().replace(/\s+/g, ' '))");
+        let texts =
+            eventually("the page to load", || self.try_post("/execute/sync", json!({ "script": script, "args": [] })));
+        serde_json::from_value(texts).unwrap()
     }
 
     /// Waits until an element that matches `selector` has `text` in it.
@@ -111,11 +117,13 @@ impl Browser {
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.sees(selector, "");
-        let element = self.eval(&format!("document.querySelector({})", json!(selector)));
-        let to = json!({ "type": "pointerMove", "origin": element, "x": 0, "y": 0 });
-        let [down, up] = ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 }));
-        self.post("/actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": [to, down, up] }] }));
+        eventually(&format!("{selector} to be clicked"), || {
+            let element = self.try_post("/element", json!({ "using": "css selector", "value": selector }))?;
+            let to = json!({ "type": "pointerMove", "origin": element, "x": 0, "y": 0, "duration": 0 });
+            let [down, up] = ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 }));
+            let mouse = json!({ "type": "pointer", "id": "mouse", "actions": [to, down, up] });
+            self.try_post("/actions", json!({ "actions": [mouse] }))
+        });
     }
 
     /// Checks that the page follows light and dark, and that nothing has thrown or broken its content security policy.

@@ -25,12 +25,12 @@ fn link_header(link: &str) -> String {
 }
 
 /// The two headers of a session.
-fn sign_in(nobody: &Credentials, link: &str) -> [String; 2] {
-    let signs_in = curl(nobody, "POST", "/ui/session", &[&link_header(link)]);
-    let reply = expect(signs_in, 200, "Path=/; Secure; HttpOnly; SameSite=Strict");
-    let cookie = reply.split_once("set-cookie: ").unwrap().1.split(';').next().unwrap();
-    let body: Value = serde_json::from_str(reply.lines().last().unwrap()).unwrap();
-    [format!("cookie: other=é; {cookie}"), format!("authorization: Session {}", body["key"].as_str().unwrap())]
+fn sign_in(nobody: &Credentials, link: &str) -> Option<[String; 2]> {
+    let reply = run(&mut curl(nobody, "POST", "/ui/session", &[&link_header(link)])).ok();
+    let (cookie, flags) = reply.lines().find_map(|line| line.strip_prefix("set-cookie: ")?.split_once("; "))?;
+    assert_eq!(flags, "Max-Age=43200; Path=/; Secure; HttpOnly; SameSite=Strict");
+    let body: Value = serde_json::from_str(reply.lines().last()?).unwrap();
+    Some([format!("cookie: other=é; {cookie}"), format!("authorization: Session {}", body["key"].as_str()?)])
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_session_opens_only_the_pages_routes_from_the_page_while_its_user_has_the_ri
     assert!(ui.stderr.contains(&run(tool("sh").args(["-c", &shown])).ok()[..64]), "{ui:?}");
 
     expect(curl(&nobody, "GET", "/v1/fleet", &[&link_header(&link)]), 401, "closed");
-    let [cookie, key] = &sign_in(&nobody, &link);
+    let [cookie, key] = &sign_in(&nobody, &link).unwrap();
     expect(curl(&nobody, "POST", "/ui/session", &[&link_header(&link)]), 401, "has been used");
     expect(curl(&nobody, "GET", "/v1/fleet", &[cookie, key]), 200, r#""user":"admin""#);
     for half in [cookie, key] {
@@ -88,7 +88,7 @@ fn a_session_opens_only_the_pages_routes_from_the_page_while_its_user_has_the_ri
 
     let task = root.cli(&["request", "--queue", "--all", "-d", "status", "/"]).ok();
     let vera = Credentials::user(&root, &["vera", "--role", "viewer", "-l", "team=a"]);
-    let [cookie, key] = &sign_in(&nobody, &vera.cli(&["ui"]).ok());
+    let [cookie, key] = &sign_in(&nobody, &vera.cli(&["ui"]).ok()).unwrap();
     let (feed, unused) = (follow(&[cookie, key]), vera.cli(&["ui"]).ok());
     expect(curl(&nobody, "POST", "/v1/tokens", &[cookie, key]), 403, "needs the admin role");
     expect(curl(&nobody, "GET", "/ui/tasks", &[cookie, key]), 200, r#""total":0"#);
@@ -102,6 +102,15 @@ fn a_session_opens_only_the_pages_routes_from_the_page_while_its_user_has_the_ri
     assert!(!feed.finish().stdout.contains("theirs"));
     expect(curl(&nobody, "GET", "/v1/fleet", &[cookie, key]), 401, "was removed");
     expect(curl(&nobody, "POST", "/ui/session", &[&link_header(&unused)]), 401, "was removed");
+
+    // A busy machine may need longer-lived credentials to sign in before they expire.
+    let brief = ["3s", "30s", "100s"].into_iter().find_map(|ttl| {
+        let link = Credentials::user(&root, &[ttl, "--role", "viewer", "--ttl", ttl]).cli(&["ui"]).success().ok()?;
+        sign_in(&nobody, &link.ok())
+    });
+    let [brief_cookie, brief_key] = &brief.unwrap();
+    Process::spawn(&mut curl(&nobody, "GET", "/ui/feed", &[brief_cookie, brief_key])).finish();
+    expect(curl(&nobody, "GET", "/v1/fleet", &[brief_cookie, brief_key]), 401, "expired");
 
     let audit = root.cli(&["audit"]).ok();
     assert!(audit.lines().any(|line| line.contains("vera") && line.contains("dashboard.sign_in")), "{audit}");

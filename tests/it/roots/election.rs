@@ -29,6 +29,13 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     for (follower, code) in [(&redirecting, "307"), (&proxying, "200")] {
         assert_eq!(status_of_get(follower), code);
     }
+    // A link to the dashboard leads where its session will hold.
+    for (follower, door) in [(&redirecting, &first.api), (&proxying, &proxying.api)] {
+        let link = follower.cli(&["ui"]).ok();
+        let code = link.strip_prefix(&format!("https://{door}/#/sign-in/")).expect(&link);
+        let (header, route) = (format!("authorization: Link {code}"), format!("https://{door}/ui/session"));
+        run(tool("curl").args(["-sSkf", "-X", "POST", "-H", &header, &route])).ok();
+    }
 
     // One task is running, and the others wait behind it, through every change below.
     let (held, uris) = (gate.lock(), ["/1", "/2", "/3"]);

@@ -38,6 +38,23 @@ export function fill(element, ...children) {
 
 /** @type {WeakMap<Element, string>} */
 const painted = new WeakMap();
+/** @type {Map<Element, () => void>} */
+const postponed = new Map();
+/** @type {Node | undefined} */
+let pressed;
+
+addEventListener("pointerdown", ({ button, target }) => {
+  if (button === 0 && target instanceof Node) pressed = target;
+});
+for (const release of ["pointerup", "pointercancel", "blur"]) {
+  addEventListener(release, () =>
+    setTimeout(() => {
+      pressed = undefined;
+      for (const redraw of postponed.values()) redraw();
+      postponed.clear();
+    }),
+  );
+}
 
 /**
  * Fills an element only if `data` has changed, so that a refresh costs nobody their selection or their click.
@@ -46,6 +63,8 @@ const painted = new WeakMap();
  * @param {() => Child[]} render
  */
 export function paint(element, data, render) {
+  // A button that is replaced between press and release is never clicked.
+  if (pressed && element.contains(pressed)) return void postponed.set(element, () => paint(element, data, render));
   const signature = JSON.stringify(data);
   if (painted.get(element) === signature) return;
   painted.set(element, signature);

@@ -97,7 +97,8 @@ export function showFleet(main, fleet, signal) {
   );
   refresh();
   tree.element.scrollTop = scrolled;
-  tree.element.focus({ preventScroll: true });
+  // The ring comes with the first key.
+  tree.element.focus(/** @type {FocusOptions} */ ({ preventScroll: true, focusVisible: false }));
   signal.addEventListener("abort", () => (scrolled = tree.element.scrollTop));
   feed.addEventListener("change", coalesced(refresh, REDRAW_MILLIS, signal), { signal });
   probe(
@@ -113,7 +114,7 @@ const heading = () =>
     { class: "row heading", "aria-hidden": "true" },
     h("div", {}, "Cluster"),
     h("div", { class: "state" }, "State"),
-    h("div", { class: "figure", title: "Since it last came online or went offline" }, "Link age"),
+    h("div", { class: "figure", title: "Since it last came online or went offline" }, "For"),
     h("div", { class: "figure rtt" }, "Round trip"),
     h("div", { class: "version" }, "Kubernetes"),
     h("div", { class: "note" }, "Note"),

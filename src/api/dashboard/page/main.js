@@ -31,16 +31,19 @@ function clear(title) {
   main.focus();
 }
 
-/** @param {string} reason */
-function showSignedOut(reason) {
+/**
+ * @param {string} reason
+ * @param {string} [heading]
+ */
+function showSignedOut(reason, heading = "Signed out") {
   if (signedIn.signal.aborted) return;
   signedIn.abort();
-  clear("Signed out");
+  clear(heading);
   for (const part of [nav, account, outage]) fill(part);
   const cause = h("p", { role: "alert" }, `${capital(reason.split("; ")[0] ?? "")}.`);
   const remedy = h("p", { class: "dim" }, "To sign in, run this where you have the fleet's credentials:");
   main.append(
-    h("section", { class: "card gate" }, h("h1", {}, "Signed out"), cause, remedy, copyable("clustercontroller ui")),
+    h("section", { class: "card gate" }, h("h1", {}, heading), cause, remedy, copyable("clustercontroller ui")),
   );
 }
 
@@ -91,11 +94,11 @@ async function start() {
     // A link that is opened twice is no reason to turn away a browser that it has signed in.
     await signIn(link).catch((error) => (hasSession() ? undefined : Promise.reject(error)));
   }
+  session.addEventListener("ended", (event) => event instanceof CustomEvent && showSignedOut(event.detail));
   if (!hasSession()) return showSignedOut("this browser has no session");
   /** @type {Fleet} */
   const fleet = await call("/v1/fleet");
   const { signal } = signedIn;
-  session.addEventListener("ended", (event) => event instanceof CustomEvent && showSignedOut(event.detail));
   addEventListener("hashchange", () => SIGN_IN.test(location.hash) || route(fleet), { signal });
   addEventListener("keydown", focusSearch, { signal });
   feed.addEventListener("status", () => showStatus(fleet), { signal });
@@ -108,4 +111,4 @@ async function start() {
 // A link pasted into an open page changes only its fragment, and another tab may sign in as someone else.
 addEventListener("hashchange", () => SIGN_IN.test(location.hash) && location.reload());
 addEventListener("storage", () => location.reload());
-start().catch((error) => showSignedOut(explain(error)));
+start().catch((error) => showSignedOut(explain(error), "Cannot sign in"));

@@ -3,7 +3,7 @@
 import { h, paint } from "./dom.js";
 import { age, capital, count, number } from "./format.js";
 import { roundTripOf } from "./probes.js";
-import { marks, stateBadge, trouble } from "./states.js";
+import { badge, marks, stateBadge, trouble } from "./states.js";
 import { clusterHref } from "./widgets.js";
 
 /** @import { Outline, Row } from "./outline.js" */
@@ -39,13 +39,16 @@ export class Tree {
       0,
       this.#rows.findIndex((row) => row.branch.cluster.name === name),
     );
+    const depth = this.#rows.reduce((deepest, row) => Math.max(deepest, row.guides.length), 1);
+    this.#sheet.style.setProperty("--depth", String(depth));
     this.#sheet.style.height = `${this.#rows.length * ROW_PIXELS}px`;
     this.draw();
   }
 
   toFirstMatch() {
     this.element.scrollTop = 0;
-    this.#move(this.#rows.findIndex((row) => row.branch.matches));
+    const exact = this.#rows.findIndex((row) => row.branch.cluster.name === this.#outline.search.trim());
+    this.#move(exact >= 0 ? exact : this.#rows.findIndex((row) => row.branch.matches));
   }
 
   inView() {
@@ -175,7 +178,7 @@ function describe(element, { branch, parent, guides, open, position, siblings },
       h("div", { class: "figure dim" }, age(since)),
       h("div", { class: "figure rtt" }, rtt),
       h("div", { class: "dim version" }, kubernetesVersion),
-      h("div", { class: "note", title: note || undefined }, note),
+      h("div", { class: "note", title: note || undefined }, hidden && cluster.online ? badge("warn", note) : note),
     ],
   );
 }
