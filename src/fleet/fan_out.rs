@@ -29,12 +29,14 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const COLLECTED: usize = 128;
 const COLLECTED_LARGE: usize = 4;
 const LARGE_BYTES: usize = MIB;
+/// All requests together collect as much as this many could alone.
+const FULL_REQUESTS: usize = 3;
 
 const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + MAX_CONCURRENCY * (MAX_NAME_BYTES + 3) < MAX_DOWN_MESSAGE_BYTES);
 
 #[derive(Clone, Copy)]
 pub struct Pace {
-    /// For each cluster, from when it is asked. Time that its body spends waiting for its turn does not count.
+    /// For each cluster, from when it is asked. Time that its body spends waiting for its request's others does not count.
     pub timeout: Duration,
     pub concurrency: usize,
 }
@@ -86,11 +88,27 @@ impl Outcomes {
     }
 }
 
+/// Turns to collect a body, and to let it grow large.
+pub(super) struct Room {
+    any: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+}
+
+impl Room {
+    fn for_requests(count: usize) -> Self {
+        let turns = |each| Arc::new(Semaphore::new(count * each));
+        Self { any: turns(COLLECTED), large: turns(COLLECTED_LARGE) }
+    }
+
+    pub(super) fn for_all() -> Self {
+        Self::for_requests(FULL_REQUESTS)
+    }
+}
+
 struct Collector {
     fleet: Fleet,
     timeout: Duration,
-    any: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    room: Room,
     outcomes: mpsc::Sender<(Outcome, Turns)>,
 }
 
@@ -101,8 +119,7 @@ impl Fleet {
         let collector = Collector {
             fleet: self.clone(),
             timeout: pace.timeout.min(MAX_TIMEOUT),
-            any: Arc::new(Semaphore::new(COLLECTED)),
-            large: Arc::new(Semaphore::new(COLLECTED_LARGE)),
+            room: Room::for_requests(1),
             outcomes: sender,
         };
         let task = tokio::spawn(collector.run(kind, payload, names, pace.concurrency.clamp(1, MAX_CONCURRENCY)));
@@ -159,16 +176,19 @@ impl Collector {
         mut deadline: Instant,
         turns: &mut Turns,
     ) -> Result<Bytes, NoAnswer> {
+        let (own, shared) = (&self.room, &self.fleet.0.answer_room);
         loop {
             let needed = match turns.len() {
-                0 => Some(&self.any),
-                1 if body.len() > LARGE_BYTES => Some(&self.large),
+                0 => Some((&own.any, &shared.any)),
+                2 if body.len() > LARGE_BYTES => Some((&own.large, &shared.large)),
                 _ => None,
             };
-            if let Some(needed) = needed {
+            if let Some((own, shared)) = needed {
                 let waiting = Instant::now();
-                turns.extend(needed.clone().acquire_owned().await.ok());
+                turns.extend(own.clone().acquire_owned().await.ok());
                 deadline += waiting.elapsed();
+                // Other requests' readers may have stopped for good, so this wait does count.
+                turns.extend(timeout_at(deadline, shared.clone().acquire_owned()).await.map_err(|_| crowded())?.ok());
             }
             let chunk = timeout_at(deadline, stream.recv()).await.ok().filter(|_| Instant::now() < deadline);
             let Some(chunk) = chunk.ok_or_else(|| self.late("the answer did not end"))?.map_err(broken)? else {
@@ -193,6 +213,12 @@ impl Collector {
         let text = format!("{what} within {}, so the request was cancelled; it may have run", Span(self.timeout));
         NoAnswer::unknown(Code::TIMEOUT, text)
     }
+}
+
+fn crowded() -> NoAnswer {
+    let text = "other requests took all of the root's room for large answers until the timeout; it has run, so try \
+                again later if that is safe, or use kubectl through the gateway";
+    NoAnswer::unknown(Code::OVERLOADED, text)
 }
 
 fn broken(reason: Reason) -> NoAnswer {

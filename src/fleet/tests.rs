@@ -312,6 +312,30 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
 }
 
 #[tokio::test]
+async fn all_requests_share_the_room_for_large_bodies() {
+    let mut rig = Rig::new().await;
+    let names = rig.populate(4);
+    tokio::time::pause();
+    let mut answered = async || {
+        let outcomes = rig.fleet.fan_out(Kind::REQUEST, Bytes::new(), names.clone(), Pace::default());
+        let (id, _) = asked(rig.down().await);
+        for name in &names {
+            let (site, root) = Pipe::pair();
+            site.push(vec![7; MIB + 1].into());
+            site.finish();
+            rig.answer(id, name.clone(), Some(root)).await;
+        }
+        settle().await;
+        outcomes
+    };
+    let mut unread = vec![answered().await, answered().await, answered().await];
+    assert_eq!(answered().await.next().await.unwrap().result.unwrap_err().reason.code, Code::OVERLOADED);
+    let mut waiting = answered().await;
+    unread.pop();
+    assert_eq!(waiting.next().await.unwrap().result.unwrap().body.len(), MIB + 1);
+}
+
+#[tokio::test]
 async fn a_follower_follows_a_rotation_and_writes_new_admin_credentials() {
     let (rig, data_dir) = (Rig::new().await, DataDir::temporary());
     let file = AdminFile { data_dir: data_dir.clone(), address: "follower:1".parse().unwrap() };
