@@ -17,6 +17,7 @@ mod requests;
 mod revocable;
 mod router;
 mod server;
+mod socket;
 pub mod tasks;
 pub mod types;
 

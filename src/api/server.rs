@@ -8,8 +8,11 @@ use axum::Router;
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncWriteExt, Interest},
-    net::{TcpListener, TcpStream},
+    io::AsyncWriteExt,
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
     sync::{Semaphore, SemaphorePermit, watch},
     time::{Instant, timeout, timeout_at},
 };
@@ -23,12 +26,17 @@ use super::{
     quota::{Quota, Share},
     revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},
+    socket::{Socket, Tether},
 };
 use crate::{
     cluster::{Lobby, Seat},
     fleet::{Fleet, Keys, Refusal, Refused},
     identity::{Peer, tls},
-    message::{Address, limits::KIB},
+    message::{
+        Address,
+        limits::KIB,
+        stream::splice::{self, tune},
+    },
     tunnel::carrier::Io,
 };
 
@@ -120,11 +128,17 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
     }
 }
 
-/// A watch may be quiet for days, so only the kernel's probes can tell that its client is gone.
-fn tune(socket: &TcpStream) {
-    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-    let _ = socket.set_nodelay(true);
-    let _ = socket2::SockRef::from(socket).set_tcp_keepalive(&probes);
+/// One direction of a carried connection. Its end may be a half-close, so it stays to watch over the other.
+async fn pass(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    ended: &CancellationToken,
+    other_ended: &CancellationToken,
+) -> std::io::Result<()> {
+    tokio::io::copy(&mut from, &mut to).await?;
+    to.shutdown().await?;
+    ended.cancel();
+    splice::watch_half_closed(from.as_ref(), other_ended).await
 }
 
 async fn while_seated<T>(seat: &mut Seat, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
@@ -153,7 +167,8 @@ impl Shared {
             },
         };
 
-        let Some(Some((stream, peer))) = while_seated(&mut seat, deadline, self.greet(socket, tls)).await else {
+        let Some(Some((socket, stream, peer))) = while_seated(&mut seat, deadline, self.greet(socket, tls)).await
+        else {
             return;
         };
         let (guest, mut welcomed) = watch::channel(None);
@@ -167,7 +182,11 @@ impl Shared {
                 Ok(share) => {
                     drop(seat);
                     builder.header_read_timeout(IDLE_DEADLINE);
-                    let served = self.serve(&builder, Box::new(Revocable::new(stream, &session, share)), visitor);
+                    let (stream, tether) = (Revocable::new(stream, &session, share), socket.tether(&session));
+                    let served = async {
+                        self.serve(&builder, Box::new(stream), visitor, Some(tether)).await;
+                        socket.linger().await;
+                    };
                     return tokio::select! {
                         () = served => {}
                         () = long_ended(session) => {}
@@ -178,7 +197,7 @@ impl Shared {
         }
         builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
         let fleet = if let Desk::Fleet(fleet) = &visitor.desk { Some(fleet.clone()) } else { None };
-        let mut served = Box::pin(self.serve(&builder, stream, visitor));
+        let mut served = Box::pin(self.serve(&builder, stream, visitor, None));
         let (_share, guest, rights) = tokio::select! {
             _ = while_seated(&mut seat, deadline, &mut served) => return,
             Some(welcome) = self.welcome(fleet, &mut welcomed) => welcome,
@@ -203,7 +222,11 @@ impl Shared {
     }
 
     /// The TLS handshake, and whose certificate it showed.
-    async fn greet(&self, mut socket: TcpStream, tls: TlsAcceptor) -> Option<(Box<dyn Io>, Result<Peer, Refusal>)> {
+    async fn greet(
+        &self,
+        mut socket: TcpStream,
+        tls: TlsAcceptor,
+    ) -> Option<(Socket, Box<dyn Io>, Result<Peer, Refusal>)> {
         let mut first = [0];
         socket.peek(&mut first).await.ok()?;
         if first[0].is_ascii_uppercase() {
@@ -211,8 +234,9 @@ impl Shared {
             socket.write_all(PLAIN_HTTP_REPLY).await.ok()?;
             return None;
         }
-        let stream =
-            tls.accept(socket).await.inspect_err(|error| tracing::debug!(%error, "an API handshake failed")).ok()?;
+        let socket = Socket::new(socket);
+        let stream = tls.accept(socket.clone()).await;
+        let stream = stream.inspect_err(|error| tracing::debug!(%error, "an API handshake failed")).ok()?;
         let remedy =
             "use admin.kubeconfig from the root's data folder, or credentials from `clustercontroller user add`";
         let peer = match stream.get_ref().1.peer_certificates() {
@@ -221,13 +245,17 @@ impl Shared {
             }
             None => Err("the call shows no client certificate"),
         };
-        Some((Box::new(stream), peer.map_err(|cause| Refused::Unauthenticated.because(format!("{cause}; {remedy}")))))
+        let peer = peer.map_err(|cause| Refused::Unauthenticated.because(format!("{cause}; {remedy}")));
+        Some((socket, Box::new(stream), peer))
     }
 
-    async fn serve(&self, builder: &http1::Builder, io: Box<dyn Io>, visitor: Visitor) {
+    async fn serve(&self, builder: &http1::Builder, io: Box<dyn Io>, visitor: Visitor, tether: Option<Tether>) {
         let (router, visitor) = (self.router.clone(), Arc::new(visitor));
         let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
             request.extensions_mut().insert(visitor.clone());
+            if let Some(tether) = &tether {
+                request.extensions_mut().insert(tether.clone());
+            }
             router.clone().oneshot(request)
         });
         if let Err(error) = builder.serve_connection(TokioIo::new(io), service).with_upgrades().await {
@@ -252,22 +280,10 @@ impl Shared {
     /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
     async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address) {
         let mut mode = self.mode.clone();
-        let ((mut from_client, mut to_client), (mut from_leader, mut to_leader)) = (socket.split(), upstream.split());
-        let sent = CancellationToken::new();
-        let up = async {
-            tokio::io::copy(&mut from_client, &mut to_leader).await?;
-            to_leader.shutdown().await.inspect(|()| sent.cancel())
-        };
-        let down = async {
-            tokio::io::copy(&mut from_leader, &mut to_client).await?;
-            to_client.shutdown().await?;
-            // That may have been a half-close. If the leader has closed for good, the kernel's probes draw a reset
-            // from it, so a client that never closes is still let go.
-            match sent.run_until_cancelled(from_leader.ready(Interest::ERROR)).await {
-                Some(_) => Err(std::io::ErrorKind::ConnectionReset.into()),
-                None => Ok(()),
-            }
-        };
+        let ((from_client, to_client), (from_leader, to_leader)) = (socket.split(), upstream.split());
+        let (sent, received) = (CancellationToken::new(), CancellationToken::new());
+        let (up, down) =
+            (pass(from_client, to_leader, &sent, &received), pass(from_leader, to_client, &received, &sent));
         tokio::select! {
             _ = futures::future::try_join(up, down) => {}
             _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) if current == leader)) => {}

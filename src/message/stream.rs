@@ -130,13 +130,13 @@ pub fn write_reply(pipe: &Pipe, reply: &Reply) {
     pipe.push(framed.freeze());
 }
 
-/// Takes the reply and no byte after it. A pipe that breaks first is a refusal like any other.
-pub async fn read_reply(pipe: &Pipe) -> Reply {
+/// Takes the site's reply and no byte after it, or says why none came.
+pub async fn read_reply(pipe: &Pipe) -> Result<Reply, Reason> {
     let length = take(pipe, 4).await?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
     if length > MAX_REPLY_BYTES {
-        return Err(Reason::new(Code::PROTOCOL, format!("the site began a reply of {length} bytes")).into());
+        return Err(Reason::new(Code::PROTOCOL, format!("the site began a reply of {length} bytes")));
     }
-    codec::decode(&take(pipe, length).await?).map_err(Reason::from)?
+    codec::decode(&take(pipe, length).await?).map_err(Reason::from)
 }
 
 async fn take(pipe: &Pipe, length: usize) -> Result<Vec<u8>, Reason> {
@@ -181,7 +181,7 @@ mod tests {
             write_reply(&site, &reply);
             assert_eq!(root.recv().now_or_never(), Some(Ok(Some(Bytes::from_static(bytes)))));
             site.push([bytes, b"body"].concat().into());
-            assert_eq!(read_reply(&root).now_or_never(), Some(reply));
+            assert_eq!(read_reply(&root).now_or_never(), Some(Ok(reply)));
             assert_eq!(root.recv().now_or_never(), Some(Ok(Some("body".into()))));
         }
     }
@@ -192,10 +192,10 @@ mod tests {
             let (site, root) = Pipe::pair();
             site.push(bytes.into());
             site.finish();
-            assert_eq!(read_reply(&root).now_or_never().unwrap().unwrap_err().code, 502);
+            assert_eq!(Declined::from(read_reply(&root).now_or_never().unwrap().unwrap_err()).code, 502);
         }
         let (site, root) = Pipe::pair();
         site.reset(Reason::new(Code::OFFLINE, "gone"));
-        assert_eq!(read_reply(&root).now_or_never(), Some(Err(Declined::new(503, "gone"))));
+        assert_eq!(read_reply(&root).now_or_never(), Some(Err(Reason::new(Code::OFFLINE, "gone"))));
     }
 }

@@ -135,7 +135,7 @@ async fn a_stream_that_is_unknown_or_one_too_many_is_declined() {
     let open = async |kind, payload| {
         let (near, far) = Pipe::pair();
         shim.notice(ClusterMessage { stream: Some(far), ..ClusterMessage::raw(kind, 1, Route::Hop, payload) }).await;
-        stream::read_reply(&near).await.map(|_| near)
+        stream::read_reply(&near).await.unwrap_or_else(|reason| Err(reason.into())).map(|_| near)
     };
     for (kind, payload) in [(Kind::STREAM, Open::Unknown(77).encode()), (Kind(777), Bytes::new())] {
         let declined = open(kind, payload).await.err().unwrap();

@@ -19,7 +19,7 @@ use crate::{
     fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
-        stream::{self, Declined, Open, Target, Tcp, splice},
+        stream::{Declined, Open, Target, Tcp, splice},
     },
 };
 
@@ -52,17 +52,16 @@ pub async fn serve(call: Call) -> Result<Response, Refusal> {
 
     let mut response = Response::new(Body::empty());
     if dry_run {
-        stream::read_reply(&pipe).await.map_err(|declined| refusal(super::shown(&fleet, &caller, declined)))?;
+        super::read_reply(&fleet, &caller, &pipe).await.map_err(refusal)?;
         *response.status_mut() = StatusCode::NO_CONTENT;
         return Ok(response);
     }
-    let upgrading = hyper::upgrade::on(&mut request);
+    let (upgrading, tether) = super::upgrade(request.extensions_mut())?;
     tokio::spawn(async move {
         let Ok(upgraded) = upgrading.await else { return };
         let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
         let outward = async {
-            let declined =
-                stream::read_reply(&pipe).await.err().map(|declined| super::shown(&fleet, &caller, declined));
+            let declined = super::read_reply(&fleet, &caller, &pipe).await.err();
             let line = declined.as_ref().map_or("200\n".into(), |Declined { code, text }| format!("{code} {text}\n"));
             writer.write_all(line.as_bytes()).await.map_err(splice::broken)?;
             writer.flush().await.map_err(splice::broken)?;
@@ -71,7 +70,8 @@ pub async fn serve(call: Call) -> Result<Response, Refusal> {
                 None => splice::out_of_pipe(&pipe, &mut writer).await,
             }
         };
-        if let Err(reason) = splice::both_ways(&pipe, splice::into_pipe(&mut reader, &pipe), outward).await {
+        let carried = splice::both_ways(&pipe, splice::into_pipe(&mut reader, &pipe), outward);
+        if let Err(reason) = tether.hold(Box::pin(carried)).await {
             audit.end(reason.to_string());
         }
     });

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use axum::{body::Body, response::Response};
+use futures::FutureExt;
 use http::{Method, StatusCode, header::WARNING, request::Parts};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
@@ -71,11 +71,10 @@ async fn pass(call: Call) -> Result<Response, Declined> {
         pipe.finish();
     }
 
-    let opened = stream::read_reply(&pipe).await;
-    let reply = opened.and_then(|opened| reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade));
-    let reply = reply.map_err(|declined| super::shown(&fleet, &caller, declined))?;
+    let opened = super::read_reply(&fleet, &caller, &pipe).await?;
+    let reply = reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade)?;
     let broke = Box::new(move |reason: Reason| {
-        let Declined { text, .. } = super::shown(&fleet, &caller, reason.into());
+        let text = fleet.redact(&caller, &reason.to_string());
         audit.end(&text);
         format!("the stream from {cluster} broke: {text}")
     });
@@ -83,17 +82,16 @@ async fn pass(call: Call) -> Result<Response, Declined> {
         let is_watch = head.method == Method::GET && reply::is_json_watch(&uri, &reply);
         return Ok(reply.map(|()| Body::new(ResponseBody::new(pipe, upload, is_watch, broke))));
     }
-    let upgrading =
-        head.extensions.remove::<OnUpgrade>().ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))?;
+    let (upgrading, tether) = super::upgrade(&mut head.extensions)?;
     let is_spdy_command = spdy::is_command(reply.headers());
     tokio::spawn(async move {
         let Ok(upgraded) = upgrading.await else { return };
         let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
         let carried = match is_spdy_command {
-            true => spdy::splice(&pipe, &mut reader, &mut writer, &broke).await,
-            false => splice(&pipe, &mut reader, &mut writer).await,
+            true => spdy::splice(&pipe, &mut reader, &mut writer, &broke).boxed(),
+            false => splice(&pipe, &mut reader, &mut writer).boxed(),
         };
-        if let Err(reason) = carried {
+        if let Err(reason) = tether.hold(carried).await {
             broke(reason);
         }
     });

@@ -13,19 +13,20 @@ use std::sync::LazyLock;
 
 use axum::{body::Body, response::Response};
 use http::{
-    HeaderMap, HeaderValue, Method, StatusCode,
+    Extensions, HeaderMap, HeaderValue, Method, StatusCode,
     header::{CONNECTION, CONTENT_TYPE, UPGRADE},
 };
+use hyper::upgrade::OnUpgrade;
 use serde_json::{Value, json};
 
 pub use self::forward::PROTOCOL as FORWARD_PROTOCOL;
-use super::{endpoint::Endpoint, quota::Quota, types::Role};
+use super::{endpoint::Endpoint, quota::Quota, socket::Tether, types::Role};
 use crate::{
     fleet::{Caller, Fleet, Refusal},
     message::{
         ClusterName, Kind,
         pipe::Pipe,
-        stream::{Declined, Open},
+        stream::{self, Declined, Open, Reply},
     },
     shim::guard,
 };
@@ -91,7 +92,21 @@ async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open)
     Ok(near)
 }
 
-/// A refusal from the tree, fit for this caller: always an error's code, and naming no cluster outside its labels.
-fn shown(fleet: &Fleet, caller: &Caller, Declined { code, text }: Declined) -> Declined {
-    Declined { code: if (400..600).contains(&code) { code } else { 502 }, text: fleet.redact(caller, &text) }
+/// The site's reply, where a refusal always has an error's code and names no cluster outside the caller's labels.
+async fn read_reply(fleet: &Fleet, caller: &Caller, pipe: &Pipe) -> Reply {
+    let Declined { code, text } = match stream::read_reply(pipe).await {
+        Ok(Ok(opened)) => return Ok(opened),
+        // The site's own words repeat the caller's, so hiding a name in them would tell the caller that it is one.
+        Ok(Err(declined)) => declined,
+        Err(reason) => {
+            let Declined { code, text } = reason.into();
+            Declined { code, text: fleet.redact(caller, &text) }
+        }
+    };
+    Err(Declined { code: if (400..600).contains(&code) { code } else { 502 }, text })
+}
+
+/// What an upgrade of this request needs: its connection, and what ends that from outside.
+fn upgrade(extensions: &mut Extensions) -> Result<(OnUpgrade, Tether), Refusal> {
+    extensions.remove().zip(extensions.remove()).ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))
 }

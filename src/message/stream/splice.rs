@@ -1,12 +1,13 @@
 //! Joins a pipe to a connection, so that a half-close and a reset each cross as what they are.
 
-use std::future::poll_fn;
+use std::{future::poll_fn, io, time::Duration};
 
 use bytes::BytesMut;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest},
     net::TcpStream,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::message::{Code, Reason, limits::KIB, pipe::Pipe, text};
 
@@ -43,8 +44,31 @@ pub async fn splice_tcp(pipe: &Pipe, mut tcp: TcpStream) -> Result<(), Reason> {
     // Armed from the start, so that a process that stops or dies does not seem to have finished either.
     let _ = tcp.set_zero_linger();
     let (mut reader, mut writer) = tcp.split();
-    splice(pipe, &mut reader, &mut writer).await?;
+    let written = CancellationToken::new();
+    let inward = async {
+        into_pipe(&mut reader, pipe).await?;
+        watch_half_closed(reader.as_ref(), &written).await.map_err(broken)
+    };
+    let outward = async { out_of_pipe(pipe, &mut writer).await.inspect(|()| written.cancel()) };
+    both_ways(pipe, inward, outward).await?;
     socket2::SockRef::from(&tcp).set_linger(None).map_err(broken)
+}
+
+/// A stream may be quiet for days, so only the kernel's probes can tell that its client is gone.
+pub fn tune(tcp: &TcpStream) {
+    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+    let _ = tcp.set_nodelay(true);
+    let _ = socket2::SockRef::from(tcp).set_tcp_keepalive(&probes);
+}
+
+/// Fails if a connection that has been read to its end breaks before all is `written` to it, which no read would show.
+/// A peer that has closed for good answers the kernel's probes with a reset.
+pub async fn watch_half_closed(tcp: &TcpStream, written: &CancellationToken) -> io::Result<()> {
+    tokio::select! {
+        biased;
+        () = written.cancelled() => Ok(()),
+        _ = tcp.ready(Interest::ERROR) => Err(io::ErrorKind::ConnectionReset.into()),
+    }
 }
 
 pub async fn into_pipe(reader: Reader<'_>, pipe: &Pipe) -> Result<(), Reason> {
@@ -84,10 +108,10 @@ pub async fn was_reset(pipe: &Pipe) -> Reason {
     }
 }
 
-pub fn broken(error: std::io::Error) -> Reason {
+pub fn broken(error: io::Error) -> Reason {
     let cause = match error.kind() {
         // How TLS shows a connection that was dropped, in words that point to its manual.
-        std::io::ErrorKind::UnexpectedEof => "it was cut".into(),
+        io::ErrorKind::UnexpectedEof => "it was cut".into(),
         _ => text::causes(&error),
     };
     Reason::new(Code::CONNECTION_LOST, format!("the connection broke: {cause}"))
@@ -110,9 +134,23 @@ mod tests {
     async fn a_reset_ends_a_write_that_its_peer_never_takes() {
         let (far, _peer, splicing) = spliced();
         far.push(vec![0; 100].into());
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
         far.reset(Reason::new(Code::OFFLINE, "gone"));
         assert_eq!(splicing.await.unwrap(), Err(Reason::new(Code::OFFLINE, "gone")));
+    }
+
+    #[tokio::test]
+    async fn a_peer_that_half_closes_and_then_vanishes_frees_a_quiet_stream() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let ((near, far), (tcp, _)) = (Pipe::pair(), listener.accept().await.unwrap());
+        tokio::spawn(async move { splice_tcp(&near, tcp).await });
+        peer.shutdown().await.unwrap();
+        assert_eq!((far.recv().await, far.left()), (Ok(None), None));
+        peer.set_zero_linger().unwrap();
+        drop(peer);
+        let left = tokio::time::timeout(Duration::from_secs(120), far.abandoned()).await.unwrap();
+        assert_eq!(left.code, Code::CONNECTION_LOST);
     }
 
     #[tokio::test]

@@ -154,6 +154,12 @@ fn large_lists_arrive_intact_in_bounded_memory() {
     }
     assert_memory_is_bounded(&tree, before);
 
+    // A refusal comes long before the upload's end, and must not be lost to a reset.
+    for _ in 0..20 {
+        let refused = run(&mut admin.curl("/clusters/absent/echo", &["--data-binary", &object, "-H", "Expect:"]));
+        assert_status(&refused, 404, "NotFound", "absent");
+    }
+
     // Together these are more than any one message may hold.
     let _other = tree.root.join("shop-2", &tree.relay, &["-k", folder.path().join("kubeconfig").to_str().unwrap()]);
     let pages = tree.root.request(&["-c", "shop*", "/page"]);

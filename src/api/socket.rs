@@ -1,0 +1,146 @@
+//! An operator's TCP connection, shared between its TLS and whatever must outlast or watch that.
+
+use std::{
+    io::{self, IoSlice},
+    net::Shutdown,
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
+    net::TcpStream,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::revocable::long_ended;
+use crate::message::{Code, Reason};
+
+const LINGER: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Socket(Arc<TcpStream>);
+
+impl Socket {
+    pub fn new(tcp: TcpStream) -> Self {
+        Self(Arc::new(tcp))
+    }
+
+    pub fn tether(&self, session: &CancellationToken) -> Tether {
+        Tether { socket: Arc::downgrade(&self.0), session: session.clone() }
+    }
+
+    /// Closing with a request's body unread resets the connection, and an early reply with it. So this reads on until
+    /// the client closes. A connection that an upgrade has taken is left alone.
+    pub async fn linger(self) {
+        let Some(mut tcp) = Arc::into_inner(self.0) else { return };
+        let _ = socket2::SockRef::from(&tcp).shutdown(Shutdown::Write);
+        let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut tcp, &mut tokio::io::sink())).await;
+    }
+
+    fn poll_io<T>(
+        &self,
+        cx: &mut Context<'_>,
+        poll_ready: fn(&TcpStream, &mut Context<'_>) -> Poll<io::Result<()>>,
+        mut attempt: impl FnMut(&TcpStream) -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        loop {
+            ready!(poll_ready(&self.0, cx))?;
+            match attempt(&self.0) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                done => return Poll::Ready(done),
+            }
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.poll_io(cx, TcpStream::poll_read_ready, |tcp| tcp.try_read_buf(buf).map(drop))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_io(cx, TcpStream::poll_write_ready, |tcp| tcp.try_write(bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_io(cx, TcpStream::poll_write_ready, |tcp| tcp.try_write_vectored(slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match socket2::SockRef::from(&*self.0).shutdown(Shutdown::Write) {
+            Err(error) if error.kind() != io::ErrorKind::NotConnected => Poll::Ready(Err(error)),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+}
+
+/// Ties an upgraded connection's work to its client and its user's session.
+///
+/// That work neither reads nor writes the connection while the client has half-closed, or its bytes wait for a service
+/// that has stopped reading. It would not see either end.
+#[derive(Clone)]
+pub struct Tether {
+    socket: Weak<TcpStream>,
+    session: CancellationToken,
+}
+
+impl Tether {
+    pub async fn hold(self, work: BoxFuture<'_, Result<(), Reason>>) -> Result<(), Reason> {
+        let vanished = async {
+            if let Some(tcp) = self.socket.upgrade() {
+                let _ = tcp.ready(Interest::ERROR).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            done = work => done,
+            () = long_ended(self.session) => Err(Reason::new(Code::CANCELLED, "the user's session has ended")),
+            () = vanished => Err(Reason::new(Code::CONNECTION_LOST, "the connection broke: the client is gone")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_outlives_a_half_close_but_not_its_client() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut socket = Socket::new(listener.accept().await.unwrap().0);
+        let mut held = socket.tether(&CancellationToken::new()).hold(std::future::pending().boxed()).boxed();
+
+        client.shutdown().await.unwrap();
+        assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+        assert!((&mut held).now_or_never().is_none());
+        client.set_zero_linger().unwrap();
+        drop(client);
+        let ended = tokio::time::timeout(Duration::from_secs(120), held).await.unwrap();
+        assert_eq!(ended.unwrap_err().code, Code::CONNECTION_LOST);
+    }
+}
