@@ -151,7 +151,11 @@ impl Client {
 
     /// The leader's reply, whatever its status. `hyper::upgrade::on` works on it.
     pub async fn send(&self, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
-        let mut server = self.credentials.server.clone();
+        self.send_to(self.credentials.server.clone(), request).await
+    }
+
+    /// [`Client::send`], starting at another root than the one in the credentials.
+    pub async fn send_to(&self, mut server: Address, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
         for redirects in 0..=MAX_REDIRECTS {
             let sender = Box::pin(self.connect(&server)).await;
             let sender = if redirects == 0 { sender } else { sender.context("a follower named the leader") };

@@ -1,6 +1,6 @@
 //! `forward`: each connection to a local port becomes one call to the root, so none outlives a fault to affect the next.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -12,10 +12,11 @@ use tokio::{
     net::TcpStream,
 };
 
+use super::roots::Roots;
 use crate::{
     api::{gateway::FORWARD_PROTOCOL, types::CLUSTERS},
     cli::{
-        client::{self, Client, Connection, Refused},
+        client::{self, Connection, Refused},
         output::{self, Output},
     },
     daemon::StopSignals,
@@ -60,6 +61,11 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
         output::note(format_args!("warning: {error}"));
     }
 
+    let roots = Arc::new(Roots::new(client));
+    roots.learn().await;
+    let learning = roots.clone();
+    tokio::spawn(async move { learning.keep_learning().await });
+
     let mut signals = StopSignals::catch()?;
     let address = listener.local_addr()?;
     output.show(&json!({"listen": address, "cluster": cluster, "target": target}), || address)?;
@@ -70,7 +76,7 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
             _ = signals.next() => return Ok(()),
         };
         match accepted {
-            Ok((tcp, peer)) => drop(tokio::spawn(serve(client.clone(), route.clone(), tcp, peer))),
+            Ok((tcp, peer)) => drop(tokio::spawn(serve(roots.clone(), route.clone(), tcp, peer))),
             Err(error) => {
                 output::note(format_args!("warning: cannot accept a connection: {error}"));
                 tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -79,28 +85,39 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
     }
 }
 
-async fn serve(client: Client, route: String, tcp: TcpStream, peer: SocketAddr) {
-    let _ = tcp.set_nodelay(true);
+async fn serve(roots: Arc<Roots>, route: String, tcp: TcpStream, peer: SocketAddr) {
+    splice::tune(&tcp);
     let (near, far) = Pipe::pair();
-    let to_root = async move { carry(&client, &route, &far).await };
+    let (roots, route) = (&*roots, &*route);
+    let to_root = async move { carry(roots, route, &far).await };
     // Each side drops its end of the pipe as it ends, which is how the other learns of a failure.
     let (carried, _) = tokio::join!(to_root, async move { splice::splice_tcp(&near, tcp).await });
-    if let Err(error) = carried {
-        output::note(format_args!("warning: the connection from {peer} was reset: {}", text::causes(error.as_ref())));
-    }
+    let cause = match carried {
+        Ok(()) => return,
+        // The connection's bytes leave no room for a cause, but one that lasts also fails the check of the target.
+        Err(error) if error.downcast_ref::<Reason>().is_some_and(|reason| *reason == cut()) => {
+            roots.get(route).await.err().unwrap_or(error)
+        }
+        Err(error) => error,
+    };
+    output::note(format_args!("warning: the connection from {peer} was reset: {}", text::causes(cause.as_ref())));
 }
 
-async fn carry(client: &Client, route: &str, pipe: &Pipe) -> anyhow::Result<()> {
+fn cut() -> Reason {
+    let text = "the service broke it off, or the way to it was down for a moment; the root's audit trail has the cause";
+    Reason::new(Code::CONNECTION_LOST, text)
+}
+
+async fn carry(roots: &Roots, route: &str, pipe: &Pipe) -> anyhow::Result<()> {
     let request = Request::get(route).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, FORWARD_PROTOCOL);
-    let response = client::checked(client.send(request.body(Bytes::new())?).await?).await?;
+    let response = roots.call(request.body(Bytes::new())?).await?;
     let upgraded = hyper::upgrade::on(response).await.context("the root did not upgrade the connection")?;
     let (reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
     let inward = async {
         // Reads larger than this buffer go past it.
         let mut reader = BufReader::with_capacity(256, reader);
         outcome(&mut reader).await?;
-        let cut = "the service or the way to it broke it off; the root's audit trail has the cause";
-        splice::into_pipe(&mut reader, pipe).await.map_err(|reason| Reason::new(reason.code, cut))
+        splice::into_pipe(&mut reader, pipe).await.map_err(|_| cut())
     };
     Ok(splice::both_ways(pipe, inward, splice::out_of_pipe(pipe, &mut writer)).await?)
 }

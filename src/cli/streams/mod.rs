@@ -2,6 +2,7 @@
 
 mod forward;
 mod kubeconfig;
+mod roots;
 
 use std::process::ExitCode;
 

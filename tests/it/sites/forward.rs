@@ -79,7 +79,9 @@ fn ssh_and_http_work_and_the_port_outlives_a_lost_link_or_root() {
     let idle = connect(address);
     assert_eq!(get().ok(), "/page");
     tree.link.refuse();
+    let idle_from = format!("the connection from {} was reset", idle.local_addr().unwrap());
     assert_reset(Ok(idle));
+    assert_holds(forward.wait_for_log(&idle_from), SITE);
     tree.root.wait_offline(SITE);
     assert_reset(TcpStream::connect(address));
     forward.wait_for_log("offline");
@@ -156,15 +158,24 @@ fn half_closes_and_resets_arrive_as_what_they_are() {
     refused(&admin, SITE, "svc/default/db:80").fails(1, "without Kubernetes");
     refused(&admin, "sho", "raw").fails(1, "sho");
     refused(&tree.user("vera", "viewer"), SITE, "raw").fails(1, "viewer");
+
+    // The relay is outside her labels, and an error that hid its name would tell her that there is such a cluster.
+    tree.root.cli(&["cluster", "label", SITE, "team=a"]).ok();
+    let olga = tree.root.cli(&["user", "add", "olga", "--role", "operator", "-l", "team=a"]).ok();
+    let olga = write(tree.root.scratch(), "olga", olga);
+    run(binary().args(["forward", SITE, "relay", "--listen=127.0.0.1:0", "--credentials", &olga]))
+        .fails(1, "has no destination \"relay\"");
 }
 
 #[test]
 fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     let open = Arc::new(AtomicUsize::new(0));
-    let counter = open.clone();
+    let (counter, (kept, keeping)) = (open.clone(), mpsc::channel());
     let service = Server::start(move |mut stream| {
         counter.fetch_add(1, Ordering::SeqCst);
-        let _ = stream.write_all(b"!").and_then(|()| stream.read(&mut [0]));
+        if stream.write_all(b"!").and_then(|()| stream.read(&mut [0])).is_ok_and(|read| read > 0) {
+            let _ = stream.read(&mut [0]).map(|_| kept.send(stream));
+        }
         counter.fetch_sub(1, Ordering::SeqCst);
         Ok(())
     });
@@ -183,13 +194,17 @@ fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     streams.pop();
     streams.push(eventually("the closed stream to be given back", || greeted(hers)));
 
+    // Nothing reads this one any more, and the service stays quiet.
+    streams[0].write_all(b"k").and_then(|()| streams[0].shutdown(Shutdown::Write)).unwrap();
+    let _quiet = keeping.recv_timeout(PATIENCE).unwrap();
+
     tree.root.cli(&["user", "remove", "olga"]).ok();
     streams.into_iter().for_each(|stream| assert_reset(Ok(stream)));
     eventually("the site to close them too", || open.load(Ordering::SeqCst) == 0);
 }
 
 #[test]
-fn forward_and_kubectl_reach_each_new_leader_through_a_follower() {
+fn forward_and_kubectl_reach_each_new_leader() {
     let lab = Lab::start();
     lab.kubectl(&["run", "pending", "--image=none"]).ok();
     let (heard, hearing) = mpsc::channel();
@@ -204,15 +219,24 @@ fn forward_and_kubectl_reach_each_new_leader_through_a_follower() {
     let _site = leader.admit(site.with(&[&format!("--expose=raw={service}"), "-k", lab.kubeconfig()]));
     let users = followers.each_ref().map(User::admin);
     let forwards = users.each_ref().map(|user| user.forward("raw"));
+    let first = User::admin(&leader);
+    eventually("the leader to know the others", || {
+        run(&mut first.curl("/v1/fleet", &[])).json()["roots"].as_array().is_some_and(|roots| roots.len() == 3)
+    });
+    let (_forward, through_the_first) = first.forward("raw");
+    let carries = |address| {
+        let mut stream = eventually("the service's half-close", || {
+            let stream = TcpStream::connect(address)?;
+            assert_eq!(io::read_to_string(&stream)?, "first");
+            io::Result::Ok(stream)
+        });
+        stream.write_all(b"last").and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
+        assert_eq!(hearing.recv_timeout(PATIENCE).unwrap(), "last");
+    };
     let all_work = || {
+        carries(through_the_first);
         for (user, (_, address)) in users.iter().zip(&forwards) {
-            let mut stream = eventually("the service's half-close", || {
-                let stream = TcpStream::connect(address)?;
-                assert_eq!(io::read_to_string(&stream)?, "first");
-                io::Result::Ok(stream)
-            });
-            stream.write_all(b"last").and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
-            assert_eq!(hearing.recv_timeout(PATIENCE).unwrap(), "last");
+            carries(*address);
             assert_eq!(run(&mut user.kubectl(&lab, &["get", "--raw", "/readyz"])).ok(), "ok");
             // Only the API server says this, so the request to upgrade got there.
             run(&mut user.kubectl(&lab, &["exec", "pending", "--", "id"])).fails(1, "does not have a host assigned");
