@@ -63,7 +63,7 @@ async fn open(call: Call) -> Result<Response, Refusal> {
     let guest = guest(&call)?.clone();
     let (fleet, share) = (call.fleet, FEEDS.take(&call.caller.name)?);
     let (caller, rights) = fleet.authenticate(&guest.peer)?;
-    let changes = stream::unfold(fleet.subscribe(), |mut it| async { Some((it.next().await, it)) }).boxed();
+    let changes = stream::unfold(fleet.subscribe_all(), |mut it| async { Some((it.next().await, it)) }).boxed();
     let due = fleet.names(&caller);
     let feed = Feed { fleet, caller, changes, due, shown: HashSet::new(), _share: share };
     let lines = stream::unfold((feed, true), |(mut feed, is_first)| async move {

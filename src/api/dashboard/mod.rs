@@ -5,6 +5,7 @@
 
 mod feed;
 mod files;
+mod inventory;
 mod paging;
 mod sessions;
 mod sign_in;
@@ -27,7 +28,10 @@ pub fn endpoints() -> Vec<Endpoint> {
 
 /// These change with the page, so they are no part of the operator API or its document.
 pub fn page_endpoints() -> Vec<Endpoint> {
-    [sign_in::endpoints(), feed::endpoints(), tasks::endpoints()].into_iter().flatten().collect()
+    [sign_in::endpoints(), feed::endpoints(), inventory::endpoints(), tasks::endpoints()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn is_open_to_browsers(endpoint: &Endpoint) -> bool {

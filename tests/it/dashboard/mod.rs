@@ -1,6 +1,7 @@
 //! The dashboard in real Chromium, and its sessions in the hands of curl.
 
 mod browser;
+mod inventory;
 mod pages;
 mod sessions;
 

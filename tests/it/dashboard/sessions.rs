@@ -92,8 +92,10 @@ fn a_session_opens_only_the_pages_routes_from_the_page_while_its_user_has_the_ri
     let (feed, unused) = (follow(&[cookie, key]), vera.cli(&["ui"]).ok());
     expect(curl(&nobody, "POST", "/v1/tokens", &[cookie, key]), 403, "needs the admin role");
     expect(curl(&nobody, "GET", "/ui/tasks", &[cookie, key]), 200, r#""total":0"#);
-    for hidden in [format!("/ui/tasks/{task}"), format!("/ui/tasks/{task}/ours"), "/v1/clusters/theirs".to_owned()] {
-        expect(curl(&nobody, "GET", &hidden, &[cookie, key]), 404, "");
+    expect(curl(&nobody, "GET", "/ui/inventory/ours/pods", &[cookie, key]), 200, r#""total":0"#);
+    let (results, answer) = (format!("/ui/tasks/{task}"), format!("/ui/tasks/{task}/ours"));
+    for hidden in [&*results, &answer, "/v1/clusters/theirs", "/ui/inventory/theirs/pods"] {
+        expect(curl(&nobody, "GET", hidden, &[cookie, key]), 404, "");
     }
     root.cli(&["cluster", "remove", "theirs"]).ok();
     root.cli(&["cluster", "remove", "ours"]).ok();

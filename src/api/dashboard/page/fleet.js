@@ -114,7 +114,7 @@ const heading = () =>
     { class: "row heading", "aria-hidden": "true" },
     h("div", {}, "Cluster"),
     h("div", { class: "state" }, "State"),
-    h("div", { class: "figure", title: "Since it last came online or went offline" }, "For"),
+    h("div", { class: "figure", title: "Since it last came online or went offline" }, "Up/down"),
     h("div", { class: "figure rtt" }, "Round trip"),
     h("div", { class: "version" }, "Kubernetes"),
     h("div", { class: "note" }, "Note"),
