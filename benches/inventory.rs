@@ -57,6 +57,10 @@ async fn fill(lab: &Lab) -> Api<Pod> {
     pods
 }
 
+fn peak_mib(site: &Controller) -> f64 {
+    site.peak_memory_bytes() as f64 / f64::from(1 << 20)
+}
+
 fn main() {
     let (lab, runtime) = (Lab::start(), tokio::runtime::Runtime::new().unwrap());
     lab.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: default}}");
@@ -86,8 +90,10 @@ fn main() {
     delays.sort();
     let (median, worst, bytes) = (delays[CHANGES / 2], delays[CHANGES - 1], (tap.bytes() - before) / CHANGES as u64);
     println!("a change shows in get: median {median:.0?}, worst {worst:.0?} of {CHANGES}; {bytes} bytes on the link");
-    let resident = site.peak_memory_bytes() as f64 / f64::from(1 << 20);
-    println!("the site's peak resident memory: {resident:.1} MiB");
+    let resident = peak_mib(&site);
+    let bare = root.join("bare", &root, &["-k", lab.kubeconfig(), "--inventory", "none"]);
+    root.wait_cluster("bare", "healthy", |cluster| cluster["health"] == "healthy");
+    println!("the site's peak resident memory: {resident:.1} MiB, and {:.1} MiB without inventory", peak_mib(&bare));
 
     site.terminate().ok();
     root.wait_offline("site");

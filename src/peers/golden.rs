@@ -112,7 +112,7 @@ fn inventory() {
     holds(Pull(vec![Held { digest: 7, buckets: vec![3, 4] }]), b"\x01\x07\x02\x03\x04");
     holds([ApiState::Unknown, ApiState::Ready("v".into()), ApiState::Down("d".into())], b"\0\x01\x01v\x02\x01d");
     use WatchState::*;
-    holds([Current, Capped, Forbidden, Listing, Failing, Off], b"\0\x01\x02\x03\x04\x05");
+    holds([Current, Capped, Forbidden, Listing, Failing, Off, NoKubernetes], b"\0\x01\x02\x03\x04\x05\x06");
     // The SHA-256 of "abc" begins with these eight bytes, and the first of them is even.
     let (set, hash) = (RowSet::new([&b"abc"[..]]), b"\xba\x78\x16\xbf\x8f\x01\xcf\xea");
     holds(set.since(&[9]), &[b"\xfd", &hash[..], b"\0\x08\x09\0\0\0\0\0\0\0\x05\x03\0abc"].concat());

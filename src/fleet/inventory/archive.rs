@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Holdings, edge_reports,
-    holding::{Holding, Shelf},
+    Holdings,
+    holding::{Holding, Shelf, Source},
     types::Coverage,
 };
 use crate::{
@@ -51,6 +51,7 @@ struct Stored {
 
 #[derive(Serialize, Deserialize)]
 struct StoredShelf {
+    source: Source,
     state: Coverage,
     note: String,
     as_of: Option<Timestamp>,
@@ -113,8 +114,13 @@ impl Archive {
                 let others = self.bytes - stored.1;
                 let shelf = holding.map(|holding| &holding.shelves[resource as usize]);
                 let shelf = shelf.filter(|shelf| others + shelf.rows.bytes() <= MAX_STORED_BYTES).cloned();
-                let Shelf { rows, state, note, is_live, as_of } = shelf.unwrap_or_default();
-                shelves.push(StoredShelf { state, note, as_of: if is_live { Some(Timestamp::now()) } else { as_of } });
+                let Shelf { rows, source, state, note, is_live, as_of } = shelf.unwrap_or_default();
+                shelves.push(StoredShelf {
+                    source,
+                    state,
+                    note,
+                    as_of: if is_live { Some(Timestamp::now()) } else { as_of },
+                });
                 if rows.digest() == stored.0 {
                     continue;
                 }
@@ -207,8 +213,8 @@ impl Fleet {
             let Ok(name) = key.parse::<ClusterName>() else { continue };
             let holding = Stored::from_stored(&place, &key, &record).and_then(|Stored { version, shelves }| {
                 let mut holding = Holding { version, ..Holding::default() };
-                for (resource, StoredShelf { state, note, as_of }) in Resource::ALL.into_iter().zip(shelves) {
-                    holding.shelves[resource as usize] = Shelf { state, note, as_of, ..Shelf::default() };
+                for (resource, StoredShelf { source, state, note, as_of }) in Resource::ALL.into_iter().zip(shelves) {
+                    holding.shelves[resource as usize] = Shelf { source, state, note, as_of, ..Shelf::default() };
                     if let Some((key, bytes)) = rows.remove_entry(&rows_key(&name, resource)) {
                         holding
                             .set_rows(resource, decode(bytes, &format!("the record {ROWS_TABLE}/{key} in {place}"))?);
@@ -228,33 +234,19 @@ impl Fleet {
         Ok(())
     }
 
+    /// Nothing else makes a holding before the load has ended.
     fn restore_holding(&self, name: &ClusterName, stored: Holding) {
+        let state = &mut *self.0.state.lock();
+        let Holdings { by_name, bytes, archive } = &mut state.inventory;
         let rows = stored.shelves.each_ref().map(|shelf| (shelf.rows.digest(), shelf.rows.bytes()));
-        let reported = {
-            let state = &mut *self.0.state.lock();
-            let Holdings { by_name, bytes, archive } = &mut state.inventory;
-            archive.bytes += stored.bytes();
-            archive.entries.entry(name.clone()).or_default().rows = rows;
-            if !name.is_root() && state.registry.get(name).is_none() {
-                return archive.handle_change(name, true, Instant::now());
-            }
-            *bytes += stored.bytes();
-            by_name.insert(name.clone(), stored).inspect(|reported| *bytes -= reported.bytes())
-        };
+        archive.bytes += stored.bytes();
+        archive.entries.entry(name.clone()).or_default().rows = rows;
+        if !name.is_root() && state.registry.get(name).is_none() {
+            return archive.handle_change(name, true, Instant::now());
+        }
+        *bytes += stored.bytes();
+        by_name.insert(name.clone(), stored);
         self.0.subscribers.tell(std::slice::from_ref(name));
-        // Only a plain site can have reported meanwhile, and it sends changes alone.
-        let Some(reported) = reported else { return };
-        self.edit_holding(name, |holding, _| {
-            for (resource, shelf) in
-                Resource::ALL.into_iter().zip(reported.shelves).filter(|(_, it)| it.state != Coverage::Missing)
-            {
-                let table = edge_reports::table(
-                    resource,
-                    holding.shelves[resource as usize].rows.rows().chain(shelf.rows.rows()),
-                );
-                holding.set_rows(resource, RowSet::new(table.iter().map(|(_, row)| &row[..])));
-            }
-        });
     }
 }
 

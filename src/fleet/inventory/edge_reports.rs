@@ -1,4 +1,6 @@
 //! Takes rows from OTE-Stack's edge reports, which hold whole objects as they change and now and then a list of keys.
+//!
+//! The root cannot pace these, and to apply one costs as much as the cluster has rows. So they are merged for a moment.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use super::types::Coverage;
+use super::{holding::Source, pulls::LEAST_PAUSE, types::Coverage};
 use crate::{
     fleet::{Fleet, Timestamp},
     message::{
@@ -26,35 +28,51 @@ struct Report<'a> {
     full_list: Option<BTreeSet<String>>,
 }
 
-/// Of two rows for one object, the later stays.
-pub fn table<'a>(resource: Resource, rows: impl Iterator<Item = &'a [u8]>) -> Table {
-    let mut table = Table::default();
-    for (item, row) in rows.filter_map(|row| Some((Item::decode(resource, row).ok()?, row))) {
-        table.put(&extract::key(&item.namespace, &item.name), Bytes::copy_from_slice(row));
-    }
-    table
+/// Reports of one kind, merged. The fields apply in their order.
+#[derive(Default)]
+pub struct Changes {
+    listed: Option<BTreeSet<String>>,
+    /// Each with its key for a row, so that the table's limits hold.
+    deleted: Table,
+    updated: Table,
 }
 
-/// The rows after a report, and whether some were left out.
-fn apply(resource: Resource, rows: &RowSet, report: &Report) -> (RowSet, bool) {
-    let mut table = table(resource, rows.rows());
-    if let Some(keys) = report.full_list.as_ref().filter(|keys| !keys.is_empty()) {
-        let gone: Vec<_> = table.iter().map(|(key, _)| key.to_owned()).filter(|key| !keys.contains(key)).collect();
-        gone.iter().for_each(|key| _ = table.remove(key));
-    }
-    // A deletion withdraws an earlier update from the report, so an object in both was made again.
-    report.del_map.iter().flatten().for_each(|(key, _)| _ = table.remove(key));
-    for object in report.update_map.iter().flatten().filter_map(|(_, object)| serde_json::from_str(object.get()).ok()) {
-        let item = extract::with_endpoints(extract::item(resource, &object), None);
-        if !item.name.is_empty() {
-            table.put(&extract::key_of(&object), item.encode());
+impl Changes {
+    fn take(&mut self, resource: Resource, Report { update_map, del_map, full_list }: Report) {
+        if let Some(keys) = full_list.filter(|keys| !keys.is_empty()) {
+            self.updated.retain(|key| keys.contains(key));
+            self.listed = Some(keys);
+        }
+        // A deletion withdraws an earlier update from its report, so an object in both was made again.
+        for (key, _) in del_map.into_iter().flatten() {
+            self.updated.remove(&key);
+            self.deleted.put(&key, key.clone().into());
+        }
+        for object in update_map.iter().flatten().filter_map(|(_, object)| serde_json::from_str(object.get()).ok()) {
+            let item = extract::with_endpoints(extract::item(resource, &object), None);
+            if !item.name.is_empty() {
+                self.updated.put(&extract::key_of(&object), item.encode());
+            }
         }
     }
-    (RowSet::new(table.iter().map(|(_, row)| &row[..])), table.is_capped)
+
+    /// The new rows, and whether something is missing from them.
+    fn apply(&self, resource: Resource, rows: &RowSet, was_capped: bool) -> (RowSet, bool) {
+        let mut table = Table::default();
+        for (item, row) in rows.rows().filter_map(|row| Some((Item::decode(resource, row).ok()?, row))) {
+            table.put(&extract::key(&item.namespace, &item.name), Bytes::copy_from_slice(row));
+        }
+        table.retain(|key| self.listed.as_ref().is_none_or(|keys| keys.contains(key)));
+        self.deleted.iter().for_each(|(key, _)| _ = table.remove(key));
+        self.updated.iter().for_each(|(key, row)| _ = table.put(key, row.clone()));
+        let rows = RowSet::new(table.iter().map(|(_, row)| &row[..]));
+        let is_whole = self.listed.as_ref().is_some_and(|keys| keys.len() == rows.len() as usize);
+        (rows, !is_whole && (was_capped || table.is_capped || self.deleted.is_capped || self.updated.is_capped))
+    }
 }
 
 impl Fleet {
-    /// Takes one entry of an edge report from a cluster that is online. Other types of resource are passed over.
+    /// Takes one entry of an edge report. Other types of resource are passed over.
     pub fn take_reported_rows(&self, name: &ClusterName, resource_type: u32, json: &[u8]) {
         let resource = match resource_type {
             1 => Resource::Nodes,
@@ -63,19 +81,40 @@ impl Fleet {
             5 => Resource::Services,
             _ => return,
         };
-        let Ok(report) = serde_json::from_slice::<Report>(json) else {
+        let Ok(report) = serde_json::from_slice(json) else {
             return tracing::debug!(cluster = %name, resource_type, "passed over an edge report that cannot be read");
         };
-        self.edit_holding(name, |holding, mut room| {
-            let shelf = &holding.shelves[resource as usize];
-            let (rows, is_capped) = apply(resource, &shelf.rows, &report);
-            let is_whole =
-                report.full_list.as_ref().is_some_and(|keys| !keys.is_empty() && keys.len() == rows.len() as usize);
-            let state = match is_capped || (shelf.state == Coverage::Capped && !is_whole) {
+        let begin = || {
+            self.spawn(self.clone().apply_reports(name.clone(), resource));
+            Changes::default()
+        };
+        self.0.inventory.reported.lock().entry((name.clone(), resource)).or_insert_with(begin).take(resource, report);
+    }
+
+    async fn apply_reports(self, name: ClusterName, resource: Resource) {
+        self.0.inventory.loaded.cancelled().await;
+        tokio::time::sleep(LEAST_PAUSE).await;
+        let changes = self.0.inventory.reported.lock().remove(&(name.clone(), resource));
+        let is_known = name.is_root() || self.0.state.lock().registry.get(&name).is_some();
+        let (Some(changes), is_online, now) = (changes.filter(|_| is_known), self.is_online(&name), Timestamp::now())
+        else {
+            return;
+        };
+        self.edit_holding(&name, |holding, mut room| {
+            let shelf = &mut holding.shelves[resource as usize];
+            if shelf.source == Source::Pulls {
+                return;
+            }
+            shelf.source = Source::EdgeReports;
+            let (rows, is_capped) = changes.apply(resource, &shelf.rows, shelf.state == Coverage::Capped);
+            let state = match is_capped {
                 true => (WatchState::Capped, "it has reported more rows than the root takes"),
                 false => (WatchState::Current, ""),
             };
-            holding.shelve(resource, Ok(rows), state, &mut room, Timestamp::now());
+            holding.shelve(resource, Ok(rows), state, &mut room, now);
+            if !is_online {
+                holding.lapse(now);
+            }
         });
     }
 }
@@ -87,9 +126,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reports_add_change_and_remove_rows() {
+    fn reports_add_change_and_remove_rows_one_by_one_or_merged() {
         let pod = |name, phase| json!({"metadata": {"namespace": "a", "name": name}, "status": {"phase": phase}});
-        let mut rows = RowSet::default();
+        let (mut rows, mut merged) = (RowSet::default(), Changes::default());
         for (report, expected) in [
             (
                 json!({"updateMap": {"a/x": pod("x", "Pending"), "a/y": pod("y", "Failed")}, "delMap": null}),
@@ -102,7 +141,12 @@ mod tests {
             ),
             (json!({"fullList": ["a/z", "a/new"]}), "z Pending"),
         ] {
-            rows = apply(Resource::Pods, &rows, &serde_json::from_str(&report.to_string()).unwrap()).0;
+            let (report, mut alone) = (report.to_string(), Changes::default());
+            for changes in [&mut alone, &mut merged] {
+                changes.take(Resource::Pods, serde_json::from_str(&report).unwrap());
+            }
+            rows = alone.apply(Resource::Pods, &rows, false).0;
+            assert_eq!(merged.apply(Resource::Pods, &RowSet::default(), false), (rows.clone(), false));
             let items = rows.rows().map(|row| Item::decode(Resource::Pods, row).unwrap());
             let shown: BTreeSet<_> = items.map(|item| format!("{} {}", item.name, item.problem.unwrap())).collect();
             assert_eq!(Vec::from_iter(shown).join(", "), expected);

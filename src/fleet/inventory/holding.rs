@@ -1,5 +1,7 @@
 //! What the root knows of one cluster's contents. A plain state machine: updates and the time go in.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     quantity,
     types::{Coverage, Summary, Tally},
@@ -14,10 +16,22 @@ use crate::{
     },
 };
 
+/// Where rows come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    #[default]
+    None,
+    /// The site's own word, which edge reports do not override, even if it is that they are left out.
+    Pulls,
+    EdgeReports,
+}
+
 /// The rows of one kind.
 #[derive(Clone, Default, PartialEq)]
 pub struct Shelf {
     pub rows: RowSet,
+    pub source: Source,
     pub state: Coverage,
     pub note: String,
     /// Whether the root would hear of a change.
@@ -113,7 +127,12 @@ impl Holding {
         };
         let mut next = Next::Nothing;
         for (resource, Part { state, note, change }) in Resource::ALL.into_iter().zip(parts) {
-            let held = &self.shelves[resource as usize].rows;
+            let Shelf { rows: held, source, .. } = &mut self.shelves[resource as usize];
+            *source = match (state, *source) {
+                (WatchState::NoKubernetes, Source::EdgeReports) => continue,
+                (WatchState::NoKubernetes, _) => Source::None,
+                _ => Source::Pulls,
+            };
             let rows = match change {
                 Change::None => Ok(held.clone()),
                 Change::Lost => Err(Unfit::Mismatch),
@@ -142,7 +161,7 @@ impl Holding {
                     WatchState::Current => (Coverage::Current, true),
                     WatchState::Capped => (Coverage::Capped, true),
                     WatchState::Forbidden => (Coverage::Forbidden, true),
-                    WatchState::Off => (Coverage::Off, true),
+                    WatchState::Off | WatchState::NoKubernetes => (Coverage::Off, true),
                     WatchState::Listing => (Coverage::Listing, false),
                     WatchState::Failing => (Coverage::Failing, false),
                 };
@@ -186,8 +205,23 @@ mod tests {
 
     fn update(rows: usize) -> Update {
         let rows: Vec<_> = (0..rows).map(|number| number.to_string()).collect();
-        let change = Change::Diff(RowSet::new(rows.iter().map(String::as_bytes)).against(&[0]));
+        let change = Change::Diff(RowSet::new(rows.iter().map(String::as_bytes)).against(&[1]));
         Update { api: ApiState::Unknown, parts: vec![Part { state: WatchState::Current, note: String::new(), change }] }
+    }
+
+    #[test]
+    fn a_site_without_kubernetes_leaves_its_remote_shims_rows_unless_it_turns_them_off() {
+        let mut holding = Holding::default();
+        holding.handle_update(update(3), usize::MAX, Timestamp::default());
+        holding.shelves[0].source = Source::EdgeReports;
+        for (state, left) in
+            [(WatchState::NoKubernetes, (3, Source::EdgeReports)), (WatchState::Off, (0, Source::Pulls))]
+        {
+            let mut empty = update(0);
+            empty.parts[0].state = state;
+            holding.handle_update(empty, 0, Timestamp::default());
+            assert_eq!((holding.shelves[0].rows.len(), holding.shelves[0].source), left);
+        }
     }
 
     #[test]

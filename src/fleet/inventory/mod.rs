@@ -47,6 +47,7 @@ pub(super) struct Inventory {
     wanted: Mutex<HashMap<ClusterName, bool>>,
     /// Of the clusters that this process watches itself.
     collectors: Mutex<HashMap<ClusterName, Weak<Collector>>>,
+    reported: Mutex<HashMap<(ClusterName, Resource), edge_reports::Changes>>,
     pulls: Semaphore,
     reads: Semaphore,
     /// What the last write failed to save, and its size.
@@ -59,6 +60,7 @@ impl Default for Inventory {
             loaded: CancellationToken::new(),
             wanted: Mutex::default(),
             collectors: Mutex::default(),
+            reported: Mutex::default(),
             pulls: Semaphore::new(pulls::PULLS_AT_ONCE),
             reads: Semaphore::new(pulls::READS_AT_ONCE),
             unsaved: Default::default(),

@@ -29,7 +29,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A full set of pods over a modem.
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
 /// Changes that come faster than this travel together.
-const LEAST_PAUSE: Duration = Duration::from_millis(250);
+pub const LEAST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// What one cluster may send in the long run.
 const BYTES_PER_SECOND: usize = 1024 * KIB;

@@ -12,8 +12,7 @@ use crate::message::{
 };
 
 /// A kind of object. Its number is its place in every list on the wire, so a later kind goes last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
     Nodes,
     Pods,

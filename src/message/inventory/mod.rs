@@ -78,6 +78,8 @@ pub enum WatchState {
     Listing,
     Failing,
     Off,
+    /// It would report them if it had Kubernetes. A remote shim may do so in its place.
+    NoKubernetes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

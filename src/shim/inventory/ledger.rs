@@ -3,7 +3,7 @@
 //! A kind is offered only once each of its watches has had a whole list, so a site that has just started never makes the
 //! root drop what it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -68,19 +68,17 @@ pub struct Ledger {
     api: ApiState,
     watched: BTreeMap<Subject, Watched>,
     offers: [Offer; 4],
-    /// Why a kind with no watch has none.
-    off: &'static str,
+    wanted: BTreeSet<Resource>,
     has_news: bool,
 }
 
 impl Ledger {
-    /// `scope` is `None` without Kubernetes.
-    pub fn new(scope: Option<&Scope>) -> Self {
-        let watched = scope.into_iter().flat_map(Scope::subjects).map(|subject| {
+    pub fn new(scope: &Scope, has_kubernetes: bool) -> Self {
+        let watched = scope.subjects().into_iter().filter(|_| has_kubernetes).map(|subject| {
             (subject, Watched { table: None, state: WatchState::Listing, note: "it has yet to list them".into() })
         });
-        let off = if scope.is_some() { "its --inventory leaves them out" } else { "it runs without Kubernetes" };
-        Self { api: ApiState::Unknown, watched: watched.collect(), offers: Default::default(), off, has_news: true }
+        let wanted = scope.resources.clone();
+        Self { api: ApiState::Unknown, watched: watched.collect(), offers: Default::default(), wanted, has_news: true }
     }
 
     pub fn has_news(&self) -> bool {
@@ -182,7 +180,8 @@ impl Ledger {
         let rows = self.offers[resource as usize].rows.take().or_else(|| self.gather(resource));
         let worst = self.watches(resource).map(|(_, watched)| (watched.state, watched.note.clone())).max();
         let (state, note) = match worst {
-            None => (WatchState::Off, self.off.to_owned()),
+            None if self.wanted.contains(&resource) => (WatchState::NoKubernetes, "it runs without Kubernetes".into()),
+            None => (WatchState::Off, "its --inventory leaves them out".into()),
             Some((WatchState::Current, _)) if rows.as_ref().is_some_and(|(_, is_capped)| *is_capped) => {
                 let limit = format!("{MAX_ROWS} rows or {} MiB", MAX_SET_BYTES / MIB);
                 (WatchState::Capped, format!("it has over the limit of {limit}; narrow it with --inventory-namespaces"))
@@ -218,7 +217,7 @@ mod tests {
 
     fn pods() -> (Ledger, Subject) {
         let scope = Scope { resources: [Resource::Pods].into(), ..Scope::default() };
-        (Ledger::new(Some(&scope)), scope.subjects().remove(0))
+        (Ledger::new(&scope, true), scope.subjects().remove(0))
     }
 
     fn pull(ledger: &mut Ledger, root: &RowSet, with_buckets: bool) -> Part {

@@ -100,7 +100,7 @@ impl Collector {
     /// Needs a tokio runtime.
     pub fn start(shim: &Shim, scope: &Scope) -> Self {
         let kube = shim.0.destinations.kube().ok().cloned();
-        let ledger = Mutex::new(Ledger::new(kube.as_ref().map(|_| scope)));
+        let ledger = Mutex::new(Ledger::new(scope, kube.is_some()));
         let shared = Arc::new(Shared {
             name: shim.name().clone(),
             ledger,

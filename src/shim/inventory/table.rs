@@ -33,6 +33,10 @@ impl Table {
         self.rows.remove(key).inspect(|row| self.bytes -= row.len()).is_some()
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.bytes -= self.rows.extract_if(.., |key, _| !is_kept(key)).map(|(_, row)| row.len()).sum::<usize>();
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Bytes)> {
         self.rows.iter().map(|(key, row)| (&**key, row))
     }

@@ -32,6 +32,8 @@ const DOUBTED_REFUSALS: u32 = 3;
 enum Fault {
     Forbidden,
     Expired,
+    /// The connection failed in the middle of an answer.
+    Broken(String),
     Other(String),
 }
 
@@ -60,11 +62,11 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
 /// Appends to `buffer`, and says whether there may be more.
 async fn read(body: &mut Incoming, buffer: &mut Vec<u8>, patience: Duration) -> Result<bool, Fault> {
     let frame = timeout(patience, body.frame()).await;
-    let Some(frame) = frame.map_err(|_| Fault::Other("the Kubernetes API fell silent".into()))? else {
+    let Some(frame) = frame.map_err(|_| Fault::Broken("the Kubernetes API fell silent".into()))? else {
         return Ok(false);
     };
     let frame =
-        frame.map_err(|error| Fault::Other(format!("the Kubernetes API broke off: {}", text::causes(&error))))?;
+        frame.map_err(|error| Fault::Broken(format!("the Kubernetes API broke off: {}", text::causes(&error))))?;
     buffer.extend_from_slice(&frame.into_data().unwrap_or_default());
     if buffer.len() > MAX_JSON_BYTES {
         return Err(Fault::Other(format!("a page of its objects is over the limit of {} MiB", MAX_JSON_BYTES / MIB)));
@@ -111,9 +113,11 @@ impl<'a> Watch<'a> {
                 format!("its account may not list and watch {what}; grant that, or narrow its --inventory"),
             ),
             Fault::Expired => (WatchState::Failing, format!("its watch of {what} expired, and it lists them again")),
-            Fault::Other(cause) => (WatchState::Failing, format!("it cannot follow {what}: {cause}")),
+            Fault::Broken(cause) | Fault::Other(cause) => {
+                (WatchState::Failing, format!("it cannot follow {what}: {cause}"))
+            }
         };
-        if matches!(fault, Fault::Other(_)) {
+        if matches!(fault, Fault::Broken(_) | Fault::Other(_)) {
             self.shared.doubt.notify_one();
         }
         self.doubts = self.doubts.saturating_sub(matches!(fault, Fault::Forbidden).into());
@@ -143,7 +147,10 @@ impl<'a> Watch<'a> {
             if has_lasted {
                 self.delay = FIRST_DELAY;
             }
-            ended?;
+            // A load balancer cuts quiet connections, which must cost neither a list nor a word to the root.
+            if !(has_lasted && matches!(ended, Err(Fault::Broken(_)))) {
+                ended?;
+            }
             if listed.elapsed() >= WATCH_SPAN && self.shared.ledger.lock().is_capped(&self.subject) {
                 return Ok(());
             }
