@@ -9,6 +9,7 @@ mod clusters;
 pub mod dashboard;
 mod endpoint;
 pub mod gateway;
+mod imports;
 mod inventory;
 mod metrics;
 mod openapi;
@@ -28,6 +29,7 @@ fn endpoints() -> Vec<endpoint::Endpoint> {
     let parts = [
         clusters::endpoints(),
         inventory::endpoints(),
+        imports::endpoints(),
         requests::endpoints(),
         tasks::endpoints(),
         access::endpoints(),

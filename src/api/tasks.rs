@@ -16,6 +16,7 @@ pub use crate::fleet::tasks::{TaskId, types::*};
 use crate::{
     fleet::{Pace, Refusal, Refused, tasks::Submission},
     identity::random,
+    message::{Kind, action, codec, task::Attempt},
 };
 
 /// POST takes a [`NewTask`] and GET a [`ListQuery`]. Below it: GET on `/ID` takes a [`TaskQuery`], POST on `/ID/retry`
@@ -148,7 +149,15 @@ async fn cancel(call: Call) -> Result<Response, Refusal> {
     let (id, tasks) = (id(&call)?, call.fleet.tasks());
     tasks.outline(&call.caller, &id, false)?;
     tasks.cancel(&id).await?;
-    Ok(json(&in_scope(&call, tasks.outline(&call.caller, &id, true)?)))
+    let task = tasks.outline(&call.caller, &id, true)?;
+    // Any other request is soon over, and an action may run for hours.
+    if task.destination == action::DESTINATION {
+        for result in task.results.iter().filter(|result| result.state == TaskState::Unknown) {
+            let attempt = codec::encode(&Attempt { task: id.clone(), number: result.attempt });
+            call.fleet.notice(result.cluster.clone(), Kind::BREAK_OFF, attempt, None).await;
+        }
+    }
+    Ok(json(&in_scope(&call, task)))
 }
 
 pub(super) fn id(call: &Call) -> Result<TaskId, Refusal> {

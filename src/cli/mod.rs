@@ -3,6 +3,7 @@
 //! Data goes to standard output and all else to standard error. Exit 0 is success, 1 a failure, 2 a wrong call.
 
 mod access;
+mod action;
 mod client;
 mod clusters;
 mod demo;
@@ -11,6 +12,7 @@ mod exit;
 mod file;
 mod flags;
 mod get;
+mod install;
 mod output;
 mod request;
 mod streams;
@@ -73,6 +75,13 @@ enum Command {
     /// Follow, retry and cancel the tasks that `request --queue` made
     #[command(subcommand)]
     Task(task::Command),
+    /// Run the commands that sites offer
+    #[command(subcommand)]
+    Action(action::Command),
+    /// Put the controller on hosts over SSH, and join them
+    Install(install::Arguments),
+    #[command(hide = true)]
+    InstallAgent(install::agent::Arguments),
     #[command(flatten)]
     Streams(streams::Command),
     #[command(flatten)]
@@ -118,6 +127,9 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Get(arguments) => done(Box::pin(get::run(arguments)).await),
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
         Command::Task(command) => Box::pin(task::run(command)).await,
+        Command::Action(command) => Box::pin(action::run(command)).await,
+        Command::Install(arguments) => Box::pin(install::run(arguments)).await,
+        Command::InstallAgent(arguments) => done(Box::pin(install::agent::run(arguments)).await),
         Command::Streams(command) => Box::pin(streams::run(command)).await,
         Command::Access(command) => Box::pin(access::run(command)).await,
         Command::Doctor(command) => Box::pin(doctor::run(command)).await,

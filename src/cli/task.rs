@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     client::{self, Client, Connection, NotSent, Refused},
     output::{self, Output, Table},
-    request::{progress::Progress, report},
+    request::{progress::Progress, ran, report},
     targets::Targets,
     values,
 };
@@ -20,7 +20,7 @@ use crate::{
     },
     daemon::Usage,
     identity::random,
-    message::text,
+    message::{action, text},
 };
 
 /// How often the progress is brought up to date. The end of the task is heard of at once.
@@ -181,7 +181,10 @@ fn show(task: &Task, output: &Output) -> anyhow::Result<()> {
             let cut = if result.truncated { "  (cut)" } else { "" };
             let heading =
                 format!("{:width$}  {:9}  {}  {:>4}ms{cut}", result.cluster, result.state, result.code, result.millis);
-            output::print(report::named(&heading, &report::readable(&result.body, &result.body_base64)))?;
+            output::print(match ran::parse(&result.body).filter(|_| task.destination == action::DESTINATION) {
+                Some(ran) => report::named(&format!("{heading}  {}", ran::ending(&ran)), &ran::readable(&ran)),
+                None => report::named(&heading, &report::readable(&result.body, &result.body_base64)),
+            })?;
         } else {
             unanswered.entry((result.state, &result.error)).or_default().push(result.cluster.as_str());
         }

@@ -64,6 +64,7 @@ pub struct Settings {
     pub kube_config: Option<PathBuf>,
     /// With `-t` as `helm`.
     pub exposed: BTreeMap<String, Address>,
+    pub actions: shim::Actions,
     pub max_answer: u64,
     pub inventory: shim::inventory::Scope,
 
@@ -92,6 +93,7 @@ impl Settings {
     }
 
     pub fn shim(&self, name: ClusterName, kube: Option<Kube>) -> Shim {
-        Shim::new(shim::Config { name, kube, exposed: self.exposed.clone(), max_answer: self.max_answer })
+        let config = shim::Config { name, kube, exposed: self.exposed.clone(), max_answer: self.max_answer };
+        Shim::with_actions(config, self.actions.clone())
     }
 }

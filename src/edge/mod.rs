@@ -19,6 +19,7 @@ mod check;
 mod dial;
 mod driver;
 mod enrol;
+mod enrolled;
 mod errands;
 pub mod failover;
 pub mod local;
@@ -28,6 +29,7 @@ mod work;
 
 use book::Book;
 use dial::Phone;
+pub use enrolled::enrolled;
 use saved::{Identity, Memory};
 use status::Status;
 

@@ -49,6 +49,7 @@ impl State {
             reason: record.offline.as_ref().map(|reason| self.redact(caller, &reason.to_string())),
             reason_code: record.offline.as_ref().map(|reason| reason.code.label().to_owned()),
             relay: record.relay,
+            imported: self.imports.holds(name),
             address: record.address.clone(),
             conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
             rtt_millis: None,
@@ -118,8 +119,9 @@ impl Fleet {
         });
         Ok(ClusterDetail {
             cluster: state.show(caller, name, record),
+            key: record.key.to_hex(),
             enrolled: record.enrolled,
-            certificate_expires: record.expires,
+            certificate_expires: Some(record.expires).filter(|_| !state.imports.holds(name)),
             history: history.collect(),
         })
     }
@@ -135,7 +137,7 @@ impl Fleet {
             let midway = outcome.asked.plus(outcome.elapsed / 2).unix().as_millis() as i64;
             let clock = str::from_utf8(&answer.body).ok().and_then(|clock| clock.parse::<i64>().ok());
             cluster.rtt_millis = Some(outcome.elapsed.as_micros() as f64 / 1000.0);
-            cluster.skew_millis = clock.map(|clock| clock.saturating_sub(midway));
+            cluster.skew_millis = clock.filter(|_| !cluster.imported).map(|clock| clock.saturating_sub(midway));
         }
     }
 
@@ -143,6 +145,11 @@ impl Fleet {
         site(name)?;
         let cluster = self.change(|state| {
             let before = state.registry.get(name).ok_or_else(|| unknown(name.as_str()))?.clone();
+            if patch.relay == Some(true) && state.imports.holds(name) {
+                return Err(Refusal::invalid(format!(
+                    "{name} is imported, and takes no children; run a controller on it"
+                )));
+            }
             let mut labels = before.labels.clone();
             for (key, value) in patch.labels {
                 check_label(&key, "").map_err(Refusal::invalid)?;
@@ -168,7 +175,9 @@ impl Fleet {
         site(name)?;
         self.change(|state| {
             state.registry.get(name).ok_or_else(|| unknown(name.as_str()))?;
-            state.expel(name, "it was removed", Timestamp::now(), self.0.config.keys.cert_ttl());
+            if !state.forget_import(name) {
+                state.expel(name, "it was removed", Timestamp::now(), self.0.config.keys.cert_ttl());
+            }
             state.registry.remove(name);
             Ok::<_, Refusal>(())
         })?;

@@ -40,6 +40,10 @@ impl State {
             return Ok(Granted::Renewed);
         }
         let token = self.readmit(petition, self.token_for(petition, now))?;
+        if self.imports.holds(name) {
+            let remedy = "choose another with -n, or remove that cluster first";
+            return refuse(Code::NAME_TAKEN, format!("the name {name} belongs to an imported cluster; {remedy}"));
+        }
         let earlier = self.registry.get(name).is_some();
         if earlier && !token.replace {
             let remedy = format!("choose another with -n, or use a token made with `--name {name} --replace`");

@@ -120,6 +120,13 @@ impl Fleet {
                     unwrap_failure(&answer).map_or(Ok(answer), Err)
                 });
             }
+            if let Some(agent) = self.0.state.lock().imports.agent(name) {
+                let request = request(vec![name.clone()]);
+                return Box::pin(async move {
+                    let answer = agent.answer(request).await?;
+                    unwrap_failure(&answer).map_or(Ok(answer), Err)
+                });
+            }
             let ((sender, receiver), open) = (oneshot::channel(), open.clone());
             waiting.insert(name.clone(), sender);
             routed.push(name.clone());
@@ -145,9 +152,12 @@ impl Fleet {
         };
         let mut message = ClusterMessage::raw(kind, self.0.exchanges.new_id(), Route::Notice(name.clone()), payload);
         message.stream = stream;
+        let agent = self.0.state.lock().imports.agent(&name);
         if name.is_root() {
             let local = self.0.config.local.clone();
             self.spawn(async move { local.notice(message).await });
+        } else if let Some(agent) = agent {
+            self.spawn(agent.notice(message));
         } else {
             room.send(Down::Message(LINK, message));
         }

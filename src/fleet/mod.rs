@@ -9,6 +9,7 @@ mod clusters;
 mod enrolment;
 mod exchange;
 mod fan_out;
+mod imports;
 pub mod inventory;
 mod keys;
 mod metrics;
@@ -121,6 +122,7 @@ impl Fleet {
         fleet.spawn(fleet.clone().keep_writing());
         fleet.spawn(fleet.clone().receive(half.cluster_to_edge));
         fleet.spawn(fleet.clone().keep_house());
+        fleet.spawn(fleet.clone().resume_imports());
         fleet.spawn(tasks::run(fleet.clone()));
         fleet.spawn(fleet.clone().keep_inventory());
         fleet.0.config.metrics.gauges.show(&fleet);
@@ -132,6 +134,7 @@ impl Fleet {
         tokio::join!(self.last_write(), self.last_inventory_write());
         self.0.ended.cancel();
         self.0.exchanges.clear();
+        self.end_imports();
         self.0.config.metrics.count_clusters(0, 0);
     }
 
@@ -166,7 +169,7 @@ impl Fleet {
         let roots = roots::list(&**self.store()).await?;
         let Config { keys, advertise, .. } = &self.0.config;
         Ok(types::FleetInfo {
-            id: keys.authority().fleet_id().0.iter().map(|byte| format!("{byte:02x}")).collect(),
+            id: keys.authority().fleet_id().to_hex(),
             version: crate::message::VERSION.to_owned(),
             address: advertise.clone(),
             ca: keys.info(),

@@ -52,7 +52,9 @@ impl Fleet {
         if !self.is_rotating() || age < SOONEST_RETIREMENT {
             return;
         }
-        let all_renewed = self.change(|state| state.registry.online().all(|name| state.renewed.contains(name)));
+        let all_renewed = self.change(|state| {
+            state.registry.online().all(|name| state.renewed.contains(name) || state.imports.holds(name))
+        });
         if all_renewed || now.unix().abs_diff(since.unix()) >= LATEST_RETIREMENT {
             // A store that fails is reported by the writer, and this is tried again at the next tick.
             if keys.update(|ca| Some(Ca { retired: ca.generation() - 1, ..ca.clone() })).await.is_ok() {

@@ -9,8 +9,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Timestamp, audit::Trail, inventory::Holdings, ration::Ration, registry::Registry, table::Table, tokens,
-    users::Users,
+    Timestamp, audit::Trail, imports::Imports, inventory::Holdings, ration::Ration, registry::Registry, table::Table,
+    tokens, users::Users,
 };
 use crate::{
     identity::Statement,
@@ -52,6 +52,7 @@ pub fn key_text(key: KeyId) -> String {
 #[derive(Default)]
 pub struct State {
     pub registry: Registry,
+    pub imports: Imports,
     pub tokens: Table<String, tokens::Stored>,
     /// By [`key_text`].
     pub revoked: Table<String, Revocation>,
@@ -72,6 +73,7 @@ impl State {
         let revoked = Table::<String, Revocation>::load(store, |_| ()).await?;
         Ok(Self {
             registry: Registry::load(store, now).await?,
+            imports: Imports::load(store).await?,
             tokens: Table::load(store, |_| ()).await?,
             former_names: revoked.values().map(|revocation| revocation.name.clone()).collect(),
             revoked,
@@ -102,6 +104,7 @@ impl State {
 
     pub fn drain(&mut self, batch: &mut Batch) {
         self.registry.drain(batch);
+        self.imports.records.drain(batch);
         self.tokens.drain(batch);
         self.revoked.drain(batch);
         self.users.records.drain(batch);

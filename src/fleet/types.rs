@@ -99,6 +99,9 @@ pub struct Cluster {
     pub reason_code: Option<String>,
     /// Whether it holds the relay role.
     pub relay: bool,
+    /// Whether the root reaches it by a kubeconfig, with no controller on it.
+    #[serde(default)]
+    pub imported: bool,
     /// Where it takes children.
     #[schemars(with = "Option<String>")]
     pub address: Option<Address>,
@@ -124,8 +127,11 @@ pub struct Conflict {
 pub struct ClusterDetail {
     #[serde(flatten)]
     pub cluster: Cluster,
+    /// Names the key that it enrolled with. It changes when the name passes to another cluster.
+    pub key: String,
     pub enrolled: Timestamp,
-    pub certificate_expires: Timestamp,
+    /// Null for an imported cluster.
+    pub certificate_expires: Option<Timestamp>,
     /// Its recent ups, downs and moves, oldest first.
     pub history: Vec<Change>,
 }
@@ -147,6 +153,20 @@ pub struct ClusterPatch {
     pub labels: BTreeMap<String, Option<String>>,
     /// Grants or takes away the relay role.
     pub relay: Option<bool>,
+}
+
+/// A cluster for the root to reach directly.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewImport {
+    pub name: ClusterName,
+    /// YAML or JSON that names no file and no program. Its current context is used. It is never shown again.
+    pub kubeconfig: String,
+    #[serde(default)]
+    pub labels: Labels,
+    /// Gives a cluster that is imported already this kubeconfig, and keeps its labels, history and tasks.
+    #[serde(default)]
+    pub replace: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -56,6 +56,8 @@ impl Kind {
     pub const TASK_RESULT: Self = Self(262);
     /// Notice that carries a stream, in [`stream`](super::stream).
     pub const STREAM: Self = Self(263);
+    /// Notice, an `Attempt` that was cancelled. A site that is running it breaks it off.
+    pub const BREAK_OFF: Self = Self(264);
     /// Request, a `Pull` in [`inventory`](super::inventory).
     pub const INVENTORY_PULL: Self = Self(270);
     /// Answer from one cluster, an `Update`.

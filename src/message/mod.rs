@@ -2,6 +2,7 @@
 //!
 //! Everything here that derives `Serialize` for the wire is frozen, and held by the golden bytes in the tests.
 
+pub mod action;
 mod address;
 pub mod channel;
 pub mod codec;

@@ -61,6 +61,20 @@ pub async fn gather(
     Ok((answer, Some(far)))
 }
 
+/// For an answer that the controller holds whole, and whose headers are few.
+pub fn fitted(mut answer: Answer, max_answer: u64) -> Result<(Answer, Option<Pipe>), NoAnswer> {
+    if answer.body.len() as u64 > max_answer {
+        return Err(NoAnswer { may_have_run: true, reason: too_large(max_answer) });
+    }
+    if answer.body.len() <= MAX_UP_PAYLOAD_BYTES - KIB {
+        return Ok((answer, None));
+    }
+    let (near, far) = Pipe::pair();
+    near.push(std::mem::take(&mut answer.body));
+    near.finish();
+    Ok((answer, Some(far)))
+}
+
 /// Copies a body into the pipe and finishes it. Ends early once the other end has left, however quiet the body is.
 pub async fn pour(mut body: Incoming, pipe: &Pipe, mut sent: u64, limit: u64) -> Result<(), Reason> {
     loop {

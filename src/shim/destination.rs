@@ -21,7 +21,7 @@ use crate::message::{
 
 pub const STATUS: &str = "status";
 const API: &str = "api";
-const ACTION: &str = "action";
+pub const ACTION: &str = crate::message::action::DESTINATION;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whether `--expose` may give a service this name.

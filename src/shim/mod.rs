@@ -1,8 +1,9 @@
-//! The destinations of this cluster: `status`, `api`, and each exposed service.
+//! The destinations of this cluster: `status`, `api`, `action`, and each exposed service.
 //!
 //! The site alone decides which destinations exist. A request is tried at most once, no redirect is followed, and
 //! nothing here has a deadline but a connect: the origin cancels, by dropping the future or the pipe.
 
+mod action;
 mod answer;
 mod client;
 mod connector;
@@ -21,11 +22,14 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use futures::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    action::{Action, Actions, check_action_name},
     destination::check_exposed_name,
-    kubernetes::{Kube, KubeError},
+    kubernetes::{Kube, KubeError, inline_kubeconfig},
 };
 use self::{
     destination::{Destination, Destinations},
@@ -60,16 +64,23 @@ struct Inner {
     name: ClusterName,
     destinations: Destinations,
     status: Status,
+    actions: Actions,
     max_answer: u64,
     requests: Arc<Semaphore>,
     body_kibs: Semaphore,
     streams: Arc<Semaphore>,
+    closed: CancellationToken,
 }
 
 impl Shim {
     /// Needs a tokio runtime, on which it watches the API server for as long as a clone lives.
-    pub fn new(Config { name, kube, exposed, max_answer }: Config) -> Self {
+    pub fn new(config: Config) -> Self {
+        Self::with_actions(config, Actions::default())
+    }
+
+    pub fn with_actions(Config { name, kube, exposed, max_answer }: Config, actions: Actions) -> Self {
         Self(Arc::new(Inner {
+            actions,
             status: Status::new(name.clone(), kube.clone()),
             destinations: Destinations::new(name.clone(), kube, exposed),
             name,
@@ -77,6 +88,7 @@ impl Shim {
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             body_kibs: Semaphore::new(MAX_BODIES_BYTES / KIB),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+            closed: CancellationToken::new(),
         }))
     }
 
@@ -87,6 +99,15 @@ impl Shim {
     /// The API server's version, or why it gave none. `None` before the first check, and without Kubernetes.
     pub fn api_state(&self) -> watch::Receiver<ApiCheck> {
         self.0.status.checks.clone()
+    }
+
+    /// Cuts every gateway and forwarded stream, as a lost link would.
+    pub fn close(&self) {
+        self.0.closed.cancel();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.is_cancelled()
     }
 
     /// The names from the root down to this cluster, which `status` shows.
@@ -129,7 +150,12 @@ impl Shim {
         let Inner { name, destinations, status, max_answer, requests, body_kibs, .. } = &*self.0;
         let said = |code, text: String| Ok((Answer::text(code, text), None));
         if request.destination == destination::STATUS {
-            return Ok((status.answer(&request, destinations.names()), None));
+            let mut names = destinations.names();
+            names.extend((!self.0.actions.is_empty()).then_some(destination::ACTION));
+            return Ok((status.answer(&request, names), None));
+        }
+        if request.destination == destination::ACTION {
+            return answer::fitted(Box::pin(self.0.actions.run(name, request)).await?, *max_answer);
         }
         let destination = match destinations.find(&request.destination) {
             Ok(destination) => destination,
@@ -175,13 +201,13 @@ impl Shim {
         };
         pipe.keep(Box::new(turn));
         let inner = self.0.clone();
+        let serve =
+            |work: BoxFuture<'static, ()>| drop(tokio::spawn(self.0.closed.clone().run_until_cancelled_owned(work)));
         match Open::decode(&message.payload) {
             Ok(Open::Http(open)) => {
-                drop(tokio::spawn(async move { streams::http(&inner.destinations, open, pipe).await }))
+                serve(Box::pin(async move { streams::http(&inner.destinations, open, pipe).await }))
             }
-            Ok(Open::Tcp(open)) => {
-                drop(tokio::spawn(async move { streams::tcp(&inner.destinations, open, pipe).await }))
-            }
+            Ok(Open::Tcp(open)) => serve(Box::pin(async move { streams::tcp(&inner.destinations, open, pipe).await })),
             Ok(Open::Unknown(kind)) => streams::decline(&pipe, Declined::new(501, unknown("stream", kind))),
             Err(malformed) => streams::decline(&pipe, Reason::from(malformed).into()),
         }

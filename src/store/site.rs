@@ -30,16 +30,22 @@ pub struct SiteStore {
     /// Absent when only reading. The mutex is fair, so saves reach the disk in the order in which they began.
     dir: Option<Arc<Mutex<DataDir>>>,
     pod: Option<PodSecret>,
+    is_forgetful: bool,
 }
 
 impl SiteStore {
     pub fn new(dir: DataDir) -> Self {
-        Self { path: dir.path().to_owned(), dir: Some(Arc::new(Mutex::new(dir))), pod: None }
+        Self { path: dir.path().to_owned(), dir: Some(Arc::new(Mutex::new(dir))), pod: None, is_forgetful: false }
     }
 
     /// Reads a folder that a running controller may have locked. It creates nothing, and cannot save.
     pub fn read_only(path: &Path) -> Self {
-        Self { path: path.to_owned(), dir: None, pod: None }
+        Self { path: path.to_owned(), dir: None, pod: None, is_forgetful: false }
+    }
+
+    /// Holds nothing, whatever is saved: for a cluster that has no folder of its own.
+    pub fn forgetful() -> Self {
+        Self { is_forgetful: true, ..Self::read_only(Path::new("")) }
     }
 
     /// Also keeps the documents that follow a pod in a Secret of its namespace.
@@ -92,6 +98,9 @@ impl SiteStore {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Found>, StoreError> {
+        if self.is_forgetful {
+            return Ok(None);
+        }
         let path = self.path.join(file_name(name));
         blocking(&self.path, move || match fs::read(&path) {
             Ok(bytes) => Ok(Some((place_of(&path), bytes))),
@@ -102,6 +111,9 @@ impl SiteStore {
     }
 
     async fn write(&self, name: &str, bytes: Vec<u8>) -> Result<(), StoreError> {
+        if self.is_forgetful {
+            return Ok(());
+        }
         let Some(dir) = self.dir.clone() else {
             return Err(StoreError::Unavailable {
                 place: place_of(&self.path),

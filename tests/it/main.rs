@@ -4,6 +4,7 @@ mod commands;
 mod dashboard;
 mod faults;
 mod fleet;
+mod hosts;
 mod inventory;
 mod roots;
 mod sites;

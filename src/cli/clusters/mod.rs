@@ -1,6 +1,7 @@
-//! `cluster list|get|label|set|remove`, and `tree`.
+//! `cluster list|get|import|label|set|remove`, and `tree`.
 
 mod detail;
+mod import;
 pub mod tree;
 
 use http::Method;
@@ -30,6 +31,8 @@ pub enum Command {
     },
     /// Show one cluster, with its recent ups and downs
     Get(One),
+    /// Add a cluster that the root reaches directly, with no controller on it
+    Import(import::Arguments),
     /// Set and remove a cluster's labels
     Label {
         #[command(flatten)]
@@ -87,6 +90,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let detail: ClusterDetail = connection.open()?.get(&format!("{}?probe=true", route(&name))).await?;
             output.show(&detail, || detail::text(&detail, Timestamp::now()))
         }
+        Command::Import(arguments) => import::run(arguments).await,
         Command::Label { one, changes } => {
             let mut patch = ClusterPatch::default();
             for (key, value) in changes {
@@ -151,6 +155,7 @@ fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {
 fn role(cluster: &Cluster) -> String {
     match (cluster.name.is_root(), cluster.relay) {
         (true, _) => "root",
+        _ if cluster.imported => "imported",
         (false, true) => "relay",
         (false, false) => "site",
     }

@@ -51,7 +51,12 @@ impl Layers {
             // Manifests and unit files often set a variable to nothing, and mean that it is not set.
             if let Some(value) = environment.get(&OsString::from(&variable)).filter(|value| !value.is_empty()) {
                 let value = value.to_str().ok_or_else(|| Usage(format!("{variable} is not UTF-8 text; retype it")))?;
-                layers.offer(setting, vec![value.to_owned()], Layer::Variable, variable);
+                // A command may hold commas, so lines part several.
+                let values = match setting.value_name.ends_with("COMMAND") {
+                    true => value.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect(),
+                    false => vec![value.to_owned()],
+                };
+                layers.offer(setting, values, Layer::Variable, variable);
             }
             if let Some(default) = setting.default {
                 layers.offer(setting, vec![default.to_owned()], Layer::Default, flag);
@@ -117,7 +122,8 @@ impl Layers {
         Usage(format!("{}: {fault}", self.origin(name)))
     }
 
-    fn values(&self, name: &str) -> &[String] {
+    /// As they were given, with their commas.
+    pub fn values(&self, name: &str) -> &[String] {
         debug_assert!(SETTINGS.iter().any(|setting| setting.name == name), "{name} is not in the table");
         self.given.get(name).map_or(&[], |given| &given.values)
     }
@@ -141,13 +147,17 @@ impl Layers {
     pub fn path(&self, name: &str) -> Result<Option<PathBuf>, Usage> {
         let parse =
             |path: &str| if path.is_empty() { Err("it is empty; give a path") } else { Ok(PathBuf::from(path)) };
-        let Some(path) = self.optional(name, parse)? else { return Ok(None) };
+        Ok(self.optional(name, parse)?.map(|path| self.anchored(name, path)))
+    }
+
+    /// A path that was part of the setting `name`.
+    pub fn anchored(&self, name: &str, path: PathBuf) -> PathBuf {
         // No shell has seen a path in a file, in a unit's variable or after `--flag=`.
-        Ok(Some(match (path.strip_prefix("~"), std::env::home_dir()) {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ if self.set_by(name) == Some(Layer::File) => self.file_folder.join(path),
             _ => path,
-        }))
+        }
     }
 }
 
@@ -166,7 +176,14 @@ fn texts(setting: &Setting, value: Value) -> Result<Vec<String>, String> {
             if let Some(stray) = pairs.keys().find(|key| SETTINGS.iter().any(|s| s.name == *key && key.contains('-'))) {
                 return Err(format!("\"{stray}\" has fallen into this section; move it above [{}]", setting.name));
             }
-            pairs.into_iter().map(|(name, value)| Ok(format!("{name}={}", scalar(value)?))).collect()
+            let text = |value| match value {
+                Value::Array(words) if setting.value_name.ends_with("COMMAND") => {
+                    let words = words.into_iter().map(scalar).collect::<Result<Vec<_>, _>>()?;
+                    shlex::try_join(words.iter().map(String::as_str)).map_err(|error| error.to_string())
+                }
+                value => scalar(value),
+            };
+            pairs.into_iter().map(|(name, value)| Ok(format!("{name}={}", text(value)?))).collect()
         }
         value => Ok(vec![scalar(value)?]),
     }

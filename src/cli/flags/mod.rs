@@ -1,5 +1,6 @@
 //! A controller's flags, variables and TOML file, turned into checked [`Settings`].
 
+mod actions;
 mod klog;
 mod layers;
 mod resolve;
@@ -7,7 +8,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, builder::PossibleValuesParser};
 
@@ -29,11 +30,25 @@ impl ControllerFlags {
         self.settings_in(&std::env::vars_os().collect())
     }
 
+    /// The settings of a controller that is given only this file.
+    pub fn settings_of(file: &Path) -> Result<Settings, Usage> {
+        resolve::settings(&only(file)?)
+    }
+
     fn settings_in(&self, environment: &Environment) -> Result<Settings, Usage> {
         let mut settings = resolve::settings(&Layers::gather(&self.given, environment)?)?;
         settings.warnings.extend(self.warning.clone());
         Ok(settings)
     }
+}
+
+fn only(file: &Path) -> Result<Layers, Usage> {
+    Layers::gather(&[("config", vec![file.to_string_lossy().into_owned()])].into(), &Environment::new())
+}
+
+/// Whether a file is TOML, and each of its keys a setting.
+pub fn check_keys(file: &Path) -> Result<(), Usage> {
+    only(file).map(drop)
 }
 
 fn argument(setting: &Setting) -> Arg {

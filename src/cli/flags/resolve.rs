@@ -45,6 +45,7 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         heartbeat_is_given: layers.set_by("heartbeat").is_some(),
         kube_config: if without_kubernetes { Some("none".into()) } else { layers.path("kube-config")? },
         exposed: exposed(layers)?,
+        actions: super::actions::actions(layers)?,
         max_answer: layers.value("max-answer", values::size)?,
         inventory: inventory(layers)?,
         api_listen: layers.value("api-listen", str::parse)?,

@@ -69,6 +69,8 @@ pub const SETTINGS: &[Setting] = &[
     setting(LOCAL, "kube-config", "FILE", "This cluster's kubeconfig, or `none` [default: $KUBECONFIG, the pod's account, ~/.kube/config, k3s's file]").short('k'),
     setting(LOCAL, "expose", "NAME=ADDR", "Offer a local service as a destination; repeatable").shape(Shape::Many),
     setting(LOCAL, "helm-tiller-addr", "ADDR", "The HTTP service behind the destination `helm`").short('t'),
+    setting(LOCAL, "action", "NAME=COMMAND", "Offer a command to `action run`; no shell reads it; repeatable").shape(Shape::Many),
+    setting(LOCAL, "action-timeout", "DURATION", "The longest that an action may run").default("1h"),
     setting(LOCAL, "max-answer", "SIZE", "The largest answer to one request").default("64MiB"),
 
     setting(INVENTORY, "inventory", "KINDS", "What this cluster reports of nodes, pods, services and deployments, or `none` [default: all]").shape(Shape::Many),

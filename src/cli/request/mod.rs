@@ -1,6 +1,7 @@
 //! `request`.
 
 pub mod progress;
+pub mod ran;
 pub mod report;
 mod warnings;
 
@@ -100,7 +101,7 @@ fn headers(given: &[String]) -> Result<BTreeMap<String, Vec<String>>, Usage> {
     Ok(headers)
 }
 
-fn body(path: &Path, destination: &str) -> Result<Vec<u8>, Usage> {
+pub fn body(path: &Path, destination: &str) -> Result<Vec<u8>, Usage> {
     let read = if path == "-" {
         file::read_up_to(std::io::stdin().lock(), MAX_REQUEST_BODY_BYTES)
     } else {

@@ -18,12 +18,17 @@ pub struct Progress {
     due: Instant,
     terminal: bool,
     drawn: bool,
+    noun: &'static str,
 }
 
 impl Progress {
     pub fn start() -> Self {
+        Self::of("cluster")
+    }
+
+    pub fn of(noun: &'static str) -> Self {
         let (started, terminal) = (Instant::now(), stderr().is_terminal());
-        Self { started, due: started + if terminal { QUIET_AT_FIRST } else { IN_A_LOG }, terminal, drawn: false }
+        Self { started, due: started + if terminal { QUIET_AT_FIRST } else { IN_A_LOG }, terminal, drawn: false, noun }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -48,7 +53,7 @@ impl Progress {
     }
 
     fn draw(&mut self, done: usize, total: usize) {
-        let line = format!("{done} of {} done after {}", output::count(total, "cluster"), output::span(self.elapsed()));
+        let line = format!("{done} of {} done after {}", output::count(total, self.noun), output::span(self.elapsed()));
         if self.terminal {
             rewrite(&line)
         } else {

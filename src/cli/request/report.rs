@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::warnings;
+use super::{ran, warnings};
 use crate::{
     api::types::{Cluster, Outcome, RequestResult, body_bytes},
     cli::output,
@@ -21,6 +21,9 @@ pub enum Style {
     Named,
     /// The body alone, for a call that names one cluster. A pipe or a file gets its very bytes.
     Bare,
+    /// How each action ended, above its output.
+    Actions,
+    ActionLines,
 }
 
 pub struct Report {
@@ -53,12 +56,22 @@ impl Report {
         }
         match self.style {
             Style::JsonLines => output::print_json_line(&result),
+            Style::ActionLines => output::print_json_line(&ran::Line::from(result)),
             _ if result.outcome != Outcome::Answered => Ok(()),
             Style::Named => {
                 self.name_width = self.name_width.max(result.cluster.as_str().len());
                 let heading =
                     format!("{:3$}  {}  {:>4}ms", result.cluster, result.code, result.millis, self.name_width);
                 output::print(named(&heading, &readable(&result.body, &result.body_base64)))
+            }
+            Style::Actions => {
+                self.name_width = self.name_width.max(result.cluster.as_str().len());
+                let (ending, said) = match ran::parse(&result.body) {
+                    Some(ran) => (ran::ending(&ran), ran::readable(&ran)),
+                    None => ("refused".to_owned(), readable(&result.body, &result.body_base64)),
+                };
+                let (name, seconds) = (&result.cluster, result.millis as f64 / 1000.0);
+                output::print(named(&format!("{name:0$}  {ending:9}  {seconds:>5.1}s", self.name_width), &said))
             }
             Style::Bare => {
                 if stdout().is_terminal() {

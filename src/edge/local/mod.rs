@@ -87,7 +87,11 @@ impl Local {
     }
 
     pub async fn notice(&self, notice: ClusterMessage) {
-        self.shim.notice(notice).await;
+        if notice.head.kind != Kind::BREAK_OFF {
+            self.shim.notice(notice).await;
+        } else if let Ok(attempt) = notice.read() {
+            self.runner.break_off(&attempt);
+        }
     }
 
     /// Gives a task that is running a little time to end, so that a clean stop need not leave it unknown.

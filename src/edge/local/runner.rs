@@ -1,8 +1,8 @@
 //! Drives the journal: the disk, the clock, and the request itself.
 //!
 //! An attempt runs in a task of its own that holds the journal's lock, so it outlives the link that brought it, and
-//! the next order waits for it. Only an order for another attempt, which shows that the root has given this one up, can
-//! end it early.
+//! the next order waits for it. It ends early only once the root has given it up, and says so or sends an order for
+//! another attempt.
 
 use std::{
     sync::Arc,
@@ -71,6 +71,11 @@ impl Runner {
         Ok(state.journal.insert(journal))
     }
 
+    /// Ends `attempt`, if it is the one that runs.
+    pub fn break_off(&self, attempt: &Attempt) {
+        self.latest.lock().as_ref().filter(|(latest, _)| latest == attempt).inspect(|(_, given_up)| given_up.cancel());
+    }
+
     async fn turn(&self, order: &Order) -> OwnedMutexGuard<State> {
         let (Order::Ask(attempt) | Order::Run(attempt, ..)) = order;
         let other = self.latest.lock().clone().filter(|(latest, _)| latest != attempt);
@@ -105,8 +110,7 @@ impl Runner {
         }
         *fault = None;
         let ending = given_up.run_until_cancelled(self.call(terms, request)).await.unwrap_or_else(|| {
-            let why =
-                NoAnswer::unknown(Code::CANCELLED, "the site broke it off, as the root had gone on to another task");
+            let why = NoAnswer::unknown(Code::CANCELLED, "the site broke it off, as the root had given it up");
             Ending { result: Err(why), millis: 0 }
         });
         let reply = journal.handle_ended(ending);

@@ -4,6 +4,7 @@
 //! middle of a rewrite, the last good ones stay in use.
 
 mod plugin;
+mod portable;
 mod profile;
 mod proxy;
 mod session;
@@ -21,10 +22,11 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 use tower::BoxError;
 
+pub use self::portable::inline_kubeconfig;
 use self::{profile::Profile, session::Session, source::Source};
 use super::client::{self, Body};
 use crate::message::{
-    Code, Reason,
+    ClusterName, Code, Reason,
     limits::MIB,
     payload::{Impersonation, NoAnswer},
     text,
@@ -65,6 +67,11 @@ impl Kube {
     /// Reads and checks the credentials that `-k` names, or the first that it finds. Contacts nothing.
     pub fn find(flag: Option<&Path>) -> Result<Option<Self>, KubeError> {
         Source::find(flag, &source::Places::of_process())?.map(Self::open).transpose()
+    }
+
+    /// From a kubeconfig that an operator sent, which may name no program and no file. Contacts nothing.
+    pub fn imported(name: ClusterName, kubeconfig: String) -> Result<Self, KubeError> {
+        Self::open(Source::Imported { name, kubeconfig: kubeconfig.into() })
     }
 
     fn open(source: Source) -> Result<Self, KubeError> {
@@ -155,7 +162,8 @@ impl Kube {
     async fn session(&self) -> Result<Arc<Session>, Reason> {
         let mut state = self.0.state.clone().lock_owned().await;
         let source = &self.0.source;
-        if state.looked.is_none_or(|looked| looked.elapsed() >= REREAD_AFTER) {
+        let may_change = !matches!(source, Source::Imported { .. });
+        if may_change && state.looked.is_none_or(|looked| looked.elapsed() >= REREAD_AFTER) {
             // In a task of its own, or callers with short deadlines would kill a slow plugin again and again.
             let source = source.clone();
             let looked = tokio::spawn(async move {

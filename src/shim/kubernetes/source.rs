@@ -3,15 +3,18 @@
 use std::{
     env, fmt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 
 use super::{
-    KubeError,
+    KubeError, portable,
     profile::{Profile, read_text},
 };
-use crate::message::text;
+use crate::message::{ClusterName, text};
+
+pub const REMEDY: &str = "name a kubeconfig with -k, or run without Kubernetes with -k none";
 
 /// Where to look when `-k` is not given, in order.
 pub struct Places {
@@ -36,13 +39,18 @@ impl Places {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
+#[cfg_attr(test, derive(Debug))]
 pub enum Source {
     /// Merged as kubectl merges `$KUBECONFIG`: the first to set a thing wins, and a missing file is skipped.
     Files(Vec<PathBuf>),
     Pod {
         server: String,
         account: PathBuf,
+    },
+    Imported {
+        name: ClusterName,
+        kubeconfig: Arc<str>,
     },
 }
 
@@ -76,6 +84,7 @@ impl Source {
     pub fn read(&self) -> Result<Profile, String> {
         match self {
             Self::Files(files) => current(merge(files)?),
+            Self::Imported { kubeconfig, .. } => portable::read(kubeconfig),
             Self::Pod { server, account } => {
                 let file = |name| account.join(name).to_string_lossy().into_owned();
                 let (server, certificate_authority) = (Some(server.clone()), Some(file("ca.crt")));
@@ -90,8 +99,7 @@ impl Source {
     }
 }
 
-fn merge(files: &[PathBuf]) -> Result<Kubeconfig, String> {
-    const REMEDY: &str = "name a kubeconfig with -k, or run without Kubernetes with -k none";
+pub fn merge(files: &[PathBuf]) -> Result<Kubeconfig, String> {
     let mut merged: Option<Kubeconfig> = None;
     for file in files {
         let it = if files.len() == 1 { "it".into() } else { file.display().to_string() };
@@ -124,7 +132,7 @@ fn slip(file: &Path) -> &'static str {
 }
 
 /// Follows the current context. Kube's own loader is not used, as it fails on a `NO_PROXY` with a stray comma.
-fn current(config: Kubeconfig) -> Result<Profile, String> {
+pub fn current(config: Kubeconfig) -> Result<Profile, String> {
     let name = config.current_context.filter(|name| !name.is_empty());
     let name = name.ok_or("it has no current-context; choose one with `kubectl config use-context`")?;
     let lacks = |what: &str, name: &str| format!("it has no {what} \"{name}\"; add it, or choose another context");
@@ -150,6 +158,7 @@ impl fmt::Display for Source {
                 let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
                 write!(f, "the kubeconfig {}", text::line(&files.join(":")))
             }
+            Self::Imported { name, .. } => write!(f, "the kubeconfig of {name}"),
             Self::Pod { .. } => f.write_str("the pod's service account"),
         }
     }

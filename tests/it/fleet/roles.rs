@@ -48,6 +48,7 @@ const TABLE: &[Row] = &[
     ("task.retry", "POST", "/v1/tasks/TASK/retry", "", [200, 200, 200]),
     ("task.cancel", "POST", "/v1/tasks/TASK/cancel", "", [200, 200, 200]),
     ("cluster.change", "PATCH", "/v1/clusters/SITE", r#"{"labels":{"a":"b"}}"#, [403, 403, 200]),
+    ("cluster.import", "POST", "/v1/clusters", r#"{"name":"new","kubeconfig":"{}"}"#, [403, 403, 400]),
     ("token.create", "POST", "/v1/tokens", "{}", [403, 403, 200]),
     ("token.list", "GET", "/v1/tokens", "", [403, 403, 200]),
     ("token.delete", "DELETE", "/v1/tokens/TOKEN", "", [403, 403, 204]),

@@ -37,6 +37,8 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
         run(tool("curl").args(["-sSkf", "-X", "POST", "-H", &header, &route])).ok();
     }
 
+    first.cli(&["cluster", "import", "cloud", "-k", Lab::shared(0).kubeconfig()]).ok();
+
     // One task is running, and the others wait behind it, through every change below.
     let (held, uris) = (gate.lock(), ["/1", "/2", "/3"]);
     let queue = |uri| first.cli(&["request", "--queue", "-c", "sent", "-d", "work", "--timeout", "10m", uri]).ok();
@@ -51,7 +53,8 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     first.terminate().ok();
     let others = [&redirecting, &proxying];
     let leader = home.wait_leader(&others);
-    others[1 - leader].wait_answers("sent,carried");
+    others[1 - leader].wait_answers("sent,carried,cloud");
+    others[1 - leader].cli(&["request", "-c", "cloud", "/api/v1/namespaces"]).ok();
 
     // Both sites have been told of the first root, so its return gives them a way in whichever root is killed.
     first.start();

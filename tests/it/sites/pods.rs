@@ -230,6 +230,12 @@ fn services(scene: &Scene) -> [(Process, SocketAddr); 2] {
         ["80", "inner", "70", "90"].map(|port| user.forward(&format!("svc/default/web:{port}")));
     reaches(web.1, "one");
     reaches(inner.1, "one");
+    let root = &scene.tree.root;
+    root.cli(&["cluster", "import", "direct", "-k", scene.lab.kubeconfig()]).ok();
+    let direct =
+        Process::spawn(&mut root.operator(&["forward", "direct", "svc/default/web:81", "--listen=127.0.0.1:0"]));
+    reaches(direct.wait_for_stdout("127.0.0.1:").parse().unwrap(), "one");
+    root.cli(&["cluster", "remove", "direct"]).ok();
     // The pod is never told of this one, and must not hold it for ever.
     let forgotten = connect(inner.1);
     forgotten.shutdown(Shutdown::Write).unwrap();

@@ -1,0 +1,102 @@
+//! The half of `install` that runs on a host: the hidden command `install-agent`.
+//!
+//! A running controller is stopped only once its new settings have passed, and before any file changes. So an
+//! interrupted run leaves either the old controller with its old files, or none, which the next run starts.
+
+mod files;
+mod service;
+
+use std::io::BufRead;
+
+use anyhow::{Context, ensure};
+use serde::{Serialize, de::DeserializeOwned};
+
+use self::{files::Files, service::Manager};
+use super::{
+    dialogue::{Applied, Check, Enrolled, Found, MARK, Plan, Seen, Service},
+    layout::{Layout, TOKEN_FILE, check_prefix},
+};
+use crate::{
+    cli::output,
+    edge,
+    message::text,
+    store::{DataDir, EmbeddedStore, SiteStore, StoreError},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(value_parser = check_prefix)]
+    prefix: String,
+}
+
+fn say(answer: Result<impl Serialize, String>) -> anyhow::Result<()> {
+    output::print(format_args!("{MARK}{}", serde_json::to_string(&answer)?))
+}
+
+/// `None` once `install` has left.
+fn hear<T: DeserializeOwned>() -> anyhow::Result<Option<T>> {
+    let Some(line) = std::io::stdin().lock().lines().next().transpose()? else { return Ok(None) };
+    // The parser's own message could quote the token.
+    serde_json::from_str(&line).ok().context("`install` is of another release than --binary; use one of both").map(Some)
+}
+
+pub async fn run(Arguments { prefix }: Arguments) -> anyhow::Result<()> {
+    converse(&Layout::under(&prefix)).await.or_else(|error| say(Err::<(), _>(text::causes(error.as_ref()))))
+}
+
+async fn converse(layout: &Layout) -> anyhow::Result<()> {
+    let data = layout.data.display();
+    ensure!(
+        !EmbeddedStore::exists_in(&layout.data),
+        "{data} holds a root; leave this host out, or give another --prefix"
+    );
+    let has_parent = files::read_config(layout)?.contains_key("parent-cluster");
+    say(Ok(Found { enrolled: enrolled(layout).await?, has_parent }))?;
+
+    let Some(plan) = hear()? else { return Ok(()) };
+    let mut manager = Manager::find(layout);
+    let applied = apply(layout, &mut manager, plan)?;
+    let is_ours = applied.service != Service::Other;
+    say(Ok(applied))?;
+
+    while let Some(Check { is_online }) = hear()? {
+        if is_online {
+            // It is spent, and most often absent.
+            let _ = std::fs::remove_file(layout.config_folder.join(TOKEN_FILE));
+        }
+        let (has_ended, key) = (is_ours && manager.has_ended(), enrolled(layout).await?.map(|enrolled| enrolled.key));
+        say(Ok(Seen { has_ended, key, complaint: manager.complaint() }))?;
+    }
+    Ok(())
+}
+
+async fn enrolled(layout: &Layout) -> anyhow::Result<Option<Enrolled>> {
+    let member = edge::enrolled(&SiteStore::read_only(&layout.data)).await?;
+    Ok(member.map(|member| Enrolled {
+        name: member.name().clone(),
+        key: member.key().public().id().to_hex(),
+        fleet: member.trust().authorities().first().map(|first| first.key.id().to_hex()).unwrap_or_default(),
+    }))
+}
+
+fn apply(layout: &Layout, manager: &mut Manager<'_>, plan: Plan) -> anyhow::Result<Applied> {
+    let running = manager.running();
+    if running.is_empty() {
+        // This also makes the data folder, which the unit's sandbox needs.
+        match DataDir::open(&layout.data) {
+            Err(StoreError::InUse { place }) => {
+                ensure!(plan.token.is_none(), "a controller that `install` did not start uses {place}; stop it first");
+                return Ok(Applied { service: Service::Other, has_changed: false });
+            }
+            opened => drop(opened?),
+        }
+    }
+    let files = Files::plan(layout, plan, manager.service())?;
+    let has_changed = files.differ() || !manager.is_current(&running);
+    if has_changed {
+        manager.stop(&running)?;
+        files.write()?;
+        manager.start()?;
+    }
+    Ok(Applied { service: manager.service(), has_changed })
+}

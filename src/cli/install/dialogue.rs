@@ -1,0 +1,79 @@
+//! What `install` and its agent on a host say to each other: lines of JSON on ssh's standard input and output.
+//!
+//! The agent begins with [`Found`], answers a [`Plan`] with [`Applied`], and then each [`Check`] with [`Seen`]. Every
+//! answer is a `Result`, whose error ends the dialogue. `--binary` may name another release, so fields are only added.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::ClusterName;
+
+/// Starts each line from a host, whose login scripts may print anything.
+pub const MARK: &str = "clustercontroller-install:";
+
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    pub enrolled: Option<Enrolled>,
+    /// Whether its config names a parent.
+    pub has_parent: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Enrolled {
+    pub name: ClusterName,
+    /// As the operator API shows them.
+    pub key: String,
+    pub fleet: String,
+}
+
+/// It has no `Debug`, as it holds the token.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub name: ClusterName,
+    /// If empty, the host keeps its own.
+    pub parents: Vec<String>,
+    pub token: Option<String>,
+    pub extras: Extras,
+}
+
+/// What every host of one call is given.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Extras {
+    /// TOML, whose keys replace those in the host's config.
+    pub config: String,
+    /// Each action's program, in base64.
+    pub actions: BTreeMap<String, String>,
+    /// `None` keeps what the host has, and confines a new one.
+    pub unconfined: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Service {
+    Systemd,
+    Detached,
+    /// Started by someone else, and left alone.
+    Other,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Applied {
+    pub service: Service,
+    pub has_changed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    /// If so, the token file is deleted.
+    pub is_online: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Seen {
+    pub has_ended: bool,
+    /// As the operator API shows it, once the site has enrolled.
+    pub key: Option<String>,
+    /// The latest warning or error in its log.
+    pub complaint: Option<String>,
+}

@@ -1,0 +1,143 @@
+//! Takes one host from wherever it is to online.
+//!
+//! A site counts as this host's only if the root holds the key that is on the host, so that a name which another
+//! cluster has is never taken for a success.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use http::{Method, StatusCode};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Job, copy,
+    dialogue::{Applied, Check, Found, Plan, Seen, Service},
+    hosts::Host,
+    report::State,
+    ssh::Session,
+};
+use crate::{
+    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, CreatedToken, NewToken, Span, TOKENS},
+    cli::{client, output},
+    message::ClusterName,
+};
+
+/// A site that cannot reach its parent yet has this long to join by itself.
+const TOKEN_TTL: Duration = Duration::from_secs(3600);
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Joined {
+    pub name: ClusterName,
+    pub state: State,
+    pub service: Service,
+}
+
+impl Job {
+    pub async fn join(&self, host: &Host) -> anyhow::Result<Joined> {
+        let mut parents = self.addresses(&host.parents).await?;
+        let mut agent = copy::start_agent(&self.ssh, &host.target, &self.prefix, &self.binaries).await?;
+        let Found { enrolled, has_parent } = agent.hear().await?;
+        if parents.is_empty() && !has_parent && !self.config_has_parent {
+            parents = self.addresses(&[ClusterName::root().to_string()]).await?;
+        }
+        let name = enrolled.as_ref().map_or(&host.name, |enrolled| &enrolled.name).clone();
+        if let Some(enrolled) = &enrolled {
+            let remedy = "stop its controller and empty its data folder";
+            ensure!(enrolled.fleet == self.fleet.id, "it belongs to another fleet, as {name}; to move it, {remedy}");
+            ensure!(name == host.name || !host.is_named, "it has enrolled as {name}; use that name, or {remedy}");
+        }
+
+        let known = self.cluster(&name).await?;
+        let is_member = known.as_ref().zip(enrolled).is_some_and(|(known, enrolled)| known.key == enrolled.key);
+        let replace = known.is_some() && !is_member;
+        ensure!(
+            !replace || self.replace,
+            "the name {name} belongs to another cluster; choose another, or give --replace"
+        );
+        let token = if is_member { None } else { Some(self.token(&name, host, replace).await?) };
+        let secret = token.as_ref().map(|token| token.token.clone());
+        let plan = Plan { name: name.clone(), parents, token: secret, extras: self.extras.clone() };
+        let applied = agent.ask(&plan).await;
+        if let Some(token) = token.filter(|_| applied.is_err()) {
+            // Failing that, it expires.
+            let _ = self.client.delete(&client::below(TOKENS, &token.info.id)).await;
+        }
+        let Applied { service, has_changed } = applied?;
+
+        let cluster = self.wait_online(&name, &mut agent).await?;
+        let relabelled = self.label(&cluster, host).await?;
+        let state = match (is_member, has_changed || relabelled) {
+            (false, _) => State::Installed,
+            (true, true) => State::Updated,
+            (true, false) => State::Unchanged,
+        };
+        Ok(Joined { name, state, service })
+    }
+
+    async fn cluster(&self, name: &ClusterName) -> anyhow::Result<Option<ClusterDetail>> {
+        let is_absent = |refused: &client::Refused| refused.status == StatusCode::NOT_FOUND;
+        match self.client.get(&client::below(CLUSTERS, name.as_str())).await {
+            Err(error) if error.downcast_ref().is_some_and(is_absent) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// A cluster's name stands for the address that it advertises.
+    async fn addresses(&self, parents: &[String]) -> anyhow::Result<Vec<String>> {
+        let mut addresses = Vec::new();
+        for parent in parents {
+            let found = match parent.parse() {
+                Ok(name) => self.cluster(&name).await?,
+                Err(_) => None,
+            };
+            addresses.push(match found.map(|found| found.cluster.address) {
+                Some(Some(address)) => address.to_string(),
+                Some(None) => bail!("its parent {parent} advertises no address; give the parent as HOST:PORT"),
+                None if self.names.contains(parent.as_str()) => {
+                    bail!("its parent {parent} has not joined; mend that first")
+                }
+                None => parent.clone(),
+            });
+        }
+        Ok(addresses)
+    }
+
+    async fn token(&self, name: &ClusterName, host: &Host, replace: bool) -> anyhow::Result<CreatedToken> {
+        let (ttl, name, labels) = (Some(Span(TOKEN_TTL)), Some(name.clone()), host.labels.clone());
+        let new = NewToken { ttl, uses: Some(1), name, replace, labels, ..NewToken::default() };
+        self.client.call(Method::POST, TOKENS, &new).await.context("cannot make its token")
+    }
+
+    async fn wait_online(&self, name: &ClusterName, agent: &mut Session) -> anyhow::Result<Cluster> {
+        let deadline = Instant::now() + self.wait;
+        loop {
+            // First, so that the root has heard by now that a process which was replaced has gone.
+            sleep(POLL).await;
+            let seen: Seen = agent.ask(&Check { is_online: false }).await?;
+            let complaint = seen.complaint.as_deref().unwrap_or("its log has no warning");
+            ensure!(!seen.has_ended, "the controller ended: {complaint}");
+            let is_this_host = |known: &ClusterDetail| known.cluster.online && Some(&known.key) == seen.key.as_ref();
+            match self.cluster(name).await.map(|known| known.filter(is_this_host)) {
+                Ok(Some(known)) => return agent.ask::<Seen>(&Check { is_online: true }).await.map(|_| known.cluster),
+                _ if Instant::now() < deadline => {}
+                Ok(None) => {
+                    let waited = output::span(self.wait);
+                    return Err(anyhow!("it runs and keeps trying, but is not online after {waited}: {complaint}"));
+                }
+                Err(error) => return Err(error.context("it runs, but the root cannot say whether it is online")),
+            }
+        }
+    }
+
+    /// Says whether any label was missing.
+    async fn label(&self, cluster: &Cluster, host: &Host) -> anyhow::Result<bool> {
+        let missing = host.labels.iter().filter(|(key, value)| cluster.labels.get(*key) != Some(value));
+        let labels = missing.map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
+        let patch = ClusterPatch { labels, ..ClusterPatch::default() };
+        if !patch.labels.is_empty() {
+            let route = client::below(CLUSTERS, cluster.name.as_str());
+            self.client.call::<Cluster>(Method::PATCH, &route, &patch).await.context("cannot label it")?;
+        }
+        Ok(!patch.labels.is_empty())
+    }
+}
