@@ -132,7 +132,10 @@ async fn write(api: &Api<DynamicObject>, name: &ClusterName, cluster: Option<typ
     }
 }
 
-fn wanted(cluster: types::Cluster) -> Cluster {
+fn wanted(mut cluster: types::Cluster) -> Cluster {
+    const IMPORTED: &str = "clustercontroller/imported";
+    cluster.labels.remove(IMPORTED);
+    cluster.labels.extend(cluster.imported.then(|| (IMPORTED.into(), "true".into())));
     let mut object = Cluster::new(&object_name(&cluster.name), ClusterSpec { name: cluster.name.to_string() });
     object.labels_mut().extend(cluster.labels);
     object.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());

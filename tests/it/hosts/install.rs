@@ -110,6 +110,12 @@ fn hosts_that_fail_stop_no_other_and_a_second_run_changes_only_what_it_must() {
     let nowhere = Port::claim().to_string();
     let (_, lines) = install(&root, &farm, "stranger", &["--prefix", "~/cc", "-p", &nowhere, "--wait", "3s"]);
     expect(&lines, &[("stranger", "failed", "is not online after 3s")]);
+    let (_, lines) = install(&root, &farm, "host,name\nstranger,shop-1", &["--prefix=~/cc", "-p", "root", "--replace"]);
+    expect(&lines, &[("shop-1", "installed", "")]);
+    expect(
+        &install(&root, &farm, &good, &options).1,
+        &[("hub", "unchanged", ""), ("shop-1", "failed", "another cluster")],
+    );
 }
 
 #[test]
@@ -132,6 +138,24 @@ fn under_systemd_it_writes_a_sound_unit_and_restarts_only_for_a_change() {
     expect(&install(&root, &farm, "edge", &[&prefix[..], &["--unconfined"]].concat()).1, &[("edge", "updated", "")]);
     expect(&install(&root, &farm, "edge", &prefix).1, &[("edge", "unchanged", "")]);
     assert_eq!((orders().as_str(), verify()), ("enable start stop enable start ", false));
+
+    let (mut build, upgrade) = (fs::read(BINARY).unwrap(), farm.file("upgrade", ""));
+    fs::write(&upgrade, &build[..100_000]).unwrap();
+    let upgrading = [&prefix[..], &["--binary", &upgrade]].concat();
+    expect(&install(&root, &farm, "edge", &upgrading).1, &[("edge", "failed", "cannot put a working binary there")]);
+    assert_eq!(fs::read_dir(farm.home("edge").join("cc/bin")).unwrap().count(), 1);
+    build.push(0);
+    fs::write(&upgrade, build).unwrap();
+    expect(&install(&root, &farm, "edge", &upgrading).1, &[("edge", "updated", "")]);
+
+    farm.shell("edge", "systemctl stop");
+    root.wait_offline("edge");
+    let by_hand =
+        "until ~/cc/bin/clustercontroller -v 0 --config ~/cc/etc/clustercontroller/site.toml; do sleep 1; done";
+    farm.shell("edge", &format!("({by_hand}) </dev/null >/dev/null 2>&1 &"));
+    root.wait_online("edge");
+    let (_, lines) = install(&root, &farm, "edge", &upgrading);
+    assert_eq!((&lines["edge"]["state"], &lines["edge"]["service"]), (&json!("unchanged"), &json!("other")));
 }
 
 #[test]
