@@ -47,6 +47,14 @@ fn the_open_page_follows_a_sites_objects_and_its_api_and_marks_what_is_stale() {
     browser.sees(".notice", "Stale: last known");
     browser.sees("tbody tr", "dashboard / till");
     browser.review("stale");
+
+    root.cli(&["cluster", "import", "depot", "--kube-config", lab.kubeconfig()]).ok();
+    browser.click(".brand");
+    browser.sees("#row-depot .tag", "imported");
+    browser.click("#row-depot");
+    browser.sees(".title", "depot Degraded imported");
+    browser.sees("[data-key=deployments]", "unhealthy");
+    browser.review("imported");
     root.kill();
     browser.sees("#outage", "may be out of date");
 }

@@ -77,7 +77,7 @@ function describe(cluster) {
     ["Controller", cluster.version],
     ["Takes children at", cluster.address],
     ["Enrolled", isEnrolled && date(cluster.enrolled)],
-    ["Certificate expires", isEnrolled && date(cluster.certificateExpires)],
+    ["Certificate expires", isEnrolled && cluster.certificateExpires && date(cluster.certificateExpires)],
     ["Labels", labels.length > 0 && h("span", { class: "tags" }, ...labels)],
   ]);
   return [

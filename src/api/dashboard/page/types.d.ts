@@ -32,7 +32,7 @@ export interface Cluster {
   apiError: string | null;
   relay: boolean;
   plain?: boolean;
-  imported?: boolean;
+  imported: boolean;
   address: string | null;
   conflict: { at: string; parent: string } | null;
   inventory: (Record<Kind, Tally> & Record<"capacity" | "allocatable", Record<string, string>>) | null;
@@ -42,7 +42,7 @@ export interface Cluster {
 
 export interface Detail extends Cluster {
   enrolled: string;
-  certificateExpires: string;
+  certificateExpires: string | null;
   history: { at: string; online: boolean; parent: string | null; reason: string | null }[];
 }
 
