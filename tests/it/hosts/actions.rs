@@ -93,6 +93,8 @@ fn an_action_gets_its_body_as_input_and_gives_its_code_and_output() {
     act(&root, &["echo", "-c", "a", "--credentials", &viewer], "").fails(1, "is a viewer");
     act(&root, &["echo", "-c", "a", "--credentials", &viewer, "--queue"], "").fails(1, "is a viewer");
     assert!(act(&root, &["env", "-c", "a", "--credentials", &operator], "").ok().contains("ACTION_USER=an-operator"));
+    let admin = credentials("admin");
+    assert!(act(&root, &["env", "-c", "a", "--credentials", &admin], "").ok().contains("ACTION_USER=admin"));
 
     b.terminate();
     root.wait_offline("b");
