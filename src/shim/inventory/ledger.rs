@@ -52,6 +52,8 @@ impl Subject {
 struct Watched {
     /// `None` before the first whole list.
     table: Option<Table>,
+    /// Whether `table` is empty because a list was refused. Unlike `state`, it outlasts a later fault.
+    is_withheld: bool,
     state: WatchState,
     note: String,
 }
@@ -75,7 +77,8 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(scope: &Scope, has_kubernetes: bool) -> Self {
         let watched = scope.subjects().into_iter().filter(|_| has_kubernetes).map(|subject| {
-            (subject, Watched { table: None, state: WatchState::Listing, note: "it has yet to list them".into() })
+            let note = "it has yet to list them".into();
+            (subject, Watched { table: None, is_withheld: false, state: WatchState::Listing, note })
         });
         let wanted = scope.resources.clone();
         Self { api: ApiState::Unknown, watched: watched.collect(), offers: Default::default(), wanted, has_news: true }
@@ -105,7 +108,8 @@ impl Ledger {
 
     pub fn handle_list(&mut self, subject: &Subject, table: Table) {
         self.edit(subject, |watched| {
-            *watched = Watched { table: Some(table), state: WatchState::Current, note: String::new() };
+            *watched =
+                Watched { table: Some(table), is_withheld: false, state: WatchState::Current, note: String::new() };
             true
         });
     }
@@ -123,7 +127,7 @@ impl Ledger {
     pub fn handle_fault(&mut self, subject: &Subject, state: WatchState, note: &str) -> bool {
         self.edit(subject, |watched| {
             if state == WatchState::Forbidden {
-                watched.table = Some(Table::default());
+                (watched.table, watched.is_withheld) = (Some(Table::default()), true);
             }
             let is_new = watched.state != state || watched.note != note;
             (watched.state, watched.note) = (state, note.to_owned());
@@ -149,7 +153,7 @@ impl Ledger {
                 continue;
             }
             let slices = self.watched.get(&Subject { slices: true, ..subject.clone() });
-            let slices = slices.filter(|slices| slices.state != WatchState::Forbidden);
+            let slices = slices.filter(|slices| !slices.is_withheld);
             let slices = slices.and_then(|slices| slices.table.as_ref()).filter(|slices| !slices.is_capped);
             let ready = slices.map(|it| extract::ready_endpoints(it.iter().flat_map(|(_, row)| codec::decode(row))));
             for (_, row) in table.iter() {
@@ -268,6 +272,25 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn endpoints_that_may_not_be_listed_stay_unknown_through_a_later_fault() {
+        let scope = Scope { resources: [Resource::Services].into(), ..Scope::default() };
+        let (mut site, [slices, services]) = (Ledger::new(&scope, true), scope.subjects().try_into().unwrap());
+        let web = serde_json::json!({"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}}});
+        site.handle_list(&services, Table::default());
+        site.handle_row(&services, "web", Some(services.row(&web)));
+        let problem = |site: &Ledger| {
+            let (rows, _) = site.gather(Resource::Services).unwrap();
+            Item::decode(Resource::Services, rows.rows().next().unwrap()).unwrap().problem
+        };
+        for state in [WatchState::Forbidden, WatchState::Failing] {
+            site.handle_fault(&slices, state, "");
+            assert_eq!(problem(&site), None, "{state:?}");
+        }
+        site.handle_list(&slices, Table::default());
+        assert_eq!(problem(&site).as_deref(), Some("NoReadyEndpoints"));
     }
 
     #[test]
