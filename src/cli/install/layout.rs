@@ -15,8 +15,9 @@ const UNIT: &str = include_str!("../../../config/clustercontroller.service");
 pub fn check_prefix(given: &str) -> Result<String, String> {
     let path = given.strip_prefix('~').unwrap_or(given);
     let is_plain = path.bytes().all(|b| b.is_ascii_alphanumeric() || b"/-._+@".contains(&b));
-    if is_plain && path.starts_with('/') && given != "/" {
-        return Ok(given.trim_end_matches('/').to_owned());
+    let prefix = given.trim_end_matches('/');
+    if is_plain && path.starts_with('/') && !prefix.is_empty() {
+        return Ok(prefix.to_owned());
     }
     let given = text::line(given);
     Err(format!("\"{given}\" cannot be the prefix; give a folder such as /opt/cc or '~/cc', with no space or quote"))
@@ -78,7 +79,7 @@ mod tests {
     #[test]
     fn a_prefix_holds_nothing_for_a_shell_or_systemd() {
         assert_eq!(["/opt/cc/", "~/cc"].map(|prefix| check_prefix(prefix).unwrap()), ["/opt/cc", "~/cc"]);
-        for prefix in ["", "/", "opt", "~ann/cc", "/a b", "/a'b", "/$HOME", "/%h", "/a\n"] {
+        for prefix in ["", "/", "//", "opt", "~ann/cc", "/a b", "/a'b", "/$HOME", "/%h", "/a\n"] {
             assert!(check_prefix(prefix).is_err(), "{prefix:?}");
         }
     }
