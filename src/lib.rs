@@ -12,6 +12,7 @@ mod election;
 mod fleet;
 mod identity;
 mod message;
+mod ote;
 #[cfg(test)]
 mod peers;
 mod shim;

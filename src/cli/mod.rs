@@ -15,6 +15,7 @@ mod get;
 mod install;
 mod output;
 mod request;
+mod shim;
 mod streams;
 mod table;
 mod targets;
@@ -90,6 +91,8 @@ enum Command {
     Doctor(doctor::Command),
     #[command(flatten)]
     Upkeep(upkeep::Command),
+    /// Serve a Kubernetes cluster to a controller that runs with -r
+    Shim(shim::Arguments),
     /// Print the script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
     /// Show the version, the commit and the wire versions
@@ -134,6 +137,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Access(command) => Box::pin(access::run(command)).await,
         Command::Doctor(command) => Box::pin(doctor::run(command)).await,
         Command::Upkeep(command) => Box::pin(upkeep::run(command)).await,
+        Command::Shim(arguments) => done(Box::pin(shim::run(arguments)).await),
         Command::Completions { shell } => done(completions(shell)),
         Command::Version(output) => done(version::run(&output)),
     }

@@ -19,6 +19,7 @@ use crate::{
         ClusterMessage, ClusterName, Code, KeyId, Kind, Notary, Reason, Route,
         channel::{Down, LinkId, LowerHalf},
         payload::NoAnswer,
+        pipe::Pipe,
     },
     tunnel::{self, Event, Events, Link, Reservation},
 };
@@ -46,6 +47,8 @@ pub struct Config {
     /// On the root, the last stored epoch of each name.
     pub epochs: Vec<(ClusterName, KeyId, u64)>,
     pub metrics: Metrics,
+    /// This cluster's own reports. They wait there while it has no path to the root.
+    pub reports: Option<mpsc::Receiver<ClusterMessage>>,
 }
 
 struct Child {
@@ -62,6 +65,8 @@ struct Driver {
     next_link: u64,
     /// Callers that wait for the root's verdict, by the id of their petition.
     petitions: HashMap<u64, oneshot::Sender<Result<Issued, Reason>>>,
+    /// The same for plain children, by the id of their hello.
+    hellos: HashMap<u64, oneshot::Sender<Result<Pipe, Reason>>>,
     events: Events,
     link_metrics: tunnel::Metrics,
 }
@@ -84,9 +89,10 @@ pub async fn run(
     let (events, mut link_events) = mpsc::unbounded_channel();
     let mut trust_changes = member.trust().changes();
     let router = Router::new(member.name().clone(), member.trust().clone(), config.epochs);
-    let (children, petitions) = Default::default();
-    let mut driver = Driver { member, router, children, next_link: 1, petitions, events, link_metrics };
+    let (children, petitions, hellos) = Default::default();
+    let mut driver = Driver { member, router, children, next_link: 1, petitions, hellos, events, link_metrics };
     let delta_permits = Arc::new(Semaphore::new(DELTAS_IN_FLIGHT));
+    let mut own_reports = config.reports.unwrap_or_else(|| mpsc::channel(1).1);
     let mut stop = pin!(stop);
     let reason = loop {
         driver.act();
@@ -111,6 +117,7 @@ pub async fn run(
                     slot.send(up);
                 }
             }
+            Some(report) = own_reports.recv(), if driver.router.reaches_root() => driver.router.report(report),
             input = next_input(&mut edge_to_cluster, &mut link_events, &mut arrivals) => match input {
                 Input::Down(down) => driver.handle_down(down),
                 Input::Link(link, event) => driver.handle_event(link, event),
@@ -186,6 +193,15 @@ impl Driver {
                     }
                     return;
                 }
+                Route::Notice(name) if name == self.member.name() && message.head.kind == Kind::PLAIN_LINK => {
+                    let verdict =
+                        message.read::<Result<(), Reason>>().unwrap_or_else(|malformed| Err(malformed.into()));
+                    let bare = || Reason::new(Code::PROTOCOL, "the root's consent came without a stream");
+                    if let Some(caller) = self.hellos.remove(&id) {
+                        let _ = caller.send(verdict.and_then(|()| message.stream.take().ok_or_else(bare)));
+                    }
+                    return;
+                }
                 Route::Request(names) => match Reservation::new(message.payload.len()) {
                     // The parent gets its credit back now, or one slow child would hold up requests for the others.
                     Ok(reservation) => message.hold = Some(Box::new(reservation)),
@@ -200,6 +216,7 @@ impl Driver {
         self.router.handle_down(down);
         if !self.router.reaches_root() {
             self.petitions.clear();
+            self.hellos.clear();
         }
     }
 
@@ -237,6 +254,18 @@ impl Driver {
                 self.petitions.insert(id, verdict);
                 let report = ClusterMessage::raw(Kind::PETITION, id, Route::Report(self.member.name().clone()), sealed);
                 self.router.report(ClusterMessage { hold: Some(hold), ..report });
+            }
+            Arrival::Plain { hello, hold, verdict } if self.router.reaches_root() => {
+                let id = self.member.trust().nonce();
+                self.hellos.retain(|_, caller| !caller.is_closed());
+                self.hellos.insert(id, verdict);
+                let report =
+                    ClusterMessage::new(Kind::PLAIN_HELLO, id, Route::Report(self.member.name().clone()), &hello);
+                self.router.report(ClusterMessage { hold: Some(hold), ..report });
+            }
+            Arrival::Plain { verdict, .. } => {
+                let text = format!("{} has no path to the root yet; try again", self.member.name());
+                let _ = verdict.send(Err(Reason::new(Code::NO_PATH, text)));
             }
             Arrival::Petition { verdict, .. } => {
                 let text = format!("{} has no path to the root yet, and only the root can enrol", self.member.name());

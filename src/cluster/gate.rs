@@ -1,7 +1,14 @@
 //! The tunnel's listener. It judges each caller, and hands members to the running router; on a root that follows, it
 //! sends them to the leader.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -16,10 +23,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::lobby::{Lobby, Seat};
 use crate::{
     identity::{Issued, Member, Petition, tls},
-    message::{Address, ClusterName, Code, Credential, Hold, Reason, limits::KIB},
+    message::{Address, ClusterName, Code, Credential, Hold, Reason, limits::KIB, pipe::Pipe},
+    ote::{Call, trunk},
     tunnel::{
         self, Caller, Connection, Reply, Side,
-        carrier::{self, Dialer},
+        carrier::{self, Accepted, Dialer},
     },
 };
 
@@ -45,6 +53,7 @@ pub enum Follow {
 pub(super) enum Arrival {
     Child { name: ClusterName, credential: Credential, serial: u64, from: SocketAddr, connection: Box<Connection> },
     Petition { sealed: Bytes, hold: Hold, verdict: oneshot::Sender<Result<Issued, Reason>> },
+    Plain { hello: trunk::Hello, hold: Hold, verdict: oneshot::Sender<Result<Pipe, Reason>> },
 }
 
 struct Shared {
@@ -56,6 +65,9 @@ struct Shared {
     follow: watch::Sender<Follow>,
     petitions: Arc<Semaphore>,
     carried: Semaphore,
+    is_insecure: AtomicBool,
+    /// Apart from the petitions, so that plain callers cannot keep a site from enrolling.
+    plain_hellos: Arc<Semaphore>,
     /// When the current minute began, and the warnings in it.
     warnings: Mutex<(Instant, u32)>,
 }
@@ -77,9 +89,17 @@ impl Gate {
             follow: watch::Sender::default(),
             petitions: Arc::new(Semaphore::new(MAX_QUEUED_PETITIONS)),
             carried: Semaphore::new(MAX_CARRIED),
+            is_insecure: AtomicBool::new(false),
+            plain_hellos: Arc::new(Semaphore::new(MAX_QUEUED_PETITIONS)),
             warnings: Mutex::new((Instant::now(), 0)),
         });
         Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared }
+    }
+
+    /// Whether plain OTE-Stack children are taken too.
+    pub fn insecure(self, is_insecure: bool) -> Self {
+        self.shared.is_insecure.store(is_insecure, Relaxed);
+        self
     }
 
     /// A change ends the connections that were being carried to the old leader.
@@ -173,7 +193,10 @@ impl Shared {
     }
 
     async fn shake_hands(&self, socket: TcpStream, from: SocketAddr) -> Result<(), Reason> {
-        let io = carrier::accept(socket).await?;
+        let io = match carrier::accept(socket).await? {
+            Accepted::Fleet(io) => io,
+            Accepted::Plain(call) => return self.receive_plain(*call, from).await,
+        };
         let caller = Caller::listen(io, self.tls.clone(), self.member.trust(), &self.metrics).await?;
         let following = self.follow.borrow().clone();
         let reply = match (caller.hello.agree(), self.router(), following) {
@@ -199,6 +222,29 @@ impl Shared {
         }
         caller.dismiss(&reply).await;
         Ok(())
+    }
+
+    async fn receive_plain(&self, call: Call, from: SocketAddr) -> Result<(), Reason> {
+        let following = self.follow.borrow().clone();
+        let (code, text) = match (self.router(), following) {
+            _ if call.path() == "/controller" => {
+                (Code::FORBIDDEN, "/controller commands the fleet, so a root serves it only on --controller-listen")
+            }
+            _ if !self.is_insecure.load(Relaxed) => (
+                Code::STRANGER,
+                "plain OTE-Stack links are refused: enrol this site with a token, or start its parent with --insecure",
+            ),
+            (Some(router), _) => {
+                let turn = async { Some(Box::new(self.plain_hellos.clone().acquire_owned().await.ok()?) as Hold) };
+                return super::plain::receive(call, from, router, turn, self.heartbeat).await;
+            }
+            (None, Follow::Redirect(leader)) => {
+                call.redirect(&leader).await;
+                return Ok(());
+            }
+            (None, _) => (Code::NOT_LEADER, "this cluster is starting or stopping, or is a root that does not lead"),
+        };
+        Err(call.refuse(Reason::new(code, text)).await)
     }
 
     fn judge(&self, caller: &Caller) -> Result<Credential, Reason> {

@@ -5,6 +5,7 @@ mod export;
 mod gate;
 mod lobby;
 mod pending;
+mod plain;
 pub mod router;
 mod routes;
 

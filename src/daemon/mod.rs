@@ -3,6 +3,7 @@
 mod advertise;
 mod health;
 mod logs;
+mod plain;
 mod root;
 mod settings;
 mod signals;
@@ -19,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 pub use advertise::advertised;
+pub use plain::run_shim;
 pub use root::state;
 pub use settings::{FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
 pub use signals::StopSignals;
@@ -44,12 +46,19 @@ pub struct Context {
 }
 
 /// Runs a controller until a signal stops it.
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
+pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch().context("cannot catch signals")?;
-    let kube =
-        Kube::find(settings.kube_config.as_deref()).map_err(|error| Usage(crate::message::text::causes(&error)))?;
+    let kube = match Kube::find(settings.kube_config.as_deref()).map_err(|error| crate::message::text::causes(&error)) {
+        // OTE-Stack does not read the kubeconfig of such a site, so its start line may name one that is not there.
+        Err(fault) if settings.remote_shim.is_some() && !settings.is_root() => {
+            settings.warnings.push(format!("running with the remote shim alone: {fault}"));
+            None
+        }
+        found => found.map_err(Usage)?,
+    };
     let tunnel = bind("tunnel", settings.tunnel_listen.as_ref())?;
     let api = bind("api", settings.is_root().then_some(&settings.api_listen))?;
+    let controller = bind("controller", settings.controller_listen.as_ref().filter(|_| settings.is_root()))?;
     let metrics = bind("metrics", settings.metrics_listen.as_ref())?;
 
     logs::start(settings.log_format, settings.verbosity);
@@ -58,7 +67,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     for warning in &settings.warnings {
         warn!("{warning}");
     }
-    for (listener, bound) in [("tunnel", &tunnel), ("api", &api), ("metrics", &metrics)] {
+    for (listener, bound) in [("tunnel", &tunnel), ("api", &api), ("controller", &controller), ("metrics", &metrics)] {
         if let Some(bound) = bound {
             info!(%listener, address = %bound.local_addr()?, "listening");
         }
@@ -74,7 +83,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let context = Context { settings, tunnel, kube, registry, ready: ready.clone(), stop: stop.clone() };
     let mut role = Box::pin(async {
         match api {
-            Some(api) => root::run(context, api).await,
+            Some(api) => root::run(context, api, controller).await,
             None => site::run(context).await,
         }
     });

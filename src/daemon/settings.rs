@@ -56,6 +56,7 @@ pub struct Settings {
     pub tunnel_listen: Option<ListenAddress>,
     pub advertise: Option<Address>,
     pub failover: Failover,
+    pub insecure: bool,
     pub heartbeat: Duration,
     /// A site that is not told its heartbeat takes its parent's for the link up.
     pub heartbeat_is_given: bool,
@@ -65,11 +66,13 @@ pub struct Settings {
     /// With `-t` as `helm`.
     pub exposed: BTreeMap<String, Address>,
     pub actions: shim::Actions,
+    pub remote_shim: Option<Address>,
     pub max_answer: u64,
     pub inventory: shim::inventory::Scope,
 
     pub api_listen: ListenAddress,
     pub api_advertise: Option<Address>,
+    pub controller_listen: Option<ListenAddress>,
     pub cert_ttl: Duration,
     pub store: StoreKind,
     pub leader_election: bool,
@@ -94,6 +97,6 @@ impl Settings {
 
     pub fn shim(&self, name: ClusterName, kube: Option<Kube>) -> Shim {
         let config = shim::Config { name, kube, exposed: self.exposed.clone(), max_answer: self.max_answer };
-        Shim::with_actions(config, self.actions.clone())
+        Shim::with_actions(config, self.actions.clone()).with_remote(self.remote_shim.clone())
     }
 }

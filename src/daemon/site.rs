@@ -1,8 +1,8 @@
 //! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
-use super::{Context, Settings, Usage};
+use super::{Context, Settings, Usage, plain};
 use crate::{
     cluster::{self, Gate},
     edge::{self, Edge, local::Local},
@@ -29,6 +29,9 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         metrics: tunnel_metrics.clone(),
     };
     let Some(opened) = stop.run_until_cancelled(Edge::open(config, store.clone())).await else { return Ok(()) };
+    if settings.insecure && matches!(opened, Err(edge::OpenError::NoToken)) {
+        return Box::pin(plain::run_site(Context { settings, tunnel: listener, kube, registry, ready, stop })).await;
+    }
     let mut edge = opened.map_err(|error| match &settings.absent_token_file {
         _ if !error.is_usage() => anyhow::Error::new(error),
         Some(file) => Usage(format!("the token file {} is missing or empty, and {error}", file.display())).into(),
@@ -38,14 +41,21 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let local = Local::new(settings.shim(edge.name().clone(), kube), store).with_inventory(&settings.inventory);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
-    let gate = listener.map(|listener| Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics));
+    let gate = listener.map(|listener| {
+        Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure)
+    });
     let (upper, lower) = channel::halves();
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
     let stopping = async {
         stop.cancelled().await;
         goodbye
     };
-    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics };
+    let reports = local.shim().remote().map(|remote| {
+        let (up, reports) = mpsc::channel(1);
+        tokio::spawn(plain::report(remote.clone(), member.name().clone(), up));
+        reports
+    });
+    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, reports };
     tokio::join!(
         Box::pin(cluster::run(gate.as_ref(), member.clone(), config, lower, stopping)),
         Box::pin(edge.run(member, local.clone(), upper, stop.clone())),

@@ -23,6 +23,7 @@ mod enrolled;
 mod errands;
 pub mod failover;
 pub mod local;
+pub mod plain;
 mod saved;
 mod status;
 mod work;
@@ -64,7 +65,7 @@ pub enum OpenError {
     NoParent,
     #[error(
         "this site is not enrolled, and has no token; make one on the root with `clustercontroller token create`, and \
-         give it with --token or --token-file"
+         give it with --token or --token-file; or add --insecure to dial an OTE-Stack parent over a plain link"
     )]
     NoToken,
     #[error("the data folder belongs to the cluster {enrolled}, not {asked}; leave out -n, or use another --data-dir")]

@@ -50,6 +50,7 @@ impl State {
             reason_code: record.offline.as_ref().map(|reason| reason.code.label().to_owned()),
             relay: record.relay,
             imported: self.imports.holds(name),
+            plain: record.plain,
             address: record.address.clone(),
             conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
             rtt_millis: None,
@@ -119,9 +120,9 @@ impl Fleet {
         });
         Ok(ClusterDetail {
             cluster: state.show(caller, name, record),
-            key: record.key.to_hex(),
+            key: if record.plain { String::new() } else { record.key.to_hex() },
             enrolled: record.enrolled,
-            certificate_expires: Some(record.expires).filter(|_| !state.imports.holds(name)),
+            certificate_expires: Some(record.expires).filter(|_| !record.plain && !state.imports.holds(name)),
             history: history.collect(),
         })
     }

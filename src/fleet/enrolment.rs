@@ -35,7 +35,7 @@ impl State {
         if name.is_root() {
             return refuse(Code::NAME_TAKEN, "the name root is the root's own; choose another with -n".into());
         }
-        if self.registry.get(name).is_some_and(|record| record.key == key) {
+        if self.registry.get(name).is_some_and(|record| record.key == key && !record.plain) {
             self.registry.edit_lazily(name).into_iter().for_each(|record| record.expires = record.expires.max(expires));
             return Ok(Granted::Renewed);
         }
@@ -44,14 +44,17 @@ impl State {
             let remedy = "choose another with -n, or remove that cluster first";
             return refuse(Code::NAME_TAKEN, format!("the name {name} belongs to an imported cluster; {remedy}"));
         }
-        let earlier = self.registry.get(name).is_some();
+        let was_plain = self.registry.get(name).is_some_and(|record| record.plain);
+        let earlier = self.registry.get(name).is_some() && !was_plain;
         if earlier && !token.replace {
             let remedy = format!("choose another with -n, or use a token made with `--name {name} --replace`");
             return refuse(Code::NAME_TAKEN, format!("the name {name} belongs to another cluster; {remedy}"));
         }
 
         self.revoked.remove(&key_text(key));
-        self.expel(name, "it was replaced by a cluster with a new key", now, cert_ttl);
+        let why =
+            if was_plain { "it was plain, and has enrolled" } else { "it was replaced by a cluster with a new key" };
+        self.expel(name, why, now, cert_ttl);
         let mut record = Enrolled::new(key, now, expires);
         if let Some(old) = self.registry.get(name) {
             (record.labels, record.relay, record.history) = (old.labels.clone(), old.relay, old.history.clone());

@@ -109,7 +109,11 @@ impl Fleet {
         let open = Arc::new(Open { fleet: self.clone(), id: self.0.exchanges.new_id() });
         let request = |names| ClusterMessage::raw(kind, open.id, Route::Request(names), payload.clone());
         let (mut waiting, mut routed) = (HashMap::new(), Vec::new());
+        let mut plain = self.ask_plain(kind, payload, names);
         let replies = names.iter().map(|name| {
+            if let Some(reply) = plain.remove(name) {
+                return reply;
+            }
             if let Err(reason) = self.reachable(name) {
                 return failed(NoAnswer { may_have_run: false, reason });
             }
@@ -150,6 +154,9 @@ impl Fleet {
             Ok(room) => room,
             Err(reason) => return stream.into_iter().for_each(|stream| stream.reset(reason.clone())),
         };
+        if self.is_plain(&name) {
+            return stream.map_or((), |stream| self.notice_plain(name, kind, &payload, stream));
+        }
         let mut message = ClusterMessage::raw(kind, self.0.exchanges.new_id(), Route::Notice(name.clone()), payload);
         message.stream = stream;
         let agent = self.0.state.lock().imports.agent(&name);

@@ -13,6 +13,7 @@ mod imports;
 pub mod inventory;
 mod keys;
 mod metrics;
+mod plain;
 mod ration;
 mod refusal;
 mod registry;
@@ -69,6 +70,8 @@ pub struct Config {
     pub advertise: Option<Address>,
     pub api_advertise: Address,
     pub max_answer: u64,
+    /// Whether plain OTE-Stack clusters may join.
+    pub insecure: bool,
     /// Whether the lease still holds, asked right before each dispatch.
     pub leads: Arc<dyn Fn() -> bool + Send + Sync>,
     pub metrics: Metrics,
@@ -162,7 +165,9 @@ impl Fleet {
 
     /// The last epoch of each cluster, for routing to start from.
     pub fn epochs(&self) -> Vec<(ClusterName, KeyId, u64)> {
-        self.0.state.lock().registry.iter().map(|(name, record)| (name.clone(), record.key, record.epoch)).collect()
+        let state = self.0.state.lock();
+        let enrolled = state.registry.iter().filter(|(_, record)| !record.plain);
+        enrolled.map(|(name, record)| (name.clone(), record.key, record.epoch)).collect()
     }
 
     pub async fn info(&self, caller: &Caller) -> Result<types::FleetInfo, Refusal> {

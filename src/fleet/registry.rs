@@ -21,6 +21,9 @@ const HISTORY: usize = 10;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Enrolled {
     pub key: KeyId,
+    /// It speaks OTE-Stack's plain protocol, and has no key or certificate.
+    #[serde(default)]
+    pub plain: bool,
     pub labels: Labels,
     pub relay: bool,
     pub enrolled: Timestamp,
@@ -47,6 +50,7 @@ impl Enrolled {
     pub fn new(key: KeyId, now: Timestamp, expires: Timestamp) -> Self {
         Self {
             key,
+            plain: false,
             labels: Labels::new(),
             relay: false,
             enrolled: now,

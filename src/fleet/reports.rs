@@ -54,6 +54,10 @@ impl Fleet {
                 });
             }
             (Kind::INVENTORY_NEWS, Route::Report(origin)) => self.pull_inventory(origin),
+            (Kind::PLAIN_HELLO, Route::Report(origin)) => {
+                self.greet_plain(origin.clone(), message.head.id, message.read()?, message.hold);
+            }
+            (Kind::EDGE_REPORT, Route::Report(origin)) => self.receive_edge_report(origin.clone(), message),
             (Kind::CONFLICT, Route::Report(origin)) => self.note_conflict(origin, message.read()?),
             (kind, _) => tracing::debug!(kind = kind.0, "passed over a message that is not for this root"),
         }
@@ -91,9 +95,10 @@ impl Fleet {
         if cluster.is_root() || state.revoked.contains_key(&key_text(key)) {
             return;
         }
-        match state.registry.get(&cluster).map(|record| record.key) {
+        match state.registry.get(&cluster).filter(|record| !record.plain).map(|record| record.key) {
             Some(held) if held == key => {}
             None => {
+                state.registry.detach(&cluster, Reason::new(Code::REMOVED, "an enrolled cluster has its name"), now);
                 tracing::warn!(%cluster, "adopted a member that the registry lacked; give it its labels and role again");
                 state.registry.insert(&cluster, Enrolled::new(key, now, expires));
             }

@@ -53,7 +53,11 @@ impl Fleet {
             return;
         }
         let all_renewed = self.change(|state| {
-            state.registry.online().all(|name| state.renewed.contains(name) || state.imports.holds(name))
+            let is_plain = |name| state.registry.get(name).is_some_and(|record| record.plain);
+            state
+                .registry
+                .online()
+                .all(|name| state.renewed.contains(name) || state.imports.holds(name) || is_plain(name))
         });
         if all_renewed || now.unix().abs_diff(since.unix()) >= LATEST_RETIREMENT {
             // A store that fails is reported by the writer, and this is tried again at the next tick.

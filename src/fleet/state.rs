@@ -58,6 +58,7 @@ pub struct State {
     pub revoked: Table<String, Revocation>,
     /// Of the clusters in `revoked`, as stored reasons may still name them.
     pub former_names: HashSet<ClusterName>,
+    pub plain: super::plain::Plain,
     pub users: Users,
     pub inventory: Holdings,
     pub trail: Trail,
@@ -126,7 +127,9 @@ impl State {
         let Some(record) = self.registry.get(name) else { return };
         // A crash or a restore may have lost the record of a renewal.
         let (key, until) = (record.key, record.expires.max(now.plus(cert_ttl)));
-        self.revoke(name, key, now, until);
+        if !record.plain {
+            self.revoke(name, key, now, until);
+        }
         self.registry.detach(name, Reason::new(Code::REMOVED, why), now);
     }
 }

@@ -102,6 +102,9 @@ pub struct Cluster {
     /// Whether the root reaches it by a kubeconfig, with no controller on it.
     #[serde(default)]
     pub imported: bool,
+    /// Whether it is not enrolled, and speaks OTE-Stack's plain protocol.
+    #[serde(default)]
+    pub plain: bool,
     /// Where it takes children.
     #[schemars(with = "Option<String>")]
     pub address: Option<Address>,
@@ -127,10 +130,10 @@ pub struct Conflict {
 pub struct ClusterDetail {
     #[serde(flatten)]
     pub cluster: Cluster,
-    /// Names the key that it enrolled with. It changes when the name passes to another cluster.
+    /// Names the key that it enrolled with. It changes when the name passes to another cluster. Empty if it is plain.
     pub key: String,
     pub enrolled: Timestamp,
-    /// Null for an imported cluster.
+    /// Null for an imported or a plain cluster.
     pub certificate_expires: Option<Timestamp>,
     /// Its recent ups, downs and moves, oldest first.
     pub history: Vec<Change>,

@@ -39,6 +39,10 @@ impl Kind {
     pub const CATCH_UP: Self = Self(10);
     /// Report, `Conflict`.
     pub const CONFLICT: Self = Self(11);
+    /// Report from the cluster that a plain OTE-Stack child has dialled, the child's name and listener.
+    pub const PLAIN_HELLO: Self = Self(32);
+    /// Notice with the hello's id, `Result<(), Reason>`. With `Ok`, its stream carries the child's link.
+    pub const PLAIN_LINK: Self = Self(33);
 
     /// Request, `Request`.
     pub const REQUEST: Self = Self(256);
@@ -64,6 +68,8 @@ impl Kind {
     pub const INVENTORY_UPDATE: Self = Self(271);
     /// Report, empty: a pull would find something new. Repeated until one comes.
     pub const INVENTORY_NEWS: Self = Self(272);
+    /// Report, empty. Its stream holds one edge report from a remote shim, and the root ends it once it has that.
+    pub const EDGE_REPORT: Self = Self(288);
 
     /// Kinds below 256 keep the tree together, so a link sends them before all else, in order.
     pub fn is_control(self) -> bool {

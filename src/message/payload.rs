@@ -124,6 +124,7 @@ impl NoAnswer {
             Code::TIMEOUT => 504,
             Code::DESTINATION | Code::TOO_LARGE | Code::PROTOCOL => 502,
             Code::FORBIDDEN => 403,
+            Code::UNSUPPORTED => 501,
             _ => 503,
         }
     }

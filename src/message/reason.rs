@@ -53,6 +53,8 @@ codes! {
     /// The site has had no recent word from the root, so it cannot tell whether its parent is still trusted.
     STALE = 20 "stale",
     FORBIDDEN = 21 "forbidden",
+    /// OTE-Stack's plain protocol cannot carry the request, or not to that cluster alone.
+    UNSUPPORTED = 28 "unsupported",
 
     STRANGER = 32 "stranger",
     OTHER_FLEET = 33 "other_fleet",

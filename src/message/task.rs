@@ -79,6 +79,11 @@ pub struct Ticket {
     pub number: u64,
 }
 
+impl Ticket {
+    /// What the root hands itself for a plain cluster. No site counts that far.
+    pub const NO_JOURNAL: Self = Self { process: 0, number: u64::MAX };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub ticket: Ticket,

@@ -50,6 +50,7 @@ impl Crowd {
             advertise: None,
             api_advertise: address.clone(),
             max_answer,
+            insecure: false,
             leads: Arc::new(|| true),
             metrics: Default::default(),
         };

@@ -58,6 +58,10 @@ impl Destinations {
         built_in.chain(self.exposed.keys().map(String::as_str)).collect()
     }
 
+    pub fn is_for_remote(&self, name: &str) -> bool {
+        name != ACTION && !self.exposed.contains_key(name)
+    }
+
     pub fn kube(&self) -> Result<&Kube, String> {
         let cluster = &self.cluster;
         let absent =

@@ -11,6 +11,8 @@ mod destination;
 pub mod guard;
 pub mod inventory;
 mod kubernetes;
+mod remote;
+mod responder;
 mod status;
 mod streams;
 #[cfg(test)]
@@ -18,7 +20,7 @@ mod tests;
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -30,6 +32,8 @@ pub use self::{
     action::{Action, Actions, check_action_name},
     destination::check_exposed_name,
     kubernetes::{Kube, KubeError, inline_kubeconfig},
+    remote::Remote,
+    responder::Responder,
 };
 use self::{
     destination::{Destination, Destinations},
@@ -63,6 +67,7 @@ pub struct Shim(Arc<Inner>);
 struct Inner {
     name: ClusterName,
     destinations: Destinations,
+    remote: OnceLock<Remote>,
     status: Status,
     actions: Actions,
     max_answer: u64,
@@ -83,6 +88,7 @@ impl Shim {
             actions,
             status: Status::new(name.clone(), kube.clone()),
             destinations: Destinations::new(name.clone(), kube, exposed),
+            remote: OnceLock::new(),
             name,
             max_answer,
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
@@ -90,6 +96,18 @@ impl Shim {
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
             closed: CancellationToken::new(),
         }))
+    }
+
+    /// With an address, `api` and every destination that is not here go to the shim that listens there.
+    pub fn with_remote(self, address: Option<Address>) -> Self {
+        if let Some(address) = address {
+            self.0.remote.get_or_init(|| Remote::start(self.0.name.clone(), address));
+        }
+        self
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        self.0.remote.get()
     }
 
     pub fn name(&self) -> &ClusterName {
@@ -157,6 +175,9 @@ impl Shim {
         if request.destination == destination::ACTION {
             return answer::fitted(Box::pin(self.0.actions.run(name, request)).await?, *max_answer);
         }
+        if let Some(remote) = self.remote().filter(|_| destinations.is_for_remote(&request.destination)) {
+            return answer::fitted(Box::pin(remote.call(request)).await?, *max_answer);
+        }
         let destination = match destinations.find(&request.destination) {
             Ok(destination) => destination,
             Err(text) => return said(404, text),
@@ -204,6 +225,9 @@ impl Shim {
         let serve =
             |work: BoxFuture<'static, ()>| drop(tokio::spawn(self.0.closed.clone().run_until_cancelled_owned(work)));
         match Open::decode(&message.payload) {
+            Ok(open @ Open::Http(_)) if let Some(remote) = self.remote().cloned() => serve(Box::pin(
+                crate::ote::gateway::serve(open, pipe, |request| async move { remote.call(request).await }),
+            )),
             Ok(Open::Http(open)) => {
                 serve(Box::pin(async move { streams::http(&inner.destinations, open, pipe).await }))
             }

@@ -6,6 +6,7 @@ mod faults;
 mod fleet;
 mod hosts;
 mod inventory;
+mod plain;
 mod roots;
 mod sites;
 mod support;

@@ -41,7 +41,16 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
     fact("Address", cluster.address.as_ref().map(ToString::to_string).unwrap_or_default());
     fact("Round trip", round_trip(cluster));
     fact("Clock", cluster.skew_millis.map(skew).unwrap_or_default());
-    fact(if cluster.imported { "Imported" } else { "Enrolled" }, detail.enrolled.to_string());
+    fact(
+        if cluster.imported {
+            "Imported"
+        } else if cluster.plain {
+            "First seen"
+        } else {
+            "Enrolled"
+        },
+        detail.enrolled.to_string(),
+    );
     fact("Certificate", detail.certificate_expires.map(|end| format!("until {end}")).unwrap_or_default());
     if detail.history.is_empty() {
         return facts.to_string();

@@ -156,6 +156,7 @@ fn role(cluster: &Cluster) -> String {
     match (cluster.name.is_root(), cluster.relay) {
         (true, _) => "root",
         _ if cluster.imported => "imported",
+        _ if cluster.plain => "plain",
         (false, true) => "relay",
         (false, false) => "site",
     }

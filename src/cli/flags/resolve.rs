@@ -46,6 +46,9 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         kube_config: if without_kubernetes { Some("none".into()) } else { layers.path("kube-config")? },
         exposed: exposed(layers)?,
         actions: super::actions::actions(layers)?,
+        remote_shim: layers.optional("remote-shim-endpoint", local_address)?.flatten(),
+        insecure: layers.value("insecure", values::boolean)?,
+        controller_listen: layers.optional("controller-listen", listener)?.flatten(),
         max_answer: layers.value("max-answer", values::size)?,
         inventory: inventory(layers)?,
         api_listen: layers.value("api-listen", str::parse)?,
@@ -160,14 +163,25 @@ fn exposure(value: &str) -> Result<(String, Address), String> {
     Ok((name.to_owned(), address.parse::<Address>().map_err(|error| format!("{name}: {error}"))?))
 }
 
-fn exposed(layers: &Layers) -> Result<BTreeMap<String, Address>, Usage> {
-    // OTE-Stack's manifests give this one as a URL, or leave it empty.
-    let tiller = |value: &str| match value.strip_prefix("http://").map(|rest| rest.trim_end_matches('/')) {
+/// OTE-Stack's manifests give this one as a URL, or leave it empty.
+pub fn helm_address(value: &str) -> Result<Option<Address>, String> {
+    match value.strip_prefix("http://").map(|rest| rest.trim_end_matches('/')) {
         _ if value.is_empty() => Ok(None),
-        Some(rest) => Address::with_default_port(rest, 80).map(Some),
-        None => value.parse().map(Some),
-    };
-    let helm = layers.optional("helm-tiller-addr", tiller)?.flatten().map(|address| ("helm".to_owned(), address));
+        Some(rest) => Address::with_default_port(rest, 80).map(Some).map_err(|error| error.to_string()),
+        None => local_address(value),
+    }
+}
+
+/// Go dials this machine for `:port`.
+fn local_address(value: &str) -> Result<Option<Address>, String> {
+    let host = if value.starts_with(':') { "127.0.0.1" } else { "" };
+    (!value.is_empty())
+        .then(|| format!("{host}{value}").parse::<Address>().map_err(|error| error.to_string()))
+        .transpose()
+}
+
+fn exposed(layers: &Layers) -> Result<BTreeMap<String, Address>, Usage> {
+    let helm = layers.optional("helm-tiller-addr", helm_address)?.flatten().map(|address| ("helm".to_owned(), address));
     let mut exposed = BTreeMap::new();
     for (name, address) in layers.list("expose", exposure)?.into_iter().chain(helm) {
         if let Some(other) = exposed.insert(name.clone(), address.clone()).filter(|other| *other != address) {

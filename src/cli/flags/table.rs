@@ -64,10 +64,12 @@ pub const SETTINGS: &[Setting] = &[
     setting(TREE, "tunnel-listen", "ADDR", "Where children connect; `none` takes no children").short('l').default(":8287"),
     setting(TREE, "advertise", "ADDR", "Where children can dial this process [default: worked out from the listener]"),
     setting(TREE, "failover", "any|configured", "Whether to turn to parents that -p does not name").default("any"),
+    setting(TREE, "insecure", "BOOL", "Also take plain OTE-Stack links, and dial one while not enrolled").shape(Shape::Switch).default("false"),
     setting(TREE, "heartbeat", "DURATION", "How long a link may be quiet before it is probed").default("15s"),
 
     setting(LOCAL, "kube-config", "FILE", "This cluster's kubeconfig, or `none` [default: $KUBECONFIG, the pod's account, ~/.kube/config, k3s's file]").short('k'),
     setting(LOCAL, "expose", "NAME=ADDR", "Offer a local service as a destination; repeatable").shape(Shape::Many),
+    setting(LOCAL, "remote-shim-endpoint", "ADDR", "Send `api`, and any destination that is not here, to an OTE-Stack shim").short('r'),
     setting(LOCAL, "helm-tiller-addr", "ADDR", "The HTTP service behind the destination `helm`").short('t'),
     setting(LOCAL, "action", "NAME=COMMAND", "Offer a command to `action run`; no shell reads it; repeatable").shape(Shape::Many),
     setting(LOCAL, "action-timeout", "DURATION", "The longest that an action may run").default("1h"),
@@ -78,6 +80,7 @@ pub const SETTINGS: &[Setting] = &[
 
     setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289"),
     setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]"),
+    setting(ROOT, "controller-listen", "ADDR", "Serve OTE-Stack's controller manager there; whoever connects commands the fleet"),
     setting(ROOT, "cert-ttl", "DURATION", "How long a site's certificate lasts; it is renewed at half of that").default("90d"),
     setting(ROOT, "store", "embedded|kubernetes", "Where the fleet's state is kept [default: embedded; kubernetes with -e]"),
     setting(ROOT, "leader-election", "BOOL", "Compete with other roots for a lock in Kubernetes").short('e').shape(Shape::Switch).default("false"),

@@ -13,6 +13,7 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
+use super::plain::{Managing, serve_managers};
 use super::{Context, Settings, StoreKind, advertised};
 use crate::{
     api,
@@ -37,6 +38,7 @@ struct Root {
     local: Local,
     gate: Option<Gate>,
     api: api::Server,
+    managing: watch::Sender<Managing>,
     advertise: Option<Address>,
     api_advertise: Address,
     fleet_metrics: fleet::Metrics,
@@ -46,7 +48,7 @@ struct Root {
     stop: CancellationToken,
 }
 
-pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
+pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListener>) -> anyhow::Result<()> {
     let Context { settings, tunnel, kube, registry, ready, stop } = context;
     let dir = DataDir::open(&settings.data_dir)?;
     let bound = tunnel.as_ref().map(TcpListener::local_addr).transpose()?;
@@ -59,6 +61,9 @@ pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
     let maintained = keys.clone();
     let _maintain = AbortOnDropHandle::new(tokio::spawn(async move { maintained.maintain().await }));
 
+    let managing = watch::Sender::default();
+    let _managers = controller.map(|listener| serve_managers(listener, managing.subscribe())).transpose()?;
+
     let root = {
         let registry = &mut *registry.lock();
         let tunnel_metrics = tunnel::Metrics::register(registry);
@@ -67,7 +72,10 @@ pub async fn run(context: Context, api: TcpListener) -> anyhow::Result<()> {
         Root {
             leading,
             local: Local::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
-            gate: tunnel.map(|tunnel| Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)),
+            gate: tunnel.map(|tunnel| {
+                Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure)
+            }),
+            managing,
             api: api::Server::start(api, keys.clone(), &api_advertise, api::Metrics::register(registry)),
             fleet_metrics: fleet::Metrics::register(registry),
             cluster_metrics: cluster::Metrics::register(registry),

@@ -5,14 +5,14 @@ use std::{pin::pin, sync::Arc};
 use anyhow::ensure;
 use tracing::{info, warn};
 
-use super::{Root, join, patiently};
+use super::{Managing, Root, join, patiently};
 use crate::{
     api::Mode,
     cluster,
     election::Mandate,
     fleet::{self, Fleet},
     message::{
-        Code, Reason,
+        ClusterName, Code, Reason,
         channel::{LowerHalf, halves},
     },
 };
@@ -38,14 +38,24 @@ impl Root {
         }
         self.leading.set(1);
         fleet.follow_inventory(self.settings.inventory.clone());
+        if let Some(remote) = self.local.shim().remote().cloned() {
+            let reported = fleet.clone();
+            fleet.spawn(async move {
+                loop {
+                    // Its form was checked where it came in.
+                    let _ = reported.pass_edge_report(&ClusterName::root(), remote.next_report().await.body);
+                }
+            });
+        }
         self.api.serve(Mode::Lead(fleet.clone()));
+        self.managing.send_replace(Managing::Lead(fleet.clone()));
         self.ready.send_modify(|ready| *ready = Ok(()));
         info!(store = %self.store.place(), "leading");
         if self.keys.is_new() {
             fleet.spawn(join::show_once(fleet.clone(), self.settings.data_dir.clone(), self.advertise.clone()));
         }
 
-        let config = cluster::Config { epochs: fleet.epochs(), metrics: self.cluster_metrics.clone() };
+        let config = cluster::Config { epochs: fleet.epochs(), metrics: self.cluster_metrics.clone(), reports: None };
         // The fleet stops first, so that it does not record the closing of the links as the fault of each site.
         let end = async {
             let reason = tokio::select! {
@@ -57,6 +67,7 @@ impl Root {
             };
             self.leading.set(0);
             self.api.serve(Mode::Wait);
+            self.managing.send_replace(Managing::Wait);
             self.ready.send_modify(|ready| *ready = Err(reason.to_string()));
             fleet.stop().await;
             reason
@@ -82,6 +93,7 @@ impl Root {
             advertise: self.advertise.clone(),
             api_advertise: self.api_advertise.clone(),
             max_answer: self.settings.max_answer,
+            insecure: self.settings.insecure,
             leads: Arc::new(move || mandate.holds()),
             metrics: self.fleet_metrics.clone(),
         };

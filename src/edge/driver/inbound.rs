@@ -108,8 +108,8 @@ impl Driver {
                 self.member.trust().install_time(message.payload, nonce);
             }
             Kind::VERDICT if self.errands.renewal.id() == Some(id) => self.handle_verdict(message.read()?),
-            // For a site that enrols through this one.
-            Kind::VERDICT => {
+            // For a site that enrols through this one, or a plain child that has dialled it.
+            Kind::VERDICT | Kind::PLAIN_LINK => {
                 self.downs.push_back(Down::Message(link, message));
                 return Ok(());
             }

@@ -31,6 +31,7 @@ use crate::{
 };
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "clustercontroller");
+const PLAIN: &str = "clustercontroller/plain";
 const WRITES_AT_ONCE: usize = 8;
 
 /// The clusters whose objects may be out of date.
@@ -140,6 +141,8 @@ fn wanted(mut cluster: types::Cluster) -> Cluster {
     object.labels_mut().extend(cluster.labels);
     object.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
     let (capacity, allocatable) = cluster.inventory.map(|it| (it.capacity, it.allocatable)).unwrap_or_default();
+    object.labels_mut().remove(PLAIN);
+    object.labels_mut().extend(cluster.plain.then(|| (PLAIN.into(), "true".into())));
     object.status = Some(ClusterStatus {
         status: if cluster.online { "online" } else { "offline" }.into(),
         parent_name: cluster.parent.unwrap_or_default(),

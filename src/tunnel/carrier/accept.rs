@@ -1,4 +1,4 @@
-//! The parent's side: tells a child's TLS from an ingress's websocket, and tells anyone else what this port is.
+//! The parent's side: tells a child's TLS from an ingress's websocket and a plain one, and tells anyone else what this port is.
 
 use http::{HeaderValue, StatusCode, header};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
@@ -19,32 +19,40 @@ use super::{
     tcp,
     websocket::{self, ByteSocket},
 };
-use crate::message::{Code, Reason};
+use crate::{
+    message::{Code, Reason},
+    ote::Call,
+};
 
 /// The first byte of a TLS handshake, and of no HTTP method.
 const TLS_HANDSHAKE: u8 = 0x16;
+/// What OTE-Stack's children, controller manager and controllers dial.
+const PLAIN_PATHS: [&str; 3] = ["/access/", "/controller", "/clustercontroller/"];
 
-/// Returns the stream that the fleet's TLS comes on. The caller sets the deadline. A peer that leaves without a word,
+pub enum Accepted {
+    /// The stream that the fleet's TLS comes on.
+    Fleet(Box<dyn Io>),
+    Plain(Box<Call>),
+}
+
+/// The caller sets the deadline. A peer that leaves without a word,
 /// as a load balancer's probe does, gives `CONNECTION_LOST`.
-pub async fn accept(mut stream: TcpStream) -> Result<Box<dyn Io>, Reason> {
+pub async fn accept(mut stream: TcpStream) -> Result<Accepted, Reason> {
     tcp::tune(&stream);
     let mut first = [0];
     match stream.peek(&mut first).await {
         Ok(0) | Err(_) => return Err(Reason::new(Code::CONNECTION_LOST, "the peer left before it sent anything")),
-        Ok(_) if first == [TLS_HANDSHAKE] => return Ok(Box::new(stream)),
+        Ok(_) if first == [TLS_HANDSHAKE] => return Ok(Accepted::Fleet(Box::new(stream))),
         Ok(_) => {}
     }
     let (request, rest) = head::read(&mut stream, parse)
         .await
         .map_err(|error| Reason::new(Code::PROTOCOL, format!("the peer began no TLS handshake, and {error}")))?;
 
-    let mut response = match request.as_ref().map(|request| (wants_carrier(request), create_response(request))) {
-        Some((true, Ok(response))) => response,
-        Some((false, Ok(_)))
-            if request.as_ref().is_some_and(|request| request.uri().path().starts_with("/access/")) =>
-        {
-            let text = "plain OTE-Stack links are refused: enrol this site with a token, so that it dials with TLS";
-            return Err(refuse(stream, StatusCode::FORBIDDEN, Code::STRANGER, text).await);
+    let mut response = match request.and_then(|request| Some((create_response(&request).ok()?, request))) {
+        Some((response, request)) if wants_carrier(&request) => response,
+        Some((_, request)) if PLAIN_PATHS.iter().any(|path| request.uri().path().starts_with(path)) => {
+            return Ok(Accepted::Plain(Box::new(Call { stream, request, rest })));
         }
         _ => {
             let text = "this is the tunnel port of a clustercontroller, not its API: it takes TLS from a child, or a \
@@ -59,7 +67,7 @@ pub async fn accept(mut stream: TcpStream) -> Result<Box<dyn Io>, Reason> {
     stream.write_all(&head).await.map_err(|error| Reason::new(Code::CONNECTION_LOST, error.to_string()))?;
     let io: Box<dyn Io> = Box::new(stream);
     let socket = WebSocketStream::from_partially_read(io, rest, Role::Server, Some(websocket::config())).await;
-    Ok(Box::new(ByteSocket::new(socket)))
+    Ok(Accepted::Fleet(Box::new(ByteSocket::new(socket))))
 }
 
 /// The request is `None` if it is HTTP but could never open a websocket, such as a POST, or HTTP/1.0 from an ingress.

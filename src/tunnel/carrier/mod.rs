@@ -17,7 +17,7 @@ mod websocket;
 
 use std::{net::IpAddr, time::Duration};
 
-pub use accept::accept;
+pub use accept::{Accepted, accept};
 pub use address::ParentAddress;
 pub use dialer::{Dialer, Phase};
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -52,7 +52,7 @@ async fn bytes_pass_both_ways_directly_and_inside_a_websocket() {
     sent[0] = 0x16;
     for parent in [format!("{address}"), format!("ws://{address}/any/prefix/"), format!("ws://{address}/access/x")] {
         let echo = async {
-            let mut io = accept(listener.accept().await.unwrap().0).await.unwrap();
+            let Ok(Accepted::Fleet(mut io)) = accept(listener.accept().await.unwrap().0).await else { panic!() };
             let mut received = vec![0; sent.len()];
             io.read_exact(&mut received).await.unwrap();
             io.write_all(&received).await.unwrap();
@@ -84,7 +84,7 @@ async fn anything_else_on_the_port_is_refused_and_told_why() {
         (format!("GET /{}", "a".repeat(16 * 1024 - 5)), Code::PROTOCOL, ""),
         ("GET / HTTP/1.1\r\nHost: x\r\n\r\n".into(), Code::UPGRADE, "tunnel port"),
         (format!("GET / HTTP/1.0\r\n{ours}\r\n"), Code::UPGRADE, "426"),
-        (format!("GET /access/c1 HTTP/1.1\r\nname: c1\r\n{upgrade}\r\n"), Code::STRANGER, "OTE-Stack"),
+        (format!("GET /other HTTP/1.1\r\n{upgrade}\r\n"), Code::UPGRADE, "tunnel port"),
     ] {
         let mut peer = TcpStream::connect(address).await.unwrap();
         peer.write_all(request.as_bytes()).await.unwrap();
@@ -100,7 +100,7 @@ async fn anything_else_on_the_port_is_refused_and_told_why() {
     peer.write_all(&[format!("GET / HTTP/1.1\r\n{upgrade}{ours}\r\n").as_bytes(), &forged_length].concat())
         .await
         .unwrap();
-    let mut io = accept(listener.accept().await.unwrap().0).await.unwrap();
+    let Ok(Accepted::Fleet(mut io)) = accept(listener.accept().await.unwrap().0).await else { panic!() };
     assert!(io.read_u8().await.unwrap_err().to_string().contains("too long"));
 }
 

@@ -8,8 +8,10 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     let home = Home::start();
     let mut first = home.root(&STEADY).started();
     first.wait_ready();
-    let (redirecting, proxying) =
-        (home.root(&QUICK).started(), home.root(&QUICK).with(&["--follower-mode=proxy"]).started());
+    let (redirecting, proxying) = (
+        home.root(&QUICK).with(&["--insecure"]).started(),
+        home.root(&QUICK).with(&["--follower-mode=proxy"]).started(),
+    );
     assert_eq!(home.wait_leader(&[&first, &redirecting, &proxying]), 0);
     let record = home.record();
     assert!(record["holderIdentity"].as_str().unwrap().ends_with(&format!("_{}", first.tunnel)), "{record}");
@@ -44,6 +46,8 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     let queue = |uri| first.cli(&["request", "--queue", "-c", "sent", "-d", "work", "--timeout", "10m", uri]).ok();
     let tasks = uris.map(queue);
     eventually("the first task to start", || service.requests().len() == 1);
+
+    crate::plain::assert_redirects(&redirecting, &first);
 
     // A restart in place need not wait out its own lease.
     first.restart();

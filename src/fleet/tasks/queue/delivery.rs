@@ -74,6 +74,9 @@ impl Queue {
     fn offer(&mut self, id: &TaskId, cluster: &ClusterName, ticket: Ticket, forgotten: u64, now: Timestamp) {
         let Some(Slot { serial, phase, .. }) = self.slot(id, cluster) else { return };
         let doubt = match phase {
+            Phase::Sent { .. } if ticket == Ticket::NO_JOURNAL => {
+                "the task was sent before, and a plain cluster keeps no journal to say what became of it"
+            }
             Phase::Sent { process } if *process != ticket.process => {
                 "the site restarted after the task was sent, and its journal does not hold it"
             }

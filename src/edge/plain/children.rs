@@ -1,0 +1,235 @@
+//! The plain children of a site that is not enrolled. Each is heard only on the names below it, and commands nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    message::{Address, ClusterName, Code, Reason, payload::NoAnswer},
+    ote::{
+        self, Call, Command, Head, Link, Message, Neighbours, Outbox, Pulse, Registration, Subtree,
+        selector::{self, Selector},
+        translate,
+        trunk::Hello,
+    },
+};
+
+/// How soon a child hears that its siblings have changed.
+const NEIGHBOURS_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Children {
+    own_name: ClusterName,
+    heartbeat: Duration,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    up: Option<Outbox>,
+    /// `None` while a child's handshake is under way.
+    links: BTreeMap<ClusterName, Option<Child>>,
+    /// The child that leads to each name. The first to offer a name keeps it.
+    routes: BTreeMap<ClusterName, ClusterName>,
+    siblings: Option<BTreeMap<String, String>>,
+}
+
+struct Child {
+    outbox: Outbox,
+    listen: Option<Address>,
+    subtree: Subtree,
+}
+
+/// While it lives, what the children send goes up that link.
+pub(super) struct Attached<'a>(&'a Children);
+
+impl Drop for Attached<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().up = None;
+    }
+}
+
+/// Frees a child's names however its task ends.
+struct Seat(Children, ClusterName);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.links.remove(&self.1);
+        state.routes.retain(|_, child| *child != self.1);
+    }
+}
+
+impl Children {
+    pub fn new(own_name: ClusterName, heartbeat: Duration) -> Self {
+        Self { own_name, heartbeat, state: Arc::default() }
+    }
+
+    pub(super) fn attach(&self, up: Outbox) -> Attached<'_> {
+        self.state.lock().up = Some(up);
+        Attached(self)
+    }
+
+    pub(super) fn set_siblings(&self, siblings: BTreeMap<String, String>) {
+        self.state.lock().siblings = Neighbours::few(siblings);
+    }
+
+    /// Brings the routes in line with what the children say, and lists them for the parent.
+    pub(super) fn table(&self) -> Message {
+        let mut state = self.state.lock();
+        let State { links, routes, .. } = &mut *state;
+        let holds = |child: &ClusterName, name: &str| {
+            links.get(child).is_some_and(|link| link.as_ref().is_none_or(|link| link.subtree.holds(name)))
+        };
+        routes.retain(|name, child| holds(child, name.as_str()));
+        for (child, link) in links.iter().filter_map(|(child, link)| Some((child, link.as_ref()?))) {
+            for name in link.subtree.names().filter_map(|name| name.parse().ok()).filter(|name| self.may_have(name)) {
+                routes.entry(name).or_insert_with(|| child.clone());
+            }
+        }
+        Message::with_json(Head { cluster: self.own_name.to_string(), ..Head::of(Command::SubTreeRoute) }, routes)
+    }
+
+    fn may_have(&self, name: &ClusterName) -> bool {
+        *name != self.own_name && !name.is_root()
+    }
+
+    /// Hands each child one copy, anchored. A cluster that it cannot be sent to is answered for.
+    pub(super) fn pass_down(&self, message: &Message, selector: &Selector) -> Result<(), Reason> {
+        let state = self.state.lock();
+        let (mut by_child, mut refused) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
+        for (name, child) in state.routes.iter().filter(|(name, _)| selector.selects(name)) {
+            by_child.entry(child).or_default().insert(name.clone());
+        }
+        for (child, mut wanted) in by_child {
+            let Some(Some(Child { outbox, subtree, .. })) = state.links.get(child) else { continue };
+            let clashes = subtree.clashes(&wanted);
+            wanted.retain(|name| !clashes.contains_key(name));
+            refused.extend(clashes);
+            let head = Head { selector: selector::anchored(&wanted), ..message.head.clone() };
+            if !wanted.is_empty()
+                && let Err(reason) = outbox.try_send(Message { head, body: message.body.clone() })
+            {
+                refused.extend(wanted.into_iter().map(|name| (name, reason.clone())));
+            }
+        }
+        for (cluster, reason) in refused {
+            match state.up.as_ref().filter(|_| message.head.command() == Command::ControlReq) {
+                Some(up) => {
+                    let why = Err(NoAnswer { may_have_run: false, reason });
+                    up.try_send(translate::response(&message.head, cluster.as_str(), why))?;
+                }
+                None => tracing::warn!(%cluster, %reason, "a multi-request was not passed on"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the child is linked or refused.
+    pub async fn receive(self, call: Call) -> Result<(), Reason> {
+        let (seat, Hello { name, listen }) = match call.hello().and_then(|hello| Ok((self.seat(&hello.name)?, hello))) {
+            Ok(seated) => seated,
+            Err(reason) => return Err(call.refuse(reason).await),
+        };
+        let mut link = call.accept(Pulse::of(self.heartbeat)).await?;
+        let shown = listen.as_ref().map(ToString::to_string).unwrap_or_default();
+        let child = Child { outbox: link.outbox().clone(), listen, subtree: Subtree::new(name.clone()) };
+        self.state.lock().links.insert(name.clone(), Some(child));
+        tracing::info!(child = %name, "a plain child connected");
+        tokio::spawn(async move {
+            let registration = || Registration::new(name.as_str(), shown.clone(), self.own_name.as_str());
+            self.pass_up(registration().message(true)).await;
+            let Err(reason) = self.serve(&name, &mut link).await;
+            tracing::warn!(child = %name, code = reason.code.label(), %reason, "lost a plain child");
+            link.close(reason);
+            drop(seat);
+            self.pass_up(registration().message(false)).await;
+        });
+        Ok(())
+    }
+
+    fn seat(&self, name: &ClusterName) -> Result<Seat, Reason> {
+        let mut state = self.state.lock();
+        if !self.may_have(name) || state.routes.contains_key(name) {
+            return Err(Reason::new(Code::NAME_TAKEN, format!("the name {name} is in use; give the site another")));
+        }
+        // Two relays that have both lost their parent must not attach to each other.
+        if state.up.is_none() {
+            return Err(Reason::new(Code::NO_PATH, format!("{} has no parent now", self.own_name)));
+        }
+        state.links.insert(name.clone(), None);
+        state.routes.insert(name.clone(), name.clone());
+        Ok(Seat(self.clone(), name.clone()))
+    }
+
+    /// With no link up it is dropped: the table says the same of routes, and whoever asked has lost this site too.
+    async fn pass_up(&self, message: Message) {
+        let up = self.state.lock().up.clone();
+        if let Some(up) = up {
+            let _ = up.send(message).await;
+        }
+    }
+
+    async fn serve(&self, child: &ClusterName, link: &mut Link) -> Result<std::convert::Infallible, Reason> {
+        let (mut told, mut ticks) = (Neighbours::default(), tokio::time::interval(NEIGHBOURS_INTERVAL));
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => {
+                    let neighbours = self.neighbours();
+                    if neighbours != told && link.outbox().try_send(neighbours.message()).is_ok() {
+                        told = neighbours;
+                    }
+                }
+                message = link.recv() => {
+                    let message = message?;
+                    if self.goes_up(child, &message)? {
+                        self.pass_up(message).await;
+                    }
+                }
+            }
+        }
+    }
+
+    fn neighbours(&self) -> Neighbours {
+        let state = self.state.lock();
+        let address = |(name, link): (&ClusterName, &Option<Child>)| {
+            Some((name.to_string(), link.as_ref()?.listen.as_ref()?.to_string()))
+        };
+        let childs = Neighbours::few(state.links.iter().filter_map(address));
+        Neighbours { childs, neighbor: state.siblings.clone(), parent_neighbor: None }
+    }
+
+    /// What is malformed stops here, or it would end this site's own link further up.
+    fn goes_up(&self, child: &ClusterName, message: &Message) -> Result<bool, Reason> {
+        let mut state = self.state.lock();
+        let State { links, routes, .. } = &mut *state;
+        let Some(Some(Child { subtree, .. })) = links.get_mut(child) else { return Ok(false) };
+        let about = match message.head.command() {
+            Command::SubTreeRoute => return subtree.handle(message).map(|()| false),
+            Command::ClusterRegist | Command::ClusterUnregist => {
+                subtree.handle(message)?;
+                let Registration { name, .. } = message.json()?;
+                let valid = name.parse().ok().filter(|name| self.may_have(name) && name != child);
+                let Some(valid) = valid else { return Ok(false) };
+                if subtree.holds(&name) {
+                    routes.entry(valid).or_insert_with(|| child.clone());
+                }
+                name
+            }
+            Command::ControlResp => translate::answer(message).map(|_| message.head.cluster.clone())?,
+            Command::EdgeReport => ote::edge_reports(message).map(|_| message.head.cluster.clone())?,
+            Command::ControlReq | Command::ControlMultiReq => {
+                return Err(Reason::new(
+                    Code::PROTOCOL,
+                    "the plain child sent a request, and requests travel only down",
+                ));
+            }
+            Command::NeighborRoute | Command::Reserved => return Ok(false),
+        };
+        Ok(routes.get(about.as_str()) == Some(child))
+    }
+}
