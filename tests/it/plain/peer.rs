@@ -153,7 +153,6 @@ impl Peer {
         Self::dial(port, &format!("/access/{name}"), &[("name", name), ("listen-addr", ":18287")])
     }
 
-    #[expect(clippy::result_large_err, reason = "tungstenite sets the callback's type")]
     pub fn accept(listener: &TcpListener) -> (Self, Request) {
         listener.set_nonblocking(true).unwrap();
         let (stream, mut asked) = (eventually("a plain dial", || listener.accept()).0, None);

@@ -23,7 +23,11 @@ fn a_site_below_a_plain_relay_reaches_its_api_server_and_then_moves_up() {
             to_site.send(&Message { head: Head { selector: "s".into(), ..asked.head.clone() }, ..asked.clone() });
         }
     });
-    down.on(move |message| (message.head.command != TABLE).then(|| to_root.send(message)).unwrap_or(()));
+    down.on(move |message| {
+        if message.head.command != TABLE {
+            to_root.send(message);
+        }
+    });
     up.send(&Message::new(TABLE, "r", json!({"s": "s"})));
     root.wait_below("s", "r");
     root.cli(&["cluster", "label", "s", "city=oslo"]).ok();
