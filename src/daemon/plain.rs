@@ -67,6 +67,9 @@ pub(super) async fn run_site(context: Context) -> anyhow::Result<()> {
         return Err(Usage(format!("a plain link cannot pass the ingress {url}; give HOST:PORT, or a token")).into());
     }
     warn!(cluster = %name, "not enrolled, so its links are plain: neither encrypted nor authenticated");
+    if let Some(file) = &settings.absent_token_file {
+        warn!(file = %file.display(), "the token file is missing or empty; to enrol, put a token there and restart");
+    }
     // OTE-Stack's parent insists on an address, even from a site that takes no children.
     let bound = tunnel.as_ref().map(TcpListener::local_addr).transpose()?;
     let address =

@@ -28,8 +28,15 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         dialer: Dialer::from_env().map_err(|error| Usage(error.to_string()))?,
         metrics: tunnel_metrics.clone(),
     };
-    let Some(opened) = stop.run_until_cancelled(Edge::open(config, store.clone())).await else { return Ok(()) };
-    if settings.insecure && matches!(opened, Err(edge::OpenError::NoToken)) {
+    let may_be_plain = settings.insecure && settings.token.is_none();
+    let opening = async {
+        tokio::select! {
+            opened = Edge::open(config, store.clone()) => opened,
+            () = edge::plain::no_identity(&store), if may_be_plain => Err(edge::OpenError::NoToken),
+        }
+    };
+    let Some(opened) = stop.run_until_cancelled(opening).await else { return Ok(()) };
+    if may_be_plain && matches!(opened, Err(edge::OpenError::NoToken)) {
         return Box::pin(plain::run_site(Context { settings, tunnel: listener, kube, registry, ready, stop })).await;
     }
     let mut edge = opened.map_err(|error| match &settings.absent_token_file {

@@ -25,6 +25,11 @@ impl PodSecret {
         objects::call(self.api.get_opt(NAME)).await.map_err(|error| error.at(self.place.clone()))
     }
 
+    /// Whether the API server says that the pod's account may not read it.
+    pub async fn is_forbidden(&self) -> bool {
+        objects::call(self.api.get_opt(NAME)).await.is_err_and(|error| error.code == Some(403))
+    }
+
     pub async fn read(&self, document: &str) -> Result<Option<Found>, StoreError> {
         let key = file_name(document);
         let value = self.get().await?.and_then(|mut secret| objects::value_of(&mut secret, &key));

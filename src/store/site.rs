@@ -57,6 +57,12 @@ impl SiteStore {
         self.pod.is_some()
     }
 
+    /// Whether this is a pod that has no file of the document, and may not read the Secret either.
+    pub async fn is_out_of_reach<T: Document>(&self) -> bool {
+        let Some(pod) = &self.pod else { return false };
+        matches!(self.read(T::NAME).await, Ok(None)) && pod.is_forbidden().await
+    }
+
     #[cfg(test)]
     pub fn temporary() -> Self {
         Self::new(DataDir::temporary())

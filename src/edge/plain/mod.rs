@@ -9,10 +9,12 @@ use std::{collections::BTreeSet, time::Duration};
 use tokio::{sync::watch, time::Instant};
 
 pub use self::children::Children;
+use super::saved::{Identity, SAVE_RETRY};
 use crate::{
     message::{ClusterName, Code, Reason},
     ote::{self, Command, Dialled, Link, Message, Neighbours, Pulse, selector::Selector},
     shim::{Responder, Shim},
+    store::SiteStore,
     tunnel::carrier::{Dialer, ParentAddress},
 };
 
@@ -146,4 +148,11 @@ impl Site {
 pub fn name(given: Option<ClusterName>) -> Result<ClusterName, super::OpenError> {
     let name = given.or_else(super::host_name).ok_or(super::OpenError::NoName)?;
     if name.is_root() { Err(super::OpenError::Root) } else { Ok(name) }
+}
+
+/// Returns once it is certain that this pod can have no identity. OTE-Stack's pods have no right to the Secret.
+pub async fn no_identity(store: &SiteStore) {
+    while !store.is_out_of_reach::<Identity>().await {
+        tokio::time::sleep(SAVE_RETRY).await;
+    }
 }

@@ -35,6 +35,7 @@ fn a_fleet_moves_between_the_stores_and_pods_need_no_disk() {
     let _pod = home.root_in_pod(&follower);
     eventually("the root in a pod to follow", || follower.readiness());
     a_rescheduled_site_keeps_its_identity(&home, &root, &follower);
+    a_plain_site_needs_no_right_to_the_secret(&home);
 
     let admin = root.scratch().join("admin");
     let api = root.api.to_string();
@@ -72,4 +73,13 @@ fn a_rescheduled_site_keeps_its_identity(home: &Home, root: &Controller, followe
     let rescheduled = Controller::new("in-pod").with(&["-p", &door.to_string()]);
     let _pod = home.in_pod(&rescheduled, "default", &account);
     root.wait_answers("in-pod");
+}
+
+fn a_plain_site_needs_no_right_to_the_secret(home: &Home) {
+    home.kubectl(&["create", "serviceaccount", "no-rights"]).ok();
+    let account = home.kubectl(&["create", "token", "no-rights"]).ok();
+    let root = Controller::root(&["--insecure"]);
+    let site = Controller::new("plain-pod").with(&["-p", &root.tunnel.to_string(), "--insecure"]);
+    let _pod = home.in_pod(&site, "default", &account);
+    assert_eq!(root.wait_online("plain-pod")["plain"], true);
 }
