@@ -2,6 +2,7 @@
 //!
 //! Nothing on a plain link is authenticated. Whatever is malformed, too large or too frequent ends that link alone.
 
+mod allowance;
 mod bodies;
 pub mod gateway;
 mod handshake;
@@ -15,6 +16,7 @@ pub mod translate;
 pub mod trunk;
 mod wire;
 
+pub use allowance::Pacer;
 pub use bodies::{Neighbours, Registration, edge_reports};
 pub use handshake::{Call, Dialled, dial};
 pub use link::{Link, Outbox};

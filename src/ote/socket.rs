@@ -34,6 +34,7 @@ use tokio_tungstenite::{
 
 use super::{
     Command, Link, MAX_MESSAGE_BYTES, Message,
+    allowance::Allowance,
     link::{Ends, Inbox, Queue, ended},
     wire::bad,
 };
@@ -46,9 +47,6 @@ use crate::message::{
 const FRAGMENT_BYTES: usize = 64 * KIB;
 /// OTE-Stack reads nothing while it runs a request, and gives its `helm` a minute.
 const BUSY_FOR: Duration = Duration::from_secs(120);
-const MESSAGES_PER_SECOND: f64 = 1000.0;
-/// More than a whole subtree that registers at once.
-const BURST: f64 = 20_000.0;
 
 /// How often a peer is pinged, and how long it may be silent.
 #[derive(Clone, Copy)]
@@ -124,30 +122,11 @@ pub(super) fn config() -> WebSocketConfig {
         .max_message_size(limit)
 }
 
-/// How many more messages the peer may send. Answers that were asked for come on top.
-struct Allowance {
-    left: f64,
-    at: Instant,
-}
-
-impl Allowance {
-    fn spend(&mut self, now: Instant) -> Result<(), Reason> {
-        let earned = (now - std::mem::replace(&mut self.at, now)).as_secs_f64() * MESSAGES_PER_SECOND;
-        self.left = (self.left + earned).min(self.left.max(BURST)) - 1.0;
-        let flood = || format!("the plain peer flooded the link with over {MESSAGES_PER_SECOND} messages a second");
-        if self.left < 0.0 { Err(Reason::new(Code::OVERLOADED, flood())) } else { Ok(()) }
-    }
-
-    fn expect(&mut self, answers: usize) {
-        self.left = (self.left + answers as f64).min(10.0 * BURST);
-    }
-}
-
 pub(super) fn start(socket: Socket, pulse: Pulse) -> Link {
     let (link, Ends { inbox, queue, closing }) = Link::new();
     tokio::spawn(async move {
         let (mut sink, mut stream) = socket.split();
-        let allowance = Mutex::new(Allowance { left: BURST, at: Instant::now() });
+        let allowance = Mutex::new(Allowance::default());
         let reason = tokio::select! {
             // An owner that closes also drops its channels, and its reason is the better one.
             biased;

@@ -37,10 +37,7 @@ impl Subtree {
     /// Takes a registration, its opposite, or a table. An error ends the link.
     pub fn handle(&mut self, message: &Message) -> Result<(), Reason> {
         let child = self.child.clone();
-        let too_large = || {
-            let text = format!("{child} has over {MAX_SUBTREE} clusters below it; spread them over more relays");
-            Err(Reason::new(Code::TOO_LARGE, text))
-        };
+        let too_large = || Err(Self::too_large(&child));
         if message.body.len() > MAX_ROUTES_BYTES {
             return too_large();
         }
@@ -55,6 +52,11 @@ impl Subtree {
             _ => self.replace(message.json::<Option<_>>()?.unwrap_or_default())?,
         }
         if self.nodes.len() > MAX_SUBTREE { too_large() } else { Ok(()) }
+    }
+
+    pub fn too_large(relay: &ClusterName) -> Reason {
+        let text = format!("{relay} has over {MAX_SUBTREE} clusters below it; spread them over more relays");
+        Reason::new(Code::TOO_LARGE, text)
     }
 
     fn register(&mut self, Registration { name, listen, parent_name, .. }: Registration) -> Result<(), Reason> {
@@ -81,7 +83,7 @@ impl Subtree {
     }
 
     /// The names below the child, as it wrote them.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.nodes.keys().map(String::as_str)
     }
 

@@ -7,11 +7,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     message::{Address, ClusterName, Code, Reason, payload::NoAnswer},
     ote::{
-        self, Call, Command, Head, Link, Message, Neighbours, Outbox, Pulse, Registration, Subtree,
+        self, Call, Command, Head, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Pacer, Pulse, Registration, Subtree,
         selector::{self, Selector},
         translate,
         trunk::Hello,
@@ -31,11 +32,19 @@ pub struct Children {
 #[derive(Default)]
 struct State {
     up: Option<Outbox>,
+    pacer: Pacer,
     /// `None` while a child's handshake is under way.
     links: BTreeMap<ClusterName, Option<Child>>,
     /// The child that leads to each name. The first to offer a name keeps it.
     routes: BTreeMap<ClusterName, ClusterName>,
     siblings: Option<BTreeMap<String, String>>,
+}
+
+impl State {
+    /// Past [`MAX_SUBTREE`], the root would end this site's own link.
+    fn clusters(&self) -> usize {
+        self.links.values().map(|link| 1 + link.as_ref().map_or(0, |link| link.subtree.names().len())).sum()
+    }
 }
 
 struct Child {
@@ -70,7 +79,8 @@ impl Children {
     }
 
     pub(super) fn attach(&self, up: Outbox) -> Attached<'_> {
-        self.state.lock().up = Some(up);
+        let mut state = self.state.lock();
+        (state.up, state.pacer) = (Some(up), Pacer::default());
         Attached(self)
     }
 
@@ -100,16 +110,21 @@ impl Children {
 
     /// Hands each child one copy, anchored. A cluster that it cannot be sent to is answered for.
     pub(super) fn pass_down(&self, message: &Message, selector: &Selector) -> Result<(), Reason> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        let State { up, pacer, links, routes, .. } = &mut *state;
+        let is_answered = message.head.command() == Command::ControlReq;
         let (mut by_child, mut refused) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
-        for (name, child) in state.routes.iter().filter(|(name, _)| selector.selects(name)) {
+        for (name, child) in routes.iter().filter(|(name, _)| selector.selects(name)) {
             by_child.entry(child).or_default().insert(name.clone());
         }
         for (child, mut wanted) in by_child {
-            let Some(Some(Child { outbox, subtree, .. })) = state.links.get(child) else { continue };
+            let Some(Some(Child { outbox, subtree, .. })) = links.get(child) else { continue };
             let clashes = subtree.clashes(&wanted);
             wanted.retain(|name| !clashes.contains_key(name));
             refused.extend(clashes);
+            if is_answered {
+                pacer.expect(wanted.len());
+            }
             let head = Head { selector: selector::anchored(&wanted), ..message.head.clone() };
             if !wanted.is_empty()
                 && let Err(reason) = outbox.try_send(Message { head, body: message.body.clone() })
@@ -118,7 +133,7 @@ impl Children {
             }
         }
         for (cluster, reason) in refused {
-            match state.up.as_ref().filter(|_| message.head.command() == Command::ControlReq) {
+            match up.as_ref().filter(|_| is_answered) {
                 Some(up) => {
                     let why = Err(NoAnswer { may_have_run: false, reason });
                     up.try_send(translate::response(&message.head, cluster.as_str(), why))?;
@@ -161,6 +176,9 @@ impl Children {
         if state.up.is_none() {
             return Err(Reason::new(Code::NO_PATH, format!("{} has no parent now", self.own_name)));
         }
+        if state.clusters() >= MAX_SUBTREE {
+            return Err(Subtree::too_large(&self.own_name));
+        }
         state.links.insert(name.clone(), None);
         state.routes.insert(name.clone(), name.clone());
         Ok(Seat(self.clone(), name.clone()))
@@ -168,6 +186,10 @@ impl Children {
 
     /// With no link up it is dropped: the table says the same of routes, and whoever asked has lost this site too.
     async fn pass_up(&self, message: Message) {
+        let delay = self.state.lock().pacer.delay(Instant::now());
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         let up = self.state.lock().up.clone();
         if let Some(up) = up {
             let _ = up.send(message).await;
@@ -206,12 +228,16 @@ impl Children {
     /// What is malformed stops here, or it would end this site's own link further up.
     fn goes_up(&self, child: &ClusterName, message: &Message) -> Result<bool, Reason> {
         let mut state = self.state.lock();
+        if let Command::SubTreeRoute | Command::ClusterRegist | Command::ClusterUnregist = message.head.command() {
+            state.links.get_mut(child).into_iter().flatten().try_for_each(|link| link.subtree.handle(message))?;
+            if state.clusters() > MAX_SUBTREE {
+                return Err(Subtree::too_large(&self.own_name));
+            }
+        }
         let State { links, routes, .. } = &mut *state;
-        let Some(Some(Child { subtree, .. })) = links.get_mut(child) else { return Ok(false) };
+        let Some(Some(Child { subtree, .. })) = links.get(child) else { return Ok(false) };
         let about = match message.head.command() {
-            Command::SubTreeRoute => return subtree.handle(message).map(|()| false),
             Command::ClusterRegist | Command::ClusterUnregist => {
-                subtree.handle(message)?;
                 let Registration { name, .. } = message.json()?;
                 let valid = name.parse().ok().filter(|name| self.may_have(name) && name != child);
                 let Some(valid) = valid else { return Ok(false) };
@@ -228,7 +254,7 @@ impl Children {
                     "the plain child sent a request, and requests travel only down",
                 ));
             }
-            Command::NeighborRoute | Command::Reserved => return Ok(false),
+            Command::SubTreeRoute | Command::NeighborRoute | Command::Reserved => return Ok(false),
         };
         Ok(routes.get(about.as_str()) == Some(child))
     }

@@ -14,7 +14,9 @@ fn a_site_below_a_plain_relay_reaches_its_api_server_and_then_moves_up() {
     let address = listener.local_addr().unwrap().to_string();
     let mut site = Controller::new("s").with(&["-p", &address, "-k", lab.kubeconfig()]);
     site.spawn().finish().fails(2, "token create").fails(2, "--insecure");
-    site = site.with(&["--insecure"]).started();
+    site = site.with(&["--insecure", "--token-file", "/no/such/token"]).started();
+    site.wait_for_log("the token file is missing");
+    site.args.truncate(site.args.len() - 2);
 
     let (up, (down, _)) = (Peer::child(&root.tunnel, "r").unwrap(), Peer::accept(&listener));
     let (to_root, to_site) = (up.sender(), down.sender());
@@ -99,6 +101,12 @@ fn an_ote_start_line_runs_a_relay_that_follows_a_redirect_and_fails_over() {
     drop((leader, parent));
     let (parent, _) = Peer::accept(&uncle);
     parent.wait(TABLE, |table| table.json()["g10"] == "g1");
+    // Within the limit by itself, but it would take the relay's own table past it.
+    let large = Peer::child(&site.tunnel, "large").unwrap();
+    let names: std::collections::BTreeMap<_, _> = (0..10_000).map(|index| (format!("n{index}"), "n0")).collect();
+    large.send(&Message::new(TABLE, "large", json!(names)));
+    large.wait_closed();
+    assert!(parent.received(TABLE).iter().all(|table| table.json()["n0"].is_null()));
     child.send_bytes(vec![vec![0xff; 9]]);
     parent.wait(UNREGIST, |it| it.json()["Name"] == "g1");
 }
