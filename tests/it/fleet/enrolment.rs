@@ -133,11 +133,17 @@ fn kill_9_at_any_moment_loses_no_enrolment_and_offline_clusters_stay_listed() {
     }
     assert!(root.json(&["token", "list"]).as_array().unwrap().iter().all(|token| token["used"] == 1));
 
-    let before = root.wait_offline("s9");
+    // A site without Kubernetes has no inventory to store, though the root may have heard that from it.
+    let record = |root: &Controller| {
+        let mut cluster = root.wait_offline("s9");
+        cluster["inventory"].take();
+        cluster
+    };
+    let before = record(&root);
     assert_eq!((&before["reasonCode"], &before["parent"]), (&json!("shutdown"), &json!("root")));
     root.terminate().ok();
     root.start();
     root.wait_ready();
-    assert_eq!(root.wait_offline("s9"), before);
+    assert_eq!(record(&root), before);
     assert_eq!(root.json(&["cluster", "list", "--all"]).as_array().unwrap().len(), sites.len());
 }
