@@ -92,6 +92,9 @@ async fn open(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Resul
         metrics: Default::default(),
     };
     match tokio::time::timeout(IDENTITY_DEADLINE, Edge::open(config, store)).await {
+        Ok(Err(edge::OpenError::NoToken)) if settings.insecure => {
+            Err("a plain site has none, so only the way to its parent's port is tried; give it a token".to_owned())
+        }
         Ok(opened) => opened.map_err(|error| text::causes(&error)),
         Err(_) => Err("the Secret that holds it cannot be read; check the API server and the pod's rights".to_owned()),
     }

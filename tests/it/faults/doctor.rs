@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::machine::set_hosts;
-use crate::support::{Controller, Lab, Port, Run, run};
+use crate::support::{Controller, Lab, Port, Run, binary, run};
 
 fn doctor(site: &Controller) -> Run {
     run(&mut site.command(&["doctor", "-o", "json"]))
@@ -80,4 +80,12 @@ fn doctor_spends_no_token_disturbs_no_link_and_names_the_first_step_that_fails()
     root.cli(&["cluster", "remove", "site"]).ok();
     assert_fails(&site, "hello", "removed");
     assert_fails(&Controller::new("new").with(&["-p", &root.tunnel.to_string()]), "identity", "token");
+}
+
+#[test]
+fn doctor_does_not_advise_a_plain_site_to_add_the_flag_that_it_has() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = ["doctor", "-n", "shop", "-k", "none", "--insecure", "-p", &Port::claim().to_string(), "--data-dir"];
+    let report = run(binary().args(flags).arg(folder.path())).stdout;
+    assert!(report.contains("a plain site has none") && !report.contains("add --insecure"), "{report}");
 }
