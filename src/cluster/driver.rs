@@ -3,10 +3,7 @@
 use std::{collections::HashMap, pin::pin, sync::Arc};
 
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
-use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
-    time::Instant,
-};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
     Gate,
@@ -14,7 +11,7 @@ use super::{
     router::{Action, Router},
 };
 use crate::{
-    identity::{Issued, Member, Trust},
+    identity::{Issued, Member, Trust, now},
     message::{
         ClusterMessage, ClusterName, Code, KeyId, Kind, Notary, Reason, Route,
         channel::{Down, LinkId, LowerHalf},
@@ -69,10 +66,6 @@ struct Driver {
     hellos: HashMap<u64, oneshot::Sender<Result<Pipe, Reason>>>,
     events: Events,
     link_metrics: tunnel::Metrics,
-}
-
-fn now() -> std::time::Instant {
-    Instant::now().into_std()
 }
 
 /// Serves the children that come through `gate` until `stop`, and then tells each of them its reason.

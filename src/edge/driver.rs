@@ -24,7 +24,7 @@ use super::{
     work::{Work, next_finished},
 };
 use crate::{
-    identity::Member,
+    identity::{Member, now},
     message::{
         Address, ClusterMessage, ClusterName, Code, Credential, Kind, Reason, Route,
         channel::{Down, LinkId, Up, UpperHalf},
@@ -70,10 +70,6 @@ struct Driver {
     memory: watch::Sender<Memory>,
     needs_review: bool,
     is_refused: bool,
-}
-
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }
 
 impl Edge {

@@ -1,21 +1,15 @@
 //! Gets a site its first certificate, or a new one after it was removed.
 
-use std::time::Instant;
-
 use super::{
     Edge,
     dial::{self, Call},
     saved::{Identity, SAVE_RETRY},
 };
 use crate::{
-    identity::{Key, Member, Petition, Token, tls::Anchor},
+    identity::{Key, Member, Petition, Token, now, tls::Anchor},
     message::{Code, Reason},
     tunnel::Greeted,
 };
-
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
-}
 
 impl Edge {
     /// Returns at once for a site that is enrolled. Any other tries for ever, and says why it fails.

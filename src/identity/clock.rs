@@ -16,6 +16,11 @@ pub fn unix_now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// The monotonic clock. It is tokio's, so that a test can move it.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Time {
     pub serial: u64,

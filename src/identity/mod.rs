@@ -16,7 +16,7 @@ mod trust;
 
 pub use authority::{API_SERVER_NAME, Authority};
 pub use certificate::{Certificate, Role};
-pub use clock::{Freshness, TIME_INTERVAL, unix_now};
+pub use clock::{Freshness, TIME_INTERVAL, now, unix_now};
 pub use key::{Key, PublicKey, random};
 pub use member::Member;
 pub use petition::{Issued, Petition};

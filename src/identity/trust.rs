@@ -1,9 +1,6 @@
 //! What this process knows of the fleet's CAs, removals, roles and time, and its judgement of certificates by that.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::RwLock;
@@ -12,7 +9,7 @@ use tokio::sync::watch;
 
 use super::{
     Certificate, Freshness, Role, Statement,
-    clock::{FleetClock, Time},
+    clock::{FleetClock, Time, now},
     key::{Purpose, Signed},
 };
 use crate::message::{ClusterName, Code, Credential, KeyId, Reason, codec};
@@ -232,11 +229,6 @@ impl Trust {
 
 fn forged() -> Reason {
     Reason::new(Code::PROTOCOL, "the peer sent a statement that the root did not sign")
-}
-
-/// Tokio's clock, so that a test can move it.
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }
 
 #[cfg(test)]
