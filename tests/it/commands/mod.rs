@@ -3,9 +3,10 @@
 mod crashes;
 mod demo;
 mod disks;
+mod layers;
+mod manual;
 mod operating;
 mod process;
-mod readme;
 mod tasks;
 
 use serde_json::Value;

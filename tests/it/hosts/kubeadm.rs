@@ -31,7 +31,8 @@ fn the_sample_action_checks_a_config_and_writes_a_control_plane() {
     };
     let said = |run: Run, stream: &str| run.json()[stream].as_str().unwrap().to_owned();
 
-    let config = GUIDE.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let config =
+        GUIDE.split("```").find_map(|block| block.strip_prefix("yaml\n").filter(|b| b.contains("kubeadm"))).unwrap();
     let wrong = act("files", &config.replace("podSubnet: 10.244.0.0/16", "podSubnet: everywhere"));
     wrong.fails(1, "1 failed");
     assert!(said(wrong, "stderr").contains("podSubnet"));

@@ -11,6 +11,7 @@ mod port;
 mod process;
 mod run;
 mod service;
+mod source;
 mod tap;
 mod wait;
 
@@ -21,5 +22,6 @@ pub use port::Port;
 pub use process::Process;
 pub use run::{BINARY, Run, binary, run, run_with_input, tool};
 pub use service::{Received, Server, Service, http_get, read_request, respond};
+pub use source::{files_below, source};
 pub use tap::{BlackHole, Tap};
 pub use wait::{PATIENCE, eventually};
