@@ -139,7 +139,7 @@ async fn wait(client: &Client, id: &TaskId, timeout: Option<Duration>) -> anyhow
         let query = if last { String::new() } else { format!("?brief=true&wait={}ms", poll.as_millis() + 1) };
         let (total, pending) = (task.counts.values().sum(), task.counts.get(&TaskState::Pending).unwrap_or(&0));
         match progress.during(total - pending, total, client.get::<Task>(&format!("{route}{query}"))).await {
-            // A root that was killed before it stored the last result fetches that again.
+            // A retry may have come in between.
             Ok(whole) if last && (whole.state != TaskState::Pending || left.is_zero()) => return Ok(whole),
             Ok(brief) => (task, lost) = (brief, None),
             Err(error) if is_outage(&error) && !left.is_zero() => {

@@ -1,7 +1,7 @@
 //! Queued tasks: requests that are stored, wait for their clusters, and run there in order and at most once.
 //!
 //! `queue` decides, `driver` runs it, and this handle is what the API and the custom resources call. Nothing is
-//! acknowledged before it is stored.
+//! acknowledged, and no result is shown as ended, before it is stored.
 
 mod courier;
 mod driver;
@@ -152,13 +152,10 @@ impl Tasks {
 
     /// Gives one result of an outline its answer's body, cut to `body_limit` bytes.
     pub async fn add_body(&self, id: &TaskId, result: &mut TaskResult, body_limit: usize) -> Result<(), Refusal> {
-        let in_memory = self.read(|queue| match queue.task(id).and_then(|task| task.slots().get(&result.cluster)) {
-            Some(slot) if result.ended.is_some() && slot.body_bytes() > 0 => queue.unsaved_body(id, &result.cluster),
-            _ => Some(bytes::Bytes::new()),
-        });
-        let body = match in_memory {
-            Some(body) => body,
-            None => records::answer(&*self.store, id, &result.cluster).await?,
+        let body_bytes = self.read(|queue| Some(queue.task(id)?.slots().get(&result.cluster)?.body_bytes()));
+        let body = match body_bytes {
+            Some(1..) if result.ended.is_some() => records::answer(&*self.store, id, &result.cluster).await?,
+            _ => bytes::Bytes::new(),
         };
         view::add_body(result, body, body_limit);
         Ok(())

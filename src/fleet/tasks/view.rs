@@ -1,10 +1,10 @@
-//! Tasks as an operator sees them.
+//! Tasks as an operator sees them. A result stays pending until its end is stored, so no crash takes back what was shown.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
     queue::{self, Hindrance, Phase, Queue, Slot},
-    types::{Task, TaskOutcome, TaskResult},
+    types::{Task, TaskOutcome, TaskResult, TaskState},
 };
 use crate::message::{
     ClusterName,
@@ -17,17 +17,40 @@ const NO_ANSWER_YET: u16 = 503;
 pub fn task(queue: &Queue, task: &queue::Task, with_results: bool) -> Task {
     let spec = &task.spec;
     let slots = with_results.then(|| task.slots()).into_iter().flatten();
+    let (unsaved, mut counts) = (queue.unsaved_endings(&spec.id), task.counts().clone());
+    for state in unsaved.values() {
+        *counts.entry(*state).or_default() -= 1;
+        *counts.entry(TaskState::Pending).or_default() += 1;
+    }
+    counts.retain(|_, count| *count > 0);
+    let shown = |(cluster, slot)| {
+        let result = result(queue, &spec.id, cluster, slot);
+        if unsaved.contains_key(cluster) { being_stored(result) } else { result }
+    };
     Task {
         id: spec.id.clone(),
-        state: task.state(),
+        state: if unsaved.is_empty() { task.state() } else { TaskState::Pending },
         user: spec.user.clone(),
         created: spec.created,
         ttl: spec.ttl,
         destination: spec.destination.clone(),
         method: spec.method.clone(),
         path: spec.path.clone(),
-        counts: task.counts().clone(),
-        results: slots.map(|(cluster, slot)| result(queue, &spec.id, cluster, slot)).collect(),
+        counts,
+        results: slots.map(shown).collect(),
+    }
+}
+
+fn being_stored(ended: TaskResult) -> TaskResult {
+    TaskResult {
+        state: TaskState::Pending,
+        outcome: if ended.outcome == TaskOutcome::NotSent { TaskOutcome::NotSent } else { TaskOutcome::Unknown },
+        code: NO_ANSWER_YET,
+        error: Some("it has ended, and the root is storing the result".to_owned()),
+        millis: 0,
+        ended: None,
+        truncated: false,
+        ..ended
     }
 }
 

@@ -91,10 +91,13 @@ impl Queue {
             && changes.any(|changes| changes.added.contains_key(id) || changes.forgotten.contains_key(id))
     }
 
-    /// The body of an answer that the store may not have yet.
-    pub fn unsaved_body(&self, id: &TaskId, cluster: &ClusterName) -> Option<Bytes> {
-        let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
-        changes.find_map(|changes| Some(changes.slots.get(id)?.get(cluster)?.1.clone()))
+    /// The results of a task that have ended and that the store may not have yet, so that a crash would undo them.
+    pub fn unsaved_endings(&self, id: &TaskId) -> BTreeMap<&ClusterName, TaskState> {
+        let oldest_first = self.writing.iter().chain([&self.unsaved]);
+        let slots = oldest_first.filter_map(|changes| changes.slots.get(id)).flatten();
+        let mut states: BTreeMap<_, _> = slots.map(|(cluster, (slot, _))| (cluster, slot.state())).collect();
+        states.retain(|_, state| *state != TaskState::Pending);
+        states
     }
 
     /// The task is accepted if it exists after the next write to begin has ended. A known id changes nothing.

@@ -377,3 +377,34 @@ fn ended_tasks_go_after_a_week_or_to_make_room_and_pending_ones_never() {
     assert_eq!((world.disk.specs.len(), world.disk.slots.len(), world.queue.poll_deadline()), (0, 0, None));
     assert_eq!((world.queue.unfinished_load, world.queue.ended_load), Default::default());
 }
+
+#[test]
+fn no_result_is_shown_as_ended_before_it_is_stored() {
+    let mut world = World::new(&["a"]);
+    let shown = |world: &World| {
+        let task = crate::fleet::tasks::view::task(&world.queue, world.queue.task(&id("t")).unwrap(), true);
+        let states = Vec::from_iter(task.results.iter().map(|result| result.state));
+        assert!(task.counts.iter().all(|(state, count)| states.iter().filter(|it| *it == state).count() == *count));
+        assert_eq!(Some(&task.state), states.iter().min());
+        states
+    };
+    world.submit("t", &["a", "offline"]);
+    for _ in ["ask", "run"] {
+        world.write();
+        let call = world.call().unwrap();
+        let reply = world.deliver(&call);
+        world.reply(&call, Ok(reply));
+    }
+    assert_eq!((world.runs.len(), shown(&world)), (1, vec![TaskState::Pending; 2]));
+    world.write_saying(false);
+    assert_eq!(shown(&world), [TaskState::Pending; 2]);
+
+    // The answer is being written, and the cancel waits for the next write.
+    world.queue.poll_write().unwrap();
+    world.queue.cancel(&id("t"), world.now);
+    assert_eq!(shown(&world), [TaskState::Pending; 2]);
+    world.queue.handle_written(true, world.now);
+    assert_eq!(shown(&world), [TaskState::Done, TaskState::Pending]);
+    world.write();
+    assert_eq!(shown(&world), [TaskState::Done, TaskState::Cancelled]);
+}
