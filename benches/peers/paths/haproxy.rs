@@ -6,7 +6,6 @@ use crate::{load::Entry, support::Port};
 const GLOBAL: &str = "
 global
   maxconn 1000
-  nbthread 1
   tune.bufsize 262144
   ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
   ssl-default-server-ciphersuites TLS_AES_128_GCM_SHA256
