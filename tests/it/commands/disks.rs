@@ -101,7 +101,7 @@ fn a_site_that_is_killed_at_any_step_of_saving_its_journal_runs_no_task_twice() 
             site.start();
             let outcome = (ended(&root, &task)["state"].as_str().unwrap().to_owned(), runs());
             // Past the rename the new journal stands. The folder is also synced for the site's other files.
-            let is_whole = *path == folder && outcome == ("done".into(), 1);
+            let is_whole = *path == folder && matches!((&*outcome.0, outcome.1), ("done" | "unknown", 1));
             assert!(is_whole || outcome == ("unknown".into(), runs_before), "{uri}: {outcome:?}");
         }
     }

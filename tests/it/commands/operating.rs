@@ -73,7 +73,7 @@ fn a_fleet_is_shown_and_asked() {
     assert!(cli("cluster get c1").ok().contains("root > relay > c1"));
     cli("cluster get c2").fails(1, "no cluster named c2");
     assert_eq!(cells(&cli("tree").ok(), 2)[1..], ["root online", "└─ relay", "├─ c1", "└─ c10"]);
-    assert!(root.json(&["tree"])[3]["rttMillis"].is_f64());
+    eventually("a probe to be answered in time", || root.json(&["tree"])[3]["rttMillis"].is_f64());
 
     // One cluster by name gives the very bytes; several give text that no site can forge or arm.
     assert_eq!(cli("request -c c1 -d web /binary").bytes, BINARY_BODY);

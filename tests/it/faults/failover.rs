@@ -4,10 +4,19 @@ use serde_json::json;
 
 use crate::support::{Controller, eventually};
 
+/// Waits until `site` has saved that it may fail over to `candidate`, which it does in the background.
+#[track_caller]
+fn wait_learned(site: &Controller, candidate: &Controller) {
+    eventually(&format!("{} to learn of {}", site.name, candidate.name), || {
+        let saved = std::fs::read_to_string(site.data_dir().join("parents.json"));
+        saved.is_ok_and(|saved| saved.contains(&candidate.tunnel.to_string()))
+    });
+}
+
 #[test]
 fn a_subtree_moves_to_a_sibling_of_its_dead_relay_and_goes_home_when_it_returns() {
     let root = Controller::root(&[]);
-    let _sibling = root.join_relay("relay-b", &root, &[]);
+    let sibling = root.join_relay("relay-b", &root, &[]);
     let mut home = root.join_relay("relay-a", &root, &[]);
     let shop = root.join("shop", &home, &[]);
     let till = root.join("till", &shop, &[]);
@@ -15,6 +24,7 @@ fn a_subtree_moves_to_a_sibling_of_its_dead_relay_and_goes_home_when_it_returns(
     let mut rebooted = root.join("rebooted", &home, &[]);
     root.wait_answers("shop,till,pinned,rebooted");
 
+    [&shop, &rebooted].into_iter().for_each(|site| wait_learned(site, &sibling));
     rebooted.kill();
     home.kill();
     root.wait_below("shop", "relay-b");
@@ -47,8 +57,9 @@ fn only_the_relay_role_makes_a_sibling_a_candidate_and_other_addresses_come_firs
     let backup = root.join("backup", &root, &[]);
     let orphan_moves = |name: &str, args: &[&str], new_parent: &str| {
         let parent = root.join(&format!("{name}-parent"), &root, &[]);
-        let _site = root.join(name, &parent, args);
+        let site = root.join(name, &parent, args);
         root.wait_answers(name);
+        wait_learned(&site, if new_parent == spare.name { &spare } else { &root });
         parent.kill();
         root.wait_below(name, new_parent);
     };

@@ -36,25 +36,31 @@ fn an_idle_link_with_five_sites_below_it_carries_under_2_mb_a_day() {
     let _sites = names.map(|name| start_in(&edge, Controller::site(name, &relay.tunnel, &token)));
     root.wait_answers(&names.join(","));
 
-    // Ten minutes are too long to wait for a signed time. A new statement brings one along, so it costs more.
-    let before = edge.ip_bytes("wan");
-    root.cli(&["cluster", "set", "s1", "--relay", "true"]).ok();
-    eventually("the statement to cross the link", || edge.ip_bytes("wan") - before > 400);
     // The time is what is measured here, not waited out.
     let count_for = |span| {
         std::thread::sleep(span);
         edge.ip_bytes("wan")
     };
-    let signed_time = (count_for(HEARTBEAT / 4) - before) as f64;
-
+    let mut is_relay = false;
     // A stall of the machine can cost a redial, which spoils one sample. A link that is too chatty spoils all.
-    let daily = eventually("a day's bytes to be within the budget", || {
+    let (daily, signed_time) = eventually("a day's bytes to be within the budget", || {
+        // Ten minutes are too long to wait for a signed time. A new statement brings one along, so it costs more.
+        let before = edge.ip_bytes("wan");
+        is_relay = !is_relay;
+        root.cli(&["cluster", "set", "s1", "--relay", &is_relay.to_string()]).ok();
+        eventually("the statement to cross the link", || edge.ip_bytes("wan") - before > 400);
+        let signed_time = (count_for(HEARTBEAT / 4) - before) as f64;
+
         let (start, before) = (Instant::now(), edge.ip_bytes("wan"));
         let bytes = (count_for(10 * HEARTBEAT) - before) as f64;
         let per_heartbeat = bytes / start.elapsed().div_duration_f64(HEARTBEAT);
         let daily = per_heartbeat * HEARTBEATS_A_DAY + signed_time * SIGNED_TIMES_A_DAY;
         // Less than two packets a heartbeat is a link that is down.
-        if per_heartbeat > 100.0 && daily < DAILY_BUDGET_BYTES { Ok(daily) } else { Err((per_heartbeat, signed_time)) }
+        if per_heartbeat > 100.0 && daily < DAILY_BUDGET_BYTES {
+            Ok((daily, signed_time))
+        } else {
+            Err((per_heartbeat, signed_time))
+        }
     });
     println!("an idle link carries {:.2} MB a day, of which {signed_time} bytes every 10 minutes", daily / 1e6);
     root.wait_answers(&names.join(","));

@@ -126,6 +126,8 @@ fn kill_9_at_any_moment_loses_no_enrolment_and_offline_clusters_stay_listed() {
         root.restart();
         root.wait_ready();
         site.restart();
+        // Until the new process has answered, it may be the old one that the root shows.
+        root.wait_answers(&site.name);
         // A root that had lost the record would adopt the site, but without its labels.
         assert_eq!(root.wait_online(&site.name)["labels"], json!({ "round": round.to_string() }));
         site.terminate();

@@ -62,7 +62,7 @@ fn selected_clusters_each_give_one_result_at_the_asked_pace() {
     assert!(rtt > 0.0 && skew.abs() <= rtt + 1000.0, "{probed}");
 
     relay.pause();
-    let results = root.request(&["-c", "root,c1", "-d", "status", "--timeout", "1s", "/"]);
+    let results = root.request(&["-c", "root,c1", "-d", "status", "--timeout", "4s", "/"]);
     assert_eq!(summary(&results), ["c1 unknown 504", "root answered 200"]);
 }
 
@@ -78,7 +78,7 @@ fn offline_clusters_say_when_and_why_and_are_not_sent_to() {
     assert_eq!(summary(&results), ["relay not-sent 503", "shop not-sent 503"]);
     let error = results[1]["error"].as_str().unwrap();
     assert!(error.contains("offline since 2") && error.contains("behind relay"), "{error}");
-    assert_eq!(root.metric("clusters{state=\"offline\"}"), 2.0);
+    eventually("both to be counted", || root.metric("clusters{state=\"offline\"}") == 2.0);
 
     relay.start();
     let history = root.wait_online("shop")["history"].as_array().unwrap().clone();

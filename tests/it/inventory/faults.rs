@@ -23,14 +23,14 @@ fn an_expired_watch_is_listed_again_with_backoff_and_never_shown_half_built() {
     };
 
     // As an event. A pod goes in the gap, and the next list breaks off after its first page.
-    let mut script = mock.script.lock();
+    let mut script = mock.watched();
     (script.pods, script.expired_pages) = (1..300, 1);
     script.send("ERROR", expired());
     drop(script);
     wait_whole(300, 299);
 
     // As the status of the watch that follows one which ended well.
-    let mut script = mock.script.lock();
+    let mut script = mock.watched();
     (script.pods, script.expired_watches) = (2..300, 1);
     script.end_watch();
     drop(script);
@@ -56,7 +56,7 @@ fn only_what_differs_travels_and_a_flood_is_capped() {
     assert!(tap.bytes() > 120_000, "{}", tap.bytes());
 
     let delete = |number| {
-        let mut script = mock.script.lock();
+        let mut script = mock.watched();
         script.pods.start = number + 1;
         script.send("DELETED", pod(number));
     };

@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -61,6 +61,7 @@ impl Script {
             ("/api/v1/pods", None, Some(_)) if spend(&mut self.expired_pages) => (410, expired()),
             ("/api/v1/pods", None, from) => {
                 self.lists.extend(from.is_none().then(Instant::now));
+                self.end_watch();
                 let from = from.unwrap_or(self.pods.start);
                 let to = self.pods.end.min(from + number("limit").expect("a list is in pages"));
                 let metadata =
@@ -95,6 +96,11 @@ impl Mock {
         let kubeconfig = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&kubeconfig, config.to_string()).unwrap();
         Self { script, kubeconfig, _service: service }
+    }
+
+    /// The script, once the watch that follows the latest list is open. The root may show that list earlier.
+    pub fn watched(&self) -> MutexGuard<'_, Script> {
+        eventually("a watch", || Some(self.script.lock()).filter(|script| script.watch.is_some()))
     }
 
     pub fn flags(&self) -> [&str; 4] {

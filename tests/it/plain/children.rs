@@ -53,6 +53,7 @@ fn a_plain_subtree_is_reached_through_a_secure_relay_and_no_wrong_cluster_runs()
     let id = root.cli(&["request", "--queue", "--timeout", "10m", "-c", "g10", "/silent"]).ok();
     relay.wait(REQUEST, |asked| asked.task().uri == "/silent");
     root.restart();
+    root.wait_ready();
     relay.wait_closed();
     let relay = chain(&door);
     let result = &root.cli(&["task", "wait", &id, "-o", "json"]).json()["results"][0];

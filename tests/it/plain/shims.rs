@@ -43,6 +43,8 @@ fn a_site_uses_an_ote_shim_and_then_ours_at_the_same_address() {
     );
 
     shim.send_bytes(vec![vec![0xff; 9]]);
+    // Unlike a close, this frees the port though a child that another test is forking holds a copy.
+    socket2::SockRef::from(&listener).shutdown(std::net::Shutdown::Both).unwrap();
     drop(listener);
     shim.wait_closed();
     let lab = Lab::shared(0);

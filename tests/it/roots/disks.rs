@@ -27,14 +27,17 @@ fn a_site_that_is_killed_at_any_step_of_saving_its_identity_joins_with_the_same_
     let watched = site("watched");
     let _process = traced(&watched, None);
     root.wait_online("watched");
-    let trace = fs::read_to_string(watched.scratch().join("trace")).unwrap();
-    let calls = trace.lines().filter_map(|line| line.split_once('(')?.0.split_whitespace().last());
-    let calls: Vec<_> = calls.map(|call| call.trim_end_matches("at2").trim_end_matches("at")).collect();
-    let renames: Vec<_> = (0..calls.len()).filter(|at| calls[*at] == "rename").collect();
-    assert!(!renames.is_empty(), "{trace}");
-    for at in renames {
-        assert_eq!(calls[at - 2..at + 2], ["write", "fsync", "rename", "fsync"], "{trace}");
-    }
+    // One thread makes a whole save, while another may sync the folder for another file.
+    eventually("each rename to stand between two syncs", || {
+        let trace = fs::read_to_string(watched.scratch().join("trace")).unwrap();
+        let calls = trace.lines().filter_map(|line| line.split_once('(')?.0.split_once(' '));
+        let mut calls: Vec<_> = calls.collect();
+        calls.sort_by_key(|(thread, _)| *thread);
+        let calls = calls.iter().map(|(_, call)| call.trim().trim_end_matches("at2").trim_end_matches("at"));
+        let calls = calls.collect::<Vec<_>>().join(" ");
+        let (renames, whole) = (calls.matches("rename").count(), calls.matches("write fsync rename fsync").count());
+        if renames > 0 && renames == whole { Ok(()) } else { Err(trace) }
+    });
 
     let steps =
         [("write", 1), ("fsync", 1), ("/^rename", 1), ("fsync", 2), ("write", 2), ("/^rename", 2), ("fsync", 4)];

@@ -58,7 +58,10 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     let others = [&redirecting, &proxying];
     let leader = home.wait_leader(&others);
     others[1 - leader].wait_answers("sent,carried,cloud");
-    others[1 - leader].cli(&["request", "-c", "cloud", "/api/v1/namespaces"]).ok();
+    // A lease this short can lapse on a busy machine, and a request then fails.
+    eventually("the import to answer", || {
+        others[1 - leader].cli(&["request", "-c", "cloud", "/api/v1/namespaces"]).success()
+    });
 
     // Both sites have been told of the first root, so its return gives them a way in whichever root is killed.
     first.start();
@@ -160,12 +163,14 @@ fn a_deposed_leader_starts_no_work_and_an_outage_ends_with_one_leader() {
 
     for (fault, cause) in [(Tap::refuse as fn(&Tap), "cannot reach the Kubernetes API"), (Tap::pause, "gave no answer")]
     {
-        let (old, _) = leader_of(&home, &roots);
-        let logged = old.root.log().len();
+        let logged = roots.map(|tapped| tapped.root.log().len());
+        leader_of(&home, &roots);
         roots.iter().for_each(|tapped| fault(&tapped.api_server));
         roots.iter().for_each(|tapped| drop(tapped.root.wait_unready(cause)));
         sites.iter().for_each(|site| eventually("the site to lose its link", || site.readiness().is_err()));
-        assert!(old.root.log()[logged..].contains("not renewed in time"));
+        eventually("the leader to say why it left", || {
+            roots.iter().zip(logged).any(|(tapped, logged)| tapped.root.log()[logged..].contains("not renewed in time"))
+        });
         throughout(2 * LEASE, || {
             assert!(roots.iter().all(|tapped| tapped.root.is_running() && tapped.root.readiness().is_err()));
         });

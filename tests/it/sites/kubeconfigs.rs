@@ -133,7 +133,8 @@ fn every_kind_of_credentials_works_and_follows_its_files() {
     let insecure = json!({"server": lab.address(), "insecure-skip-tls-verify": true});
     switch("oidc", &insecure, json!({"auth-provider": {"name": "oidc", "config": {"id-token": bob}}}), "bob");
     switch("a plugin's certificate", cluster, exec("certificate"), "admin");
-    assert_holds(fs::read_to_string(folder.join("info")).unwrap(), &lab.address());
+    // The plugin may be running again, and writing the file anew.
+    eventually("the plugin's info", || fs::read_to_string(folder.join("info")).unwrap().contains(&lab.address()));
     switch("a plugin's token", cluster, exec("expiring"), "ann");
     plugin(folder, "expiring", &json!({"token": bob}));
     becomes(&root, "a plugin whose token has expired", "bob");
