@@ -19,6 +19,11 @@ mod shim;
 #[cfg(test)]
 mod sim;
 mod store;
+#[cfg(any(test, feature = "bench"))]
+mod swarm;
 mod tunnel;
 
 pub use cli::main;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use swarm::Swarm;

@@ -27,7 +27,7 @@ use crate::{
     ote::{Call, trunk},
     tunnel::{
         self, Caller, Connection, Reply, Side,
-        carrier::{self, Accepted, Dialer},
+        carrier::{self, Accepted, Dialer, Io},
     },
 };
 
@@ -105,6 +105,14 @@ impl Gate {
     /// A change ends the connections that were being carried to the old leader.
     pub fn follow(&self, follow: Follow) {
         self.shared.follow.send_if_modified(|current| std::mem::replace(current, follow.clone()) != follow);
+    }
+
+    /// A connection to this gate in memory.
+    #[cfg(feature = "bench")]
+    pub fn pipe(&self) -> tokio::io::DuplexStream {
+        let ((near, far), shared) = (tokio::io::duplex(64 * KIB), self.shared.clone());
+        tokio::spawn(async move { shared.receive_member(Box::new(far), ([127, 0, 0, 1], 0).into()).await });
+        near
     }
 
     /// Callers go to the receiver for as long as it is open.
@@ -193,10 +201,13 @@ impl Shared {
     }
 
     async fn shake_hands(&self, socket: TcpStream, from: SocketAddr) -> Result<(), Reason> {
-        let io = match carrier::accept(socket).await? {
-            Accepted::Fleet(io) => io,
-            Accepted::Plain(call) => return self.receive_plain(*call, from).await,
-        };
+        match carrier::accept(socket).await? {
+            Accepted::Fleet(io) => self.receive_member(io, from).await,
+            Accepted::Plain(call) => self.receive_plain(*call, from).await,
+        }
+    }
+
+    async fn receive_member(&self, io: Box<dyn Io>, from: SocketAddr) -> Result<(), Reason> {
         let caller = Caller::listen(io, self.tls.clone(), self.member.trust(), &self.metrics).await?;
         let following = self.follow.borrow().clone();
         let reply = match (caller.hello.agree(), self.router(), following) {

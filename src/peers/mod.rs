@@ -29,6 +29,7 @@ use crate::{
     },
     shim::{self, Shim},
     store::SiteStore,
+    swarm::run_site,
     tunnel::{self, Callee, Connection, Event, Greeted, Hello, Link, carrier::Dialer},
 };
 
@@ -155,14 +156,8 @@ fn site(
     };
     AbortOnDropHandle::new(tokio::spawn(async move {
         let store = SiteStore::temporary();
-        let mut edge = Edge::open(config, store.clone()).await.unwrap();
-        let member = edge.enrol().await;
-        let (name, exposed) = (member.name().clone(), Default::default());
-        let local = Local::new(Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 }), store);
-        let gate = listener.map(|listener| Gate::start(listener, member.clone(), HEARTBEAT, Default::default()));
-        let (upper, lower) = halves();
-        let below = cluster::run(gate.as_ref(), member.clone(), Default::default(), lower, std::future::pending());
-        tokio::join!(below, edge.run(member, local, upper, CancellationToken::new()));
+        let edge = Edge::open(config, store.clone()).await.unwrap();
+        run_site(edge, store, |member| Some(Gate::start(listener?, member, HEARTBEAT, Default::default()))).await;
     }))
 }
 

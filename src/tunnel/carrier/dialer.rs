@@ -30,10 +30,15 @@ impl Phase {
     }
 }
 
+#[cfg(feature = "bench")]
+type Pipes = dyn Fn(&crate::message::Address) -> Option<Box<dyn Io>> + Send + Sync;
+
 #[derive(Clone)]
 pub struct Dialer {
     rules: Arc<ProxyRules>,
     resolver: Resolver,
+    #[cfg(feature = "bench")]
+    pipes: Option<Arc<Pipes>>,
 }
 
 impl Dialer {
@@ -43,7 +48,12 @@ impl Dialer {
     }
 
     pub fn new(rules: ProxyRules) -> Self {
-        Self { rules: Arc::new(rules), resolver: Resolver::system() }
+        Self {
+            rules: Arc::new(rules),
+            resolver: Resolver::system(),
+            #[cfg(feature = "bench")]
+            pipes: None,
+        }
     }
 
     /// Uses no proxy, whatever the environment says.
@@ -60,7 +70,17 @@ impl Dialer {
         Self { resolver: Resolver(Arc::new(move |host| Box::pin(lookup(host)))), ..self }
     }
 
+    /// Dials only the addresses for which `pipes` has no connection.
+    #[cfg(feature = "bench")]
+    pub fn with_pipes(self, pipes: Arc<Pipes>) -> Self {
+        Self { pipes: Some(pipes), ..self }
+    }
+
     pub async fn connect(&self, parent: &ParentAddress) -> Result<Carrier, Reason> {
+        #[cfg(feature = "bench")]
+        if let Some(io) = self.pipes.as_ref().and_then(|pipes| pipes(parent.address())) {
+            return Ok(Carrier { io, local_ip: std::net::Ipv4Addr::LOCALHOST.into() });
+        }
         Box::pin(self.trace(parent, &mut |_, _| ())).await
     }
 

@@ -1,0 +1,43 @@
+//! The processes that hold the sites. Each is this program again, and ends when its standard input closes.
+
+use std::{io::Read, process::Command};
+
+use clustercontroller::Swarm;
+
+use crate::support::{Controller, Process};
+
+pub const COMMAND: &str = "--swarm";
+const PROCESSES: usize = 2;
+
+/// `clusters` sites, of which `relays` are the root's children and share the rest. With none, all are its children.
+pub fn start(root: &Controller, clusters: usize, relays: usize) -> Vec<Process> {
+    let (relay_token, shop_token) = (root.token(&["--relay"]), root.token(&["--label", "region=eu"]));
+    let start = |share: usize| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args([COMMAND, &root.tunnel.to_string(), &relay_token, &shop_token]);
+        Process::spawn(command.args([share, clusters, relays].map(|number| number.to_string())))
+    };
+    (0..PROCESSES).map(start).collect()
+}
+
+pub fn shop(number: usize) -> String {
+    format!("shop-{number:06}")
+}
+
+pub fn run(arguments: &[String]) {
+    let [root, relay_token, shop_token, share, clusters, relays] = arguments else { panic!("see `start`") };
+    let [share, clusters, relays] = [share, clusters, relays].map(|number| number.parse::<usize>().unwrap());
+    std::thread::spawn(|| {
+        let _ = std::io::stdin().read(&mut [0]);
+        std::process::exit(0);
+    });
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let (swarm, ours) = (Swarm::default(), |count| (share..count).step_by(PROCESSES));
+        let named = ours(relays).map(|number| (format!("relay-{number:03}"), root.clone()));
+        let mut parents = swarm.add_relays(relay_token, named).await;
+        parents.extend((relays == 0).then(|| root.clone()));
+        // Neighbours by name hang below different relays, which is the worst order for a request to all.
+        swarm.add_shops(shop_token, ours(clusters - relays).map(shop).zip(parents.into_iter().cycle())).await;
+        std::future::pending().await
+    })
+}

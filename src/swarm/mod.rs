@@ -1,0 +1,33 @@
+//! Many whole sites in one process, for the tests in `peers` and for the benchmark `fleet`.
+
+#[cfg(feature = "bench")]
+mod plan;
+
+#[cfg(feature = "bench")]
+pub use plan::Swarm;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster::{self, Gate},
+    edge::{Edge, local::Local},
+    identity::Member,
+    message::channel::halves,
+    shim::{self, Shim},
+    store::SiteStore,
+};
+
+/// Enrols a site that has no Kubernetes, and runs it for ever. `open_gate` says whether it takes children.
+pub async fn run_site<G: std::borrow::Borrow<Gate>>(
+    mut edge: Edge,
+    store: SiteStore,
+    open_gate: impl FnOnce(Member) -> Option<G>,
+) {
+    let member = edge.enrol().await;
+    let (name, exposed) = (member.name().clone(), Default::default());
+    let shim = Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 });
+    let local = Local::new(shim, store).with_inventory(&Default::default());
+    let (gate, (upper, lower)) = (open_gate(member.clone()), halves());
+    let gate = gate.as_ref().map(G::borrow);
+    let below = cluster::run(gate, member.clone(), Default::default(), lower, std::future::pending());
+    tokio::join!(below, edge.run(member, local, upper, CancellationToken::new()));
+}
