@@ -58,8 +58,14 @@ impl Entry {
     /// One exchange, to see whether the path is up yet.
     #[tokio::main(flavor = "current_thread")]
     pub async fn probe(&self) -> io::Result<()> {
-        let once = async { exchange(self.connect().await?, 1, Instant::now(), Instant::now()).await };
-        tokio::time::timeout(Duration::from_secs(1), once).await?.map(drop)
+        tokio::time::timeout(Duration::from_secs(1), self.connect_through()).await?.map(drop)
+    }
+
+    /// A connection that has carried one exchange, so that every handshake along the path is over.
+    async fn connect_through(&self) -> io::Result<(Box<dyn Io>, Protocol)> {
+        let mut connection = self.connect().await?;
+        exchange(&mut connection, 1, Instant::now(), Instant::now()).await?;
+        Ok(connection)
     }
 
     /// The sorted times of the exchanges that end within `span`. `mark` is called as that begins, and as it ends.
@@ -68,10 +74,11 @@ impl Entry {
         let (count, depth) = if self.is_multiplexed { (1, in_flight) } else { (in_flight, 1) };
         let mut connections = Vec::new();
         for _ in 0..count {
-            connections.push(self.connect().await.unwrap());
+            connections.push(tokio::time::timeout(PATIENCE, self.connect_through()).await.unwrap().unwrap());
         }
         let start = Instant::now() + warm_up;
-        let running = JoinSet::from_iter(connections.into_iter().map(|it| exchange(it, depth, start, start + span)));
+        let run = |mut connection| async move { exchange(&mut connection, depth, start, start + span).await };
+        let running = JoinSet::from_iter(connections.into_iter().map(run));
         for moment in [start, start + span] {
             tokio::time::sleep_until(moment.into()).await;
             mark();
@@ -97,7 +104,7 @@ impl Times {
 
 /// Keeps `depth` requests in flight until `end`, then waits for their answers.
 async fn exchange(
-    (mut stream, protocol): (Box<dyn Io>, Protocol),
+    (stream, protocol): &mut (Box<dyn Io>, Protocol),
     depth: usize,
     start: Instant,
     end: Instant,

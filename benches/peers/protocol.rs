@@ -17,7 +17,7 @@ pub enum Protocol {
 }
 
 fn payload(serial: u64) -> String {
-    format!("{serial:x<PAYLOAD_BYTES$}")
+    format!("{serial:016x}").repeat(PAYLOAD_BYTES / 16)
 }
 
 impl Protocol {

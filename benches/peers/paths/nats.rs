@@ -53,6 +53,7 @@ pub fn start(site: &Site, is_multiplexed: bool) -> Path {
     Path::of_peer(entry, processes.into(), vec![root, root_leaves, relay, relay_leaves, leaf])
 }
 
+#[expect(deprecated, reason = "ring is the one provider in the build")]
 fn client_tls(site: &Site) -> ClientConfig {
     let certificate = |name| CertificateDer::from_pem_file(site.dir.path().join(name)).unwrap();
     let key = PrivateKeyDer::from_pem_file(site.dir.path().join("peer.pem.key")).unwrap();
