@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::TcpListener, sync::watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{debug, info, warn};
 
 pub use advertise::advertised;
@@ -98,6 +98,13 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         signal = signals.next() => bail!("stopped at once, by a second signal ({signal})"),
         () = tokio::time::sleep(STOP_DEADLINE) => bail!("gave up on a clean stop after {STOP_DEADLINE:?}"),
     }
+}
+
+/// Runs a driver that every message passes as a task of its own. Within the main future, each message would have all
+/// that the process waits for polled, and the runtime ask the kernel for events once more.
+async fn apart<T: Send + 'static>(driver: impl Future<Output = T> + Send + 'static) -> T {
+    let ended = AbortOnDropHandle::new(tokio::spawn(driver)).await;
+    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 fn bind(listener: &str, address: Option<&ListenAddress>) -> anyhow::Result<Option<TcpListener>> {

@@ -1,8 +1,11 @@
 //! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
+use std::sync::Arc;
+
+use futures::FutureExt;
 use tokio::sync::{mpsc, watch};
 
-use super::{Context, Settings, Usage, plain};
+use super::{Context, Settings, Usage, apart, plain};
 use crate::{
     cluster::{self, Gate},
     edge::{self, Edge, local::Local},
@@ -49,23 +52,21 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
     let gate = listener.map(|listener| {
-        Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure)
+        Arc::new(Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure))
     });
     let (upper, lower) = channel::halves();
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
-    let stopping = async {
-        stop.cancelled().await;
-        goodbye
-    };
+    let stopping = stop.clone().cancelled_owned().map(|()| goodbye);
     let reports = local.shim().remote().map(|remote| {
         let (up, reports) = mpsc::channel(1);
         tokio::spawn(plain::report(remote.clone(), member.name().clone(), up));
         reports
     });
     let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, reports };
+    let (open, parent) = (gate.clone(), member.clone());
     tokio::join!(
-        Box::pin(cluster::run(gate.as_ref(), member.clone(), config, lower, stopping)),
-        Box::pin(edge.run(member, local.clone(), upper, stop.clone())),
+        apart(async move { cluster::run(open.as_deref(), parent, config, lower, stopping).await }),
+        apart(edge.run(member, local.clone(), upper, stop.clone())),
     );
     local.wind_down().await;
     Ok(())

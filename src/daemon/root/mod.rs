@@ -36,7 +36,7 @@ struct Root {
     store: Arc<dyn Store>,
     keys: Keys,
     local: Local,
-    gate: Option<Gate>,
+    gate: Option<Arc<Gate>>,
     api: api::Server,
     managing: watch::Sender<Managing>,
     advertise: Option<Address>,
@@ -73,7 +73,9 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
             leading,
             local: Local::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
             gate: tunnel.map(|tunnel| {
-                Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure)
+                Arc::new(
+                    Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure),
+                )
             }),
             managing,
             api: api::Server::start(api, keys.clone(), &api_advertise, api::Metrics::register(registry)),

@@ -3,12 +3,14 @@
 use std::{pin::pin, sync::Arc};
 
 use anyhow::ensure;
+use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::{Managing, Root, join, patiently};
 use crate::{
     api::Mode,
     cluster,
+    daemon::apart,
     election::Mandate,
     fleet::{self, Fleet},
     message::{
@@ -57,6 +59,7 @@ impl Root {
 
         let config = cluster::Config { epochs: fleet.epochs(), metrics: self.cluster_metrics.clone(), reports: None };
         // The fleet stops first, so that it does not record the closing of the links as the fault of each site.
+        let (ending, ended) = oneshot::channel();
         let end = async {
             let reason = tokio::select! {
                 reason = over => reason,
@@ -70,9 +73,11 @@ impl Root {
             self.managing.send_replace(Managing::Wait);
             self.ready.send_modify(|ready| *ready = Err(reason.to_string()));
             fleet.stop().await;
-            reason
+            let _ = ending.send(reason);
         };
-        cluster::run(self.gate.as_ref(), self.keys.member(), config, lower, end).await;
+        let (gate, member) = (self.gate.clone(), self.keys.member());
+        let stop = async move { ended.await.unwrap_or_else(|_| not_leader()) };
+        tokio::join!(apart(async move { cluster::run(gate.as_deref(), member, config, lower, stop).await }), end);
         Ok(())
     }
 
