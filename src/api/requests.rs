@@ -1,6 +1,6 @@
 //! The route that sends one request to many clusters, and streams a line of JSON for each.
 
-use std::{convert::Infallible, sync::LazyLock};
+use std::{convert::Infallible, sync::LazyLock, time::Duration};
 
 use axum::{body::Body, response::Response};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -27,6 +27,8 @@ const MAX_PER_USER: usize = 256;
 const LINES: &str = "application/x-ndjson";
 /// A body is escaped this much at a time, so that it is never held twice. Base64 needs a multiple of three.
 const PIECE_BYTES: usize = 48 * KIB;
+/// How long the reply's head waits for a lone cluster's answer, so that both can leave in one write.
+const HEAD_DELAY: Duration = Duration::from_millis(20);
 
 pub fn endpoints() -> Vec<Endpoint> {
     let summary = "Send a request to clusters, and get one line for each as it answers";
@@ -75,14 +77,26 @@ async fn send(mut call: Call) -> Result<Response, Refusal> {
     let Call { fleet, caller, audit, .. } = call;
     let total = names.len();
     let outcomes = fleet.fan_out(Kind::REQUEST, payload, names, pace);
-    let running =
+    let mut running =
         Running { outcomes, fleet, caller, audit, total, succeeded: 0, failed: 0, unanswered: 0, _share: share };
-    let lines = stream::unfold(running, |mut running| async {
-        let outcome = running.outcomes.next().await?;
-        let (result, body) = running.take(outcome);
-        Some((stream::iter(line(&result, body)), running))
-    });
-    let mut response = typed(LINES, Body::from_stream(lines.flatten().map(Ok::<_, Infallible>)));
+    let first = match total {
+        1 => {
+            // On record before anything is sent, however long the head then waits.
+            running.audit.clone().replied(200);
+            tokio::time::timeout(HEAD_DELAY, running.next()).await.ok().flatten()
+        }
+        _ => None,
+    };
+    let body = match first {
+        // Such a body makes a line of one piece.
+        Some((result, body)) if body.len() <= PIECE_BYTES => line(&result, body).next().unwrap_or_default().into(),
+        first => {
+            let rest = stream::unfold(running, |mut running| async { Some((running.next().await?, running)) });
+            let lines = stream::iter(first).chain(rest).flat_map(|(result, body)| stream::iter(line(&result, body)));
+            Body::from_stream(lines.map(Ok::<_, Infallible>))
+        }
+    };
+    let mut response = typed(LINES, body);
     response.headers_mut().insert(TOTAL_HEADER, total.into());
     Ok(response)
 }
@@ -101,7 +115,9 @@ struct Running {
 }
 
 impl Running {
-    fn take(&mut self, fleet::Outcome { cluster, elapsed, result, .. }: fleet::Outcome) -> (RequestResult, Bytes) {
+    /// Safe to cancel.
+    async fn next(&mut self) -> Option<(RequestResult, Bytes)> {
+        let fleet::Outcome { cluster, elapsed, result, .. } = self.outcomes.next().await?;
         let (outcome, code, error, body) = match result {
             Ok(answer) => (Outcome::Answered, answer.code, None, answer.body),
             Err(failure) => {
@@ -116,7 +132,7 @@ impl Running {
             _ => self.unanswered += 1,
         }
         let millis = elapsed.as_millis() as u64;
-        (RequestResult { cluster, outcome, code, error, millis, body: None, body_base64: None }, body)
+        Some((RequestResult { cluster, outcome, code, error, millis, body: None, body_base64: None }, body))
     }
 }
 
@@ -134,7 +150,8 @@ impl Drop for Running {
 /// The pieces of the line for `result`, which has neither of its body fields, with `body` added.
 fn line(result: &RequestResult, mut body: Bytes) -> impl Iterator<Item = Bytes> + use<> {
     let is_text = str::from_utf8(&body).is_ok();
-    let mut head = serde_json::to_vec(result).expect("it has only text keys");
+    let mut head = Vec::with_capacity(256 + body.len().min(PIECE_BYTES));
+    serde_json::to_writer(&mut head, result).expect("it has only text keys");
     head.pop();
     head.extend_from_slice(if is_text { b",\"body\":\"" } else { b",\"bodyBase64\":\"" });
     let mut next = Some(head);

@@ -27,7 +27,8 @@ pub enum SelectorError {
 #[derive(Clone, Debug)]
 pub struct NameList {
     exact: BTreeSet<ClusterName>,
-    patterns: RegexSet,
+    /// `None` in place of an empty set, which takes longer to compile than a request takes to route.
+    patterns: Option<RegexSet>,
 }
 
 impl NameList {
@@ -37,7 +38,7 @@ impl NameList {
 
     /// With no patterns, the exact names can be looked up instead of trying the whole fleet.
     pub fn has_patterns(&self) -> bool {
-        !self.patterns.is_empty()
+        self.patterns.is_some()
     }
 }
 
@@ -88,7 +89,8 @@ impl FromStr for NameList {
         if exact.is_empty() && patterns.is_empty() {
             return Err(SelectorError::Empty);
         }
-        let patterns = RegexSetBuilder::new(patterns).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+        let compile = || RegexSetBuilder::new(&patterns).size_limit(MAX_COMPILED_BYTES).build();
+        let patterns = (!patterns.is_empty()).then(compile).transpose().map_err(|error| {
             // The crate draws the pattern over several lines, and names the fault on the last.
             let error = error.to_string();
             SelectorError::Pattern(text::line(error.lines().last().unwrap_or_default().trim_start_matches("error: ")))
@@ -108,7 +110,10 @@ impl Selector {
     /// The root's own cluster holds the fleet's keys, so only its exact name selects it.
     pub fn matches(&self, name: &ClusterName, labels: &Labels) -> bool {
         let named = match &self.names {
-            Some(list) => list.exact.contains(name) || (!name.is_root() && list.patterns.is_match(name.as_str())),
+            Some(list) => {
+                list.exact.contains(name)
+                    || (!name.is_root() && list.patterns.as_ref().is_some_and(|set| set.is_match(name.as_str())))
+            }
             None => !name.is_root(),
         };
         named && self.labels.as_ref().is_none_or(|selector| selector.matches(labels))

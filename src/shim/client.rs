@@ -17,7 +17,8 @@ use crate::message::{Code, limits::KIB, payload::NoAnswer, text};
 
 /// What one connection may hold in each direction, and so what a stalled stream costs beside its pipe.
 const MAX_BUFFER_BYTES: usize = 128 * KIB;
-const MAX_IDLE_CONNECTIONS: usize = 16;
+/// Answers come in bursts. With fewer than are in flight, each burst would close connections that the next must open.
+const MAX_IDLE_CONNECTIONS: usize = 64;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
