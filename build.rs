@@ -1,6 +1,6 @@
 //! Tells `version` which commit it was built from.
 
-use std::{env, path::Path, process::Command};
+use std::{env, fs, path::Path, process::Command};
 
 fn git(arguments: &[&str]) -> Option<String> {
     let output = Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
@@ -27,9 +27,15 @@ fn checked_out_commit() -> Option<String> {
     git(&["rev-parse", "--short=12", "HEAD"])
 }
 
+/// `cargo package` records it in a file, as `"sha1": "..."`.
+fn packaged_commit() -> Option<String> {
+    let record = fs::read_to_string(".cargo_vcs_info.json").ok()?;
+    Some(record.split('"').skip_while(|word| *word != "sha1").nth(2)?.get(..12)?.to_owned())
+}
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=BUILD_COMMIT");
-    let commit = env::var("BUILD_COMMIT").ok().or_else(checked_out_commit);
+    let commit = env::var("BUILD_COMMIT").ok().or_else(packaged_commit).or_else(checked_out_commit);
     println!("cargo::rustc-env=BUILD_COMMIT={}", commit.as_deref().unwrap_or("unknown"));
 }

@@ -1,0 +1,49 @@
+# For `promtool test rules`: each rule of config/alerts.yaml fires when it should, and none does for a healthy fleet.
+rule_files: [../config/alerts.yaml]
+tests:
+  - name: a healthy fleet
+    interval: 1m
+    input_series:
+      - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 10x40}
+      - {series: 'clustercontroller_cluster_states{state="offline"}', values: 0x40}
+      - {series: clustercontroller_registry_write_failures_total, values: 3x40}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 40m, exp_samples: []}
+
+  - name: no leader
+    interval: 1m
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{labels: '{alertname="FleetHasNoLeader"}', value: 1}]
+
+  - name: everything else
+    interval: 1m
+    input_series:
+      - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 6x40}
+      - {series: 'clustercontroller_cluster_states{state="offline"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_states{state="cut_off"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_down{cluster="relay", state="offline"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_down{cluster="behind", state="cut_off"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_down{cluster="a", state="api_down"}', values: 1x40}
+      - {series: 'clustercontroller_inventory_unhealthy{cluster="b", kind="nodes"}', values: 2x40}
+      - {series: 'clustercontroller_inventory_unhealthy{cluster="c", kind="services"}', values: 1x40}
+      - {series: 'clustercontroller_inventory_incomplete{cluster="d", kind="pods", state="capped"}', values: 1x40}
+      - {series: clustercontroller_registry_write_failures_total, values: 0+1x40}
+    promql_expr_test:
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="ClusterOffline", cluster="relay"}', value: 1}
+          - {labels: '{alertname="MuchOfTheFleetUnreachable"}', value: 1}
+          - {labels: '{alertname="ClusterApiDown", cluster="a"}', value: 1}
+          - {labels: '{alertname="NodesUnhealthy", cluster="b"}', value: 1}
+          - {labels: '{alertname="WorkloadsUnhealthy", cluster="c"}', value: 1}
+          - {labels: '{alertname="InventoryIncomplete", cluster="d"}', value: 1}
+          - {labels: '{alertname="RootCannotSave"}', value: 1}
+    alert_rule_test:
+      - alertname: MuchOfTheFleetUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "25% of the fleet is unreachable. `clustercontroller tree` shows where."}
