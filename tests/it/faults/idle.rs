@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::machine::Network;
-use crate::support::{Controller, eventually};
+use crate::support::{Controller, Network, eventually};
 
 const DAILY_BUDGET_BYTES: f64 = 2e6;
 const HEARTBEATS_A_DAY: f64 = 86_400.0 / 15.0;

@@ -6,6 +6,7 @@
 mod controller;
 mod disk;
 mod lab;
+mod network;
 mod operator;
 mod port;
 mod process;
@@ -18,6 +19,7 @@ mod wait;
 pub use controller::Controller;
 pub use disk::Disk;
 pub use lab::Lab;
+pub use network::Network;
 pub use port::Port;
 pub use process::Process;
 pub use run::{BINARY, Run, binary, run, run_with_input, tool};

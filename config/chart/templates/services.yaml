@@ -1,0 +1,30 @@
+{{- $name := include "clustercontroller.name" . }}
+{{- $isRoot := eq .Values.role "root" }}
+{{- if or $isRoot .Values.site.takesChildren }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "clustercontroller.metadata" (list . $name) | nindent 2 }}
+  annotations: {{ toJson .Values.service.annotations }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{ include "clustercontroller.labels" . }}
+  {{- if not $isRoot }}
+  # A site is not ready while it has no path to the root, and its children may attach all the same.
+  publishNotReadyAddresses: true
+  {{- end }}
+  ports:
+    - {name: tunnel, port: 8287, targetPort: tunnel}
+{{- end }}
+{{- if $isRoot }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "clustercontroller.metadata" (list . "clustercontroller-api") | nindent 2 }}
+  annotations: {{ toJson .Values.root.apiService.annotations }}
+spec:
+  type: {{ .Values.root.apiService.type }}
+  selector: {{ include "clustercontroller.labels" . }}
+  ports:
+    - {name: api, port: 8289, targetPort: api}
+{{- end }}
