@@ -30,10 +30,10 @@ pub struct Trial {
 impl Trial {
     /// Returns once every cluster has enrolled and attached.
     pub fn enrol(root: Controller, clusters: usize, relays: usize) -> Self {
-        let empty_bytes = resident_bytes(&root);
+        let empty_bytes = root.resident_bytes() as f64;
         let swarms = swarm::start(&root, clusters, relays);
         let mut trial = Self { root, clusters, figures: Vec::new(), swarms, empty_bytes };
-        let (start, before) = (Instant::now(), cpu_seconds(&trial.root));
+        let (start, before) = (Instant::now(), trial.root.cpu_seconds());
         trial.await_online();
         trial.note_time("all enrol and attach", start, before);
         trial
@@ -45,7 +45,7 @@ impl Trial {
     }
 
     fn note_time(&mut self, what: &'static str, start: Instant, cpu_before: f64) {
-        let (wall, cpu) = (start.elapsed().as_secs_f64(), cpu_seconds(&self.root) - cpu_before);
+        let (wall, cpu) = (start.elapsed().as_secs_f64(), self.root.cpu_seconds() - cpu_before);
         self.note(what, format!("{wall:.1} s ({cpu:.1} s)"));
     }
 
@@ -60,28 +60,29 @@ impl Trial {
 
     fn await_online(&self) {
         let is_whole = || self.root.metric("clusters{state=\"online\"}") >= self.clusters as f64;
-        self.wait("all to be online", Duration::from_millis(100), is_whole);
+        // A scrape names each cluster that is offline, and must not be much of the root's work.
+        self.wait("all to be online", Duration::from_micros(20 * self.clusters as u64), is_whole);
     }
 
     /// Waits until the root has pulled each inventory and saved each record.
     pub fn settle(&self) {
         self.wait("the root to rest", Duration::ZERO, || {
-            let before = cpu_seconds(&self.root);
+            let before = self.root.cpu_seconds();
             sleep(Duration::from_millis(500));
-            cpu_seconds(&self.root) - before < 0.1
+            self.root.cpu_seconds() - before < 0.1
         });
     }
 
     pub fn idle(&mut self) {
-        let before = cpu_seconds(&self.root);
+        let before = self.root.cpu_seconds();
         sleep(IDLE);
-        let share = (cpu_seconds(&self.root) - before) / IDLE.as_secs_f64();
+        let share = (self.root.cpu_seconds() - before) / IDLE.as_secs_f64();
         self.note("idle, of one core", format!("{:.1}%", share * 100.0));
     }
 
     /// The median of a command that must succeed, and print a line for each cluster.
     fn command(&mut self, what: &'static str, arguments: &[&str]) {
-        let before = cpu_seconds(&self.root);
+        let before = self.root.cpu_seconds();
         let mut times = [(); ROUNDS].map(|()| {
             let start = Instant::now();
             let output = self.root.operator(arguments).stdin(Stdio::null()).output().unwrap();
@@ -93,7 +94,7 @@ impl Trial {
             time
         });
         times.sort_by(f64::total_cmp);
-        let cpu = (cpu_seconds(&self.root) - before) / ROUNDS as f64;
+        let cpu = (self.root.cpu_seconds() - before) / ROUNDS as f64;
         self.note(what, format!("{:.2} s, worst {:.2} ({cpu:.2} s)", times[ROUNDS / 2], times[ROUNDS - 1]));
     }
 
@@ -103,7 +104,7 @@ impl Trial {
     }
 
     pub fn memory(&mut self, what: &'static str) {
-        let (now, peak) = (resident_bytes(&self.root), self.root.peak_memory_bytes() as f64);
+        let (now, peak) = (self.root.resident_bytes() as f64, self.root.peak_memory_bytes() as f64);
         let each = (now - self.empty_bytes) / self.clusters as f64 / 1024.0;
         self.note(what, format!("{:.0} MiB, {each:.1} KiB each; peak {:.0}", now / MIB, peak / MIB));
     }
@@ -117,23 +118,9 @@ impl Trial {
 
     /// It comes last, as the sites go on passing the news along when it returns.
     pub fn remove(&mut self) {
-        let before = cpu_seconds(&self.root);
+        let before = self.root.cpu_seconds();
         (0..REMOVALS).for_each(|number| drop(self.root.cli(&["cluster", "remove", &swarm::shop(number)]).ok()));
-        let each = (cpu_seconds(&self.root) - before) / REMOVALS as f64;
+        let each = (self.root.cpu_seconds() - before) / REMOVALS as f64;
         self.note("20 removals in a row, the root's time for each", format!("{:.0} ms", each * 1000.0));
     }
-}
-
-/// Of all its threads, in the kernel too.
-fn cpu_seconds(process: &Process) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
-    let after_name = stat.rsplit_once(") ").unwrap().1;
-    // Linux counts these in hundredths of a second.
-    after_name.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
-fn resident_bytes(process: &Process) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0
 }

@@ -58,6 +58,8 @@ pub struct ClusterQuery {
     pub all: bool,
     /// Measures the round-trip time and clock skew of each cluster that is online.
     pub probe: bool,
+    /// Gives null for each `inventory`, which is most of a listing.
+    pub brief: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

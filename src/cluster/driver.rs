@@ -7,6 +7,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
     Gate,
+    bulletin::Bulletin,
     gate::Arrival,
     router::{Action, Router},
 };
@@ -17,6 +18,7 @@ use crate::{
         channel::{Down, LinkId, LowerHalf},
         payload::NoAnswer,
         pipe::Pipe,
+        ration::Ration,
     },
     tunnel::{self, Event, Events, Link, Reservation},
 };
@@ -60,6 +62,9 @@ struct Driver {
     router: Router<Trust>,
     children: HashMap<LinkId, Child>,
     next_link: u64,
+    bulletin: Bulletin,
+    /// After a restart all the children connect.
+    logged_links: Ration<600>,
     /// Callers that wait for the root's verdict, by the id of their petition.
     petitions: HashMap<u64, oneshot::Sender<Result<Issued, Reason>>>,
     /// The same for plain children, by the id of their hello.
@@ -82,8 +87,20 @@ pub async fn run(
     let (events, mut link_events) = mpsc::unbounded_channel();
     let mut trust_changes = member.trust().changes();
     let router = Router::new(member.name().clone(), member.trust().clone(), config.epochs);
-    let (children, petitions, hellos) = Default::default();
-    let mut driver = Driver { member, router, children, next_link: 1, petitions, hellos, events, link_metrics };
+    let (children, petitions, hellos, logged_links) = Default::default();
+    let bulletin = Bulletin::new(member.trust(), now());
+    let mut driver = Driver {
+        member,
+        router,
+        children,
+        next_link: 1,
+        bulletin,
+        logged_links,
+        petitions,
+        hellos,
+        events,
+        link_metrics,
+    };
     let delta_permits = Arc::new(Semaphore::new(DELTAS_IN_FLIGHT));
     let mut own_reports = config.reports.unwrap_or_else(|| mpsc::channel(1).1);
     let mut stop = pin!(stop);
@@ -91,14 +108,17 @@ pub async fn run(
         driver.act();
         config.metrics.routes.set(driver.router.routes().routed() as i64);
         config.metrics.owed_answers.set(driver.router.owed_answers() as i64);
-        let deadline = driver.router.poll_deadline();
+        let deadline = driver.router.poll_deadline().into_iter().chain(driver.bulletin.poll_deadline()).min();
         let room_for_deltas = async { (delta_permits.clone().acquire_owned().await, cluster_to_edge.reserve().await) };
         tokio::select! {
             // Trust comes before messages, which may depend on it, and the way up before what would lengthen its queue.
             biased;
             reason = &mut stop => break reason,
-            Ok(()) = trust_changes.changed() => driver.handle_trust(),
-            () = tunnel::sleep_until(deadline) => driver.router.handle_deadline(now()),
+            Ok(()) = trust_changes.changed() => {
+                driver.bulletin.handle_change(driver.member.trust(), now());
+                driver.handle_deadline();
+            }
+            () = tunnel::sleep_until(deadline) => driver.handle_deadline(),
             (Ok(permit), Ok(slot)) = room_for_deltas, if driver.router.has_deltas() => {
                 if let Some(mut up) = driver.router.poll_deltas() {
                     up.1.hold = Some(Box::new(permit));
@@ -170,10 +190,19 @@ impl Driver {
         }
     }
 
-    fn handle_trust(&mut self) {
-        // A child that was removed is sent the statement too, so that its own children learn of it and leave.
-        self.children.values_mut().for_each(|child| child.update(self.member.trust()));
-        self.router.handle_trust(now());
+    fn may_log_link(&mut self) -> bool {
+        self.logged_links.take("children that connect or leave", now())
+    }
+
+    fn handle_deadline(&mut self) {
+        let (trust, now) = (self.member.trust(), now());
+        if self.bulletin.poll_deadline().is_some_and(|due| due <= now) {
+            self.bulletin.issue(trust, self.router.routes().routed(), self.children.len(), now);
+            // A child that was removed is sent the statement too, so that its own children learn of it and leave.
+            self.children.values_mut().for_each(|child| child.update(&self.bulletin, trust));
+            self.router.handle_trust(now);
+        }
+        self.router.handle_deadline(now);
     }
 
     fn handle_down(&mut self, mut down: Down) {
@@ -220,7 +249,9 @@ impl Driver {
                 self.router.handle_link_down(link, &reason, &unsent, now());
                 let Some(Child { name, .. }) = self.children.remove(&link) else { return };
                 let code = reason.code.label();
-                if matches!(reason.code, Code::SHUTDOWN | Code::MOVED) {
+                if !self.may_log_link() {
+                    tracing::debug!(child = %name, code, %reason, "a link down ended");
+                } else if matches!(reason.code, Code::SHUTDOWN | Code::MOVED) {
                     tracing::info!(child = %name, code, %reason, "a child left");
                 } else {
                     tracing::warn!(child = %name, code, %reason, "lost a child");
@@ -232,12 +263,14 @@ impl Driver {
     fn handle_arrival(&mut self, arrival: Arrival) {
         match arrival {
             Arrival::Child { name, credential, serial, from, connection } => {
-                tracing::info!(child = %name, %from, "a child connected");
+                if self.may_log_link() {
+                    tracing::info!(child = %name, %from, "a child connected");
+                }
                 let id = LinkId(self.next_link);
                 self.next_link += 1;
                 let link = Link::start(id, *connection, self.events.clone(), self.link_metrics.clone());
                 let mut child = Child { name: name.clone(), link, serial };
-                child.update(self.member.trust());
+                child.update(&self.bulletin, self.member.trust());
                 self.children.insert(id, child);
                 self.router.handle_link_up(id, name, credential, now());
             }
@@ -269,15 +302,8 @@ impl Driver {
 }
 
 impl Child {
-    /// Sends the root's statement if the child lacks it, and then the root's time.
-    fn update(&mut self, trust: &Trust) {
-        let statement = trust.signed_statement().filter(|_| self.serial < trust.serial());
-        self.serial = self.serial.max(trust.serial());
-        for (kind, signed) in [(Kind::STATEMENT, statement), (Kind::TIME, trust.signed_time())] {
-            if let Some(signed) = signed {
-                // A link that cannot take it closes.
-                let _ = self.link.send(ClusterMessage::raw(kind, 0, Route::Hop, signed));
-            }
-        }
+    fn update(&mut self, bulletin: &Bulletin, trust: &Trust) {
+        // A link that cannot take them closes.
+        bulletin.news(trust, &mut self.serial).for_each(|message| drop(self.link.send(message)));
     }
 }

@@ -16,14 +16,14 @@ use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc, oneshot, watch},
-    time::{Instant, timeout},
+    time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lobby::{Lobby, Seat};
+use super::{Door, Seat};
 use crate::{
-    identity::{Issued, Member, Petition, tls},
-    message::{Address, ClusterName, Code, Credential, Hold, Reason, limits::KIB, pipe::Pipe},
+    identity::{Issued, Member, Petition, now, tls},
+    message::{Address, ClusterName, Code, Credential, Hold, Reason, limits::KIB, pipe::Pipe, ration::Ration},
     ote::{Call, trunk},
     tunnel::{
         self, Caller, Connection, Reply, Side,
@@ -39,7 +39,6 @@ const MAX_PETITION_BYTES: usize = 2 * KIB;
 const MAX_QUEUED_PETITIONS: usize = 16;
 /// Ends the chain of connections between two followers that for a moment each take the other for the leader.
 const MAX_CARRIED: usize = 8192;
-const WARNINGS_PER_MINUTE: u32 = 60;
 
 /// What a gate does while no router runs behind it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,8 +67,8 @@ struct Shared {
     is_insecure: AtomicBool,
     /// Apart from the petitions, so that plain callers cannot keep a site from enrolling.
     plain_hellos: Arc<Semaphore>,
-    /// When the current minute began, and the warnings in it.
-    warnings: Mutex<(Instant, u32)>,
+    /// Strangers must not be able to fill the disk through the log.
+    warnings: Mutex<Ration<60>>,
 }
 
 /// Accepts connections until it is dropped.
@@ -91,7 +90,7 @@ impl Gate {
             carried: Semaphore::new(MAX_CARRIED),
             is_insecure: AtomicBool::new(false),
             plain_hellos: Arc::new(Semaphore::new(MAX_QUEUED_PETITIONS)),
-            warnings: Mutex::new((Instant::now(), 0)),
+            warnings: Mutex::default(),
         });
         Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared }
     }
@@ -125,21 +124,10 @@ impl Gate {
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let lobby = Lobby::default();
+    let mut door = Door::new(listener);
     loop {
-        match listener.accept().await {
-            Ok((socket, from)) => {
-                let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-                tokio::spawn(shared.clone().receive(socket, from, lobby.enter(from.ip())));
-            }
-            Err(error) => {
-                if shared.may_warn() {
-                    tracing::warn!(%error, "cannot accept a child; if too many files are open, raise the limit");
-                }
-                lobby.evict();
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        }
+        let (socket, from, seat) = door.next().await;
+        tokio::spawn(shared.clone().receive(socket, from, seat));
     }
 }
 
@@ -148,21 +136,13 @@ impl Shared {
         self.router.lock().clone().filter(|router| !router.is_closed())
     }
 
-    /// Strangers must not be able to fill the disk through the log.
-    fn may_warn(&self) -> bool {
-        let (since, count) = &mut *self.warnings.lock();
-        if since.elapsed() >= Duration::from_secs(60) {
-            (*since, *count) = (Instant::now(), 0);
-        }
-        *count = count.saturating_add(1);
-        *count <= WARNINGS_PER_MINUTE
-    }
-
     fn note_refusal(&self, from: SocketAddr, name: Option<&ClusterName>, reason: &Reason) {
         self.metrics.handshake_failed(Side::Parent, reason.code);
         let (child, code) = (name.map(tracing::field::display), reason.code.label());
         // A load balancer's probe, and a child that looks for the leader, are routine.
-        if !matches!(reason.code, Code::CONNECTION_LOST | Code::NOT_LEADER) && self.may_warn() {
+        if !matches!(reason.code, Code::CONNECTION_LOST | Code::NOT_LEADER)
+            && self.warnings.lock().take("refused callers", now())
+        {
             tracing::warn!(child, %from, code, %reason, "refused a caller");
         } else {
             tracing::debug!(child, %from, code, %reason, "refused a caller");

@@ -10,22 +10,20 @@ use std::{
 
 use super::{
     pending::Pending,
+    ring::Ring,
     routes::{Outcome, Routes},
 };
 use crate::message::{
     ClusterMessage, ClusterName, Code, Credential, Head, Hold, KeyId, Kind, Notary, Reason, Route,
     channel::{Down, LinkId, Up},
-    codec,
     limits::MAX_DEPTH,
-    payload::{Candidate, Conflict, Delta, NoAnswer, Path},
+    payload::{Conflict, Delta, NoAnswer, Path},
 };
 
 /// Twenty requests at once to each of 100,000 clusters.
 pub const MAX_OWED_ANSWERS: usize = 2_000_000;
 /// A child has two links while it moves, and may leave dead ones behind when it restarts.
 const MAX_LINKS_PER_CHILD: usize = 4;
-/// One more than a cluster remembers, as the list may name the child that reads it.
-const MAX_NAMED_RELAYS: usize = 5;
 
 #[derive(Debug)]
 pub enum Action {
@@ -47,7 +45,9 @@ pub struct Router<N> {
     children: BTreeMap<LinkId, Child>,
     links_by_name: BTreeSet<(ClusterName, LinkId)>,
     uplink: Option<LinkId>,
+    /// Without its relays, which differ from child to child.
     path: Path,
+    ring: Ring,
     actions: VecDeque<Action>,
     /// Each holds the credit of the link that brought it, which bounds this queue and the next.
     answers: VecDeque<Up>,
@@ -65,6 +65,7 @@ impl<N: Notary> Router<N> {
             children: BTreeMap::new(),
             links_by_name: BTreeSet::new(),
             uplink: None,
+            ring: Ring::default(),
             actions: VecDeque::new(),
             answers: VecDeque::new(),
             reports: VecDeque::new(),
@@ -95,8 +96,9 @@ impl<N: Notary> Router<N> {
             self.close(spare[0], Reason::new(Code::MOVED, format!("{name} opened newer links")), now);
         }
         self.links_by_name.insert((name.clone(), link));
+        self.ring.add_child(&name, link);
         self.children.insert(link, Child { name, credential });
-        self.actions.push_back(Action::Send(link, ClusterMessage::new(Kind::PATH, 0, Route::Hop, &self.path)));
+        self.tell_path([link]);
     }
 
     /// `unsent` are the requests that never left for the link.
@@ -107,6 +109,7 @@ impl<N: Notary> Router<N> {
         let lost = NoAnswer::unknown(Code::CONNECTION_LOST, text);
         self.pending.sent_over(link).into_iter().for_each(|id| self.give_up(id, link, &lost));
         self.routes.handle_link_down(link, &name, reason, now);
+        self.ring.remove_child(&name, link);
         self.links_by_name.remove(&(name, link));
     }
 
@@ -146,6 +149,7 @@ impl<N: Notary> Router<N> {
             self.close(link, reason, now);
         }
         self.routes.handle_trust(now);
+        self.review_relays(self.children.values().map(|child| child.name.clone()).collect());
     }
 
     pub fn handle_child(&mut self, link: LinkId, mut message: ClusterMessage, now: Instant) {
@@ -225,7 +229,11 @@ impl<N: Notary> Router<N> {
                 self.answers.retain(|Up(link, _)| *link != uplink);
                 self.pending.came_over(uplink).into_iter().for_each(|id| self.cancel(id));
             }
-            Down::Path(path) => self.set_path(Path { relays: self.path.relays.clone(), ..path }),
+            Down::Path(path) if path == self.path => {}
+            Down::Path(path) => {
+                self.path = path;
+                self.tell_path(Vec::from_iter(self.children.keys().copied()));
+            }
             Down::Message(uplink, message) => self.handle_parent(uplink, message),
         }
     }
@@ -288,23 +296,22 @@ impl<N: Notary> Router<N> {
             .extend(self.pending.cancel(id).into_iter().map(|link| Action::Send(link, ClusterMessage::cancel(id))));
     }
 
-    fn set_path(&mut self, path: Path) {
-        if path != self.path {
-            let payload = codec::encode(&path);
-            let tell =
-                |link: &LinkId| Action::Send(*link, ClusterMessage::raw(Kind::PATH, 0, Route::Hop, payload.clone()));
-            self.actions.extend(self.children.keys().map(tell));
-            self.path = path;
+    fn tell_path(&mut self, links: impl IntoIterator<Item = LinkId>) {
+        for (link, child) in links.into_iter().filter_map(|link| Some((link, self.children.get(&link)?))) {
+            let path = Path { relays: self.ring.candidates(&child.name), ..self.path.clone() };
+            self.actions.push_back(Action::Send(link, ClusterMessage::new(Kind::PATH, 0, Route::Hop, &path)));
         }
     }
 
-    fn relays(&self) -> Vec<Candidate> {
-        let relays = self.links_by_name.iter().filter(|(name, _)| self.routes.notary().is_relay(name));
-        let attached = relays.filter(|(name, link)| self.routes.link_to(name) == Some(*link));
-        let candidates = attached.filter_map(|(name, _)| {
-            Some(Candidate { name: name.clone(), address: self.routes.pointer(name)?.claim.address.clone()? })
-        });
-        candidates.take(MAX_NAMED_RELAYS).collect()
+    /// Puts those of `names` on the ring that are attached children with the relay role, and takes the others off.
+    fn review_relays(&mut self, names: Vec<ClusterName>) {
+        let mut concerned = BTreeSet::new();
+        for name in &names {
+            let pointer = self.routes.notary().is_relay(name).then(|| self.routes.pointer(name)).flatten();
+            let claim = pointer.map(|pointer| &pointer.claim).filter(|claim| claim.parent == self.own_name);
+            concerned.extend(self.ring.set_relay(name, claim.and_then(|claim| claim.address.as_ref())));
+        }
+        self.tell_path(concerned);
     }
 
     pub fn poll_deadline(&self) -> Option<Instant> {
@@ -316,8 +323,9 @@ impl<N: Notary> Router<N> {
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
-        if self.routes.take_relays_changed() {
-            self.set_path(Path { relays: self.relays(), ..self.path.clone() });
+        let changed = self.routes.take_changed_children();
+        if !changed.is_empty() {
+            self.review_relays(changed);
         }
         while let Some(outcome) = self.routes.poll_outcome() {
             match outcome {

@@ -11,8 +11,8 @@ use std::{
 
 use super::export::Export;
 use crate::message::{
-    ClusterMessage, ClusterName, Code, KeyId, Notary, Pointer, ProcessId, Reason, channel::LinkId, limits::MAX_DEPTH,
-    payload::Delta,
+    ClusterMessage, ClusterName, Code, Credential, KeyId, Notary, Pointer, ProcessId, Reason, channel::LinkId,
+    limits::MAX_DEPTH, payload::Delta,
 };
 
 mod contest;
@@ -25,6 +25,8 @@ const LEAVING_FOR: Duration = Duration::from_secs(10);
 struct Offer {
     link: LinkId,
     pointer: Pointer,
+    /// Whether its certificate was good when it was last judged.
+    is_admitted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +37,7 @@ struct Way {
     epoch: u64,
 }
 
-/// Kept after its last offer has gone, as the floor is what makes an old pointer worthless.
+/// Kept after its last offer has gone, as the floor is what makes an old pointer worthless, until its key is revoked.
 struct Entry {
     key: KeyId,
     /// The highest epoch that a holder has shown with this key.
@@ -52,6 +54,21 @@ struct Entry {
 impl Entry {
     fn new(key: KeyId, floor: u64) -> Self {
         Self { key, floor, holder: None, offers: Vec::new(), way: None, leaving: None, contest: None }
+    }
+
+    /// Says whether any offer is judged otherwise than before.
+    fn rejudge(&mut self, name: &ClusterName, notary: &impl Notary) -> bool {
+        let mut is_changed = false;
+        for offer in &mut self.offers {
+            let is_admitted = notary.admit(name, &offer.pointer.credential).is_ok();
+            is_changed |= std::mem::replace(&mut offer.is_admitted, is_admitted) != is_admitted;
+        }
+        is_changed
+    }
+
+    fn is_revoked(&self, name: &ClusterName, notary: &impl Notary) -> bool {
+        let ageless = Credential { key: self.key, issuer: self.key, expires: u64::MAX };
+        notary.admit(name, &ageless).is_err_and(|reason| reason.code == Code::REMOVED)
     }
 
     fn is_held_by(&self, pointer: &Pointer) -> bool {
@@ -80,14 +97,15 @@ pub enum Outcome {
 pub struct Routes<N> {
     own_name: ClusterName,
     notary: N,
-    entries: BTreeMap<ClusterName, Entry>,
+    /// Boxed, as a tree's nodes stand half empty.
+    entries: BTreeMap<ClusterName, Box<Entry>>,
     /// For each link, the names that it offers below each parent.
     below: BTreeMap<LinkId, BTreeMap<ClusterName, BTreeSet<ClusterName>>>,
     timers: BTreeSet<(Instant, ClusterName)>,
     export: Export,
     outcomes: VecDeque<Outcome>,
     routed: usize,
-    relays_changed: bool,
+    changed_children: Vec<ClusterName>,
 }
 
 impl<N: Notary> Routes<N> {
@@ -95,13 +113,13 @@ impl<N: Notary> Routes<N> {
         Self {
             own_name,
             notary,
-            entries: epochs.into_iter().map(|(name, key, epoch)| (name, Entry::new(key, epoch))).collect(),
+            entries: epochs.into_iter().map(|(name, key, epoch)| (name, Entry::new(key, epoch).into())).collect(),
             below: BTreeMap::new(),
             timers: BTreeSet::new(),
             export: Export::default(),
             outcomes: VecDeque::new(),
             routed: 0,
-            relays_changed: false,
+            changed_children: Vec::new(),
         }
     }
 
@@ -122,9 +140,9 @@ impl<N: Notary> Routes<N> {
         self.routed
     }
 
-    /// Whether a child with the relay role has come, gone or changed since the last call.
-    pub fn take_relays_changed(&mut self) -> bool {
-        std::mem::take(&mut self.relays_changed)
+    /// The children whose routes have come, gone or changed since the last call.
+    pub fn take_changed_children(&mut self) -> Vec<ClusterName> {
+        std::mem::take(&mut self.changed_children)
     }
 
     pub fn handle_attached(&mut self, link: LinkId, pointer: Pointer, now: Instant) {
@@ -135,14 +153,15 @@ impl<N: Notary> Routes<N> {
         }
         self.remove_offer(link, &name);
         self.below.entry(link).or_default().entry(pointer.claim.parent.clone()).or_default().insert(name.clone());
-        let entry = self.entries.entry(name.clone()).or_insert_with(|| Entry::new(pointer.credential.key, 0));
+        let entry = self.entries.entry(name.clone()).or_insert_with(|| Entry::new(pointer.credential.key, 0).into());
         if entry.is_held_by(&pointer) {
             entry.floor = entry.floor.max(pointer.claim.epoch);
         } else {
             entry.contest.take_if(|contest| contest.is_resting());
         }
         entry.offers.reserve_exact(1);
-        entry.offers.push(Offer { link, pointer });
+        entry.offers.push(Offer { link, pointer, is_admitted: false });
+        entry.rejudge(&name, &self.notary);
         self.settle([name], None, now);
     }
 
@@ -168,12 +187,19 @@ impl<N: Notary> Routes<N> {
         self.settle(strays, None, now);
     }
 
-    /// Judges every certificate again, after a new statement or time.
+    /// Judges every certificate again, after a new statement or time. Only the routes that this changes are derived anew.
     pub fn handle_trust(&mut self, now: Instant) {
-        let offered = self.entries.iter().filter(|(_, entry)| !entry.offers.is_empty());
-        let names: Vec<_> = offered.map(|(name, _)| name.clone()).collect();
-        self.settle(names, None, now);
-        self.relays_changed = true;
+        let mut changed = Vec::new();
+        self.entries.retain(|name, entry| {
+            changed.extend(entry.rejudge(name, &self.notary).then(|| name.clone()));
+            !entry.offers.is_empty() || !entry.is_revoked(name, &self.notary)
+        });
+        self.settle(changed, None, now);
+    }
+
+    #[cfg(test)]
+    pub fn remembers(&self, name: &ClusterName) -> bool {
+        self.entries.contains_key(name)
     }
 
     pub fn poll_deadline(&self) -> Option<Instant> {
@@ -234,7 +260,9 @@ impl<N: Notary> Routes<N> {
     fn anchor(&self, entry: &Entry, offer: &Offer) -> Option<Way> {
         let claim = &offer.pointer.claim;
         let way = |depth| Way { link: offer.link, depth, process: claim.process, epoch: claim.epoch };
-        self.notary.admit(&claim.name, &offer.pointer.credential).ok()?;
+        if !offer.is_admitted {
+            return None;
+        }
         if claim.parent == self.own_name {
             return Some(way(1));
         }
@@ -322,7 +350,7 @@ impl<N: Notary> Routes<N> {
         cause: Option<(&ClusterName, &Reason)>,
     ) {
         self.routed = self.routed + usize::from(new.is_some()) - usize::from(old.is_some());
-        self.relays_changed |= old.iter().chain(&new).any(|way| way.depth == 1) && self.notary.is_relay(name);
+        self.changed_children.extend(old.iter().chain(&new).any(|way| way.depth == 1).then(|| name.clone()));
         let old_depth = old.map(|way| way.depth);
         match new {
             Some(way) => self.export.attached(name, old_depth, way.depth),

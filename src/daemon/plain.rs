@@ -13,7 +13,7 @@ use tracing::{debug, info, warn};
 
 use super::{Context, LogFormat, StopSignals, Usage, logs};
 use crate::{
-    cluster::Lobby,
+    cluster::Door,
     edge::plain::{self, Children, Site},
     fleet::Fleet,
     message::{Address, ClusterMessage, ClusterName, Code, Kind, ListenAddress, Reason, Route, pipe::Pipe},
@@ -32,15 +32,10 @@ fn listen(
     listener: TcpListener,
     receive: impl Fn(Call, SocketAddr) -> Receiving + Send + Sync + 'static,
 ) -> AbortOnDropHandle<()> {
-    let (lobby, receive) = (Lobby::default(), Arc::new(receive));
+    let (mut door, receive) = (Door::new(listener), Arc::new(receive));
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
-            let Ok((socket, from)) = listener.accept().await else {
-                lobby.evict();
-                sleep(Duration::from_millis(20)).await;
-                continue;
-            };
-            let (mut seat, receive) = (lobby.enter(from.ip()), receive.clone());
+            let ((socket, from, mut seat), receive) = (door.next().await, receive.clone());
             let handshake = async move {
                 match carrier::accept(socket).await? {
                     Accepted::Plain(call) => receive(*call, from).await,

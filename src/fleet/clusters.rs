@@ -32,15 +32,16 @@ fn site(name: &ClusterName) -> Result<(), Refusal> {
 }
 
 impl State {
-    fn show(&self, caller: &Caller, name: &ClusterName, record: &Enrolled) -> Cluster {
+    fn show(&self, caller: &Caller, name: &ClusterName, record: &Enrolled, with_inventory: bool) -> Cluster {
         let mask = |name: &str| self.registry.mask(caller, name).to_owned();
+        let summary = || self.inventory.summary(caller, name, record.offline.as_ref().map(|_| record.since));
         Cluster {
             name: name.clone(),
             online: record.offline.is_none(),
             health: self.inventory.health(name, record.offline.as_ref()),
             kubernetes_version: self.inventory.version(name),
             api_error: self.inventory.api_error(name).filter(|_| record.offline.is_none()),
-            inventory: self.inventory.summary(caller, name, record.offline.as_ref().map(|_| record.since)),
+            inventory: with_inventory.then(summary).flatten(),
             parent: record.parent.as_ref().map(|parent| mask(parent.as_str())),
             path: self.registry.path(name).into_iter().map(|name| mask(name.as_str())).collect(),
             labels: record.labels.clone(),
@@ -76,11 +77,6 @@ impl Fleet {
         self.detail(&Caller::admin(), name).ok().map(|detail| detail.cluster)
     }
 
-    /// The root first, then the rest by name.
-    pub fn clusters(&self) -> Vec<Cluster> {
-        self.list(&Caller::admin(), &Targets::default()).unwrap_or_default()
-    }
-
     pub fn is_online(&self, name: &ClusterName) -> bool {
         self.0.state.lock().registry.is_online(name)
     }
@@ -90,20 +86,23 @@ impl Fleet {
         self.0.state.lock().registry.get(name).map(|record| record.key)
     }
 
-    /// With no targets, all that the caller sees.
-    pub fn list(&self, caller: &Caller, targets: &Targets) -> Result<Vec<Cluster>, Refusal> {
-        let selector = (*targets != Targets::default()).then(|| targets.selector()).transpose()?;
-        let (root, root_record) = (ClusterName::root(), self.root_record());
-        let state = self.0.state.lock();
-        let registry = &state.registry;
-        let show = |name: &ClusterName| state.show(caller, name, registry.get(name).unwrap_or(&root_record));
-        Ok(match selector {
-            Some(selector) => registry.resolve(caller, &selector)?.iter().map(show).collect(),
-            None => {
-                let all = std::iter::once(&root).chain(registry.iter().map(|(name, _)| name));
-                all.filter(|name| registry.shows(caller, name)).map(show).collect()
-            }
-        })
+    /// The root first, then the rest by name. With no targets, all that the caller sees.
+    pub fn listed(&self, caller: &Caller, targets: &Targets) -> Result<Vec<ClusterName>, Refusal> {
+        if *targets == Targets::default() {
+            let mut names = self.names(caller);
+            let root = usize::from(names.last().is_some_and(ClusterName::is_root));
+            names.rotate_right(root);
+            return Ok(names);
+        }
+        self.0.state.lock().registry.resolve(caller, &targets.selector()?)
+    }
+
+    /// Those of `names` that the caller still sees.
+    pub fn show(&self, caller: &Caller, names: &[ClusterName], with_inventory: bool) -> Vec<Cluster> {
+        let (root_record, state) = (self.root_record(), self.0.state.lock());
+        let seen = names.iter().filter(|name| state.registry.shows(caller, name));
+        seen.map(|name| state.show(caller, name, state.registry.get(name).unwrap_or(&root_record), with_inventory))
+            .collect()
     }
 
     pub fn detail(&self, caller: &Caller, name: &ClusterName) -> Result<ClusterDetail, Refusal> {
@@ -119,7 +118,7 @@ impl Fleet {
             ..*change
         });
         Ok(ClusterDetail {
-            cluster: state.show(caller, name, record),
+            cluster: state.show(caller, name, record, true),
             key: if record.plain { String::new() } else { record.key.to_hex() },
             enrolled: record.enrolled,
             certificate_expires: Some(record.expires).filter(|_| !record.plain && !state.imports.holds(name)),
@@ -166,7 +165,7 @@ impl Fleet {
                 state.restate();
             }
             state.registry.set(name, labels.clone(), relay);
-            Ok::<_, Refusal>(state.show(&Caller::admin(), name, &Enrolled { labels, relay, ..before }))
+            Ok::<_, Refusal>(state.show(&Caller::admin(), name, &Enrolled { labels, relay, ..before }, true))
         })?;
         self.commit_applied().await?;
         Ok(cluster)

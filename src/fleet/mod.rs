@@ -14,7 +14,6 @@ pub mod inventory;
 mod keys;
 mod metrics;
 mod plain;
-mod ration;
 mod refusal;
 mod registry;
 mod reports;
@@ -56,6 +55,7 @@ use crate::{
         Address, ClusterName, KeyId,
         channel::{Down, LinkId, UpperHalf},
         payload::Path,
+        ration,
     },
     store::{Store, StoreError},
 };

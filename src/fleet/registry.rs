@@ -71,6 +71,7 @@ impl Enrolled {
         if self.history.len() >= HISTORY {
             self.history.pop_front();
         }
+        self.history.reserve_exact(1);
         self.history.push_back(change);
     }
 

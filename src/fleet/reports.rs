@@ -11,7 +11,7 @@ use super::{
     types,
 };
 use crate::{
-    identity::{Certificate, peek_pointer, unix_now},
+    identity::{Certificate, now, peek_pointer, unix_now},
     message::{
         Claim, ClusterMessage, ClusterName, Code, Kind, Reason, Route,
         channel::Up,
@@ -80,7 +80,7 @@ impl Fleet {
             }
             Delta::Gone(cluster, reason) => {
                 let below = self.change(|state| state.registry.detach(&cluster, reason.clone(), Timestamp::now()));
-                if let Some(below) = below {
+                if let Some(below) = below.filter(|below| *below > 0 || may_log_move(&mut self.0.state.lock())) {
                     tracing::warn!(%cluster, code = reason.code.label(), %reason, below, "a cluster went offline");
                 }
             }
@@ -112,7 +112,7 @@ impl Fleet {
                 return self.0.writer.hurry();
             }
         }
-        if state.registry.attach(claim, expires, now) {
+        if state.registry.attach(claim, expires, now) && may_log_move(state) {
             tracing::info!(%cluster, %parent, "a cluster attached");
         }
     }
@@ -128,6 +128,10 @@ impl Fleet {
             }
         });
     }
+}
+
+fn may_log_move(state: &mut State) -> bool {
+    state.logged_moves.take("clusters that attach or go offline", now())
 }
 
 /// Says whether it is news, as a clone keeps trying.

@@ -9,12 +9,12 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Timestamp, audit::Trail, imports::Imports, inventory::Holdings, ration::Ration, registry::Registry, table::Table,
-    tokens, users::Users,
+    Timestamp, audit::Trail, imports::Imports, inventory::Holdings, registry::Registry, table::Table, tokens,
+    users::Users,
 };
 use crate::{
     identity::Statement,
-    message::{ClusterName, Code, KeyId, Reason},
+    message::{ClusterName, Code, KeyId, Reason, ration::Ration},
     store::{Batch, Record, Store, StoreError},
 };
 
@@ -65,6 +65,8 @@ pub struct State {
     /// While an older CA waits to retire: who has attached with a certificate from the current one.
     pub renewed: HashSet<ClusterName>,
     pub logged_refusals: Ration<600>,
+    /// After a restart the whole fleet attaches.
+    pub logged_moves: Ration<600>,
     serial: u64,
     statement_is_due: bool,
 }

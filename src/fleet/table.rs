@@ -42,14 +42,15 @@ impl<K, V> Deref for Table<K, V> {
 impl<K: Ord + Clone + Display + FromStr, V: Record> Table<K, V> {
     /// `adjust` changes each record in memory alone.
     pub async fn load(store: &dyn Store, mut adjust: impl FnMut(&mut V)) -> Result<Self, StoreError> {
-        let mut table = Self::default();
+        let mut records = Vec::new();
         for (key, mut record) in store.load_all::<V>("").await? {
             let damaged =
                 |_| StoreError::damaged(store.place(), format!("{} has a key {}", V::TABLE, text::line(&key)));
             adjust(&mut record);
-            table.records.insert(key.parse().map_err(damaged)?, record);
+            records.push((key.parse().map_err(damaged)?, record));
         }
-        Ok(table)
+        // Built at once its nodes are full, where keys inserted in order would leave each half empty.
+        Ok(Self { records: BTreeMap::from_iter(records), ..Self::default() })
     }
 
     pub fn insert(&mut self, key: K, record: V) {

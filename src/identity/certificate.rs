@@ -86,6 +86,10 @@ impl Certificate {
         pem + "-----END CERTIFICATE-----\n"
     }
 
+    pub(super) fn der(&self) -> &Bytes {
+        &self.der
+    }
+
     pub(super) fn to_tls(&self) -> CertificateDer<'static> {
         self.der.to_vec().into()
     }

@@ -2,6 +2,7 @@
 //!
 //! Peers are judged by CA, name and role, never by host name, and expiry by the root's time, never the local clock.
 
+pub mod amendment;
 mod authority;
 mod certificate;
 mod clock;
@@ -14,6 +15,7 @@ pub mod tls;
 mod token;
 mod trust;
 
+pub use amendment::Amendment;
 pub use authority::{API_SERVER_NAME, Authority};
 pub use certificate::{Certificate, Role};
 pub use clock::{Freshness, TIME_INTERVAL, now, unix_now};

@@ -31,14 +31,16 @@ pub fn default_provider() -> CryptoProvider {
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::cipher_suite;
+    use rustls::crypto::ring::{cipher_suite, kx_group};
     // AES-128 is the fastest where there is hardware for it, and as strong as the P-256 keys beside it.
     let cipher_suites = vec![
         cipher_suite::TLS13_AES_128_GCM_SHA256,
         cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
         cipher_suite::TLS13_AES_256_GCM_SHA384,
     ];
-    Arc::new(CryptoProvider { cipher_suites, ..default_provider() })
+    // A client makes a key in the first group for each dial. The default has P-384 there, which costs over a millisecond.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    Arc::new(CryptoProvider { cipher_suites, kx_groups, ..default_provider() })
 }
 
 fn certified(key: &Key, chain: &[Certificate]) -> Arc<CertifiedKey> {

@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 
 use super::{
-    Certificate, Freshness, Role, Statement,
+    Amendment, Certificate, Freshness, Role, Statement,
     clock::{FleetClock, Time, now},
     key::{Purpose, Signed},
 };
@@ -38,6 +38,8 @@ struct State {
     signed_statement: Option<Bytes>,
     signed_time: Option<Bytes>,
     clock: FleetClock,
+    /// The last certificate that was found genuine, and its CA. A site shows itself the same two over and over.
+    last_genuine: Mutex<Option<(Bytes, KeyId)>>,
 }
 
 /// Shared by everything in the process that checks a peer.
@@ -74,7 +76,8 @@ impl Trust {
     /// Trusts `authorities`, oldest first, and whichever CAs succeed them.
     pub fn new(authorities: Vec<Certificate>) -> Self {
         let statement = Statement { authorities, ..Statement::default() };
-        let state = State { statement, signed_statement: None, signed_time: None, clock: FleetClock::new(now()) };
+        let (clock, last_genuine) = (FleetClock::new(now()), Mutex::default());
+        let state = State { statement, signed_statement: None, signed_time: None, clock, last_genuine };
         Self { state: Arc::new(RwLock::new(state)), changes: watch::Sender::new(()) }
     }
 
@@ -93,6 +96,12 @@ impl Trust {
 
     pub fn signed_statement(&self) -> Option<Bytes> {
         self.state.read().signed_statement.clone()
+    }
+
+    /// The signed statement with its serial, as of one moment.
+    pub fn numbered_statement(&self) -> Option<(u64, Bytes)> {
+        let state = self.state.read();
+        Some((state.statement.serial, state.signed_statement.clone()?))
     }
 
     pub fn signed_time(&self) -> Option<Bytes> {
@@ -130,11 +139,13 @@ impl Trust {
     pub fn identify_certificate(&self, leaf: &Certificate, offered: &[Certificate]) -> Result<Peer, Reason> {
         let state = self.state.read();
         let known = &state.statement.authorities;
-        let issuer = known.iter().rev().find(|ca| leaf.is_signed_by(ca)).or_else(|| {
+        let last = state.last_genuine.lock().clone().filter(|(der, _)| der == leaf.der()).map(|(_, issuer)| issuer);
+        let issuer = known.iter().rev().find(|ca| last == Some(ca.key.id()) || leaf.is_signed_by(ca)).or_else(|| {
             let later = successors(known.last()?, offered);
             later.into_iter().find(|ca| leaf.is_signed_by(ca))
         });
         let issuer = issuer.ok_or_else(other_fleet)?.key.id();
+        *state.last_genuine.lock() = Some((leaf.der().clone(), issuer));
         let credential = Credential { key: leaf.key.id(), issuer, expires: leaf.expires };
         Ok(Peer { name: leaf.name.clone(), role: leaf.role, credential })
     }
@@ -191,6 +202,17 @@ impl Trust {
         drop(state);
         self.changes.send_replace(());
         Ok(true)
+    }
+
+    /// After an error the link must end, so that the next one brings the statement whole.
+    pub fn amend_statement(&self, amendment: &Amendment) -> Result<(), Reason> {
+        if amendment.serial <= self.serial() {
+            return Ok(());
+        }
+        let amended = self.signed_statement().and_then(|held| amendment.apply(&held));
+        let unfit =
+            || Reason::new(Code::PROTOCOL, "the peer sent a change that does not fit the root's last statement");
+        amended.and_then(|amended| self.install_statement(amended).ok()).map(drop).ok_or_else(unfit)
     }
 
     /// Takes the root's time, and says whether it was news. `nonce` is the one that this process is waiting for.

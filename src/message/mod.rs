@@ -15,6 +15,7 @@ pub mod payload;
 pub mod pipe;
 mod pointer;
 pub mod proxy;
+pub mod ration;
 mod reason;
 mod selector;
 pub mod stream;

@@ -99,6 +99,13 @@ fn payloads() {
         Statement { serial: 1, authorities: Vec::new(), retired: 2, removed, relays },
         b"\x01\0\x02\x01kkkkkkkkkkkkkkkk\x01\x01a",
     );
+    use crate::identity::amendment::{Amendment, Edit};
+    let (removed, relays) = (Edit(vec![KeyId([b'k'; 16])], vec![]), Edit(vec![], vec![name("a")]));
+    holds(
+        Amendment { serial: 2, removed, relays, signature: "s".into() },
+        b"\x02\x01kkkkkkkkkkkkkkkk\0\0\x01\x01a\x01s",
+    );
+    assert_eq!(Kind::AMENDMENT.0, 12);
 }
 
 #[test]

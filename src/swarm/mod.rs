@@ -5,7 +5,7 @@ mod plan;
 
 #[cfg(feature = "bench")]
 pub use plan::Swarm;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     cluster::{self, Gate},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Enrols a site that has no Kubernetes, and runs it for ever. `open_gate` says whether it takes children.
-pub async fn run_site<G: std::borrow::Borrow<Gate>>(
+pub async fn run_site<G: std::borrow::Borrow<Gate> + Send + Sync + 'static>(
     mut edge: Edge,
     store: SiteStore,
     open_gate: impl FnOnce(Member) -> Option<G>,
@@ -27,7 +27,9 @@ pub async fn run_site<G: std::borrow::Borrow<Gate>>(
     let shim = Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 });
     let local = Local::new(shim, store).with_inventory(&Default::default());
     let (gate, (upper, lower)) = (open_gate(member.clone()), halves());
-    let gate = gate.as_ref().map(G::borrow);
-    let below = cluster::run(gate, member.clone(), Default::default(), lower, std::future::pending());
-    tokio::join!(below, edge.run(member, local, upper, CancellationToken::new()));
+    let below = member.clone();
+    let _below = AbortOnDropHandle::new(tokio::spawn(async move {
+        cluster::run(gate.as_ref().map(G::borrow), below, Default::default(), lower, std::future::pending()).await;
+    }));
+    edge.run(member, local, upper, CancellationToken::new()).await;
 }

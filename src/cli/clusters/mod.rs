@@ -83,7 +83,8 @@ fn route(name: &ClusterName) -> String {
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::List { targets, output, connection } => {
-            let clusters: Vec<Cluster> = connection.open()?.get(&targets.listing()?).await?;
+            let route = targets.narrowing(CLUSTERS, &[("brief", (!output.is_json()).then_some("true"))])?;
+            let clusters: Vec<Cluster> = connection.open()?.get(&route).await?;
             output.show(&clusters, || table(&clusters, Timestamp::now()))
         }
         Command::Get(One { name, output, connection }) => {

@@ -259,4 +259,10 @@ fn a_removed_cluster_is_cut_off_even_behind_a_relay_that_keeps_it() {
     root.router.handle_trust(root.now);
     assert_eq!(root.closed(), [(B, Code::REMOVED)]);
     assert_eq!((root.router.routes().routed(), root.link_to("a")), (1, Some(A)));
+
+    let remembered = |root: &Root| ["a", "b", "shop"].map(|each| root.router.routes().remembers(&name(each)));
+    assert_eq!(remembered(&root), [true, false, true]);
+    root.offer(A, [Delta::Gone(name("shop"), Reason::new(Code::REMOVED, "removed"))]);
+    root.router.handle_trust(root.now);
+    assert_eq!(remembered(&root), [true, false, false]);
 }

@@ -63,6 +63,7 @@ impl Driver {
                 self.needs_review = true;
             }
             Kind::STATEMENT => drop(self.member.trust().install_statement(message.payload)?),
+            Kind::AMENDMENT => self.member.trust().amend_statement(&message.read()?)?,
             Kind::TIME => {
                 self.member.trust().install_time(message.payload, None);
                 // A time that is no news may still be a reason to ask the root.

@@ -102,7 +102,7 @@ impl Archive {
     }
 
     /// About a second's worth of what is due by `until`, and its size.
-    fn poll_batch(&mut self, holdings: &HashMap<ClusterName, Holding>, until: Instant) -> (Batch, usize) {
+    fn poll_batch(&mut self, holdings: &HashMap<ClusterName, Box<Holding>>, until: Instant) -> (Batch, usize) {
         let (mut batch, mut bytes) = (Batch::default(), 0);
         while bytes < BYTES_PER_SECOND && self.due.first().is_some_and(|(due, _)| *due <= until) {
             let Some((name, mut entry)) = self.due.pop_first().and_then(|(_, name)| self.entries.remove_entry(&name))
@@ -245,7 +245,7 @@ impl Fleet {
             return archive.handle_change(name, true, Instant::now());
         }
         *bytes += stored.bytes();
-        by_name.insert(name.clone(), stored);
+        by_name.insert(name.clone(), Box::new(stored));
         self.0.subscribers.tell(std::slice::from_ref(name));
     }
 }
@@ -257,7 +257,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_cluster_that_changes_every_second_is_written_about_every_five_minutes_and_once_removed() {
         let (mut archive, name, mut writes) = (Archive::default(), "a".parse::<ClusterName>().unwrap(), 0);
-        let mut holdings = HashMap::from([(name.clone(), Holding::default())]);
+        let mut holdings = HashMap::from([(name.clone(), Box::<Holding>::default())]);
         let mut poll = |archive: &mut Archive, second: u32| {
             holdings.get_mut(&name).unwrap().set_rows(Resource::Pods, RowSet::new([&second.to_le_bytes()[..]]));
             archive.handle_change(&name, second == 3600, Instant::now());

@@ -70,14 +70,15 @@ impl Default for Inventory {
 
 #[derive(Default)]
 pub struct Holdings {
-    by_name: HashMap<ClusterName, Holding>,
+    /// Boxed, as a table stands up to half empty, and is held twice while it grows.
+    by_name: HashMap<ClusterName, Box<Holding>>,
     bytes: usize,
     archive: Archive,
 }
 
 impl Holdings {
     fn get(&self, name: &ClusterName) -> Option<&Holding> {
-        self.by_name.get(name)
+        self.by_name.get(name).map(Box::as_ref)
     }
 
     pub fn health(&self, name: &ClusterName, offline: Option<&Reason>) -> Health {
@@ -165,7 +166,7 @@ impl Fleet {
         let mut state = self.0.state.lock();
         let is_online = state.registry.is_online(name);
         let Holdings { by_name, bytes, archive } = &mut state.inventory;
-        let after = by_name.entry(name.clone()).or_default();
+        let after = &mut **by_name.entry(name.clone()).or_default();
         let before = after.clone();
         let result = edit(after, MAX_HELD_BYTES.saturating_sub(*bytes));
         *bytes = *bytes + after.bytes() - before.bytes();

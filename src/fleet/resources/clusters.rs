@@ -25,7 +25,7 @@ use super::{
     status::seconds,
 };
 use crate::{
-    fleet::{Fleet, types},
+    fleet::{Caller, Fleet, types},
     message::{ClusterName, limits::MAX_NAME_BYTES},
     store::objects::{self, CallError},
 };
@@ -77,7 +77,7 @@ pub(super) async fn publish(fleet: Fleet, objects: Objects) {
         let (mut events, mut unseen) = (objects.watch(), BTreeSet::new());
         while let Some(event) = events.next().await {
             match event {
-                Event::Init => unseen = fleet.clusters().into_iter().map(|cluster| cluster.name).collect(),
+                Event::Init => unseen = fleet.names(&Caller::admin()).into_iter().collect(),
                 Event::InitApply(object) | Event::Apply(object) => {
                     let Some(name) = cluster_of(&object) else { continue };
                     unseen.remove(&name);

@@ -17,7 +17,7 @@ use super::{
     types::TaskState,
 };
 use crate::{
-    fleet::{Fleet, Refusal, Refused, Timestamp},
+    fleet::{Caller, Fleet, Refusal, Refused, Timestamp},
     message::ClusterName,
     store::StoreError,
 };
@@ -45,7 +45,7 @@ pub async fn run(fleet: Fleet) {
 
 async fn deliver(fleet: &Fleet) {
     let (tasks, mut changes) = (fleet.tasks(), fleet.subscribe());
-    let mut names: Vec<_> = fleet.clusters().into_iter().map(|cluster| cluster.name).collect();
+    let mut names = fleet.names(&Caller::admin());
     // Among these are any that were removed just before the last term ended.
     names.extend(tasks.read(|queue| queue.awaited().cloned().collect::<Vec<_>>()));
     observe(fleet, &names);

@@ -1,6 +1,7 @@
 //! What fails in the field: processes, links, names, disks and clocks; and the proxies and ingresses in between.
 
 mod clock;
+mod descriptors;
 mod dialling;
 mod disks;
 mod doctor;

@@ -92,9 +92,25 @@ impl Process {
 
     /// The most memory that it has had resident.
     pub fn peak_memory_bytes(&self) -> u64 {
+        self.status_bytes("VmHWM:")
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.status_bytes("VmRSS:")
+    }
+
+    fn status_bytes(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("the process runs");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the process runs");
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+
+    /// Of all its threads, in the kernel too.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let after_name = stat.rsplit_once(") ").unwrap().1;
+        // Linux counts these in hundredths of a second.
+        after_name.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -1,0 +1,110 @@
+//! Passes the root's statement and time on to the children, and says when. It has no socket, task or clock.
+//!
+//! A change costs every cluster below some work, so after one, those that follow within a pause travel together. The
+//! pause grows with the subtree, which holds a run of removals to a fixed share of each process's time.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use crate::{
+    identity::{Amendment, Trust},
+    message::{ClusterMessage, KeyId, Kind, Route, codec},
+};
+
+/// For each whole thousand of clusters below, and on top for each thousand links that the news is written to.
+const PAUSE: Duration = Duration::from_millis(50);
+const LINKS_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Bulletin {
+    /// The serial and statement that were last sent to all, and the CA of that time.
+    sent: Option<(u64, Bytes)>,
+    authority: Option<KeyId>,
+    /// From the statement of this serial to `sent`.
+    amendment: Option<(u64, Bytes)>,
+    paused_until: Option<Instant>,
+    due: Option<Instant>,
+}
+
+impl Bulletin {
+    pub fn new(trust: &Trust, now: Instant) -> Self {
+        let mut bulletin = Self::default();
+        bulletin.issue(trust, 0, 0, now);
+        bulletin
+    }
+
+    pub fn handle_change(&mut self, trust: &Trust, now: Instant) {
+        // A relay that did not know a new CA would take the next pointer from it for a forgery.
+        self.due = self.paused_until.filter(|_| trust.current_authority() == self.authority).or(Some(now));
+    }
+
+    /// When to call [`Bulletin::issue`].
+    pub fn poll_deadline(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// Call before each child is sent its [`news`](Bulletin::news).
+    pub fn issue(&mut self, trust: &Trust, clusters: usize, links: usize, now: Instant) {
+        let new = trust.numbered_statement();
+        if new != self.sent {
+            let amend = |((base, old), (_, new)): ((u64, Bytes), &(u64, Bytes))| {
+                Some((base, codec::encode(&Amendment::between(&old, new)?)))
+            };
+            self.amendment = self.sent.take().zip(new.as_ref()).and_then(amend);
+            self.sent = new;
+        }
+        (self.authority, self.due) = (trust.current_authority(), None);
+        self.paused_until = Some(now + PAUSE * (clusters / 1000) as u32 + LINKS_PAUSE * (links / 1000) as u32);
+    }
+
+    /// What a child lacks that has the statement `serial`, which is moved on; and then the root's time.
+    pub fn news(&self, trust: &Trust, serial: &mut u64) -> impl Iterator<Item = ClusterMessage> + use<> {
+        let statement = trust.numbered_statement().filter(|(newest, _)| *serial < *newest).map(|(newest, whole)| {
+            let had = std::mem::replace(serial, newest);
+            match (&self.amendment, &self.sent) {
+                (Some((base, amendment)), Some((sent, _))) if (*base, *sent) == (had, newest) => {
+                    (Kind::AMENDMENT, amendment.clone())
+                }
+                _ => (Kind::STATEMENT, whole),
+            }
+        });
+        let time = trust.signed_time().map(|signed| (Kind::TIME, signed));
+        statement.into_iter().chain(time).map(|(kind, payload)| ClusterMessage::raw(kind, 0, Route::Hop, payload))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::identity::{Authority, testing::statement};
+
+    #[test]
+    fn a_run_of_changes_travels_as_one_amendment_and_a_new_ca_at_once_and_whole() {
+        let (first, start) = (Authority::generate(), Instant::now());
+        let trust = Trust::new(first.lineage().to_vec());
+        let mut bulletin = Bulletin::new(&trust, start);
+        let change = |bulletin: &mut Bulletin, authority: &Authority, serial| {
+            trust.install_statement(authority.sign_statement(&statement(authority, serial))).unwrap();
+            bulletin.handle_change(&trust, start);
+            bulletin.poll_deadline().unwrap() - start
+        };
+        let kinds =
+            |bulletin: &Bulletin, mut serial| Vec::from_iter(bulletin.news(&trust, &mut serial).map(|it| it.head.kind));
+
+        assert_eq!(change(&mut bulletin, &first, 1), Duration::ZERO);
+        bulletin.issue(&trust, 100_000, 100, start);
+        assert_eq!([2, 3].map(|serial| change(&mut bulletin, &first, serial)), [Duration::from_secs(5); 2]);
+        bulletin.issue(&trust, 100_000, 100, start);
+        assert_eq!(bulletin.poll_deadline(), None);
+        assert_eq!(
+            [0, 1, 3].map(|serial| kinds(&bulletin, serial)),
+            [vec![Kind::STATEMENT], vec![Kind::AMENDMENT], vec![]]
+        );
+
+        assert_eq!(change(&mut bulletin, &first.rotate(), 4), Duration::ZERO);
+        assert_eq!(kinds(&bulletin, 1), [Kind::STATEMENT]);
+        bulletin.issue(&trust, 100_000, 100, start);
+        assert_eq!(kinds(&bulletin, 3), [Kind::STATEMENT]);
+    }
+}
