@@ -37,7 +37,7 @@ use crate::{
         limits::KIB,
         stream::splice::{self, tune},
     },
-    tunnel::carrier::Io,
+    tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Io},
 };
 
 const STRANGER_DEADLINE: Duration = Duration::from_secs(30);
@@ -235,8 +235,9 @@ impl Shared {
             return None;
         }
         let socket = Socket::new(socket);
-        let stream = tls.accept(socket.clone()).await;
-        let stream = stream.inspect_err(|error| tracing::debug!(%error, "an API handshake failed")).ok()?;
+        let stream = tls.accept(ReadAhead::new(socket.clone())).await;
+        let mut stream = stream.inspect_err(|error| tracing::debug!(%error, "an API handshake failed")).ok()?;
+        stream.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES);
         let remedy =
             "use admin.kubeconfig from the root's data folder, or credentials from `clustercontroller user add`";
         let peer = match stream.get_ref().1.peer_certificates() {

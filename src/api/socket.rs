@@ -59,7 +59,16 @@ impl Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        self.poll_io(cx, TcpStream::poll_read_ready, |tcp| tcp.try_read_buf(buf).map(drop))
+        self.poll_io(cx, TcpStream::poll_read_ready, |tcp| {
+            // A short read has emptied the socket. Telling the runtime so spares the next read its system call.
+            let mut read = Err(io::ErrorKind::WouldBlock.into());
+            let _ = tcp.try_io(Interest::READABLE, || {
+                read = tcp.try_read_buf(buf);
+                let is_short = matches!(read, Ok(1..)) && buf.remaining() > 0;
+                if is_short { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            });
+            read.map(drop)
+        })
     }
 }
 
@@ -103,6 +112,10 @@ pub struct Tether {
 }
 
 impl Tether {
+    pub fn tune_for_link(&self) {
+        self.socket.upgrade().inspect(|tcp| crate::tunnel::carrier::tune(tcp));
+    }
+
     pub async fn hold(self, work: BoxFuture<'_, Result<(), Reason>>) -> Result<(), Reason> {
         let vanished = async {
             if let Some(tcp) = self.socket.upgrade() {

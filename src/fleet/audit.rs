@@ -91,6 +91,13 @@ struct Open {
 pub struct Audit(Arc<Open>);
 
 impl Audit {
+    /// A new entry, for one of many things that this call carries.
+    pub fn another(&self) -> Self {
+        let entry =
+            AuditEntry { id: 0, at: Timestamp::now(), code: None, outcome: None, ..self.0.entry.lock().clone() };
+        Self(Arc::new(Open { fleet: self.0.fleet.clone(), entry: Mutex::new(entry), is_routine: false }))
+    }
+
     /// Whatever follows a `?` is left out, as a query may hold a command line or a secret.
     pub fn detail(&self, detail: impl AsRef<str>) {
         self.0.entry.lock().detail = text::line(detail.as_ref().split('?').next().unwrap_or_default());

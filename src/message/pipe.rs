@@ -5,13 +5,13 @@
 
 use std::{
     collections::VecDeque,
-    io,
+    io::{self, IoSlice},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -21,6 +21,8 @@ use super::{Code, Hold, Reason, limits::KIB};
 const WRITE_AHEAD_BYTES: usize = 64 * KIB;
 /// Smaller chunks are copied together, or a few bytes could pin the whole buffer that they arrived in.
 const COPY_BELOW_BYTES: usize = 4 * KIB;
+/// Chunks in one system call.
+const MAX_SLICES: usize = 32;
 
 #[derive(Default)]
 struct Direction {
@@ -33,9 +35,29 @@ struct Direction {
     finished: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
+    /// The writer, while it waits only for the other end to leave.
+    watcher: Option<Waker>,
 }
 
 impl Direction {
+    /// Whether bytes are waiting. `false` is the clean end.
+    fn poll_unread(&mut self, cx: &mut Context<'_>, left: Option<&Reason>) -> Poll<Result<bool, Reason>> {
+        match left {
+            _ if self.unread > 0 || self.finished => Poll::Ready(Ok(self.unread > 0)),
+            Some(reason) => Poll::Ready(Err(reason.clone())),
+            None => {
+                register(&mut self.reader, cx.waker());
+                Poll::Pending
+            }
+        }
+    }
+
+    fn count_read(&mut self, bytes: usize) {
+        self.unread -= bytes;
+        self.drained += bytes;
+        wake(&mut self.writer);
+    }
+
     fn discard(&mut self) {
         self.chunks = VecDeque::new();
         self.tail = BytesMut::new();
@@ -50,6 +72,12 @@ struct Shared {
     /// Why one of the ends has left.
     left: Option<Reason>,
     holds: Vec<Hold>,
+}
+
+fn register(slot: &mut Option<Waker>, waker: &Waker) {
+    if !slot.as_ref().is_some_and(|registered| registered.will_wake(waker)) {
+        *slot = Some(waker.clone());
+    }
 }
 
 fn wake(waker: &mut Option<Waker>) {
@@ -98,7 +126,7 @@ impl Pipe {
             Some(reason) => Poll::Ready(Err(reason.clone())),
             None if out.unread < WRITE_AHEAD_BYTES => Poll::Ready(Ok(())),
             None => {
-                out.writer = Some(cx.waker().clone());
+                register(&mut out.writer, cx.waker());
                 Poll::Pending
             }
         }
@@ -113,7 +141,7 @@ impl Pipe {
     /// How many bytes the other end has read since the last call. `waker` is woken when it reads more, or leaves.
     pub fn drained(&self, waker: &Waker) -> usize {
         let out = &mut self.shared.lock().directions[self.side];
-        out.writer = Some(waker.clone());
+        register(&mut out.writer, waker);
         std::mem::take(&mut out.drained)
     }
 
@@ -121,15 +149,8 @@ impl Pipe {
     pub fn poll_take(&self, cx: &mut Context<'_>, max: usize) -> Poll<Result<Option<Bytes>, Reason>> {
         let Shared { directions, left, .. } = &mut *self.shared.lock();
         let from = &mut directions[1 - self.side];
-        if from.unread == 0 {
-            return match left {
-                _ if from.finished => Poll::Ready(Ok(None)),
-                Some(reason) => Poll::Ready(Err(reason.clone())),
-                None => {
-                    from.reader = Some(cx.waker().clone());
-                    Poll::Pending
-                }
-            };
+        if !ready!(from.poll_unread(cx, left.as_ref()))? {
+            return Poll::Ready(Ok(None));
         }
         if max == 0 {
             return Poll::Ready(Ok(Some(Bytes::new())));
@@ -138,10 +159,36 @@ impl Pipe {
         if chunk.len() > max {
             from.chunks.push_front(chunk.split_off(max));
         }
-        from.unread -= chunk.len();
-        from.drained += chunk.len();
-        wake(&mut from.writer);
+        from.count_read(chunk.len());
         Poll::Ready(Ok(Some(chunk)))
+    }
+
+    /// Shows `write` what is waiting, and takes as many bytes as it does. `false` is the clean end. `write` must not
+    /// use this pipe.
+    pub fn poll_offer(
+        &self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(&mut Context<'_>, &[IoSlice<'_>]) -> Poll<Result<usize, Reason>>,
+    ) -> Poll<Result<bool, Reason>> {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        let from = &mut directions[1 - self.side];
+        if !ready!(from.poll_unread(cx, left.as_ref()))? {
+            return Poll::Ready(Ok(false));
+        }
+        let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+        let parts = from.chunks.iter().map(|chunk| &chunk[..]).chain([&from.tail[..]]).filter(|part| !part.is_empty());
+        let count = slices.iter_mut().zip(parts).map(|(slice, part)| *slice = IoSlice::new(part)).count();
+        let mut taken = ready!(write(cx, &slices[..count]))?;
+        from.count_read(taken);
+        while let Some(chunk) = from.chunks.pop_front_if(|chunk| chunk.len() <= taken) {
+            taken -= chunk.len();
+        }
+        match from.chunks.front_mut() {
+            Some(chunk) => chunk.advance(taken),
+            None if taken == from.tail.len() => from.tail = BytesMut::new(),
+            None => from.tail.advance(taken),
+        }
+        Poll::Ready(Ok(true))
     }
 
     /// The next chunk, or `None` at the clean end.
@@ -156,11 +203,13 @@ impl Pipe {
 
     /// Waits until the other end has left, for a writer that is itself waiting for something to write.
     pub async fn abandoned(&self) -> Reason {
-        std::future::poll_fn(|cx| {
-            self.drained(cx.waker());
-            self.left().map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        std::future::poll_fn(|cx| self.poll_abandoned(cx)).await
+    }
+
+    pub fn poll_abandoned(&self, cx: &mut Context<'_>) -> Poll<Reason> {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        register(&mut directions[self.side].watcher, cx.waker());
+        left.clone().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Ends this direction cleanly. The other stays open.
@@ -194,6 +243,7 @@ impl Pipe {
             }
             wake(&mut direction.reader);
             wake(&mut direction.writer);
+            wake(&mut direction.watcher);
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::message::{
 pub const FULL_BATCH_BYTES: usize = 48 * KIB + 256;
 /// The longest websocket message: a batch that was just short of full, and one more turn.
 pub const MAX_BATCH_BYTES: usize = 96 * KIB;
+/// For TLS under a link: with room for any batch, each leaves in one system call.
+pub const TLS_BUFFER_BYTES: Option<usize> = Some(MAX_BATCH_BYTES + KIB);
 
 /// Whatever has credit of its own: 0 to 2 are the lanes, and streams follow, even if the parent opened them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

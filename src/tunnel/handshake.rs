@@ -5,14 +5,12 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{SinkExt, StreamExt};
 use rustls::{AlertDescription, CertificateError, ServerConfig, pki_types::ServerName};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
-        Message,
         handshake::server::{ErrorResponse, Request, Response},
         protocol::WebSocketConfig,
     },
@@ -21,19 +19,17 @@ use tokio_tungstenite::{
 use super::{
     HEARTBEAT_RANGE, Metrics, Side,
     carrier::Io,
-    frame::{MAX_BATCH_BYTES, violation},
-    link::{lost, say_last},
+    frame::{TLS_BUFFER_BYTES, violation},
     meter::Meter,
+    socket::Socket,
 };
 use crate::{
     identity::{Issued, Member, Peer, Trust, tls},
-    message::{Address, ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec, limits::KIB, text},
+    message::{Address, ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec, text},
 };
 
 /// For each of TLS, the upgrade and the hello: several round trips of a satellite link, with losses.
 const PHASE_DEADLINE: Duration = Duration::from_secs(20);
-
-pub(super) type Socket = WebSocketStream<TlsStream<Meter>>;
 
 /// Frozen, so that any two releases can at least name their versions to each other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,13 +92,18 @@ pub struct Connection {
     pub(super) heartbeat: Duration,
 }
 
-#[cfg(test)]
 impl Connection {
+    /// For a connection that something else has secured and upgraded, and on which both ends know the heartbeat.
+    pub fn over(io: Box<dyn Io>, side: Side, heartbeat: Duration) -> Self {
+        Self { socket: Socket::new(io, side, Arc::default()), side, heartbeat }
+    }
+
     /// Writes inside TLS, past the websocket.
+    #[cfg(test)]
     pub async fn write_raw(&mut self, bytes: &[u8]) {
         use tokio::io::AsyncWriteExt;
-        self.socket.get_mut().write_all(bytes).await.unwrap();
-        self.socket.get_mut().flush().await.unwrap();
+        self.socket.raw().write_all(bytes).await.unwrap();
+        self.socket.raw().flush().await.unwrap();
     }
 }
 
@@ -110,11 +111,20 @@ fn heartbeat(millis: u64) -> Duration {
     Duration::from_millis(millis).clamp(*HEARTBEAT_RANGE.start(), *HEARTBEAT_RANGE.end())
 }
 
+/// tungstenite only upgrades, and would allocate its buffer at once.
 fn socket_config() -> Option<WebSocketConfig> {
-    // The read buffer is allocated at once, for each of thousands of idle links. It grows to fit a message.
-    let config = WebSocketConfig::default().read_buffer_size(4 * KIB).write_buffer_size(0);
-    let longest = Some(MAX_BATCH_BYTES);
-    Some(config.max_write_buffer_size(3 * MAX_BATCH_BYTES).max_frame_size(longest).max_message_size(longest))
+    Some(WebSocketConfig::default().read_buffer_size(0))
+}
+
+/// No byte is left behind in `upgraded`: a child says hello only after the upgrade, and a parent only replies to that.
+fn socket(upgraded: WebSocketStream<TlsStream<Meter>>, side: Side) -> Socket {
+    let mut tls = upgraded.into_inner();
+    match &mut tls {
+        TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES),
+        TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES),
+    }
+    let pulse = tls.get_ref().0.pulse.clone();
+    Socket::new(Box::new(tls), side, pulse)
 }
 
 async fn phase<T>(code: Code, what: &str, work: impl Future<Output = Result<T, Reason>>) -> Result<T, Reason> {
@@ -125,15 +135,11 @@ async fn phase<T>(code: Code, what: &str, work: impl Future<Output = Result<T, R
 }
 
 async fn send(socket: &mut Socket, value: &impl Serialize) -> Result<(), Reason> {
-    socket.send(Message::Binary(codec::encode(value))).await.map_err(|error| lost(Some(error)))
+    socket.send(codec::encode(value).into()).await
 }
 
 async fn receive<T: DeserializeOwned>(socket: &mut Socket) -> Result<T, Reason> {
-    match socket.next().await {
-        Some(Ok(Message::Binary(bytes))) => Ok(codec::decode(&bytes)?),
-        Some(Ok(_)) => Err(violation("its first message is no hello")),
-        ended => Err(lost(ended.and_then(Result::err))),
-    }
+    Ok(codec::decode(&socket.receive().await?)?)
 }
 
 fn tls_failure(error: &std::io::Error) -> Reason {
@@ -198,12 +204,13 @@ impl Callee {
     pub async fn greet(self, own_name: &ClusterName, hello: &Hello) -> Result<Greeted, Reason> {
         let url = format!("ws://clustercontroller/access/{own_name}");
         let upgrading = tokio_tungstenite::client_async_with_config(url, self.tls, socket_config());
-        let (mut socket, _) = phase(Code::UPGRADE, "the websocket upgrade", async {
+        let (upgraded, _) = phase(Code::UPGRADE, "the websocket upgrade", async {
             upgrading
                 .await
                 .map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))
         })
         .await?;
+        let mut socket = socket(upgraded, Side::Child);
         let reply = phase(Code::HELLO, "the hello", async {
             send(&mut socket, hello).await?;
             receive(&mut socket).await
@@ -251,8 +258,9 @@ impl Caller {
             if name.is_some() { Ok(response) } else { Err(refusal) }
         };
         let upgraded = tokio_tungstenite::accept_hdr_async_with_config(tls.into(), read_name, socket_config()).await;
-        let mut socket =
+        let upgraded =
             upgraded.map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))?;
+        let mut socket = socket(upgraded, Side::Parent);
         let name = name.ok_or_else(|| violation("it gave no name"))?;
         let hello = receive(&mut socket).await?;
         Ok(Self { socket, name, peer, hello })
@@ -268,6 +276,6 @@ impl Caller {
 
     /// Any reply but a welcome.
     pub async fn dismiss(mut self, reply: &Reply) {
-        say_last(&mut self.socket, codec::encode(reply).into()).await;
+        self.socket.say_last(codec::encode(reply).into()).await;
     }
 }

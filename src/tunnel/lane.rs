@@ -8,7 +8,7 @@ use super::{
     budget::Lease,
     frame::{FlowId, Frame, violation},
     signals::{Receipt, Signals},
-    window::{Allowance, Window},
+    window::{Allowance, Moment, Window},
 };
 use crate::message::{
     ClusterMessage, Hold, Reason, Route,
@@ -33,6 +33,7 @@ pub struct Outgoing {
     pub stream: Option<Pipe>,
     _hold: Option<Hold>,
     request: Option<u64>,
+    is_answer: bool,
     /// What it adds to the lane's `queued_bytes`.
     pub weight: usize,
 }
@@ -43,6 +44,7 @@ impl Outgoing {
         Self {
             weight: head.len() + message.payload.len() + MESSAGE_COST_BYTES,
             request: matches!(message.head.route, Route::Request(_)).then_some(message.head.id),
+            is_answer: matches!(message.head.route, Route::Answer(_) | Route::Report(_)),
             head,
             payload: message.payload,
             stream: message.stream,
@@ -74,8 +76,12 @@ impl Outgoing {
 pub enum Written {
     Nothing,
     Piece,
-    /// The last piece of a message, which opened this stream.
-    Opened(FlowId, Pipe),
+    /// The last piece of a message, which opened a stream.
+    Opened {
+        id: FlowId,
+        pipe: Pipe,
+        awaits_reply: bool,
+    },
 }
 
 pub struct Lane {
@@ -150,14 +156,14 @@ impl Lane {
         std::mem::take(&mut self.requests).into_keys()
     }
 
-    pub fn write_upkeep(&mut self, batch: &mut Vec<u8>) {
+    pub fn write_upkeep(&mut self, now: Moment, batch: &mut Vec<u8>) {
         self.window.drain(self.signals.take_drained(self.index));
         // A message may be larger than the window, so its pieces earn credit as they come, but only while no earlier
         // message is still held.
         if self.window.unread() == self.uncredited {
             self.window.drain(std::mem::take(&mut self.uncredited));
         }
-        self.window.write_credit(self.id(), batch);
+        self.window.write_credit(self.id(), now, batch);
         self.allowance.write_yield(self.id(), batch);
         if self.begun.take_if(|place| !self.queue.contains_key(place)).is_some() {
             Frame::Abandon(self.id()).write(batch);
@@ -182,9 +188,10 @@ impl Lane {
         let opened = next_stream.filter(|_| message.stream.is_some());
         if is_last { Frame::Message(id, length as u32, opened) } else { Frame::Data(id, length as u32) }.write(batch);
         message.copy_to(batch, length);
+        let awaits_reply = !message.is_answer;
         self.begun = (!is_last).then_some(place);
         let pipe = if is_last { self.remove(place).and_then(|message| message.stream) } else { None };
-        opened.zip(pipe).map_or(Written::Piece, |(id, pipe)| Written::Opened(id, pipe))
+        opened.zip(pipe).map_or(Written::Piece, |(id, pipe)| Written::Opened { id, pipe, awaits_reply })
     }
 
     pub fn handle_piece(&mut self, piece: &[u8], max_message_bytes: usize) -> Result<(), Reason> {

@@ -8,26 +8,26 @@ use std::{
     time::Duration,
 };
 
-use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
     time::{Instant, Sleep},
 };
-use tokio_tungstenite::tungstenite::{Error as SocketError, Message, error::ProtocolError};
 use tracing::Instrument;
 
 use super::{
     Metrics, Side,
-    frame::{FULL_BATCH_BYTES, Frame, violation},
-    handshake::{Connection, Socket},
+    frame::{FULL_BATCH_BYTES, Frame},
+    handshake::Connection,
     heartbeat::Heartbeat,
     mux::Mux,
+    socket::Socket,
+    spare,
 };
-use crate::message::{ClusterMessage, Code, Reason, channel::LinkId, limits::MAX_PIECE_BYTES, text};
+use crate::message::{ClusterMessage, Code, Reason, channel::LinkId, limits::MAX_PIECE_BYTES};
 
 /// Batches each way before other tasks get their turn.
-const BATCHES_PER_STEP: usize = 4;
+const BATCHES_PER_STEP: usize = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// A batch that takes this long to leave shows a slow link, where a long one would hold up small messages.
 const SLOW_FLUSH: Duration = Duration::from_millis(20);
@@ -58,8 +58,8 @@ pub struct Link {
 
 impl Link {
     pub fn start(id: LinkId, connection: Connection, events: Events, metrics: Metrics) -> Self {
-        let Connection { mut socket, side, heartbeat } = connection;
-        socket.get_mut().get_mut().0.lift_limit();
+        let Connection { socket, side, heartbeat } = connection;
+        socket.pulse.lift_limit();
         let mux = Arc::new(Mutex::new(Mux::new(side)));
         let heartbeat = Heartbeat::new(side, heartbeat, Instant::now().into_std());
         let driver = Driver {
@@ -71,7 +71,7 @@ impl Link {
             sweep_at: None,
             flushing_since: None,
             full: FULL_BATCH_BYTES,
-            last_batch_bytes: 0,
+            started: Instant::now(),
         };
         tokio::spawn(driver.run(side, metrics).instrument(tracing::trace_span!("link", id = id.0, ?side)));
         Self { mux }
@@ -79,10 +79,10 @@ impl Link {
 
     /// Says goodbye on a connection that was made only to see that it can be.
     pub async fn dismiss(mut connection: Connection, reason: Reason) {
-        connection.socket.get_mut().get_mut().0.lift_limit();
+        connection.socket.pulse.lift_limit();
         let mut goodbye = Vec::new();
         Frame::Close(reason).write(&mut goodbye);
-        let _ = tokio::time::timeout(GOODBYE_DEADLINE, say_last(&mut connection.socket, goodbye)).await;
+        let _ = tokio::time::timeout(GOODBYE_DEADLINE, connection.socket.say_last(goodbye)).await;
     }
 
     /// Never waits. See [`Mux::send`] for what a refusal does.
@@ -93,6 +93,10 @@ impl Link {
     /// Tells the peer why, and ends the link.
     pub fn close(&self, reason: Reason) {
         self.mux.lock().close(reason);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.mux.lock().closing().is_none()
     }
 
     /// Whether a stream is open or a message is waiting.
@@ -116,19 +120,7 @@ struct Driver {
     sweep_at: Option<Instant>,
     flushing_since: Option<Instant>,
     full: usize,
-    last_batch_bytes: usize,
-}
-
-pub(super) fn lost(error: Option<SocketError>) -> Reason {
-    match error {
-        Some(SocketError::Io(error)) if error.kind() != std::io::ErrorKind::UnexpectedEof => {
-            Reason::new(Code::CONNECTION_LOST, format!("the connection broke: {}", text::causes(&error)))
-        }
-        None | Some(SocketError::Io(_) | SocketError::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => {
-            Reason::new(Code::CONNECTION_LOST, "the connection was closed with no goodbye")
-        }
-        Some(error) => violation(&error.to_string()),
-    }
+    started: Instant,
 }
 
 impl Driver {
@@ -159,7 +151,7 @@ impl Driver {
             tell();
         }
         if !goodbye.is_empty() {
-            let _ = tokio::time::timeout(GOODBYE_DEADLINE, say_last(&mut self.socket, goodbye)).await;
+            let _ = tokio::time::timeout(GOODBYE_DEADLINE, self.socket.say_last(goodbye)).await;
         }
         tell();
     }
@@ -173,9 +165,10 @@ impl Driver {
             return Poll::Ready(Err(reason.clone()));
         }
         // Reading comes first, so that a process that was paused does not blame its peer for the silence.
-        let mut is_busy = self.read(mux, cx)?;
         let now = Instant::now();
-        if self.socket.get_mut().get_mut().0.take_heard() {
+        mux.handle_time(now - self.started);
+        let mut is_busy = self.read(mux, cx)?;
+        if self.socket.pulse.take_heard() {
             self.heartbeat.handle_heard(now.into_std());
         }
         if mux.take_pong_due() {
@@ -203,15 +196,8 @@ impl Driver {
     /// Says whether it stopped for fairness alone.
     fn read(&mut self, mux: &mut Mux, cx: &mut Context<'_>) -> Result<bool, Reason> {
         for _ in 0..BATCHES_PER_STEP {
-            match self.socket.poll_next_unpin(cx) {
-                Poll::Pending => return Ok(false),
-                Poll::Ready(Some(Ok(Message::Binary(batch)))) => mux.handle_batch(batch, |message| {
-                    let _ = self.events.send((self.id, Event::Message(message)));
-                })?,
-                Poll::Ready(Some(Ok(Message::Close(_))) | None) => return Err(lost(None)),
-                Poll::Ready(Some(Ok(_))) => return Err(violation("a websocket message is not binary")),
-                Poll::Ready(Some(Err(error))) => return Err(lost(Some(error))),
-            }
+            let Poll::Ready(batch) = self.socket.poll_receive(cx)? else { return Ok(false) };
+            mux.handle_batch(batch, |message| drop(self.events.send((self.id, Event::Message(message)))))?;
         }
         Ok(true)
     }
@@ -221,37 +207,28 @@ impl Driver {
     fn write(&mut self, mux: &mut Mux, cx: &mut Context<'_>, now: Instant) -> Result<bool, Reason> {
         for _ in 0..BATCHES_PER_STEP {
             if let Some(since) = self.flushing_since {
-                if self.socket.poll_flush_unpin(cx).map_err(|error| lost(Some(error)))?.is_pending() {
+                if self.socket.poll_flush(cx)?.is_pending() {
                     return Ok(false);
                 }
                 self.full = if now - since >= SLOW_FLUSH { MAX_PIECE_BYTES } else { self.full + MAX_PIECE_BYTES / 4 };
                 (self.full, self.flushing_since) = (self.full.min(FULL_BATCH_BYTES), None);
             }
-            let mut batch = Vec::with_capacity(self.last_batch_bytes);
+            let mut batch = spare::take();
             if let Some(frame) = self.heartbeat.poll_frame(now.into_std()) {
                 frame.write(&mut batch);
             }
             let heartbeat_bytes = batch.len();
             mux.write_batch(&mut batch, self.full);
             if batch.is_empty() {
+                spare::give_back(&mut batch);
                 return Ok(false);
             }
             if batch.len() > heartbeat_bytes {
                 self.heartbeat.handle_traffic(now.into_std());
             }
-            self.last_batch_bytes = batch.len();
-            self.socket.start_send_unpin(Message::Binary(batch.into())).map_err(|error| lost(Some(error)))?;
+            self.socket.start_send(batch);
             self.flushing_since = Some(now);
         }
         Ok(true)
-    }
-}
-
-/// Sends a last message and waits for the peer to hang up. Closing with bytes unread would reset the connection, and
-/// the reset could overtake the message.
-pub(super) async fn say_last(socket: &mut Socket, message: Vec<u8>) {
-    if socket.send(Message::Binary(message.into())).await.is_ok() {
-        let _ = tokio::io::AsyncWriteExt::shutdown(socket.get_mut()).await;
-        while let Some(Ok(_)) = socket.next().await {}
     }
 }

@@ -3,22 +3,47 @@
 use std::{
     io,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll, ready},
 };
 
 use prometheus_client::metrics::counter::Counter;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Metrics, carrier::Io};
+use super::{Metrics, ReadAhead, carrier::Io};
 use crate::message::limits::KIB;
 
 const MAX_HANDSHAKE_BYTES: usize = 64 * KIB;
 
+/// What a link and the meter under its TLS tell each other.
+#[derive(Default)]
+pub struct Pulse {
+    heard: AtomicBool,
+    is_linked: AtomicBool,
+}
+
+impl Pulse {
+    pub fn hear(&self) {
+        self.heard.store(true, Relaxed);
+    }
+
+    pub fn take_heard(&self) -> bool {
+        self.heard.swap(false, Relaxed)
+    }
+
+    pub fn lift_limit(&self) {
+        self.is_linked.store(true, Relaxed);
+    }
+}
+
 pub struct Meter {
-    io: Box<dyn Io>,
+    io: ReadAhead<Box<dyn Io>>,
     /// What the peer may still send before the handshake is over.
-    allowance: Option<usize>,
-    heard: bool,
+    allowance: usize,
+    pub pulse: Arc<Pulse>,
     received: Counter,
     sent: Counter,
 }
@@ -26,28 +51,22 @@ pub struct Meter {
 impl Meter {
     pub fn new(io: Box<dyn Io>, metrics: &Metrics) -> Self {
         let (received, sent) = (metrics.received.clone(), metrics.sent.clone());
-        Self { io, allowance: Some(MAX_HANDSHAKE_BYTES), heard: false, received, sent }
-    }
-
-    pub fn lift_limit(&mut self) {
-        self.allowance = None;
-    }
-
-    pub fn take_heard(&mut self) -> bool {
-        std::mem::take(&mut self.heard)
+        Self { io: ReadAhead::new(io), allowance: MAX_HANDSHAKE_BYTES, pulse: Arc::default(), received, sent }
     }
 }
 
 impl AsyncRead for Meter {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if self.allowance == Some(0) {
+        if self.allowance == 0 && !self.pulse.is_linked.load(Relaxed) {
             return Poll::Ready(Err(io::Error::other("the peer sent over 64 KiB before its handshake was complete")));
         }
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
         let count = buf.filled().len() - before;
-        self.heard |= count > 0;
-        self.allowance = self.allowance.map(|left| left.saturating_sub(count));
+        if count > 0 {
+            self.pulse.hear();
+        }
+        self.allowance = self.allowance.saturating_sub(count);
         self.received.inc_by(count as u64);
         Poll::Ready(Ok(()))
     }

@@ -10,11 +10,15 @@ mod link;
 mod meter;
 mod metrics;
 mod mux;
+mod read_ahead;
 mod signals;
+mod socket;
+mod spare;
 mod stream;
 mod window;
 
 pub use budget::Reservation;
+pub use frame::TLS_BUFFER_BYTES;
 #[cfg(test)]
 pub use frame::{FlowId, Frame};
 pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
@@ -24,3 +28,4 @@ pub use metrics::Metrics;
 #[cfg(test)]
 pub use mux::Mux;
 pub use mux::Side;
+pub use read_ahead::ReadAhead;

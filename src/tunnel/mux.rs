@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use super::{
     lane::{CONTROL, LANES, Lane, Outgoing, SLOW, SMALL, Written},
     signals::Signals,
     stream::Stream,
-    window::{Allowance, Window},
+    window::{Allowance, Moment, Window},
 };
 use crate::message::{
     ClusterMessage, Code, Reason, Route,
@@ -27,6 +28,8 @@ use crate::message::{
 const MAX_QUEUED_BYTES: usize = 32 * MIB;
 /// Requests and notices stop here, which leaves room for the messages that cannot be refused.
 const MAX_REFUSABLE_BYTES: usize = 28 * MIB;
+/// How long bulk flows keep their queues short after a small exchange: longer than the pause between two keystrokes.
+const SHARED_FOR: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
@@ -68,6 +71,8 @@ pub struct Mux {
     pong_due: bool,
     may_have_surplus: bool,
     closing: Option<Reason>,
+    now: Moment,
+    shared_until: Duration,
 }
 
 impl Mux {
@@ -86,11 +91,17 @@ impl Mux {
             pong_due: false,
             may_have_surplus: false,
             closing: None,
+            now: Moment::default(),
+            shared_until: Duration::ZERO,
         }
     }
 
     pub fn signals(&self) -> &Arc<Signals> {
         &self.signals
+    }
+
+    pub fn handle_time(&mut self, since_start: Duration) {
+        self.now = Moment { time: since_start, is_shared: since_start < self.shared_until };
     }
 
     pub fn is_busy(&self) -> bool {
@@ -185,6 +196,12 @@ impl Mux {
 
     fn handle_frame(&mut self, frame: Frame, bytes: Bytes) -> Result<Option<ClusterMessage>, Reason> {
         let max_message_bytes = self.side.other().max_message_bytes();
+        if let Frame::Data(id, _) | Frame::Message(id, ..) = frame {
+            let lane = self.lanes.iter().find(|lane| lane.id() == id).map(|lane| &lane.window);
+            if lane.or_else(|| self.streams.get(&id).map(|stream| &stream.window)).is_some_and(|it| !it.is_bulk()) {
+                self.shared_until = self.now.time + SHARED_FOR;
+            }
+        }
         match frame {
             Frame::Ping => self.pong_due = true,
             Frame::Pong => {}
@@ -241,13 +258,13 @@ impl Mux {
             return Err(violation("it opened too many streams"));
         }
         let (near, far) = Pipe::pair();
-        self.add_stream(id, near);
+        self.add_stream(id, near, false);
         Ok(far)
     }
 
-    fn add_stream(&mut self, id: FlowId, pipe: Pipe) {
+    fn add_stream(&mut self, id: FlowId, pipe: Pipe, awaits_reply: bool) {
         let mut stream = Stream::new(id, pipe, self.signals.clone(), Lease::new(self.pool.clone()));
-        if self.side == Side::Parent && Side::opener_of(id) == Side::Parent {
+        if awaits_reply {
             // Credit that goes out with the opening spares most replies a round trip.
             stream.window.want_more();
         }
@@ -290,7 +307,7 @@ impl Mux {
         let full = full.min(FULL_BATCH_BYTES);
         self.write_stream_upkeep(batch, full);
         for lane in &mut self.lanes {
-            lane.write_upkeep(batch);
+            lane.write_upkeep(self.now, batch);
         }
         while batch.len() < full && self.write_lane(CONTROL, batch) {}
         for lane in &mut self.lanes[SMALL..] {
@@ -313,7 +330,7 @@ impl Mux {
     /// The last batch of a link. A child's last answers go with it; a parent's requests had better not start.
     pub fn write_goodbye(&mut self, batch: &mut Vec<u8>, reason: &Reason) {
         for lane in CONTROL..=if self.side == Side::Child { SMALL } else { CONTROL } {
-            self.lanes[lane].write_upkeep(batch);
+            self.lanes[lane].write_upkeep(self.now, batch);
             while batch.len() < FULL_BATCH_BYTES && self.write_lane(lane, batch) {}
         }
         Frame::Close(reason.clone()).write(batch);
@@ -324,7 +341,7 @@ impl Mux {
             && let Some(id) = self.signals.next_stream()
         {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
-            stream.write_upkeep(batch);
+            stream.write_upkeep(self.now, batch);
             if !std::mem::replace(&mut stream.waits_for_turn, true) {
                 self.turns.push_back(id);
             }
@@ -352,10 +369,10 @@ impl Mux {
         match self.lanes[lane].write_piece(has_room.then_some(self.next_stream), batch) {
             Written::Nothing => return false,
             Written::Piece => {}
-            Written::Opened(id, pipe) => {
+            Written::Opened { id, pipe, awaits_reply } => {
                 self.promised -= 1;
                 self.next_stream.0 += 2;
-                self.add_stream(id, pipe);
+                self.add_stream(id, pipe, awaits_reply);
             }
         }
         true

@@ -17,7 +17,7 @@ use super::{
     budget::Lease,
     frame::{FlowId, Frame, violation},
     signals::{Bell, Signals},
-    window::{Allowance, Window},
+    window::{Allowance, Moment, Window},
 };
 use crate::message::{
     Reason,
@@ -131,12 +131,12 @@ impl Stream {
     }
 
     /// Answers the bell with the frames that need no turn.
-    pub fn write_upkeep(&mut self, batch: &mut Vec<u8>) {
+    pub fn write_upkeep(&mut self, now: Moment, batch: &mut Vec<u8>) {
         self.bell.answer();
         match &self.state {
             State::Open(pipe) => {
                 self.window.drain(pipe.drained(&self.waker));
-                self.window.write_credit(self.id, batch);
+                self.window.write_credit(self.id, now, batch);
                 if !self.sent_fin {
                     self.allowance.write_yield(self.id, batch);
                 }

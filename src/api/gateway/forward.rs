@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
+use super::forward_link::{self, Forwarder};
 use crate::{
     api::endpoint::Call,
     fleet::{Access, Refusal, Refused},
@@ -23,7 +24,7 @@ use crate::{
     },
 };
 
-pub const PROTOCOL: &str = "clustercontroller-forward";
+const PROTOCOL: &str = "clustercontroller-forward";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -44,15 +45,23 @@ pub async fn serve(call: Call) -> Result<Response, Refusal> {
     let dry_run = match super::wanted_upgrade(request.headers()) {
         None => true,
         Some(PROTOCOL) => false,
-        Some(_) => return Err(Refused::Invalid.because(format!("this route upgrades only to {PROTOCOL}"))),
+        Some(forward_link::PROTOCOL) => {
+            audit.detail(format!("link for {target}"));
+            Forwarder { fleet, caller, cluster, target }.start(request.extensions_mut(), audit)?;
+            return Ok(switch_to(forward_link::PROTOCOL));
+        }
+        Some(_) => {
+            let text = format!("this route upgrades only to {PROTOCOL} or {}", forward_link::PROTOCOL);
+            return Err(Refused::Invalid.because(text));
+        }
     };
     audit.detail(if dry_run { format!("check {target}") } else { target.to_string() });
     let open = Open::Tcp(Tcp { target, user: caller.impersonation(), dry_run });
     let pipe = super::open(&fleet, &caller, &cluster, open).await?;
 
-    let mut response = Response::new(Body::empty());
     if dry_run {
         super::read_reply(&fleet, &caller, &pipe).await.map_err(refusal)?;
+        let mut response = Response::new(Body::empty());
         *response.status_mut() = StatusCode::NO_CONTENT;
         return Ok(response);
     }
@@ -75,10 +84,15 @@ pub async fn serve(call: Call) -> Result<Response, Refusal> {
             audit.end(reason.to_string());
         }
     });
+    Ok(switch_to(PROTOCOL))
+}
+
+fn switch_to(protocol: &'static str) -> Response {
+    let mut response = Response::new(Body::empty());
     *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    response.headers_mut().insert(UPGRADE, HeaderValue::from_static(PROTOCOL));
-    Ok(response)
+    response.headers_mut().insert(UPGRADE, HeaderValue::from_static(protocol));
+    response
 }
 
 fn refusal(Declined { code, text }: Declined) -> Refusal {

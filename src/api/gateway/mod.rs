@@ -4,6 +4,7 @@
 //! replies can send the caller to no other cluster or route.
 
 mod forward;
+pub mod forward_link;
 mod kubernetes;
 mod reply;
 mod response_body;
@@ -19,7 +20,6 @@ use http::{
 use hyper::upgrade::OnUpgrade;
 use serde_json::{Value, json};
 
-pub use self::forward::PROTOCOL as FORWARD_PROTOCOL;
 use super::{endpoint::Endpoint, quota::Quota, socket::Tether, types::Role};
 use crate::{
     fleet::{Caller, Fleet, Refusal},

@@ -27,7 +27,7 @@ use crate::{
     daemon::Usage,
     identity::API_SERVER_NAME,
     message::{Address, Code, text},
-    tunnel::carrier::Dialer,
+    tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Dialer},
 };
 
 const HEADING: &str = "Finding the root";
@@ -187,13 +187,14 @@ impl Client {
                 _ => anyhow!("cannot reach the root at {server}: {reason}"),
             }
         })?;
-        let handshake = self.tls.connect(API_SERVER_NAME.try_into()?, carrier.io);
-        let stream = timeout(TLS_DEADLINE, handshake).await.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+        let handshake = self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(carrier.io));
+        let mut stream = timeout(TLS_DEADLINE, handshake).await.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
             anyhow!(
                 "{server} did not answer as this fleet's operator API (TLS: {error}); check that {file} is from this \
                  root, and that its server is the root's --api-listen"
             )
         })?;
+        stream.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES);
         let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certificate = leaf.map(|leaf| leaf.to_vec()).unwrap_or_default();
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;

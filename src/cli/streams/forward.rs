@@ -1,34 +1,28 @@
-//! `forward`: each connection to a local port becomes one call to the root, so none outlives a fault to affect the next.
+//! `forward`: carries each connection to a local port to a service at a site.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Context;
-use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
-use hyper_util::rt::TokioIo;
+use http::{Method, StatusCode};
 use serde_json::json;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
-    net::TcpStream,
-};
+use tokio::net::TcpStream;
 
-use super::roots::Roots;
+use super::{
+    roots::Roots,
+    uplink::{self, Uplink},
+};
 use crate::{
-    api::{gateway::FORWARD_PROTOCOL, types::CLUSTERS},
+    api::types::CLUSTERS,
     cli::{
         client::{self, Connection, Refused},
         output::{self, Output},
     },
     daemon::StopSignals,
     message::{
-        ClusterName, Code, ListenAddress, Reason,
-        pipe::Pipe,
+        ClusterName, ListenAddress,
         stream::{Target, splice},
-        text,
     },
 };
 
-const MAX_OUTCOME_BYTES: u64 = 4096;
 /// After a failed accept, such as for want of a file descriptor, which trying again at once would not cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 
@@ -63,8 +57,8 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
 
     let roots = Arc::new(Roots::new(client));
     roots.learn().await;
-    let learning = roots.clone();
-    tokio::spawn(async move { learning.keep_learning().await });
+    let uplink = Arc::new(Uplink::new(roots.clone(), route, cluster.clone()));
+    tokio::spawn(async move { roots.keep_learning().await });
 
     let mut signals = StopSignals::catch()?;
     let address = listener.local_addr()?;
@@ -76,7 +70,7 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
             _ = signals.next() => return Ok(()),
         };
         match accepted {
-            Ok((tcp, peer)) => drop(tokio::spawn(serve(roots.clone(), route.clone(), tcp, peer))),
+            Ok((tcp, peer)) => drop(tokio::spawn(serve(uplink.clone(), tcp, peer))),
             Err(error) => {
                 output::note(format_args!("warning: cannot accept a connection: {error}"));
                 tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -85,49 +79,15 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
     }
 }
 
-async fn serve(roots: Arc<Roots>, route: String, tcp: TcpStream, peer: SocketAddr) {
+async fn serve(uplink: Arc<Uplink>, tcp: TcpStream, peer: SocketAddr) {
     splice::tune(&tcp);
-    let (near, far) = Pipe::pair();
-    let (roots, route) = (&*roots, &*route);
-    let to_root = async move { carry(roots, route, &far).await };
-    // Each side drops its end of the pipe as it ends, which is how the other learns of a failure.
-    let (carried, _) = tokio::join!(to_root, async move { splice::splice_tcp(&near, tcp).await });
-    let cause = match carried {
-        Ok(()) => return,
-        // The connection's bytes leave no room for a cause, but one that lasts also fails the check of the target.
-        Err(error) if error.downcast_ref::<Reason>().is_some_and(|reason| *reason == cut()) => {
-            roots.get(route).await.err().unwrap_or(error)
-        }
-        Err(error) => error,
+    // However it fails from here on, the client must not take it for a clean end.
+    let _ = tcp.set_zero_linger();
+    let carried = async {
+        let pipe = uplink.open().await?;
+        splice::splice_tcp_after(uplink::connected(&pipe), &pipe, tcp).await.map_err(|reason| reason.to_string())
     };
-    output::note(format_args!("warning: the connection from {peer} was reset: {}", text::causes(cause.as_ref())));
-}
-
-fn cut() -> Reason {
-    let text = "the service broke it off, or the way to it was down for a moment; the root's audit trail has the cause";
-    Reason::new(Code::CONNECTION_LOST, text)
-}
-
-async fn carry(roots: &Roots, route: &str, pipe: &Pipe) -> anyhow::Result<()> {
-    let request = Request::get(route).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, FORWARD_PROTOCOL);
-    let response = roots.call(request.body(Bytes::new())?).await?;
-    let upgraded = hyper::upgrade::on(response).await.context("the root did not upgrade the connection")?;
-    let (reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
-    let inward = async {
-        // Reads larger than this buffer go past it.
-        let mut reader = BufReader::with_capacity(256, reader);
-        outcome(&mut reader).await?;
-        splice::into_pipe(&mut reader, pipe).await.map_err(|_| cut())
-    };
-    Ok(splice::both_ways(pipe, inward, splice::out_of_pipe(pipe, &mut writer)).await?)
-}
-
-async fn outcome(reader: &mut BufReader<impl AsyncRead + Unpin>) -> Result<(), Reason> {
-    let mut line = String::new();
-    reader.take(MAX_OUTCOME_BYTES).read_line(&mut line).await.map_err(splice::broken)?;
-    match line.trim_end().split_once(' ') {
-        None if line == "200\n" => Ok(()),
-        None => Err(Reason::new(Code::PROTOCOL, "the root gave no outcome")),
-        Some((_, why)) => Err(Reason::new(Code::DESTINATION, why)),
+    if let Err(cause) = carried.await {
+        output::note(format_args!("warning: the connection from {peer} was reset: {cause}"));
     }
 }

@@ -3,6 +3,7 @@
 mod forward;
 mod kubeconfig;
 mod roots;
+mod uplink;
 
 use std::process::ExitCode;
 

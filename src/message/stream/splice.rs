@@ -1,13 +1,18 @@
 //! Joins a pipe to a connection, so that a half-close and a reset each cross as what they are.
 
-use std::{future::poll_fn, io, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Poll, ready},
+    time::Duration,
+};
 
-use bytes::BytesMut;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest},
     net::TcpStream,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{io::poll_read_buf, sync::CancellationToken};
 
 use crate::message::{Code, Reason, limits::KIB, pipe::Pipe, text};
 
@@ -40,7 +45,16 @@ pub async fn both_ways(
 }
 
 /// [`splice`] for a TCP connection, which an error resets.
-pub async fn splice_tcp(pipe: &Pipe, mut tcp: TcpStream) -> Result<(), Reason> {
+pub async fn splice_tcp(pipe: &Pipe, tcp: TcpStream) -> Result<(), Reason> {
+    splice_tcp_after(async { Ok(()) }, pipe, tcp).await
+}
+
+/// [`splice_tcp`] for a pipe from which `preamble` reads something first, while the connection's bytes already flow.
+pub async fn splice_tcp_after(
+    preamble: impl Future<Output = Result<(), Reason>>,
+    pipe: &Pipe,
+    mut tcp: TcpStream,
+) -> Result<(), Reason> {
     // Armed from the start, so that a process that stops or dies does not seem to have finished either.
     let _ = tcp.set_zero_linger();
     let (mut reader, mut writer) = tcp.split();
@@ -49,7 +63,10 @@ pub async fn splice_tcp(pipe: &Pipe, mut tcp: TcpStream) -> Result<(), Reason> {
         into_pipe(&mut reader, pipe).await?;
         watch_half_closed(reader.as_ref(), &written).await.map_err(broken)
     };
-    let outward = async { out_of_pipe(pipe, &mut writer).await.inspect(|()| written.cancel()) };
+    let outward = async {
+        preamble.await?;
+        out_of_pipe(pipe, &mut writer).await.inspect(|()| written.cancel())
+    };
     both_ways(pipe, inward, outward).await?;
     socket2::SockRef::from(&tcp).set_linger(None).map_err(broken)
 }
@@ -72,31 +89,57 @@ pub async fn watch_half_closed(tcp: &TcpStream, written: &CancellationToken) -> 
 }
 
 pub async fn into_pipe(reader: Reader<'_>, pipe: &Pipe) -> Result<(), Reason> {
-    let mut buffer = BytesMut::with_capacity(SMALL_READ_BYTES);
-    loop {
-        let read = tokio::select! {
-            biased;
-            read = reader.read_buf(&mut buffer) => read.map_err(broken)?,
-            // Whether it left cleanly is for the other direction to find.
-            _ = pipe.abandoned() => return Ok(()),
-        };
-        if read == 0 {
-            pipe.finish();
-            return Ok(());
+    let (mut buffer, mut size) = (Vec::new(), SMALL_READ_BYTES);
+    poll_fn(|cx| {
+        // Whether the other end left cleanly is for the other direction to find.
+        while ready!(pipe.poll_room(cx)).is_ok() {
+            buffer.reserve_exact(size);
+            let Poll::Ready(read) = poll_read_buf(Pin::new(&mut *reader), cx, &mut buffer).map_err(broken)? else {
+                if size > SMALL_READ_BYTES {
+                    buffer = Vec::new();
+                }
+                return pipe.poll_abandoned(cx).map(|_| Ok(()));
+            };
+            if read == 0 {
+                pipe.finish();
+                break;
+            }
+            size = if read < SMALL_READ_BYTES { SMALL_READ_BYTES } else { BULK_READ_BYTES };
+            buffer.shrink_to_fit();
+            pipe.push(std::mem::take(&mut buffer).into());
         }
-        if pipe.send(buffer.split().freeze()).await.is_err() {
-            return Ok(());
-        }
-        buffer.reserve(if read < SMALL_READ_BYTES { SMALL_READ_BYTES } else { BULK_READ_BYTES });
-    }
+        Poll::Ready(Ok(()))
+    })
+    .await
 }
 
 pub async fn out_of_pipe(pipe: &Pipe, writer: Writer<'_>) -> Result<(), Reason> {
-    while let Some(chunk) = pipe.recv().await? {
-        writer.write_all(&chunk).await.map_err(broken)?;
+    let write = |writer: Writer<'_>, cx: &mut std::task::Context<'_>, slices: &[io::IoSlice<'_>]| {
+        let written = ready!(Pin::new(writer).poll_write_vectored(cx, slices));
+        Poll::Ready(written.and_then(|count| if count > 0 { Ok(count) } else { Err(io::ErrorKind::WriteZero.into()) }))
+    };
+    while poll_fn(|cx| pipe.poll_offer(cx, |cx, slices| write(writer, cx, slices).map_err(broken))).await? {
         writer.flush().await.map_err(broken)?;
     }
     writer.shutdown().await.map_err(broken)
+}
+
+/// Passes on one pipe's bytes and its clean end to another, uncopied. Says why, if nobody stayed to read them all.
+pub async fn pour(from: &Pipe, to: &Pipe) -> Result<Option<Reason>, Reason> {
+    poll_fn(|cx| {
+        while ready!(to.poll_room(cx)).is_ok() {
+            match from.poll_take(cx, usize::MAX)? {
+                Poll::Pending => return to.poll_abandoned(cx).map(|reason| Ok(Some(reason))),
+                Poll::Ready(Some(chunk)) => to.push(chunk),
+                Poll::Ready(None) => {
+                    to.finish();
+                    return Poll::Ready(Ok(None));
+                }
+            }
+        }
+        Poll::Ready(Ok(to.left()))
+    })
+    .await
 }
 
 /// Waits for the other end to leave without having finished.
@@ -119,7 +162,10 @@ pub fn broken(error: io::Error) -> Reason {
 
 #[cfg(test)]
 mod tests {
-    use tokio::{io::DuplexStream, task::JoinHandle};
+    use tokio::{
+        io::{AsyncReadExt, DuplexStream},
+        task::JoinHandle,
+    };
 
     use super::*;
 

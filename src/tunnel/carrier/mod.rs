@@ -20,6 +20,7 @@ use std::{net::IpAddr, time::Duration};
 pub use accept::{Accepted, accept};
 pub use address::ParentAddress;
 pub use dialer::{Dialer, Phase};
+pub use tcp::tune;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::message::{Code, Reason};

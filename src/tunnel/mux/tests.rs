@@ -39,9 +39,15 @@ fn link() -> (End, End) {
     (End::new(Side::Parent), End::new(Side::Child))
 }
 
-/// Half a round trip: each end sends all that its credit allows, and then both read.
 fn cross(a: &mut End, b: &mut End) -> bool {
+    cross_in(Duration::from_millis(300), a, b)
+}
+
+/// Half a round trip: each end sends all that its credit allows, and then both read.
+fn cross_in(delay: Duration, a: &mut End, b: &mut End) -> bool {
     while a.write_to(b) | b.write_to(a) {}
+    a.mux.handle_time(a.mux.now.time + delay);
+    b.mux.handle_time(b.mux.now.time + delay);
     let moved = !a.wire.is_empty() || !b.wire.is_empty();
     while a.read() | b.read() {}
     moved
@@ -169,6 +175,35 @@ fn a_window_grows_to_fill_a_long_fat_link_and_is_given_back_when_idle() {
         settle(&mut parent, &mut child);
     }
     assert_eq!(parent.mux.pool.free(), free);
+}
+
+#[test]
+fn a_window_is_no_larger_than_its_round_trip_can_use_and_makes_way_for_small_exchanges() {
+    let plenty = Bytes::from(vec![0; 8 * MIB]);
+    // No window takes more of the pool than it leaves, and the other stream has had its first step.
+    let half = (Pool::for_link().free() - 124 * KIB) / 2 + 4 * KIB;
+    for (micros, alone, sharing) in [(50, MIB, 32 * KIB), (2000, 2_500_000, 500_000), (600_000, half, half)] {
+        let (mut parent, mut child) = link();
+        let ((reader, writer), (ear, mouth)) = (open(&mut parent, &mut child), open(&mut parent, &mut child));
+        let mut settled = |chatter: &'static str| {
+            let pause = parent.mux.now.time + SHARED_FOR;
+            parent.mux.handle_time(pause);
+            let round_trip = |_| {
+                writer.push(plenty.clone());
+                if !chatter.is_empty() {
+                    mouth.push(chatter.into());
+                }
+                cross_in(Duration::from_micros(micros / 2), &mut parent, &mut child);
+                let read = take_all(&reader);
+                take_all(&ear);
+                cross_in(Duration::from_micros(micros / 2), &mut parent, &mut child);
+                read
+            };
+            Vec::from_iter((0..7).map(round_trip))[6]
+        };
+        settled("");
+        assert_eq!(["", "key", ""].map(settled), [alone, sharing, alone], "{micros} µs");
+    }
 }
 
 #[test]

@@ -1,0 +1,111 @@
+//! Many forwarded TCP connections on one connection to the operator API, which the `forward` command uses.
+//!
+//! A new connection then costs no handshake, and the small writes of many share one system call. After the upgrade the
+//! caller is the child of a link. Each stream that it opens is one connection, admitted and audited by itself, and
+//! begins with a [`Reply`](stream::Reply).
+
+use std::{sync::LazyLock, time::Duration};
+
+use futures::future::try_join;
+use http::Extensions;
+use hyper_util::rt::TokioIo;
+use tokio::sync::mpsc;
+
+use crate::{
+    api::quota::Quota,
+    fleet::{Access, Audit, Caller, Fleet, Refusal},
+    message::{
+        ClusterName, Code, Reason,
+        channel::LinkId,
+        pipe::Pipe,
+        stream::{self, Declined, Open, Opened, Target, Tcp, splice},
+    },
+    tunnel::{self, Connection, Event, Link, Side},
+};
+
+pub const PROTOCOL: &str = "clustercontroller-link";
+/// Longer than a site's, as a laptop's network may pause, and there is no other parent to move to.
+pub const HEARTBEAT: Duration = Duration::from_secs(30);
+const LINKS_PER_USER: usize = 256;
+
+pub struct Forwarder {
+    pub fleet: Fleet,
+    pub caller: Caller,
+    pub cluster: ClusterName,
+    pub target: Target,
+}
+
+impl Forwarder {
+    pub fn start(self, extensions: &mut Extensions, audit: Audit) -> Result<(), Refusal> {
+        static LINKS: LazyLock<Quota> = LazyLock::new(|| Quota::new(LINKS_PER_USER, "forwards running"));
+        let share = LINKS.take(&self.caller.name)?;
+        let (upgrading, tether) = super::upgrade(extensions)?;
+        tether.tune_for_link();
+        tokio::spawn(async move {
+            let (Ok(upgraded), _share) = (upgrading.await, share) else { return };
+            let connection = Connection::over(Box::new(TokioIo::new(upgraded)), Side::Parent, HEARTBEAT);
+            let (sender, mut events) = mpsc::unbounded_channel();
+            // The metrics of links are about the tree, and this is no part of it.
+            let _link = Link::start(LinkId(0), connection, sender, tunnel::Metrics::default());
+            while let Some((_, Event::Message(message))) = events.recv().await {
+                if let Some(client) = message.stream {
+                    self.connect(client, audit.another()).await;
+                }
+            }
+        });
+        Ok(())
+    }
+
+    async fn connect(&self, client: Pipe, audit: Audit) {
+        audit.detail(self.target.to_string());
+        let site = match self.open().await {
+            Ok(site) => site,
+            Err(refusal) => {
+                audit.refused(&refusal);
+                audit.replied(refusal.kind.status());
+                return decline(&client, Declined::new(refusal.kind.status(), refusal.text));
+            }
+        };
+        audit.clone().replied(101);
+        let (fleet, caller, cluster) = (self.fleet.clone(), self.caller.clone(), self.cluster.clone());
+        tokio::spawn(async move {
+            if let Err(reason) = carry(&fleet, &caller, &client, &site).await {
+                audit.end(reason.to_string());
+                let cause = fleet.redact(&caller, &reason.to_string());
+                client.reset(Reason::new(Code::DESTINATION, format!("at {cluster} or on the way there, {cause}")));
+                site.reset(reason);
+            }
+        });
+    }
+
+    async fn open(&self) -> Result<Pipe, Refusal> {
+        let Self { fleet, caller, cluster, target } = self;
+        fleet.admit_stream(caller, cluster.as_str(), Access::Forward)?;
+        let open = Open::Tcp(Tcp { target: target.clone(), user: caller.impersonation(), dry_run: false });
+        super::open(fleet, caller, cluster, open).await
+    }
+}
+
+fn decline(client: &Pipe, declined: Declined) {
+    stream::write_reply(client, &Err(declined));
+    client.finish();
+}
+
+async fn carry(fleet: &Fleet, caller: &Caller, client: &Pipe, site: &Pipe) -> Result<(), Reason> {
+    let outward = async {
+        if let Err(declined) = super::read_reply(fleet, caller, site).await {
+            let reason = Reason::new(Code::DESTINATION, &declined.text);
+            decline(client, declined);
+            return Err(reason);
+        }
+        stream::write_reply(client, &Ok(Opened::CONNECTED));
+        splice::pour(site, client).await
+    };
+    tokio::select! {
+        biased;
+        // A client that has finished and left is still heard in full, though it did not stay for the reply's end.
+        both = try_join(outward, splice::pour(client, site)) => both?.0.map_or(Ok(()), Err),
+        reason = splice::was_reset(site) => Err(reason),
+        reason = splice::was_reset(client) => Err(reason),
+    }
+}
