@@ -32,6 +32,16 @@ pub struct NameList {
 }
 
 impl NameList {
+    pub fn new(exact: BTreeSet<ClusterName>, patterns: &[impl AsRef<str>]) -> Result<Self, SelectorError> {
+        let compile = || RegexSetBuilder::new(patterns).size_limit(MAX_COMPILED_BYTES).build();
+        let patterns = (!patterns.is_empty()).then(compile).transpose().map_err(|error| {
+            // The crate draws the pattern over several lines, and names the fault on the last.
+            let error = error.to_string();
+            SelectorError::Pattern(text::line(error.lines().last().unwrap_or_default().trim_start_matches("error: ")))
+        })?;
+        Ok(Self { exact, patterns })
+    }
+
     pub fn exact(&self) -> &BTreeSet<ClusterName> {
         &self.exact
     }
@@ -89,13 +99,7 @@ impl FromStr for NameList {
         if exact.is_empty() && patterns.is_empty() {
             return Err(SelectorError::Empty);
         }
-        let compile = || RegexSetBuilder::new(&patterns).size_limit(MAX_COMPILED_BYTES).build();
-        let patterns = (!patterns.is_empty()).then(compile).transpose().map_err(|error| {
-            // The crate draws the pattern over several lines, and names the fault on the last.
-            let error = error.to_string();
-            SelectorError::Pattern(text::line(error.lines().last().unwrap_or_default().trim_start_matches("error: ")))
-        })?;
-        Ok(Self { exact, patterns })
+        Self::new(exact, &patterns)
     }
 }
 

@@ -25,7 +25,7 @@ use tracing::{info, warn};
 use super::{
     Objects, Trouble,
     definitions::{ClusterControllerSpec, Results},
-    selector, status,
+    status,
 };
 use crate::{
     fleet::{
@@ -33,6 +33,7 @@ use crate::{
         tasks::{Submission, TaskId},
     },
     message::{Selector, payload::Request, text},
+    ote::selector,
     store::objects,
 };
 
@@ -220,5 +221,5 @@ fn read_spec(spec: &Value) -> Result<(Selector, Request), String> {
         body: spec.body.unwrap_or_default().into(),
         user: None,
     };
-    Ok((selector::parse(&spec.cluster_selector.unwrap_or_default())?, request))
+    Ok((selector::written(&spec.cluster_selector.unwrap_or_default())?, request))
 }

@@ -6,7 +6,6 @@
 mod clusters;
 mod controllers;
 mod definitions;
-mod selector;
 mod status;
 
 use std::time::Duration;
