@@ -121,8 +121,7 @@ impl Audit {
     /// The head of the reply is ready. A call that goes on after it is put on record now.
     pub fn replied(self, code: u16) {
         let mut entry = self.0.entry.lock();
-        entry.code = Some(code);
-        if Arc::strong_count(&self.0) > 1 {
+        if entry.code.replace(code) != Some(code) && Arc::strong_count(&self.0) > 1 {
             self.0.record(&mut entry, "a call began");
         }
     }

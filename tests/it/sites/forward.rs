@@ -168,6 +168,38 @@ fn half_closes_and_resets_arrive_as_what_they_are() {
 }
 
 #[test]
+fn each_connection_is_audited_whether_it_shares_a_link_or_is_a_call_of_its_own() {
+    let (web, closed) = (Service::start(|request, stream| respond(stream, 200, request.uri.as_bytes())), Port::claim());
+    let greeter = Server::start(|mut stream| {
+        let mut name = [0; 3];
+        stream.read_exact(&mut name).and_then(|()| stream.write_all(&[b"hello ", &name[..]].concat()))
+    });
+    let exposed = format!("--expose=web={web},greeter={greeter},closed={closed}");
+    let tree = Tree::start(&[&exposed]);
+    let admin = tree.admin();
+
+    let (_forward, address) = admin.forward("web");
+    for path in ["/a", "/b", "/c"] {
+        assert_eq!(http_get(address, path).unwrap(), (200, path.into()));
+    }
+    let by_hand = |target: &str| {
+        let call = format!(
+            "GET /v1/clusters/{SITE}/forward?target={target} HTTP/1.1\r\nHost: root\r\nConnection: Upgrade\r\n\
+             Upgrade: clustercontroller-forward\r\n\r\nann"
+        );
+        let reply = run_with_input(&mut admin.s_client(), call.as_bytes()).stdout;
+        assert!(reply.starts_with("HTTP/1.1 101"), "{reply}");
+        reply.split_once("\r\n\r\n").unwrap().1.to_owned()
+    };
+    assert_eq!(by_hand("greeter"), "200\nhello ann");
+    assert_holds(by_hand("closed"), "502 cannot reach closed");
+
+    let trail = run(&mut admin.curl("/v1/audit", &[])).ok();
+    let count = |detail: &str| trail.matches(&format!("\"detail\":\"{detail}\"")).count();
+    assert_eq!(["link for web", "web", "greeter", "closed"].map(count), [1, 3, 1, 1], "{trail}");
+}
+
+#[test]
 fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     let open = Arc::new(AtomicUsize::new(0));
     let (counter, (kept, keeping)) = (open.clone(), mpsc::channel());

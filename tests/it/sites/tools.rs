@@ -105,6 +105,14 @@ impl User {
         command
     }
 
+    /// A bare TLS connection to the root, which lasts until the root ends it.
+    pub fn s_client(&self) -> Command {
+        let mut command = tool("openssl");
+        command.current_dir(&self.home).args(["s_client", "-quiet", "-cert", "cert.pem", "-key", "key.pem"]);
+        command.arg("-connect").arg(self.api.to_string());
+        command
+    }
+
     /// Starts `forward` to the site, and gives the address that it listens on.
     #[track_caller]
     pub fn forward(&self, target: &str) -> (Process, SocketAddr) {
