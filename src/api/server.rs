@@ -159,10 +159,7 @@ impl Shared {
                 "no root leads at the moment; try again in a few seconds, and see the roots' logs if it lasts",
             )),
             Mode::Proxy(leader) => match self.reach(&leader).await {
-                Ok((upstream, _room)) => {
-                    drop(seat);
-                    return self.carry(socket, upstream, &leader).await;
-                }
+                Ok((upstream, _room)) => return self.carry(socket, upstream, &leader, seat).await,
                 Err(refusal) => Desk::Closed(refusal),
             },
         };
@@ -279,14 +276,16 @@ impl Shared {
     }
 
     /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
-    async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address) {
-        let mut mode = self.mode.clone();
+    async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address, seat: Seat) {
+        let (mut mode, sit_down) = (self.mode.clone(), seat.leave());
         let ((from_client, to_client), (from_leader, to_leader)) = (socket.split(), upstream.split());
         let (sent, received) = (CancellationToken::new(), CancellationToken::new());
         let (up, down) =
             (pass(from_client, to_leader, &sent, &received), pass(from_leader, to_client, &received, &sent));
         tokio::select! {
             _ = futures::future::try_join(up, down) => {}
+            // The leader's end is a half-close, or how it got rid of a stranger, who must not keep a place by staying.
+            () = async { received.cancelled().await; sit_down().evicted().await } => {}
             _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) if current == leader)) => {}
         }
     }

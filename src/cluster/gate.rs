@@ -14,6 +14,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::{
+    io::{self, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc, oneshot, watch},
     time::timeout,
@@ -176,7 +177,18 @@ impl Shared {
         let _permit = self.carried.try_acquire().map_err(full)?;
         let _ = socket.set_nodelay(true);
         let mut carrier = Dialer::direct().connect(&leader.into()).await?;
-        let _ = tokio::io::copy_bidirectional(&mut socket, &mut carrier.io).await;
+        let ((mut from_child, mut to_child), (mut from_leader, mut to_leader)) =
+            (socket.split(), io::split(&mut carrier.io));
+        let up = async {
+            io::copy(&mut from_child, &mut to_leader).await?;
+            to_leader.shutdown().await?;
+            std::future::pending::<io::Result<()>>().await
+        };
+        // The leader alone can tell a stranger, and bounds them by hanging up. One that stays must not keep its place.
+        tokio::select! {
+        _ = up => {}
+        _ = io::copy(&mut from_leader, &mut to_child) => {}
+        }
         Ok(())
     }
 

@@ -73,6 +73,12 @@ impl Lobby {
 }
 
 impl Seat {
+    /// Gives the seat up, and returns a way to take another.
+    pub fn leave(self) -> impl FnOnce() -> Self + Send {
+        let (lobby, source) = (self.lobby.clone(), self.source);
+        move || lobby.enter(source)
+    }
+
     pub async fn evicted(&mut self) {
         let _ = (&mut self.evicted).await;
     }

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::gate::Arrival;
 use crate::{
@@ -12,6 +12,9 @@ use crate::{
 
 /// Shorter than the handshake's deadline, so that the caller hears why.
 const VERDICT_DEADLINE: Duration = Duration::from_secs(15);
+/// Anyone may open one, and together they must leave descriptors for members.
+const MAX_CHILDREN: usize = 4096;
+static CHILDREN: Semaphore = Semaphore::const_new(MAX_CHILDREN);
 
 /// Returns once the child is linked or refused. `turn` bounds the calls that wait for the link up.
 pub(super) async fn receive(
@@ -24,6 +27,10 @@ pub(super) async fn receive(
     let hello = match call.hello() {
         Ok(hello) => hello,
         Err(reason) => return Err(call.refuse(reason).await),
+    };
+    let Ok(place) = CHILDREN.try_acquire() else {
+        let text = format!("this parent has its limit of {MAX_CHILDREN} plain children; enrol some, or use a relay");
+        return Err(call.refuse(Reason::new(Code::OVERLOADED, text)).await);
     };
     let child = hello.name.clone();
     let asking = async {
@@ -41,6 +48,7 @@ pub(super) async fn receive(
     tracing::info!(%child, %from, "a plain child connected");
     tokio::spawn(async move {
         let reason = link.splice(trunk::start(pipe)).await;
+        drop(place);
         tracing::warn!(%child, code = reason.code.label(), %reason, "lost a plain child");
     });
     Ok(())

@@ -82,3 +82,20 @@ async fn after_30_minutes_without_the_root_a_site_refuses_requests_until_its_non
     };
     tokio::time::timeout(PATIENCE, recovered).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_follower_keeps_no_place_for_a_stranger_that_the_leader_has_hung_up_on() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let ((listener, address), (leader, leaders_address)) = (listen().await, listen().await);
+    let gate = Gate::start(listener, member(&Authority::generate(), "root"), HEARTBEAT, Default::default());
+    gate.follow(crate::cluster::Follow::Proxy(leaders_address));
+    let mut stranger = tokio::net::TcpStream::connect(address.to_string()).await.unwrap();
+    // The leader stays able to read, so only the follower can end that direction.
+    let mut carried = leader.accept().await.unwrap().0;
+    carried.write_all(b"no").await.unwrap();
+    carried.shutdown().await.unwrap();
+    let mut told = String::new();
+    stranger.read_to_string(&mut told).await.unwrap();
+    let heard = tokio::time::timeout(PATIENCE, carried.read(&mut [0])).await.unwrap().unwrap();
+    assert_eq!((told.as_str(), heard), ("no", 0));
+}
