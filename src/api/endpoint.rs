@@ -19,6 +19,8 @@ use crate::{
 pub const JSON: &str = "application/json";
 /// JSON may spend six bytes on one of a request's body.
 const MAX_JSON_BYTES: usize = 6 * MAX_REQUEST_BODY_BYTES + 16 * MIB;
+/// A value of three bytes takes ten times that once it is parsed.
+const MAX_JSON_VALUES: usize = 200_000;
 const LARGE_BODIES_PER_USER: usize = 16;
 /// The longest pause in a body that is read whole.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
@@ -129,12 +131,34 @@ impl Call {
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
         let bytes = read(std::mem::take(self.request.body_mut()), &self.caller.name).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        if has_too_many_values(text) {
+            return Err(Refused::TooLarge.because(format!("a call takes at most {MAX_JSON_VALUES} values; send fewer")));
+        }
         serde_json::from_slice(if text.is_empty() { b"{}" } else { text }).map_err(|error| {
             // The parser's words may quote the body, so the audit trail gets none of them.
             self.audit.end("the body is not the JSON that the route takes");
             Refusal::invalid(format!("the body is not the JSON that this route takes: {error}; see /v1/openapi.json"))
         })
     }
+}
+
+/// Counts the commas outside strings.
+fn has_too_many_values(json: &[u8]) -> bool {
+    let (mut commas, mut in_string, mut rest) = (0, false, json);
+    // Most calls are too short to need a look.
+    while commas + rest.len() >= MAX_JSON_VALUES
+        && commas < MAX_JSON_VALUES
+        && let [byte, after @ ..] = rest
+    {
+        rest = after;
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => rest = rest.get(1..).unwrap_or_default(),
+            b',' if !in_string => commas += 1,
+            _ => {}
+        }
+    }
+    commas >= MAX_JSON_VALUES
 }
 
 async fn read(mut body: Body, user: &str) -> Result<Vec<u8>, Refusal> {

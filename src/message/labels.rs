@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::text;
+use super::{limits::KIB, text};
+
+/// Each term is tried on every cluster, and takes twenty times its text in memory.
+const MAX_SELECTOR_BYTES: usize = 64 * KIB;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -20,6 +23,8 @@ pub enum LabelError {
     Value(String),
     #[error("\"{0}\" is not a label selector; write terms such as a=b, a!=b, a, !a or a in (b,c), with commas between")]
     Selector(String),
+    #[error("a label selector has at most {} KiB; use fewer terms", MAX_SELECTOR_BYTES / KIB)]
+    TooLong,
 }
 
 fn is_word(word: &str) -> bool {
@@ -118,6 +123,9 @@ impl FromStr for LabelSelector {
     type Err = LabelError;
 
     fn from_str(selector: &str) -> Result<Self, LabelError> {
+        if selector.len() > MAX_SELECTOR_BYTES {
+            return Err(LabelError::TooLong);
+        }
         let mut in_set = false;
         let between_terms = |c: char| {
             in_set = (in_set || c == '(') && c != ')';

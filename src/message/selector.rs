@@ -4,10 +4,18 @@ use std::{collections::BTreeSet, str::FromStr};
 
 use regex::{RegexSet, RegexSetBuilder};
 
-use super::{ClusterName, LabelSelector, Labels, limits::MIB, name::NameError, text};
+use super::{
+    ClusterName, LabelSelector, Labels,
+    limits::{KIB, MIB},
+    name::NameError,
+    text,
+};
 
 /// Bounds the memory of the compiled patterns; matching takes linear time whatever they are.
 const MAX_COMPILED_BYTES: usize = 4 * MIB;
+/// Parsing comes before that limit, and takes up to 3 KiB for each byte.
+const MAX_PATTERN_BYTES: usize = 16 * KIB;
+const MAX_NAMES: usize = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SelectorError {
@@ -21,6 +29,8 @@ pub enum SelectorError {
     Glob(String),
     #[error("a pattern in the list of clusters is wrong: {0}; correct it, or use a name or a glob")]
     Pattern(String),
+    #[error("a list has at most {MAX_NAMES} names, and {} KiB of patterns; select by label", MAX_PATTERN_BYTES / KIB)]
+    TooLong,
 }
 
 /// The items of `-c`. A name and a glob match a whole name; a regular expression matches anywhere unless anchored.
@@ -72,8 +82,11 @@ impl FromStr for NameList {
 
     fn from_str(list: &str) -> Result<Self, SelectorError> {
         let (mut exact, mut patterns) = (BTreeSet::new(), Vec::new());
-        let mut rest = list;
+        let (mut rest, mut pattern_bytes) = (list, 0);
         loop {
+            if pattern_bytes > MAX_PATTERN_BYTES || exact.len() > MAX_NAMES {
+                return Err(SelectorError::TooLong);
+            }
             rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
             if rest.is_empty() {
                 break;
@@ -84,12 +97,14 @@ impl FromStr for NameList {
                 if regex.is_empty() || !(after.trim().is_empty() || after.trim_start().starts_with(',')) {
                     return Err(SelectorError::Pattern(format!("\"{}\" is not one /expression/", text::line(rest))));
                 }
+                pattern_bytes += regex.len();
                 patterns.push(regex.to_owned());
                 rest = after;
                 continue;
             }
             let (item, after) = rest.split_once([',', '\n']).unwrap_or((rest, ""));
             if item.contains(['*', '?', '[']) {
+                pattern_bytes += item.len();
                 patterns.push(glob_to_regex(item.trim())?);
             } else {
                 exact.insert(item.trim().parse()?);

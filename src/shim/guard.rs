@@ -94,6 +94,10 @@ pub fn path(audience: Audience, uri: &str) -> Result<PathAndQuery, BadRequest> {
     if !uri.starts_with('/') || uri.starts_with("//") {
         return Err(BadRequest::NotAPath);
     }
+    // The parser's own limit is two bytes below ours.
+    if uri.len() >= usize::from(u16::MAX) {
+        return Err(BadRequest::TooLarge);
+    }
     let parsed = uri.parse::<PathAndQuery>().ok().filter(|_| !uri.contains('#')).ok_or(BadRequest::Unencoded)?;
     // A proxy in front of the destination may decode once before the destination does.
     let once = Cow::from(percent_decode(parsed.path().as_bytes()));

@@ -4,6 +4,7 @@ mod api;
 mod certificates;
 pub mod curl;
 mod enrolment;
+mod limits;
 mod requests;
 mod roles;
 mod users;

@@ -1,0 +1,126 @@
+//! Limits of `docs/limits.md` at their edge and far past it, in processes whose memory is capped.
+//!
+//! Those that take a crowd or a long wait are tested beside their code.
+
+use std::{fs, io::Write};
+
+use serde_json::{Value, json};
+
+use super::curl::Credentials;
+use crate::support::*;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// A process that needs more ends at once. The operator's commands of a root get the same cap.
+fn capped(mut controller: Controller) -> Controller {
+    controller.wrapper = vec!["prlimit".into(), format!("--data={}", 512 * MIB)];
+    // Each thread's stack counts.
+    controller.env("TOKIO_WORKER_THREADS", "2")
+}
+
+#[test]
+fn a_call_at_a_limit_is_served_and_one_far_past_it_is_refused_by_name() {
+    let web = Service::start(|request, stream| {
+        let length = request.uri.strip_prefix("/header/").map_or(0, |length| length.parse().unwrap());
+        write!(stream, "HTTP/1.1 200 \r\nA: {}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n", "x".repeat(length))
+    });
+    let root = capped(Controller::new("root")).started();
+    root.wait_ready();
+    let site = Controller::site("site", &root.tunnel, &root.token(&[])).with(&["--expose", &format!("web={web}")]);
+    let (_site, admin) = (root.admit(capped(site)), Credentials::admin(&root));
+
+    let ask = |targets: Value, uri: &str| json!({"targets": targets, "request": {"destination": "web", "uri": uri}});
+    let site = |uri: &str| ask(json!({"clusters": "site"}), uri);
+    let with = |field: &str, value: String| {
+        let mut call = site("/");
+        call[field] = value.into();
+        call.to_string()
+    };
+    let headers = |count| {
+        site("/")
+            .to_string()
+            .replace("\"uri\"", &format!(r#""headers":{{"a":[{}""]}},"uri""#, "\"\",".repeat(count - 1)))
+    };
+    let kubeconfig = |length: usize| {
+        let cluster = json!({"name": "c", "cluster": {"server": format!("http://{web}")}});
+        let contexts = json!([{"name": "c", "context": {"cluster": "c", "user": "u"}}]);
+        let users = json!([{"name": "u", "user": {}}]);
+        let config = json!({"current-context": "c", "contexts": contexts, "clusters": [cluster], "users": users});
+        json!({"name": "cloud", "kubeconfig": format!("{config}\n#{}", "x".repeat(length))}).to_string()
+    };
+    type Row<'a> = (&'a str, &'a dyn Fn(usize) -> String, usize, &'a [usize], &'a str);
+    let rows: &[Row] = &[
+        ("tokens", &|n| json!({"name": "a".repeat(n)}).to_string(), 253, &[254, MIB], "253 characters"),
+        ("tokens", &|n| format!("{{}}{}", " ".repeat(n - 2)), 64 * MIB, &[64 * MIB + 1], "64 MiB"),
+        (
+            "users",
+            &|n| json!({"name": "u", "role": "viewer", "labels": "a,".repeat(n / 2 - 1) + "aa"}).to_string(),
+            4 * KIB,
+            &[MIB],
+            "4096 bytes",
+        ),
+        ("clusters", &kubeconfig, 511 * KIB, &[8 * MIB], "512 KiB"),
+        ("requests", &headers, 256, &[257, 100_000], "256 headers"),
+        ("requests", &headers, 1, &[20 * MIB], "200000 values"),
+        ("requests", &|n| site(&"/a".repeat(n / 2)).to_string(), 63 * KIB, &[64 * KIB, 8 * MIB], "64 KiB"),
+        ("requests", &|n| site(&format!("/header/{n}")).to_string(), 14 * KIB, &[16 * KIB, 100 * KIB], "15 KiB"),
+        (
+            "requests",
+            &|n| ask(json!({"labels": "!a,".repeat(n / 3) + "!a"}), "/").to_string(),
+            63 * KIB,
+            &[30 * MIB],
+            "64 KiB",
+        ),
+        (
+            "requests",
+            &|n| ask(json!({"clusters": format!("/site|{}/", "a".repeat(n))}), "/").to_string(),
+            15 * KIB,
+            &[8 * MIB],
+            "16 KiB",
+        ),
+        ("requests", &|n| with("timeout", format!("{n}h")), 24, &[25, 1 << 40], "24h"),
+        ("tasks", &|n| with("ttl", format!("{n}d")), 365, &[366, 1 << 30], "365d"),
+    ];
+    for (route, body, most, past, limit) in rows {
+        let call = |size| admin.call("POST", &format!("/v1/{route}"), &body(size));
+        let served = call(*most);
+        let first: Value = serde_json::from_str(served.body.lines().next().unwrap()).unwrap();
+        assert!(served.code == 200 && first["error"].is_null(), "at {limit}: {served:?}");
+        for size in *past {
+            let refused = call(*size);
+            assert!(refused.json()["error"].to_string().contains(limit), "{size} is past {limit}: {refused:?}");
+        }
+        if *route == "clusters" {
+            root.cli(&["cluster", "remove", "cloud"]).ok();
+        }
+    }
+    root.wait_answers("site");
+}
+
+#[test]
+fn a_setting_at_a_limit_is_taken_and_one_far_past_it_is_refused_by_name() {
+    let root = Controller::root(&[]);
+    let (token, mut site) = (root.token(&[]), capped(Controller::new("site").with(&["-p", &root.tunnel.to_string()])));
+    let full = |name: &str, start: &str| {
+        let path = root.scratch().join(name);
+        fs::write(&path, format!("{start}\n{}", "#".repeat(MIB - start.len() - 1))).unwrap();
+        path.to_str().unwrap().to_owned()
+    };
+    let names = |count| Vec::from_iter((0..count).map(|number| format!("n{number}"))).join(",");
+    for (flag, most, past, limit) in [
+        ("--token-file", full("token", &token), "/dev/zero", "1 MiB"),
+        ("--config", full("config", ""), "/dev/zero", "1 MiB"),
+        ("--heartbeat", "100ms".into(), "1ms", "between 100ms and 1h"),
+        ("--heartbeat", "1h".into(), "1000h", "between 100ms and 1h"),
+        ("--inventory-namespaces", names(32), &names(10_000), "at most 32"),
+    ] {
+        site.set(flag, past);
+        run(&mut site.command(&["doctor"])).fails(2, limit);
+        site.set(flag, most);
+        run(&mut site.command(&["doctor"])).ok();
+    }
+    let admin = fs::read_to_string(root.data_dir().join("admin.kubeconfig")).unwrap();
+    site.cli(&["tree", "--credentials", &full("admin", &admin)]).ok();
+    site.cli(&["tree", "--credentials", "/dev/zero"]).fails(1, "1 MiB");
+}
