@@ -208,3 +208,40 @@ fn signed_forms() {
     assert!(petition.proves(&token.secret) && petition.name.as_str() == name && petition.key == key);
     assert_eq!((Some(token.pin), token.name), (trust.current_authority(), Some(petition.name)));
 }
+
+/// Tasks and the opening of a stream are held beside their types, and OTE-Stack's own forms by its recording.
+#[test]
+fn plain_trunks_and_actions() {
+    use futures::FutureExt;
+
+    use crate::{
+        message::{action, pipe::Pipe},
+        ote::{self, trunk},
+    };
+    let kinds = [Kind::PLAIN_HELLO, Kind::PLAIN_LINK, Kind::BREAK_OFF, Kind::EDGE_REPORT];
+    assert_eq!(kinds.map(|kind| kind.0), [32, 33, 264, 288]);
+    holds(trunk::Hello { name: name("a"), listen: "h:1".parse().ok() }, b"\x01a\x01\x03h:1");
+    holds([Ok(()), Err(reason())], b"\0\x01\x07\x01r");
+    let message = ote::Message { head: ote::Head::of(ote::Command::EdgeReport), body: "[]".into() };
+    let ((relay, root), bytes) = (Pipe::pair(), b"\0\0\0\x04\0\0\0\x02\x0a\x02\x10\x09[]");
+    trunk::write(&relay, message.clone());
+    assert_eq!(Vec::from_iter(std::iter::from_fn(|| root.recv().now_or_never()?.unwrap())).concat(), bytes);
+    relay.push(bytes[..].into());
+    assert!(trunk::read(&root).now_or_never() == Some(Ok(message)));
+
+    let json = r#"{"exitCode":3,"signal":null,"timedOut":true,"stdout":"o","stderr":"e","truncated":false}"#;
+    let (stdout, stderr) = ("o".into(), "e".into());
+    let ran = action::Ran { exit_code: Some(3), signal: None, timed_out: true, stdout, stderr, truncated: false };
+    assert_eq!(serde_json::to_string(&ran).unwrap(), json);
+    assert_eq!(serde_json::from_str::<action::Ran>(&json.replace('}', r#","later":1}"#)).unwrap(), ran);
+    assert_eq!([action::DESTINATION, action::TIMEOUT_KEY], ["action", "timeout"]);
+}
+
+#[test]
+fn every_kind_has_its_number_here() {
+    let kinds = include_str!("../message/envelope.rs").split("pub const ").skip(1);
+    let kinds = Vec::from_iter(kinds.filter_map(|rest| Some(rest.split_once(": Self = Self(")?.0)));
+    let is_held = |kind| regex::Regex::new(&format!(r"Kind::{kind}\b")).unwrap().is_match(include_str!("golden.rs"));
+    assert!(kinds.contains(&"ROUTES"));
+    assert_eq!(Vec::from_iter(kinds.into_iter().filter(|kind| !is_held(*kind))), [""; 0]);
+}

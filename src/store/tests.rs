@@ -242,6 +242,14 @@ async fn the_kubernetes_store_passes_the_suite_fences_and_names_damage() {
     // Each pod has a new, empty folder.
     let pod = || SiteStore::temporary().in_pod(client.clone(), "default");
     assert_eq!(pod().load::<Identity>().await.unwrap(), None);
+    // As the first release wrote it.
+    let stored = json!({
+    "metadata": {"name": "clustercontroller-identity"}, "stringData": {"identity.json": r#"{"version":1,"data":7}"#},
+    });
+    let in_default = Api::<Secret>::namespaced(client.clone(), "default");
+    in_default.create(&Default::default(), &serde_json::from_value(stored).unwrap()).await.unwrap();
+    assert_eq!(pod().load().await.unwrap(), Some(Identity(7)));
+    in_default.delete("clustercontroller-identity", &Default::default()).await.unwrap();
     pod().save(&Identity(1)).await.unwrap();
     pod().save(&Identity(2)).await.unwrap();
     let rescheduled = pod();

@@ -4,6 +4,7 @@ mod backups;
 mod client_go;
 mod disks;
 mod election;
+mod golden;
 mod home;
 mod kubernetes_store;
 mod resources;
