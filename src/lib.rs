@@ -10,6 +10,9 @@ mod daemon;
 mod edge;
 mod election;
 mod fleet;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod identity;
 mod message;
 mod ote;
@@ -23,6 +26,8 @@ mod store;
 mod swarm;
 mod tunnel;
 
+// Without it the fuzzer builds only what it calls.
+#[cfg(not(fuzzing))]
 pub use cli::main;
 #[cfg(feature = "bench")]
 #[doc(hidden)]

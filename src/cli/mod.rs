@@ -30,6 +30,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[cfg(any(test, fuzzing))]
+pub use self::install::hosts;
 use crate::daemon;
 
 const EXAMPLES: &str = "\

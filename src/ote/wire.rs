@@ -114,7 +114,7 @@ impl Message {
     }
 
     /// All that comes before the bytes of the body, so that many links can share one body.
-    pub(super) fn encode_start(&self) -> Vec<u8> {
+    pub fn encode_start(&self) -> Vec<u8> {
         let mut start = self.encode_head();
         if !self.body.is_empty() {
             prost::encoding::encode_key(2, prost::encoding::WireType::LengthDelimited, &mut start);

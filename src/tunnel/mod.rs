@@ -19,13 +19,15 @@ mod window;
 
 pub use budget::Reservation;
 pub use frame::TLS_BUFFER_BYTES;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use frame::{FlowId, Frame};
 pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
 pub use heartbeat::HEARTBEAT_RANGE;
 pub use link::{Event, Events, Link, sleep_until};
 pub use metrics::Metrics;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use mux::Mux;
 pub use mux::Side;
 pub use read_ahead::ReadAhead;
+#[cfg(any(test, fuzzing))]
+pub use socket::Socket;

@@ -99,7 +99,7 @@ async fn pass(call: Call) -> Result<Response, Declined> {
 }
 
 /// The cluster's name and the URI below it, as the caller wrote them: decoding could move the line between the two.
-fn split(head: &Parts) -> (String, String) {
+pub fn split(head: &Parts) -> (String, String) {
     let rest = head.uri.path().splitn(3, '/').nth(2).unwrap_or_default();
     let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
     (name.to_owned(), head.uri.query().map_or_else(|| format!("/{path}"), |query| format!("/{path}?{query}")))

@@ -5,10 +5,10 @@
 
 mod forward;
 pub mod forward_link;
-mod kubernetes;
-mod reply;
+pub mod kubernetes;
+pub mod reply;
 mod response_body;
-mod spdy;
+pub mod spdy;
 
 use std::sync::LazyLock;
 

@@ -6,7 +6,7 @@ pub mod agent;
 mod binary;
 mod copy;
 mod dialogue;
-mod hosts;
+pub mod hosts;
 mod join;
 mod layout;
 mod report;

@@ -7,7 +7,7 @@ mod edge_reports;
 mod gauges;
 mod holding;
 mod pulls;
-mod quantity;
+pub mod quantity;
 pub mod types;
 
 use std::{collections::HashMap, sync::Weak};
