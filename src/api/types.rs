@@ -96,7 +96,7 @@ pub struct NewRequest {
     pub request: RequestSpec,
     /// How long each cluster has for its answer, from when it is asked. 30 seconds unless given.
     pub timeout: Option<Span>,
-    /// How many clusters are asked at a time. 1024 unless given, and never more.
+    /// How many clusters are asked at a time. Unless given, 1024 at first, and up to 16,384 while answers are small.
     pub concurrency: Option<usize>,
 }
 

@@ -59,7 +59,11 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
 
 /// One value of many, on one line.
 pub fn print_json_line(value: &impl Serialize) -> anyhow::Result<()> {
-    print(harmless_json(serde_json::to_string(value)?))
+    print(json_line(value)?)
+}
+
+pub fn json_line(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(harmless_json(serde_json::to_string(value)?))
 }
 
 /// A line on standard error. If that is closed, there is nowhere left to say so.

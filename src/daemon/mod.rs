@@ -115,8 +115,8 @@ fn bind(listener: &str, address: Option<&ListenAddress>) -> anyhow::Result<Optio
     })
 }
 
-/// Each child takes a descriptor, and the usual soft limit of 1024 is there only for programs that use `select`.
-fn raise_file_limit() {
+/// Each child or forwarded connection takes a descriptor, and the usual soft limit of 1024 is there only for programs that use `select`.
+pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         debug!(%error, "cannot raise the limit on open files");

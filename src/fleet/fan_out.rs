@@ -14,7 +14,11 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Fleet, Refusal, Span, Timestamp, exchange::Reply};
+use super::{
+    Fleet, Refusal, Span, Timestamp,
+    exchange::Reply,
+    window::{self, Window},
+};
 use crate::message::{
     ClusterName, Code, Kind, Reason,
     limits::{MAX_DOWN_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
@@ -22,8 +26,6 @@ use crate::message::{
     pipe::Pipe,
 };
 
-/// Bounds the memory of one request, as each cluster that was asked may have the start of its answer here.
-const MAX_CONCURRENCY: usize = 1024;
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Bodies that one request collects at a time, and how many of them may grow past `LARGE_BYTES`.
 const COLLECTED: usize = 128;
@@ -32,7 +34,7 @@ const LARGE_BYTES: usize = MIB;
 /// All requests together collect as much as this many could alone.
 const FULL_REQUESTS: usize = 3;
 
-const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + MAX_CONCURRENCY * (MAX_NAME_BYTES + 3) < MAX_DOWN_MESSAGE_BYTES);
+const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + window::OWN * (MAX_NAME_BYTES + 3) < MAX_DOWN_MESSAGE_BYTES);
 
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -43,7 +45,7 @@ pub struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), concurrency: MAX_CONCURRENCY }
+        Self { timeout: Duration::from_secs(30), concurrency: window::WIDEST }
     }
 }
 
@@ -122,38 +124,38 @@ impl Fleet {
             room: Room::for_requests(1),
             outcomes: sender,
         };
-        let task = tokio::spawn(collector.run(kind, payload, names, pace.concurrency.clamp(1, MAX_CONCURRENCY)));
+        let task =
+            tokio::spawn(collector.run(kind, payload, names, Window::new(pace.concurrency, &self.0.spare_window)));
         Outcomes { outcomes, turns: Vec::new(), _task: AbortOnDropHandle::new(task) }
     }
 }
 
 impl Collector {
-    async fn run(self, kind: Kind, payload: Bytes, names: Vec<ClusterName>, window: usize) {
-        // A wide window is refilled in batches, as each message carries a copy of the body.
-        let batch = (window / 16).max(1);
+    async fn run(self, kind: Kind, payload: Bytes, names: Vec<ClusterName>, mut window: Window) {
         let (mut unasked, mut running) = (&names[..], FuturesUnordered::new());
         loop {
-            let room = (window - running.len()).min(unasked.len());
-            if room > 0 && room >= batch.min(unasked.len()) {
+            while let room @ 1.. = window.room(running.len(), unasked.len()) {
                 let (now, later) = unasked.split_at(room);
                 unasked = later;
                 let replies = self.fleet.ask_each(kind, &payload, now).await;
                 let asked = (Timestamp::now(), Instant::now());
                 running.extend(now.iter().zip(replies).map(|(name, reply)| self.see_through(name, reply, asked)));
             }
-            if running.next().await.is_none() {
-                return;
-            }
+            let Some(was_large) = running.next().await else { return };
+            window.handle_outcome(was_large, running.len());
         }
     }
 
-    async fn see_through(&self, name: &ClusterName, reply: Reply, (asked, start): (Timestamp, Instant)) {
+    /// Says whether the answer was large.
+    async fn see_through(&self, name: &ClusterName, reply: Reply, (asked, start): (Timestamp, Instant)) -> bool {
         let mut turns = Vec::new();
         let result = self.answer(reply, start + self.timeout, &mut turns).await;
         let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
         self.fleet.0.config.metrics.count_result(label);
         let outcome = Outcome { cluster: name.clone(), asked, elapsed: start.elapsed(), result };
+        let was_large = !turns.is_empty();
         let _ = self.outcomes.send((outcome, turns)).await;
+        was_large
     }
 
     async fn answer(&self, reply: Reply, deadline: Instant, turns: &mut Turns) -> Result<Answer, NoAnswer> {

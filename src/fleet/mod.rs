@@ -31,6 +31,7 @@ mod tokens;
 pub mod types;
 mod upkeep;
 mod users;
+mod window;
 mod writer;
 
 use std::sync::Arc;
@@ -83,6 +84,7 @@ struct Shared {
     writer: Writer,
     exchanges: Exchanges,
     answer_room: fan_out::Room,
+    spare_window: window::Spare,
     subscribers: Subscribers,
     row_subscribers: Subscribers,
     tasks: Tasks,
@@ -107,6 +109,7 @@ impl Fleet {
             writer: Writer::default(),
             exchanges: Exchanges::default(),
             answer_room: fan_out::Room::for_all(),
+            spare_window: Default::default(),
             subscribers: Subscribers::default(),
             row_subscribers: Subscribers::default(),
             down: half.edge_to_cluster,

@@ -274,7 +274,7 @@ async fn a_reader_that_stops_halts_a_wide_request_and_then_gets_one_outcome_for_
             }
             settle().await;
         }
-        assert!(total - seen.len() <= 1024 + 64, "{total} asked, {} taken", seen.len());
+        assert!(total - seen.len() <= 1024 + seen.len() + 2 * 64, "{total} asked, {} taken", seen.len());
         while seen.len() < total {
             let outcome = outcomes.next().await.unwrap();
             assert!(outcome.result.is_ok());

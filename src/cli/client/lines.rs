@@ -18,6 +18,11 @@ impl Lines {
         Self { body, buffer: BytesMut::new(), searched: 0 }
     }
 
+    /// Whether [`Lines::next`] has a line without waiting.
+    pub fn has_more(&self) -> bool {
+        self.buffer.contains(&b'\n')
+    }
+
     /// Loses nothing if it is dropped before it ends.
     pub async fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
         loop {

@@ -64,7 +64,7 @@ pub struct Arguments {
     /// How long each cluster has for its answer
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     timeout: Duration,
-    /// How many clusters are asked at a time [default: 1024]
+    /// How many clusters are asked at a time [default: 1024 at first, then up to 16384]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
     /// Store it as a task that waits for offline clusters, and print the task's id
@@ -153,8 +153,9 @@ pub async fn fan_out(client: &Client, request: &NewRequest, style: Style) -> any
         let line = progress.during(report.count(), total, tokio::time::timeout(patience, lines.next())).await;
         let line = line.unwrap_or_else(|_| Err(anyhow!("the root fell silent")));
         match line.and_then(|line| line.context("the root ended its reply early")) {
-            Ok(result) => report.add(result)?,
+            Ok(result) => report.gather(result, lines.has_more() && report.count() + 1 < total)?,
             Err(error) => {
+                report.flush()?;
                 if report.count() > 0 {
                     report.finish(progress.elapsed(), &[]);
                 }

@@ -33,11 +33,12 @@ pub struct Report {
     succeeded: usize,
     failed: usize,
     unanswered: Vec<RequestResult>,
+    unprinted: String,
 }
 
 impl Report {
     pub fn new(style: Style) -> Self {
-        Self { style, name_width: 8, succeeded: 0, failed: 0, unanswered: Vec::new() }
+        Self { style, name_width: 8, succeeded: 0, failed: 0, unanswered: Vec::new(), unprinted: String::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -48,21 +49,33 @@ impl Report {
         self.failed == 0
     }
 
-    pub fn add(&mut self, result: RequestResult) -> anyhow::Result<()> {
+    /// Prints the result, unless `more_is_here`: a write for each line would be most of the cost of a large fleet's.
+    pub fn gather(&mut self, result: RequestResult, more_is_here: bool) -> anyhow::Result<()> {
+        if let Some(text) = self.add(result)? {
+            self.unprinted.extend([&text, "\n"]);
+        }
+        if more_is_here { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&mut self) -> anyhow::Result<()> {
+        output::print_bytes(std::mem::take(&mut self.unprinted).as_bytes())
+    }
+
+    fn add(&mut self, result: RequestResult) -> anyhow::Result<Option<String>> {
         let succeeded = result.outcome == Outcome::Answered && (200..300).contains(&result.code);
         *(if succeeded { &mut self.succeeded } else { &mut self.failed }) += 1;
         if result.outcome != Outcome::Answered {
             self.unanswered.push(result.clone());
         }
-        match self.style {
-            Style::JsonLines => output::print_json_line(&result),
-            Style::ActionLines => output::print_json_line(&ran::Line::from(result)),
-            _ if result.outcome != Outcome::Answered => Ok(()),
+        Ok(match self.style {
+            Style::JsonLines => Some(output::json_line(&result)?),
+            Style::ActionLines => Some(output::json_line(&ran::Line::from(result))?),
+            _ if result.outcome != Outcome::Answered => None,
             Style::Named => {
                 self.name_width = self.name_width.max(result.cluster.as_str().len());
                 let heading =
                     format!("{:3$}  {}  {:>4}ms", result.cluster, result.code, result.millis, self.name_width);
-                output::print(named(&heading, &readable(&result.body, &result.body_base64)))
+                Some(named(&heading, &readable(&result.body, &result.body_base64)))
             }
             Style::Actions => {
                 self.name_width = self.name_width.max(result.cluster.as_str().len());
@@ -71,7 +84,7 @@ impl Report {
                     None => ("refused".to_owned(), readable(&result.body, &result.body_base64)),
                 };
                 let (name, seconds) = (&result.cluster, result.millis as f64 / 1000.0);
-                output::print(named(&format!("{name:0$}  {ending:9}  {seconds:>5.1}s", self.name_width), &said))
+                Some(named(&format!("{name:0$}  {ending:9}  {seconds:>5.1}s", self.name_width), &said))
             }
             Style::Bare => {
                 if stdout().is_terminal() {
@@ -82,9 +95,9 @@ impl Report {
                 if !succeeded {
                     output::note(format_args!("{} answered {}", result.cluster, status(result.code)));
                 }
-                Ok(())
+                None
             }
-        }
+        })
     }
 
     /// Whether several clusters were not asked, which may have one cause.
