@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Fleet, Refusal, Timestamp,
-    ration::Ration,
     table::Table,
     types::{AuditEntry, AuditQuery},
 };
 use crate::{
-    message::{ClusterName, text},
+    message::{ClusterName, ration::Ration, text},
     store::{Record, Store, StoreError},
 };
 

@@ -56,7 +56,6 @@ use crate::{
         Address, ClusterName, KeyId,
         channel::{Down, LinkId, UpperHalf},
         payload::Path,
-        ration,
     },
     store::{Store, StoreError},
 };

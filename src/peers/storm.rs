@@ -17,12 +17,7 @@ fn take(dials: &Dials) -> Vec<Vec<Instant>> {
 
 #[tokio::test]
 async fn five_hundred_children_spread_their_dials_back_off_and_all_return() {
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit.maximum, ..limit },
-    )
-    .unwrap();
+    crate::daemon::raise_file_limit();
     // The port stays bound throughout, so that nothing else can take it.
     let port = "127.0.0.1:0".parse::<ListenAddress>().unwrap().bind().unwrap().into_std().unwrap();
     let listener = || TcpListener::from_std(port.try_clone().unwrap()).unwrap();

@@ -16,7 +16,7 @@ use crate::{
         client::{self, Connection, Refused},
         output::{self, Output},
     },
-    daemon::StopSignals,
+    daemon::{StopSignals, raise_file_limit},
     message::{
         ClusterName, ListenAddress,
         stream::{Target, splice},
@@ -42,6 +42,7 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { cluster, target, listen, output, connection }: Arguments) -> anyhow::Result<()> {
+    raise_file_limit();
     let client = connection.open()?;
     let route = format!("{}/forward", client::below(CLUSTERS, cluster.as_str()));
     let route = client::with_query(&route, &[("target", Some(&target.to_string()))]);
