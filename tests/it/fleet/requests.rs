@@ -112,6 +112,15 @@ fn a_timeout_and_a_client_that_vanishes_both_cancel_at_the_site() {
         all_closed();
     }
     eventually("the audit trail to say so", || root.cli(&["audit", "--limit", "1000"]).ok().contains("4 cancelled"));
+
+    // A lone cluster's answer leaves with the reply's head if it is prompt. Either way the call is on record twice.
+    for (destination, uri, code) in [("status", "/lone-prompt", 200), ("it", "/lone-slow", 504)] {
+        let timeout = if code == 200 { "1m" } else { "200ms" };
+        assert_eq!(root.request(&["-c", "c1", "-d", destination, "--timeout", timeout, uri])[0]["code"], code);
+        let count = |what| root.log().lines().filter(|line| line.contains(uri) && line.contains(what)).count();
+        eventually("the call to end", || count("a call ended") == 1);
+        assert_eq!(count("a call began"), 1);
+    }
 }
 
 #[test]
