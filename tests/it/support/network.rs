@@ -5,6 +5,12 @@ use super::{Process, run, tool};
 /// A network namespace, which lasts as long as a process is in it. Needs root.
 pub struct Network(Process);
 
+impl Default for Network {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Network {
     pub fn new() -> Self {
         let holder =
