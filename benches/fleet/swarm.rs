@@ -33,7 +33,9 @@ pub fn run(arguments: &[String]) {
         let _ = std::io::stdin().read(&mut [0]);
         std::process::exit(0);
     });
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+    // This scheduler runs a woken task next, so a site handles a message while its state is in the cache.
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(1).enable_all().build().unwrap().block_on(async {
         let (swarm, ours) = (Swarm::default(), |count| (share..count).step_by(PROCESSES));
         let named = ours(relays).map(|number| (format!("relay-{number:03}"), root.clone()));
         let mut parents = swarm.add_relays(relay_token, named).await;

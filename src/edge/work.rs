@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use futures::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::local::Local;
-use crate::message::{ClusterMessage, Route, channel::LinkId};
+use crate::message::{ClusterMessage, Kind, Route, channel::LinkId};
 
 #[derive(Default)]
 struct Open {
@@ -37,15 +38,22 @@ impl Work {
         is_new
     }
 
-    /// Runs a request that has begun.
-    pub fn run(&mut self, link: LinkId, mut request: ClusterMessage) {
+    /// Runs a request that has begun. An answer that needs no wait is returned, which saves it a task and two turns.
+    pub fn run(&mut self, link: LinkId, mut request: ClusterMessage) -> Option<ClusterMessage> {
         let (local, id, hold) = (self.local.clone(), request.head.id, request.hold.take());
-        let running = self.tasks.spawn(async move {
+        // A task must not overtake a notice about it, which is spawned.
+        let may_overtake = request.head.kind != Kind::TASK;
+        let mut answering = Box::pin(async move {
             let answer = local.answer(request).await;
             drop(hold);
-            Some((link, answer))
+            answer
         });
+        if may_overtake && let Some(answer) = answering.as_mut().now_or_never() {
+            return Some(answer);
+        }
+        let running = self.tasks.spawn(async move { Some((link, answering.await)) });
         self.open.entry((link, id)).or_default().running = Some(running);
+        None
     }
 
     pub fn notice(&mut self, notice: ClusterMessage) {

@@ -90,7 +90,8 @@ impl Driver {
                 Ok(reservation) => {
                     let head = Head { route: Route::Request(own), ..message.head };
                     let (payload, stream) = (message.payload.clone(), message.stream.take());
-                    self.work.run(link, ClusterMessage { head, payload, stream, hold: Some(Box::new(reservation)) });
+                    let request = ClusterMessage { head, payload, stream, hold: Some(Box::new(reservation)) };
+                    self.work.run(link, request).into_iter().for_each(|answer| self.handle_up(link, answer));
                 }
                 Err(reason) => refuse(own, reason).into_iter().for_each(|refusal| self.handle_up(link, refusal)),
             }
