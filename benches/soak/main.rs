@@ -26,8 +26,10 @@ use support::{Port, Process};
 
 /// As many as the audit trail keeps, so that it is full before the root's memory is judged.
 const WARM_UP_CALLS: usize = 10_000;
-/// The part of the run in which the root is spared, and all processes are measured.
-const MEASURED: Range<f64> = 1.0 / 6.0..5.0 / 6.0;
+/// The part of the run in which the root is not killed.
+const SPARED: Range<f64> = 0.1..0.9;
+/// It begins once the root has had time to fill its store's cache, and to turn its audit trail over.
+const MEASURED: Range<f64> = 0.35..SPARED.end;
 /// The root keeps each task for a week.
 const BYTES_PER_TASK: u64 = 4096;
 
@@ -106,7 +108,7 @@ fn main() {
             let kept_bytes = BYTES_PER_TASK * (run.count(traffic::TASKS) - tasks_before);
             gauges.extend(root.map(|root| root.allowing(kept_bytes)));
         });
-        fleet.disturb(run, sites, MEASURED);
+        fleet.disturb(run, sites, SPARED);
         tasks.join().expect("the tasks were followed to their ends")
     });
 

@@ -77,3 +77,29 @@ pub struct Seen {
     /// The latest warning or error in its log.
     pub complaint: Option<String>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is read whole, and written with no field lost or changed.
+    #[test]
+    fn the_released_lines_keep_their_fields() {
+        fn holds<T: Serialize + serde::de::DeserializeOwned>(line: &str) {
+            let written = serde_json::to_value(serde_json::from_str::<T>(line).unwrap()).unwrap();
+            let fields: BTreeMap<String, serde_json::Value> = serde_json::from_str(line).unwrap();
+            assert!(fields.iter().all(|(name, value)| written.get(name) == Some(value)), "{line} became {written}");
+        }
+        assert_eq!(MARK, "clustercontroller-install:");
+        holds::<Result<Found, String>>(r#"{"Err":"why"}"#);
+        holds::<Found>(r#"{"enrolled":{"name":"a","key":"k","fleet":"f"},"has_parent":true}"#);
+        holds::<Plan>(
+            r#"{"name":"a","parents":["p"],"token":"t","extras":{"config":"c","actions":{"x":"eA=="},"unconfined":true}}"#,
+        );
+        for service in ["systemd", "detached", "other"] {
+            holds::<Applied>(&format!(r#"{{"service":"{service}","has_changed":true}}"#));
+        }
+        holds::<Check>(r#"{"is_online":true}"#);
+        holds::<Seen>(r#"{"has_ended":true,"key":"k","complaint":"c"}"#);
+    }
+}
