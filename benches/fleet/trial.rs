@@ -30,7 +30,7 @@ pub struct Trial {
 impl Trial {
     /// Returns once every cluster has enrolled and attached.
     pub fn enrol(root: Controller, clusters: usize, relays: usize) -> Self {
-        let empty_bytes = root.resident_bytes() as f64;
+        let empty_bytes = root.status_bytes("VmRSS:") as f64;
         let swarms = swarm::start(&root, clusters, relays);
         let mut trial = Self { root, clusters, figures: Vec::new(), swarms, empty_bytes };
         let (start, before) = (Instant::now(), trial.root.cpu_seconds());
@@ -104,7 +104,7 @@ impl Trial {
     }
 
     pub fn memory(&mut self, what: &'static str) {
-        let (now, peak) = (self.root.resident_bytes() as f64, self.root.peak_memory_bytes() as f64);
+        let (now, peak) = (self.root.status_bytes("VmRSS:") as f64, self.root.peak_memory_bytes() as f64);
         let each = (now - self.empty_bytes) / self.clusters as f64 / 1024.0;
         self.note(what, format!("{:.0} MiB, {each:.1} KiB each; peak {:.0}", now / MIB, peak / MIB));
     }

@@ -95,11 +95,8 @@ impl Process {
         self.status_bytes("VmHWM:")
     }
 
-    pub fn resident_bytes(&self) -> u64 {
-        self.status_bytes("VmRSS:")
-    }
-
-    fn status_bytes(&self, field: &str) -> u64 {
+    /// A size in `/proc/PID/status`.
+    pub fn status_bytes(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the process runs");
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
