@@ -1,6 +1,6 @@
 //! What every call passes before its handler: who leads, who calls, their role, and the audit trail.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use axum::{
     Extension, Router,
@@ -9,7 +9,6 @@ use axum::{
     response::Response,
 };
 use http::{HeaderValue, Method, Request, StatusCode, header};
-use http_body_util::BodyExt;
 use tokio::sync::watch;
 
 use super::{
@@ -24,8 +23,6 @@ use crate::{
     identity::Peer,
     message::Address,
 };
-
-const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What this root can do for a connection.
 pub enum Desk {
@@ -83,17 +80,13 @@ impl Path {
             Desk::Redirect(leader) => {
                 let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
                 let location = HeaderValue::try_from(format!("https://{leader}{target}"));
-                drain(visitor, request).await;
                 let follows = Refused::NotLeader.because(format!("this root follows; ask the leader at {leader}"));
                 let mut response = self.refuse(&follows);
                 *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
                 response.headers_mut().extend(location.ok().map(|location| (header::LOCATION, location)));
                 response
             }
-            Desk::Closed(refusal) => {
-                drain(visitor, request).await;
-                self.refuse(refusal)
-            }
+            Desk::Closed(refusal) => self.refuse(refusal),
         };
         self.metrics.count_call(action, response.status());
         response
@@ -129,10 +122,7 @@ impl Path {
                 }
                 handle(fleet.clone(), caller, audit.clone(), endpoint, request).await
             }
-            Err(refusal) => {
-                drain(visitor, request).await;
-                Err(refusal)
-            }
+            Err(refusal) => Err(refusal),
         };
         let response = outcome.unwrap_or_else(|refusal| {
             audit.refused(&refusal);
@@ -194,12 +184,4 @@ async fn handle(
         params.map_err(|_| Refusal::invalid("the path is not UTF-8 once it is decoded; correct its % escapes"))?;
     let params = params.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     (endpoint.handler)(Call { fleet, caller, audit, request: Request::from_parts(head, body), params }).await
-}
-
-/// Closing with a body unread resets the connection, and the reply with it. A stranger is not owed the effort.
-async fn drain(visitor: &Visitor, request: Request<Body>) {
-    if visitor.peer.is_ok() {
-        let mut body = request.into_body();
-        let _ = tokio::time::timeout(DRAIN_DEADLINE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-    }
 }

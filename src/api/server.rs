@@ -194,7 +194,14 @@ impl Shared {
         }
         builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
         let fleet = if let Desk::Fleet(fleet) = &visitor.desk { Some(fleet.clone()) } else { None };
-        let mut served = Box::pin(self.serve(&builder, stream, visitor, None));
+        let mut served = Box::pin(async {
+            // A stranger is not owed the effort.
+            let is_known = visitor.peer.is_ok();
+            self.serve(&builder, stream, visitor, None).await;
+            if is_known {
+                socket.linger().await;
+            }
+        });
         let (_share, guest, rights) = tokio::select! {
             _ = while_seated(&mut seat, deadline, &mut served) => return,
             Some(welcome) = self.welcome(fleet, &mut welcomed) => welcome,

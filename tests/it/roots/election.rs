@@ -31,6 +31,9 @@ fn sites_operators_and_tasks_follow_the_leader_through_sigterm_and_kill() {
     for (follower, code) in [(&redirecting, "307"), (&proxying, "200")] {
         assert_eq!(status_of_get(follower), code);
     }
+    // The redirect comes long before the upload's end, and must not be lost to a reset.
+    let mut upload = redirecting.operator(&["request", "-c", "sent", "-d", "absent", "--body", "-", "-o", "json", "/"]);
+    assert_eq!(run_with_input(&mut upload, &vec![b'x'; 6 << 20]).json()["code"], 404);
     // A link to the dashboard leads where its session will hold.
     for (follower, door) in [(&redirecting, &first.api), (&proxying, &proxying.api)] {
         let link = follower.cli(&["ui"]).ok();
