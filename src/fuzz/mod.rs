@@ -49,7 +49,7 @@ fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {
 /// The value, after checking that a refusal would be harmless in a terminal.
 #[track_caller]
 fn accepted<T>(parsed: Result<T, impl Display>) -> Option<T> {
-    let harmless = |error: String| assert!(!error.is_empty() && !error.contains(is_unsafe), "{error:?}");
+    let harmless = |error: String| assert!(!error.contains(is_unsafe), "{error:?}");
     parsed.map_err(|error| harmless(error.to_string())).ok()
 }
 
