@@ -116,6 +116,15 @@ impl Tether {
         self.socket.upgrade().inspect(|tcp| crate::tunnel::carrier::tune(tcp));
     }
 
+    pub fn is_revoked(&self) -> bool {
+        self.session.is_cancelled()
+    }
+
+    pub async fn revoked(&self) -> Reason {
+        long_ended(self.session.clone()).await;
+        Reason::new(Code::CANCELLED, "the user's session has ended")
+    }
+
     pub async fn hold(self, work: BoxFuture<'_, Result<(), Reason>>) -> Result<(), Reason> {
         let vanished = async {
             if let Some(tcp) = self.socket.upgrade() {
@@ -125,7 +134,7 @@ impl Tether {
         tokio::select! {
             biased;
             done = work => done,
-            () = long_ended(self.session) => Err(Reason::new(Code::CANCELLED, "the user's session has ended")),
+            reason = self.revoked() => Err(reason),
             () = vanished => Err(Reason::new(Code::CONNECTION_LOST, "the connection broke: the client is gone")),
         }
     }

@@ -26,6 +26,7 @@ fn reason() -> Reason {
 
 #[test]
 fn handshake_and_frames() {
+    assert_eq!(crate::api::gateway::forward_link::HEARTBEAT, Duration::from_secs(30));
     let (release, petition) = ("1.2".into(), Some("p".into()));
     let hello = Hello { oldest_wire: 1, newest_wire: 2, release, heartbeat_millis: Some(15_000), serial: 3, petition };
     holds(hello, b"\x01\x02\x031.2\x01\xfb\x98\x3a\x03\x01\x01p");

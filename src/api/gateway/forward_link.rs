@@ -10,10 +10,11 @@ use futures::future::try_join;
 use http::Extensions;
 use hyper_util::rt::TokioIo;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::quota::Quota,
-    fleet::{Access, Audit, Caller, Fleet, Refusal},
+    api::{quota::Quota, socket::Tether},
+    fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
         channel::LinkId,
@@ -24,7 +25,8 @@ use crate::{
 };
 
 pub const PROTOCOL: &str = "clustercontroller-link";
-/// Longer than a site's, as a laptop's network may pause, and there is no other parent to move to.
+/// Longer than a site's, as a laptop's network may pause, and there is no other parent to move to. No hello tells it
+/// to the other end, so it is part of the protocol.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
 const LINKS_PER_USER: usize = 256;
 
@@ -49,16 +51,16 @@ impl Forwarder {
             let _link = Link::start(LinkId(0), connection, sender, tunnel::Metrics::default());
             while let Some((_, Event::Message(message))) = events.recv().await {
                 if let Some(client) = message.stream {
-                    self.connect(client, audit.another()).await;
+                    self.connect(client, audit.another(), &tether).await;
                 }
             }
         });
         Ok(())
     }
 
-    async fn connect(&self, client: Pipe, audit: Audit) {
+    async fn connect(&self, client: Pipe, audit: Audit, tether: &Tether) {
         audit.detail(self.target.to_string());
-        let site = match self.open().await {
+        let site = match self.open(tether).await {
             Ok(site) => site,
             Err(refusal) => {
                 audit.refused(&refusal);
@@ -68,8 +70,14 @@ impl Forwarder {
         };
         audit.clone().replied(101);
         let (fleet, caller, cluster) = (self.fleet.clone(), self.caller.clone(), self.cluster.clone());
+        let tether = tether.clone();
         tokio::spawn(async move {
-            if let Err(reason) = carry(&fleet, &caller, &client, &site).await {
+            let carried = tokio::select! {
+                carried = carry(&fleet, &caller, &client, &site) => carried,
+                // Bytes that wait for a service which has stopped reading outlast the link.
+                reason = tether.revoked() => Err(reason),
+            };
+            if let Err(reason) = carried {
                 audit.end(reason.to_string());
                 let cause = fleet.redact(&caller, &reason.to_string());
                 client.reset(Reason::new(Code::DESTINATION, format!("at {cluster} or on the way there, {cause}")));
@@ -78,8 +86,13 @@ impl Forwarder {
         });
     }
 
-    async fn open(&self) -> Result<Pipe, Refusal> {
+    async fn open(&self, tether: &Tether) -> Result<Pipe, Refusal> {
         let Self { fleet, caller, cluster, target } = self;
+        fleet.leads()?;
+        if tether.is_revoked() {
+            let text = format!("the credentials of {} no longer hold; ask an admin for current ones", caller.name);
+            return Err(Refused::Unauthenticated.because(text));
+        }
         fleet.admit_stream(caller, cluster.as_str(), Access::Forward)?;
         let open = Open::Tcp(Tcp { target: target.clone(), user: caller.impersonation(), dry_run: false });
         super::open(fleet, caller, cluster, open).await
@@ -92,6 +105,8 @@ fn decline(client: &Pipe, declined: Declined) {
 }
 
 async fn carry(fleet: &Fleet, caller: &Caller, client: &Pipe, site: &Pipe) -> Result<(), Reason> {
+    let heard = CancellationToken::new();
+    let inward = async { splice::pour(client, site).await.inspect(|_| heard.cancel()) };
     let outward = async {
         if let Err(declined) = super::read_reply(fleet, caller, site).await {
             let reason = Reason::new(Code::DESTINATION, &declined.text);
@@ -99,12 +114,15 @@ async fn carry(fleet: &Fleet, caller: &Caller, client: &Pipe, site: &Pipe) -> Re
             return Err(reason);
         }
         stream::write_reply(client, &Ok(Opened::CONNECTED));
-        splice::pour(site, client).await
+        let left = splice::pour(site, client).await?;
+        // A service that writes as it reads would otherwise never take the rest.
+        heard.run_until_cancelled(async { while let Ok(Some(_)) = site.recv().await {} }).await;
+        Ok(left)
     };
     tokio::select! {
         biased;
         // A client that has finished and left is still heard in full, though it did not stay for the reply's end.
-        both = try_join(outward, splice::pour(client, site)) => both?.0.map_or(Ok(()), Err),
+        both = try_join(outward, inward) => both.and_then(|(client, site)| client.or(site).map_or(Ok(()), Err)),
         reason = splice::was_reset(site) => Err(reason),
         reason = splice::was_reset(client) => Err(reason),
     }

@@ -26,7 +26,28 @@ pub type Writer<'a> = &'a mut (dyn AsyncWrite + Send + Unpin);
 /// Runs until both directions have ended. After an error the pipe has been reset, and the caller must break the
 /// connection rather than close it.
 pub async fn splice(pipe: &Pipe, reader: Reader<'_>, writer: Writer<'_>) -> Result<(), Reason> {
-    both_ways(pipe, into_pipe(reader, pipe), out_of_pipe(pipe, writer)).await
+    let written = CancellationToken::new();
+    let inward = async { read_until_written(reader, pipe, &written).await.map(drop) };
+    both_ways(pipe, inward, async { out_of_pipe(pipe, writer).await.inspect(|()| written.cancel()) }).await
+}
+
+/// [`into_pipe`], and then, if the other end left too soon, why. What follows is discarded until all is `written`, as
+/// a peer that writes as it reads would otherwise never take the rest.
+async fn read_until_written(
+    reader: Reader<'_>,
+    pipe: &Pipe,
+    written: &CancellationToken,
+) -> Result<Option<Reason>, Reason> {
+    into_pipe(reader, pipe).await?;
+    let left = pipe.left();
+    if left.is_some() {
+        written
+            .run_until_cancelled(tokio::io::copy(reader, &mut tokio::io::sink()))
+            .await
+            .transpose()
+            .map_err(broken)?;
+    }
+    Ok(left)
 }
 
 /// [`splice`] for a caller that has something to do first in one direction, while the other already flows.
@@ -58,9 +79,9 @@ pub async fn splice_tcp_after(
     // Armed from the start, so that a process that stops or dies does not seem to have finished either.
     let _ = tcp.set_zero_linger();
     let (mut reader, mut writer) = tcp.split();
-    let written = CancellationToken::new();
+    let (written, mut unheard) = (CancellationToken::new(), None);
     let inward = async {
-        into_pipe(&mut reader, pipe).await?;
+        unheard = read_until_written(&mut reader, pipe, &written).await?;
         watch_half_closed(reader.as_ref(), &written).await.map_err(broken)
     };
     let outward = async {
@@ -68,7 +89,9 @@ pub async fn splice_tcp_after(
         out_of_pipe(pipe, &mut writer).await.inspect(|()| written.cancel())
     };
     both_ways(pipe, inward, outward).await?;
-    socket2::SockRef::from(&tcp).set_linger(None).map_err(broken)
+    socket2::SockRef::from(&tcp).set_linger(None).map_err(broken)?;
+    // The kernel still delivers all that was written, and answers the peer's next bytes with a reset.
+    unheard.filter(|reason| reason.code != Code::CANCELLED).map_or(Ok(()), Err)
 }
 
 /// A stream may be quiet for days, so only the kernel's probes can tell that its client is gone.
@@ -197,6 +220,37 @@ mod tests {
         drop(peer);
         let left = tokio::time::timeout(Duration::from_secs(120), far.abandoned()).await.unwrap();
         assert_eq!(left.code, Code::CONNECTION_LOST);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_peer_that_writes_as_it_reads_takes_all_that_an_end_left_for_it() {
+        let (far, mut peer, splicing) = spliced();
+        far.push(vec![7; 100].into());
+        far.finish();
+        drop(far);
+        let echoing = async {
+            for _ in 0..50 {
+                let byte = peer.read_u8().await.unwrap();
+                peer.write_u8(byte).await.unwrap();
+            }
+            peer.read_to_end(&mut Vec::new()).await.unwrap()
+        };
+        assert_eq!(tokio::time::timeout(Duration::from_secs(1), echoing).await, Ok(50));
+        assert_eq!(splicing.await.unwrap(), Ok(()));
+    }
+
+    #[tokio::test]
+    async fn an_upload_that_is_cut_after_the_other_ends_half_close_is_an_error() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let ((near, far), (tcp, _)) = (Pipe::pair(), listener.accept().await.unwrap());
+        far.push("all".into());
+        far.finish();
+        far.reset(Reason::new(Code::OFFLINE, "gone"));
+        assert_eq!(splice_tcp(&near, tcp).await, Err(Reason::new(Code::OFFLINE, "gone")));
+        let mut heard = String::new();
+        peer.read_to_string(&mut heard).await.unwrap();
+        assert_eq!(heard, "all");
     }
 
     #[tokio::test]

@@ -231,6 +231,7 @@ fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     let _quiet = keeping.recv_timeout(PATIENCE).unwrap();
 
     tree.root.cli(&["user", "remove", "olga"]).ok();
+    assert_reset(greeted(hers));
     streams.into_iter().for_each(|stream| assert_reset(Ok(stream)));
     eventually("the site to close them too", || open.load(Ordering::SeqCst) == 0);
 }
