@@ -20,7 +20,7 @@ use super::{Code, Hold, Reason, limits::KIB};
 /// A local writer waits while this much is unread. A link does not: its peer's credit bounds it.
 const WRITE_AHEAD_BYTES: usize = 64 * KIB;
 /// Smaller chunks are copied together, or a few bytes could pin the whole buffer that they arrived in.
-const COPY_BELOW_BYTES: usize = 4 * KIB;
+pub const COPY_BELOW_BYTES: usize = 4 * KIB;
 /// Chunks in one system call.
 const MAX_SLICES: usize = 32;
 

@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::{
     budget::{Lease, Pool},
-    frame::{FULL_BATCH_BYTES, FlowId, Frame, violation},
+    frame::{FULL_BATCH_BYTES, FlowId, Frame, MAX_BATCH_BYTES, violation},
     lane::{CONTROL, LANES, Lane, Outgoing, SLOW, SMALL, Written},
     signals::Signals,
     stream::Stream,
@@ -22,12 +22,14 @@ use super::{
 use crate::message::{
     ClusterMessage, Code, Reason, Route,
     limits::{MAX_DOWN_MESSAGE_BYTES, MAX_PIECE_BYTES, MAX_UP_MESSAGE_BYTES, MIB},
-    pipe::Pipe,
+    pipe::{COPY_BELOW_BYTES, Pipe},
 };
 
 const MAX_QUEUED_BYTES: usize = 32 * MIB;
 /// Requests and notices stop here, which leaves room for the messages that cannot be refused.
 const MAX_REFUSABLE_BYTES: usize = 28 * MIB;
+/// How many times its own size a piece may keep in memory. With this, a full piece is never copied.
+const MAX_PINNED: usize = MAX_BATCH_BYTES / MAX_PIECE_BYTES;
 /// How long bulk flows keep their queues short after a small exchange: longer than the pause between two keystrokes.
 const SHARED_FOR: Duration = Duration::from_millis(500);
 
@@ -184,8 +186,13 @@ impl Mux {
 
     /// Takes a websocket message. An error ends the link: it is the peer's own reason if it said goodbye.
     pub fn handle_batch(&mut self, mut batch: Bytes, mut deliver: impl FnMut(ClusterMessage)) -> Result<(), Reason> {
+        let batch_bytes = batch.len();
         while !batch.is_empty() {
-            let (frame, bytes) = Frame::read(&mut batch)?;
+            let (frame, mut bytes) = Frame::read(&mut batch)?;
+            // A piece that waits in a pipe keeps its whole batch in memory, though its window counts the piece alone.
+            if (COPY_BELOW_BYTES..batch_bytes / MAX_PINNED).contains(&bytes.len()) {
+                bytes = Bytes::copy_from_slice(&bytes);
+            }
             tracing::trace!(?frame, "received a frame");
             if let Some(message) = self.handle_frame(frame, bytes)? {
                 deliver(message);

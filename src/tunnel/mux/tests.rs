@@ -3,10 +3,7 @@
 use std::task::{Context, Poll, Waker};
 
 use super::*;
-use crate::{
-    message::{Kind, limits::KIB},
-    tunnel::frame::MAX_BATCH_BYTES,
-};
+use crate::message::{Kind, limits::KIB};
 
 struct End {
     mux: Mux,
@@ -102,6 +99,22 @@ fn control_goes_first_and_a_large_message_holds_up_no_small_one() {
     assert_eq!(ids(&mut child), [3, 2]);
     settle(&mut parent, &mut child);
     assert_eq!(child.inbox[0].payload, vec![1; 8 * MIB]);
+}
+
+#[test]
+fn a_small_piece_that_waits_does_not_keep_a_large_batch() {
+    let (mut parent, mut child) = link();
+    let (_near, far) = open(&mut parent, &mut child);
+    let mut batch = Vec::new();
+    Frame::Data(FlowId(4), 4096).write(&mut batch);
+    batch.resize(batch.len() + 4096, 7);
+    while batch.len() < MAX_BATCH_BYTES {
+        Frame::Pong.write(&mut batch);
+    }
+    let batch = Bytes::from(batch);
+    child.mux.handle_batch(batch.clone(), drop).unwrap();
+    assert!(batch.is_unique());
+    assert_eq!(take_all(&far), 4096);
 }
 
 #[test]
