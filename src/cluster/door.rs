@@ -41,12 +41,13 @@ fn is_in_reserve(socket: &impl AsRawFd) -> bool {
 }
 
 impl Door {
-    pub fn new(listener: TcpListener) -> Self {
-        Self { listener, lobby: Lobby::default(), warnings: Ration::default() }
+    pub fn new(listener: TcpListener, lobby: Lobby) -> Self {
+        Self { listener, lobby, warnings: Ration::default() }
     }
 
     pub async fn next(&mut self) -> (TcpStream, SocketAddr, Seat) {
         loop {
+            self.lobby.await_turn().await;
             let error = match self.listener.accept().await {
                 Ok((socket, from)) => match self.keep_from_reserve(socket).await {
                     Ok(socket) => {

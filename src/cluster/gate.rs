@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Door, Seat};
+use super::{Door, Lobby, Seat};
 use crate::{
     identity::{Issued, Member, Petition, now, tls},
     message::{Address, ClusterName, Code, Credential, Hold, Reason, limits::KIB, pipe::Pipe, ration::Ration},
@@ -61,6 +61,7 @@ struct Shared {
     tls: Arc<ServerConfig>,
     heartbeat: Duration,
     metrics: tunnel::Metrics,
+    lobby: Lobby,
     router: Mutex<Option<mpsc::Sender<Arrival>>>,
     follow: watch::Sender<Follow>,
     petitions: Arc<Semaphore>,
@@ -85,6 +86,7 @@ impl Gate {
             member,
             heartbeat,
             metrics,
+            lobby: Lobby::default(),
             router: Mutex::new(None),
             follow: watch::Sender::default(),
             petitions: Arc::new(Semaphore::new(MAX_QUEUED_PETITIONS)),
@@ -119,13 +121,14 @@ impl Gate {
     pub(super) fn open(&self) -> (mpsc::Receiver<Arrival>, tunnel::Metrics) {
         let (sender, receiver) = mpsc::channel(64);
         *self.shared.router.lock() = Some(sender);
+        self.shared.lobby.expect_crowd();
         self.follow(Follow::Wait);
         (receiver, self.shared.metrics.clone())
     }
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let mut door = Door::new(listener);
+    let mut door = Door::new(listener, shared.lobby.clone());
     loop {
         let (socket, from, seat) = door.next().await;
         tokio::spawn(shared.clone().receive(socket, from, seat));
@@ -215,6 +218,7 @@ impl Shared {
                 (None, Ok(credential)) => {
                     let (name, serial) = (caller.name.clone(), caller.hello.serial);
                     let connection = Box::new(caller.welcome(self.heartbeat).await?);
+                    self.lobby.handle_member();
                     let _ = router.send(Arrival::Child { name, credential, serial, from, connection }).await;
                     return Ok(());
                 }

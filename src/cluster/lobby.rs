@@ -1,22 +1,33 @@
 //! Bounds the handshakes under way. When it is full, the oldest from the address that has most gives way, so a flood
 //! from elsewhere cannot crowd a member out.
+//!
+//! A crowd of members, as after a restart, is better left to wait in the kernel's queue: the oldest handshake is the
+//! one that has cost most. Only members earn that patience, so strangers alone cannot hold the door shut.
 
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
 
 const MAX_HANDSHAKES: usize = 1024;
+/// What each member that gets in adds to the wait for a free seat.
+const PATIENCE: Duration = Duration::from_millis(5);
+const MAX_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Seats {
     by_source: BTreeMap<IpAddr, BTreeMap<u64, oneshot::Sender<()>>>,
     taken: usize,
     next: u64,
+    patient_until: Option<Instant>,
 }
 
 impl Seats {
@@ -66,6 +77,25 @@ impl Lobby {
         Seat { lobby: self.clone(), source, number, evicted }
     }
 
+    /// Returns when a seat is free, or when members have stopped freeing any.
+    pub async fn await_turn(&self) {
+        let is_worth_waiting =
+            |seats: &Seats| seats.taken >= MAX_HANDSHAKES && seats.patient_until > Some(Instant::now());
+        while is_worth_waiting(&self.0.lock()) {
+            sleep(PATIENCE).await;
+        }
+    }
+
+    pub fn handle_member(&self) {
+        let (until, now) = (&mut self.0.lock().patient_until, Instant::now());
+        *until = Some((until.unwrap_or(now).max(now) + PATIENCE).min(now + MAX_PATIENCE));
+    }
+
+    /// Every member is about to dial, and none has yet had time to get in.
+    pub fn expect_crowd(&self) {
+        self.0.lock().patient_until = Some(Instant::now() + MAX_PATIENCE);
+    }
+
     /// For when the process has run out of file descriptors before the lobby is full.
     pub fn evict(&self) {
         self.0.lock().evict();
@@ -107,5 +137,21 @@ mod tests {
         assert_eq!(seated, MAX_HANDSHAKES - 1);
         drop((member, flood));
         assert_eq!(lobby.0.lock().taken, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_full_lobby_is_waited_for_only_as_long_as_members_have_earned() {
+        let lobby = Lobby::default();
+        let mut seats = Vec::from_iter((0..MAX_HANDSHAKES).map(|_| lobby.enter(Ipv6Addr::LOCALHOST.into())));
+        for (members, patience) in [(0, Duration::ZERO), (3, 3 * PATIENCE), (10_000, MAX_PATIENCE)] {
+            let start = Instant::now();
+            (0..members).for_each(|_| lobby.handle_member());
+            lobby.await_turn().await;
+            assert_eq!(start.elapsed(), patience);
+        }
+        lobby.expect_crowd();
+        assert!(lobby.await_turn().now_or_never().is_none());
+        seats.pop();
+        assert!(lobby.await_turn().now_or_never().is_some());
     }
 }

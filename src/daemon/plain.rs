@@ -13,7 +13,7 @@ use tracing::{debug, info, warn};
 
 use super::{Context, LogFormat, StopSignals, Usage, logs};
 use crate::{
-    cluster::Door,
+    cluster::{Door, Lobby},
     edge::plain::{self, Children, Site},
     fleet::Fleet,
     message::{Address, ClusterMessage, ClusterName, Code, Kind, ListenAddress, Reason, Route, pipe::Pipe},
@@ -32,7 +32,7 @@ fn listen(
     listener: TcpListener,
     receive: impl Fn(Call, SocketAddr) -> Receiving + Send + Sync + 'static,
 ) -> AbortOnDropHandle<()> {
-    let (mut door, receive) = (Door::new(listener), Arc::new(receive));
+    let (mut door, receive) = (Door::new(listener, Lobby::default()), Arc::new(receive));
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             let ((socket, from, mut seat), receive) = (door.next().await, receive.clone());

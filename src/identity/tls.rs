@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use parking_lot::Mutex;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible, ServerConfig,
     SignatureScheme,
@@ -182,7 +183,8 @@ fn server_with(certificates: Arc<dyn ResolvesServerCert>, hints: Vec<Distinguish
     Arc::new(config)
 }
 
-struct Current(Member);
+/// Keeps the last chain with its key, which is slow to parse.
+struct Current(Member, Mutex<Option<(Vec<Certificate>, Arc<CertifiedKey>)>>);
 
 impl fmt::Debug for Current {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -192,13 +194,15 @@ impl fmt::Debug for Current {
 
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(certified(self.0.key(), &self.0.chain()))
+        let (chain, mut last) = (self.0.chain(), self.1.lock());
+        last.take_if(|(shown, _)| *shown != chain);
+        Some(last.get_or_insert_with(|| (chain.clone(), certified(self.0.key(), &chain))).1.clone())
     }
 }
 
 /// For the tunnel. It lets any client in: the caller must pass the chain to [`Trust::identify`] and [`Trust::admit`].
 pub fn tunnel_server(member: &Member) -> Arc<ServerConfig> {
-    server_with(Arc::new(Current(member.clone())), Vec::new())
+    server_with(Arc::new(Current(member.clone(), Mutex::default())), Vec::new())
 }
 
 /// For the operator API. It too lets any client in, and the caller must judge the chain.

@@ -62,7 +62,7 @@ fn a_root_and_a_forward_raise_their_limits_and_serve_again_when_descriptors_retu
 
     set_limit(&forward, HARD);
     set_limit(&root, HARD);
-    root.wait_answers("a,b,c,d,e,f,g,h");
+    root.wait_answers("a,b,c,d,e,f,g,h,shop");
     assert_eq!(http_get(forwarded, "/").unwrap(), (200, "served".to_owned()));
     assert_eq!(root.metric("registry_write_failures"), 0.0);
     root.restart();
