@@ -173,6 +173,13 @@ impl Driver {
         while let Some(action) = self.router.poll_action() {
             match action {
                 Action::Send(link, message) => {
+                    // These are judged by the newest statement, so they must not overtake one that is pausing.
+                    if matches!(message.head.kind, Kind::TIME | Kind::VERDICT)
+                        && let trust = self.member.trust()
+                        && let Some(child) = self.children.get_mut(&link).filter(|child| child.serial < trust.serial())
+                    {
+                        child.update(&self.bulletin, trust);
+                    }
                     let request = matches!(message.head.route, Route::Request(_)).then_some(message.head.id);
                     if let Some(Err(reason)) = self.children.get(&link).map(|child| child.link.send(message))
                         && let Some(id) = request
