@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Fleet, Refusal, Span, Timestamp,
     exchange::Reply,
-    window::{self, Window},
+    window::{self, Lesson, Window},
 };
 use crate::message::{
     ClusterName, Code, Kind, Reason,
@@ -141,21 +141,25 @@ impl Collector {
                 let asked = (Timestamp::now(), Instant::now());
                 running.extend(now.iter().zip(replies).map(|(name, reply)| self.see_through(name, reply, asked)));
             }
-            let Some(was_large) = running.next().await else { return };
-            window.handle_outcome(was_large, running.len());
+            let Some(lesson) = running.next().await else { return };
+            window.handle_outcome(lesson, running.len(), unasked.len());
         }
     }
 
-    /// Says whether the answer was large.
-    async fn see_through(&self, name: &ClusterName, reply: Reply, (asked, start): (Timestamp, Instant)) -> bool {
+    async fn see_through(&self, name: &ClusterName, reply: Reply, (asked, start): (Timestamp, Instant)) -> Lesson {
         let mut turns = Vec::new();
         let result = self.answer(reply, start + self.timeout, &mut turns).await;
         let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
         self.fleet.0.config.metrics.count_result(label);
+        let lesson = match result.as_ref().map_err(|failure| failure.reason.code) {
+            _ if !turns.is_empty() => Lesson::Narrow,
+            Err(Code::TIMEOUT | Code::OVERLOADED) => Lesson::Narrow,
+            Ok(Answer { code: 200..300, .. }) => Lesson::Widen,
+            _ => Lesson::Nothing,
+        };
         let outcome = Outcome { cluster: name.clone(), asked, elapsed: start.elapsed(), result };
-        let was_large = !turns.is_empty();
         let _ = self.outcomes.send((outcome, turns)).await;
-        was_large
+        lesson
     }
 
     async fn answer(&self, reply: Reply, deadline: Instant, turns: &mut Turns) -> Result<Answer, NoAnswer> {

@@ -19,10 +19,21 @@ impl Default for Spare {
     }
 }
 
+/// What one outcome says of those to come.
+#[derive(Clone, Copy)]
+pub enum Lesson {
+    /// A small answer.
+    Widen,
+    /// A failure, which is small whatever the other answers are.
+    Nothing,
+    /// A large answer, or a sign of congestion. Asking more clusters would only make them wait longer.
+    Narrow,
+}
+
 pub struct Window {
     own: usize,
     most_extra: usize,
-    /// One for each outcome since the last large answer.
+    /// One for each small answer since the window last narrowed.
     earned: usize,
     borrowed: OwnedSemaphorePermit,
 }
@@ -41,9 +52,14 @@ impl Window {
         if room >= (size / 16).min(unasked) { room } else { 0 }
     }
 
-    /// Large answers take turns, so asking more clusters would only make them wait longer.
-    pub fn handle_outcome(&mut self, was_large: bool, running: usize) {
-        self.earned = if was_large { 0 } else { (self.earned + 1).min(self.most_extra) };
+    pub fn handle_outcome(&mut self, lesson: Lesson, running: usize, unasked: usize) {
+        self.earned = match lesson {
+            // A straggler must not keep the shared room.
+            _ if unasked == 0 => 0,
+            Lesson::Widen => (self.earned + 1).min(self.most_extra),
+            Lesson::Nothing => self.earned,
+            Lesson::Narrow => 0,
+        };
         let (held, wanted) = (self.borrowed.num_permits(), self.earned.max(running.saturating_sub(self.own)));
         if held > wanted {
             drop(self.borrowed.split(held - wanted));
@@ -59,30 +75,40 @@ impl Window {
 mod tests {
     use super::*;
 
-    /// The clusters asked in each round trip.
-    fn rounds(window: &mut Window, mut unasked: usize, is_large: bool) -> Vec<usize> {
-        let mut rounds = Vec::new();
-        while unasked > 0 {
+    /// The clusters asked in each of `count` round trips, with many more still to ask.
+    fn rounds(window: &mut Window, count: usize, lesson: Lesson) -> Vec<usize> {
+        let round = |_| {
             let mut running = 0;
-            while let room @ 1.. = window.room(running, unasked) {
-                (running, unasked) = (running + room, unasked - room);
+            while let room @ 1.. = window.room(running, usize::MAX) {
+                running += room;
             }
-            rounds.push(running);
-            (0..running).rev().for_each(|left| window.handle_outcome(is_large, left));
-        }
-        rounds
+            (0..running).rev().for_each(|left| window.handle_outcome(lesson, left, usize::MAX));
+            running
+        };
+        (0..count).map(round).collect()
     }
 
     #[test]
     fn it_widens_only_for_small_answers_and_within_what_all_share() {
         let spare = Spare::default();
-        assert_eq!(rounds(&mut Window::new(3, &spare), 7, false), [3, 3, 1]);
-        assert_eq!(rounds(&mut Window::new(1500, &spare), 4024, false), [1024, 1500, 1500]);
+        assert_eq!(rounds(&mut Window::new(3, &spare), 2, Lesson::Widen), [3, 3]);
+        assert_eq!(rounds(&mut Window::new(1500, &spare), 3, Lesson::Widen), [1024, 1500, 1500]);
         let (mut first, mut second) = (Window::new(usize::MAX, &spare), Window::new(WIDEST, &spare));
-        assert_eq!(rounds(&mut first, 48_128, false), [1024, 2048, 4096, 8192, WIDEST, WIDEST]);
-        assert_eq!(rounds(&mut second, 2048, false), [OWN, OWN]);
+        assert_eq!(rounds(&mut first, 2, Lesson::Nothing), [OWN, OWN]);
+        assert_eq!(rounds(&mut first, 6, Lesson::Widen), [1024, 2048, 4096, 8192, WIDEST, WIDEST]);
+        assert_eq!(rounds(&mut second, 2, Lesson::Widen), [OWN, OWN]);
 
-        assert_eq!(rounds(&mut first, WIDEST + 2048, true), [WIDEST, OWN, OWN]);
+        assert_eq!(rounds(&mut first, 3, Lesson::Narrow), [WIDEST, OWN, OWN]);
+        assert_eq!(spare.0.available_permits(), WIDEST - OWN);
+    }
+
+    #[test]
+    fn a_request_that_waits_for_its_last_cluster_holds_none_of_the_shared_room() {
+        let spare = Spare::default();
+        let mut window = Window::new(WIDEST, &spare);
+        rounds(&mut window, 5, Lesson::Widen);
+        assert_eq!(spare.0.available_permits(), 0);
+        window.handle_outcome(Lesson::Widen, 1, 0);
         assert_eq!(spare.0.available_permits(), WIDEST - OWN);
     }
 }

@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-/// Half of the large answers that a link takes, so that an operator's still pass.
+/// A tenth of the large answers that a link takes, so that an operator's still pass.
 pub const PULLS_AT_ONCE: usize = 256;
 pub const READS_AT_ONCE: usize = 32;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
