@@ -2,6 +2,9 @@
 {{- $labels := include "clustercontroller.labels" . }}
 {{- $isRoot := eq .Values.role "root" }}
 {{- if hasKey .Values.settings "lock" }}{{ fail "give root.lock in place of settings.lock, as the roots' rights follow it" }}{{ end }}
+{{- range pick .Values.settings "metrics-listen" "tunnel-listen" "api-listen" | keys }}
+{{- fail (printf "leave out settings.%s, as the probes and Services follow the chart's own ports" .) }}
+{{- end }}
 {{- if hasKey .Values.settings "token" }}{{ fail "give site.token in place of settings.token, so that it goes in a Secret" }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount
