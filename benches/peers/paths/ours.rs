@@ -1,8 +1,6 @@
 //! Our own paths, with every setting at its default.
 
-use std::{fmt::Display, sync::Arc};
-
-use kube::client::ConfigExt;
+use std::fmt::Display;
 
 use super::{Path, Site};
 use crate::{
@@ -54,14 +52,7 @@ pub fn streams(site: &Site, relays: usize) -> Path {
 
 pub fn requests(site: &Site) -> Path {
     let chain = chain(site, 1);
-    let (address, tls) = (chain[0].api.address(), Some(Arc::new(admin(&chain[0]))));
+    let (address, tls) = (chain[0].api.address(), Some(chain[0].admin_tls()));
     let entry = Entry { address, tls, protocol: Protocol::Api, is_multiplexed: false };
     Path::new(entry, chain.iter().map(|controller| controller.pid()).collect(), chain)
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn admin(root: &Controller) -> rustls::ClientConfig {
-    let kubeconfig = kube::config::Kubeconfig::read_from(root.data_dir().join("admin.kubeconfig")).unwrap();
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-    config.rustls_client_config().unwrap()
 }

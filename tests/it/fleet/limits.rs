@@ -1,6 +1,4 @@
-//! Limits of `docs/limits.md` at their edge and far past it, in processes whose memory is capped.
-//!
-//! Those that take a crowd or a long wait are tested beside their code.
+//! Limits on calls, users and settings, at their edge and far past it, in processes whose memory is capped.
 
 use std::{fs, io::Write};
 
@@ -96,6 +94,48 @@ fn a_call_at_a_limit_is_served_and_one_far_past_it_is_refused_by_name() {
         }
     }
     root.wait_answers("site");
+}
+
+#[test]
+fn a_user_holds_up_to_their_share_and_the_calls_past_it_are_refused_by_name() {
+    const PAST: usize = 32;
+    let (service, gate) = Service::gated();
+    let root = capped(Controller::new("root").with(&["--expose", &format!("work={service}")])).started();
+    root.wait_ready();
+    let tls = root.admin_tls();
+    // Starts more calls than the limit allows, and gives those that were not refused.
+    let crowd = |most: usize, what: &str, call: &str| {
+        let start = |_| {
+            let mut wire = Wire::connect(&root, &tls);
+            wire.send(call);
+            wire
+        };
+        let mut wires = Vec::from_iter((0..most + PAST).map(start));
+        eventually(what, || {
+            wires.retain_mut(|wire| !wire.has_heard(format!("admin has {most} {what}")));
+            if wires.len() == most { Ok(()) } else { Err(wires.len()) }
+        });
+        wires
+    };
+    let post = |route: &str, length: usize, start: &str| {
+        format!("POST /v1/{route} HTTP/1.1\r\nHost: root\r\nContent-Length: {length}\r\n\r\n{start}")
+    };
+
+    let held = gate.lock();
+    let ask = r#"{"targets": {"clusters": "root"}, "request": {"destination": "work", "uri": "/"}, "timeout": "10m"}"#;
+    let running = crowd(256, "requests running", &post("requests", ask.len(), ask));
+    drop(held);
+    running.into_iter().for_each(|mut wire| wire.wait_for(br#""code":200"#));
+
+    let start = " ".repeat(MIB + KIB);
+    for mut wire in crowd(16, "large uploads under way", &post("tokens", start.len() + 2, &start)) {
+        wire.send("{}");
+        wire.wait_for(b"HTTP/1.1 200");
+    }
+
+    let forward = "GET /v1/clusters/root/forward?target=work HTTP/1.1\r\nHost: root\r\n\
+                   Connection: Upgrade\r\nUpgrade: clustercontroller-link\r\n\r\n";
+    crowd(256, "forwards running", forward).into_iter().for_each(|mut wire| wire.wait_for(b"HTTP/1.1 101"));
 }
 
 #[test]

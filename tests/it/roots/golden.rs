@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs,
-    io::Write,
+    io::{Read, Write},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -144,6 +144,23 @@ fn a_forwarded_connection_keeps_its_bytes() {
         let (head, bytes) = reply.stdout.split_once("\r\n\r\n").unwrap_or_default();
         assert!(head.starts_with("HTTP/1.1 101") && bytes.starts_with(start), "{reply:?}");
     }
+}
+
+#[test]
+fn the_link_of_a_forward_keeps_its_bytes() {
+    let greeter = Server::start(|mut stream| stream.read_exact(&mut [0; 3]).and_then(|()| stream.write_all(b"hello")));
+    let root = Controller::root(&["--expose", &format!("greeter={greeter}")]);
+    let mut link = Wire::connect(&root, &root.admin_tls());
+    link.send("GET /v1/clusters/root/forward?target=greeter HTTP/1.1\r\nHost: root\r\n");
+    link.send("Connection: Upgrade\r\nUpgrade: clustercontroller-link\r\n\r\n");
+    link.wait_for(b"HTTP/1.1 101");
+    let batch = |frames: &[u8]| [&[0x82, 0x80 | frames.len() as u8, 0, 0, 0, 0], frames].concat();
+
+    // A message on lane 1 opens stream 5, and the reply on that says 200.
+    link.send(batch(b"\x03\x01\x0c\x01\x05\xfb\x07\x01\x00\x04\x04root\x00\x00"));
+    link.wait_for(b"\x02\x05\x07\x00\x00\x00\x03\x00\xc8\x00");
+    link.send(batch(b"\x02\x05\x03ann\x08\x05"));
+    link.wait_for(b"\x02\x05\x05hello");
 }
 
 fn found(pattern: &str, text: &str) -> Vec<String> {

@@ -15,6 +15,7 @@ mod service;
 mod source;
 mod tap;
 mod wait;
+mod wire;
 
 pub use controller::Controller;
 pub use disk::Disk;
@@ -27,3 +28,4 @@ pub use service::{Received, Server, Service, http_get, read_request, respond};
 pub use source::{files_below, source};
 pub use tap::{BlackHole, Tap};
 pub use wait::{PATIENCE, eventually};
+pub use wire::Wire;

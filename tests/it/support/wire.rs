@@ -1,0 +1,58 @@
+//! A connection to the operator API on which a test writes the bytes itself.
+
+use std::{
+    io::{ErrorKind, Read, Write},
+    net::TcpStream,
+    sync::Arc,
+};
+
+use kube::client::ConfigExt;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use super::{Controller, eventually};
+
+impl Controller {
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn admin_tls(&self) -> Arc<ClientConfig> {
+        let kubeconfig = kube::config::Kubeconfig::read_from(self.data_dir().join("admin.kubeconfig")).unwrap();
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        Arc::new(config.rustls_client_config().unwrap())
+    }
+}
+
+pub struct Wire {
+    stream: StreamOwned<ClientConnection, TcpStream>,
+    heard: Vec<u8>,
+}
+
+impl Wire {
+    pub fn connect(root: &Controller, tls: &Arc<ClientConfig>) -> Self {
+        let client = ClientConnection::new(tls.clone(), "clustercontroller".try_into().unwrap()).unwrap();
+        let tcp = TcpStream::connect(root.api.address()).unwrap();
+        tcp.set_nodelay(true).unwrap();
+        Self { stream: StreamOwned::new(client, tcp), heard: Vec::new() }
+    }
+
+    #[track_caller]
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.stream.sock.set_nonblocking(false).unwrap();
+        self.stream.write_all(bytes.as_ref()).and_then(|()| self.stream.flush()).unwrap();
+    }
+
+    /// Whether these bytes are among all that have come so far.
+    #[track_caller]
+    pub fn has_heard(&mut self, bytes: impl AsRef<[u8]>) -> bool {
+        self.stream.sock.set_nonblocking(true).unwrap();
+        if let Err(error) = self.stream.read_to_end(&mut self.heard) {
+            assert_eq!(error.kind(), ErrorKind::WouldBlock, "after {}", self.heard.escape_ascii());
+        }
+        self.heard.windows(bytes.as_ref().len()).any(|window| window == bytes.as_ref())
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, bytes: &[u8]) {
+        eventually(&bytes.escape_ascii().to_string(), || {
+            self.has_heard(bytes).then_some(()).ok_or_else(|| self.heard.escape_ascii().to_string())
+        });
+    }
+}
