@@ -9,6 +9,7 @@ use super::{
     Gate,
     bulletin::Bulletin,
     gate::Arrival,
+    path_pause::PathPause,
     router::{Action, Router},
 };
 use crate::{
@@ -63,6 +64,7 @@ struct Driver {
     children: HashMap<LinkId, Child>,
     next_link: u64,
     bulletin: Bulletin,
+    path_pause: PathPause,
     /// After a restart all the children connect.
     logged_links: Ration<600>,
     /// Callers that wait for the root's verdict, by the id of their petition.
@@ -87,7 +89,7 @@ pub async fn run(
     let (events, mut link_events) = mpsc::unbounded_channel();
     let mut trust_changes = member.trust().changes();
     let router = Router::new(member.name().clone(), member.trust().clone(), config.epochs);
-    let (children, petitions, hellos, logged_links) = Default::default();
+    let (children, petitions, hellos, logged_links, path_pause) = Default::default();
     let bulletin = Bulletin::new(member.trust(), now());
     let mut driver = Driver {
         member,
@@ -95,6 +97,7 @@ pub async fn run(
         children,
         next_link: 1,
         bulletin,
+        path_pause,
         logged_links,
         petitions,
         hellos,
@@ -108,7 +111,9 @@ pub async fn run(
         driver.act();
         config.metrics.routes.set(driver.router.routes().routed() as i64);
         config.metrics.owed_answers.set(driver.router.owed_answers() as i64);
-        let deadline = driver.router.poll_deadline().into_iter().chain(driver.bulletin.poll_deadline()).min();
+        let deadlines =
+            [driver.router.poll_deadline(), driver.bulletin.poll_deadline(), driver.path_pause.poll_deadline()];
+        let deadline = deadlines.into_iter().flatten().min();
         let room_for_deltas = async { (delta_permits.clone().acquire_owned().await, cluster_to_edge.reserve().await) };
         tokio::select! {
             // Trust comes before messages, which may depend on it, and the way up before what would lengthen its queue.
@@ -209,10 +214,19 @@ impl Driver {
             self.children.values_mut().for_each(|child| child.update(&self.bulletin, trust));
             self.router.handle_trust(now);
         }
+        if let Some(path) = self.path_pause.handle_deadline(now) {
+            self.router.handle_down(Down::Path(path));
+        }
         self.router.handle_deadline(now);
     }
 
     fn handle_down(&mut self, mut down: Down) {
+        if let Down::Path(path) = down {
+            let Some(path) = self.path_pause.handle_path(path, self.router.path(), self.children.len(), now()) else {
+                return;
+            };
+            down = Down::Path(path);
+        }
         if let Down::Message(uplink, message) = &mut down {
             let id = message.head.id;
             match &mut message.head.route {

@@ -6,6 +6,7 @@ mod driver;
 mod export;
 mod gate;
 mod lobby;
+mod path_pause;
 mod pending;
 mod plain;
 mod ring;

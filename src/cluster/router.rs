@@ -76,6 +76,10 @@ impl<N: Notary> Router<N> {
         &self.routes
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn owed_answers(&self) -> usize {
         self.pending.names()
     }
