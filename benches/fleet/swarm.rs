@@ -15,8 +15,9 @@ pub fn start(root: &Controller, clusters: usize, relays: usize) -> Vec<Process> 
     let start = |share: usize| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([COMMAND, &root.tunnel.to_string(), &relay_token, &shop_token]);
-        // A real site has a machine's caches to itself. Large pages make up for a little of that.
-        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+        // A real site has a machine's caches to itself. Large pages make up for a little of that, and glibc gives them
+        // only to its main heap.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.top_pad=67108864");
         Process::spawn(command.args([share, clusters, relays].map(|number| number.to_string())))
     };
     (0..PROCESSES).map(start).collect()

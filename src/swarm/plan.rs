@@ -22,8 +22,9 @@ use crate::{
 };
 
 const JOINING_AT_ONCE: usize = 128;
-/// The default of `--heartbeat`.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+/// For the links below a relay. At the default, 50,000 sites on one thread fall so far behind in a burst that they are
+/// taken for dead, and their handshakes then keep them behind for good.
+const HEARTBEAT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Swarm {
