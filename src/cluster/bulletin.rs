@@ -27,6 +27,32 @@ pub struct Bulletin {
     due: Option<Instant>,
 }
 
+/// What one child has been sent.
+pub struct Reader {
+    serial: u64,
+    was_amended: bool,
+}
+
+impl Reader {
+    /// `serial` is that of the statement which the child says it has.
+    pub fn new(serial: u64) -> Self {
+        Self { serial, was_amended: false }
+    }
+
+    pub fn is_behind(&self, trust: &Trust) -> bool {
+        self.serial < trust.serial()
+    }
+
+    /// Says whether the child is now owed the whole statement. That may be long, so only an amendment earns it.
+    pub fn handle_misfit(&mut self) -> bool {
+        let is_owed = self.was_amended;
+        if is_owed {
+            *self = Self::new(0);
+        }
+        is_owed
+    }
+}
+
 impl Bulletin {
     pub fn new(trust: &Trust, now: Instant) -> Self {
         let mut bulletin = Self::default();
@@ -58,12 +84,14 @@ impl Bulletin {
         self.paused_until = Some(now + PAUSE * (clusters / 1000) as u32 + LINKS_PAUSE * (links / 1000) as u32);
     }
 
-    /// What a child lacks that has the statement `serial`, which is moved on; and then the root's time.
-    pub fn news(&self, trust: &Trust, serial: &mut u64) -> impl Iterator<Item = ClusterMessage> + use<> {
+    /// What `reader` lacks of the statement, and then the root's time.
+    pub fn news(&self, trust: &Trust, reader: &mut Reader) -> impl Iterator<Item = ClusterMessage> + use<> {
+        let Reader { serial, was_amended } = reader;
         let statement = trust.numbered_statement().filter(|(newest, _)| *serial < *newest).map(|(newest, whole)| {
             let had = std::mem::replace(serial, newest);
             match (&self.amendment, &self.sent) {
                 (Some((base, amendment)), Some((sent, _))) if (*base, *sent) == (had, newest) => {
+                    *was_amended = true;
                     (Kind::AMENDMENT, amendment.clone())
                 }
                 _ => (Kind::STATEMENT, whole),
@@ -89,8 +117,10 @@ mod tests {
             bulletin.handle_change(&trust, start);
             bulletin.poll_deadline().unwrap() - start
         };
-        let kinds =
-            |bulletin: &Bulletin, mut serial| Vec::from_iter(bulletin.news(&trust, &mut serial).map(|it| it.head.kind));
+        let tell = |bulletin: &Bulletin, reader: &mut Reader| {
+            Vec::from_iter(bulletin.news(&trust, reader).map(|it| it.head.kind))
+        };
+        let kinds = |bulletin: &Bulletin, serial| tell(bulletin, &mut Reader::new(serial));
 
         assert_eq!(change(&mut bulletin, &first, 1), Duration::ZERO);
         bulletin.issue(&trust, 100_000, 100, start);
@@ -101,6 +131,13 @@ mod tests {
             [0, 1, 3].map(|serial| kinds(&bulletin, serial)),
             [vec![Kind::STATEMENT], vec![Kind::AMENDMENT], vec![]]
         );
+
+        let mut reader = Reader::new(1);
+        assert!(!reader.handle_misfit());
+        assert_eq!(tell(&bulletin, &mut reader), [Kind::AMENDMENT]);
+        assert!(reader.handle_misfit());
+        assert_eq!(tell(&bulletin, &mut reader), [Kind::STATEMENT]);
+        assert!(!reader.handle_misfit());
 
         assert_eq!(change(&mut bulletin, &first.rotate(), 4), Duration::ZERO);
         assert_eq!(kinds(&bulletin, 1), [Kind::STATEMENT]);

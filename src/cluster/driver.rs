@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
     Gate,
-    bulletin::Bulletin,
+    bulletin::{Bulletin, Reader},
     gate::Arrival,
     path_pause::PathPause,
     router::{Action, Router},
@@ -54,8 +54,7 @@ pub struct Config {
 struct Child {
     name: ClusterName,
     link: Link,
-    /// Of the newest statement that it has.
-    serial: u64,
+    reader: Reader,
 }
 
 struct Driver {
@@ -181,7 +180,7 @@ impl Driver {
                     // These are judged by the newest statement, so they must not overtake one that is pausing.
                     if matches!(message.head.kind, Kind::TIME | Kind::VERDICT)
                         && let trust = self.member.trust()
-                        && let Some(child) = self.children.get_mut(&link).filter(|child| child.serial < trust.serial())
+                        && let Some(child) = self.children.get_mut(&link).filter(|child| child.reader.is_behind(trust))
                     {
                         child.update(&self.bulletin, trust);
                     }
@@ -265,6 +264,15 @@ impl Driver {
 
     fn handle_event(&mut self, link: LinkId, event: Event) {
         match event {
+            Event::Message(message)
+                if (message.head.kind, &message.head.route) == (Kind::ASK_STATEMENT, &Route::Hop) =>
+            {
+                if let Some(child) = self.children.get_mut(&link)
+                    && child.reader.handle_misfit()
+                {
+                    child.update(&self.bulletin, self.member.trust());
+                }
+            }
             Event::Message(message) => self.router.handle_child(link, message, now()),
             Event::Closed(reason, unsent) => {
                 self.router.handle_link_down(link, &reason, &unsent, now());
@@ -290,7 +298,7 @@ impl Driver {
                 let id = LinkId(self.next_link);
                 self.next_link += 1;
                 let link = Link::start(id, *connection, self.events.clone(), self.link_metrics.clone());
-                let mut child = Child { name: name.clone(), link, serial };
+                let mut child = Child { name: name.clone(), link, reader: Reader::new(serial) };
                 child.update(&self.bulletin, self.member.trust());
                 self.children.insert(id, child);
                 self.router.handle_link_up(id, name, credential, now());
@@ -325,6 +333,6 @@ impl Driver {
 impl Child {
     fn update(&mut self, bulletin: &Bulletin, trust: &Trust) {
         // A link that cannot take them closes.
-        bulletin.news(trust, &mut self.serial).for_each(|message| drop(self.link.send(message)));
+        bulletin.news(trust, &mut self.reader).for_each(|message| drop(self.link.send(message)));
     }
 }

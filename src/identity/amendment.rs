@@ -81,12 +81,12 @@ mod tests {
         assert!(codec::encode(&amendment()).len() < 128);
 
         let trust = Trust::new(authority.lineage().to_vec());
-        assert!(trust.amend_statement(&amendment()).is_err(), "there is nothing to amend");
+        assert!(!trust.amend_statement(&amendment()), "there is nothing to amend");
         trust.install_statement(old.clone()).unwrap();
-        assert!(trust.amend_statement(&Amendment { removed: Edit(vec![], vec![]), ..amendment() }).is_err());
+        assert!(!trust.amend_statement(&Amendment { removed: Edit(vec![], vec![]), ..amendment() }));
         assert_eq!(trust.serial(), 1);
         for _ in 0..2 {
-            trust.amend_statement(&amendment()).unwrap();
+            assert!(trust.amend_statement(&amendment()));
             assert_eq!(trust.signed_statement().as_ref(), Some(&new));
         }
 

@@ -204,15 +204,11 @@ impl Trust {
         Ok(true)
     }
 
-    /// After an error the link must end, so that the next one brings the statement whole.
-    pub fn amend_statement(&self, amendment: &Amendment) -> Result<(), Reason> {
-        if amendment.serial <= self.serial() {
-            return Ok(());
-        }
-        let amended = self.signed_statement().and_then(|held| amendment.apply(&held));
-        let unfit =
-            || Reason::new(Code::PROTOCOL, "the peer sent a change that does not fit the root's last statement");
-        amended.and_then(|amended| self.install_statement(amended).ok()).map(drop).ok_or_else(unfit)
+    /// Says whether it fits the statement that is held, or is no news. If not, nothing has changed.
+    #[must_use]
+    pub fn amend_statement(&self, amendment: &Amendment) -> bool {
+        let amended = || amendment.apply(&self.signed_statement()?);
+        amendment.serial <= self.serial() || amended().is_some_and(|amended| self.install_statement(amended).is_ok())
     }
 
     /// Takes the root's time, and says whether it was news. `nonce` is the one that this process is waiting for.

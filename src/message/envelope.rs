@@ -41,6 +41,8 @@ impl Kind {
     pub const CONFLICT: Self = Self(11);
     /// Hop down, the root's statement as its difference from the one that the child holds.
     pub const AMENDMENT: Self = Self(12);
+    /// Hop up, empty: an amendment did not fit, so the statement must come whole.
+    pub const ASK_STATEMENT: Self = Self(13);
     /// Report from the cluster that a plain OTE-Stack child has dialled, the child's name and listener.
     pub const PLAIN_HELLO: Self = Self(32);
     /// Notice with the hello's id, `Result<(), Reason>`. With `Ok`, its stream carries the child's link.

@@ -106,7 +106,7 @@ fn payloads() {
         Amendment { serial: 2, removed, relays, signature: "s".into() },
         b"\x02\x01kkkkkkkkkkkkkkkk\0\0\x01\x01a\x01s",
     );
-    assert_eq!(Kind::AMENDMENT.0, 12);
+    assert_eq!([Kind::AMENDMENT.0, Kind::ASK_STATEMENT.0], [12, 13]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::{
     cluster::{self, Gate},
     edge::{self, Edge, local::Local},
     identity::{
-        Authority, Issued, Member, Petition, Token, peek_pointer,
+        Authority, Issued, Member, Petition, Token, Trust, peek_pointer,
         testing::{member, statement},
         tls::Anchor,
         unix_now,
@@ -51,8 +51,11 @@ async fn listen() -> (TcpListener, Address) {
 /// A real gate and router, below a `fleet` that the test plays. It grants every petition.
 struct Root {
     authority: Authority,
+    trust: Trust,
     half: UpperHalf,
     online: BTreeSet<ClusterName>,
+    /// Attachments and departures so far.
+    moves: usize,
     tells_time: bool,
     stop: CancellationToken,
     next_id: u64,
@@ -62,7 +65,7 @@ impl Root {
     async fn start(authority: &Authority, listener: TcpListener) -> Self {
         let (member, (half, lower), stop) = (member(authority, "root"), halves(), CancellationToken::new());
         member.trust().install_statement(authority.sign_statement(&statement(authority, 1))).unwrap();
-        let stopped = stop.clone().cancelled_owned();
+        let (trust, stopped) = (member.trust().clone(), stop.clone().cancelled_owned());
         tokio::spawn(async move {
             let gate = Gate::start(listener, member.clone(), HEARTBEAT, tunnel::Metrics::default());
             let stop = async {
@@ -74,7 +77,8 @@ impl Root {
         for down in [Down::Attached(LinkId(0)), Down::Path(Path { names: vec![name("root")], ..Path::default() })] {
             half.edge_to_cluster.send(down).await.unwrap();
         }
-        Self { authority: authority.clone(), half, online: BTreeSet::new(), tells_time: true, stop, next_id: 0 }
+        let (authority, online) = (authority.clone(), BTreeSet::new());
+        Self { authority, trust, half, online, moves: 0, tells_time: true, stop, next_id: 0 }
     }
 
     async fn stop(mut self) {
@@ -93,6 +97,7 @@ impl Root {
         let id = message.head.id;
         match (message.head.kind, message.head.route.clone()) {
             (Kind::ROUTES, _) => message.read::<Vec<Delta>>().unwrap().into_iter().for_each(|delta| {
+                self.moves += 1;
                 match delta {
                     Delta::Attached(signed) => self.online.insert(peek_pointer(&signed).unwrap().0.name),
                     Delta::Gone(name, _) => self.online.remove(&name),
@@ -143,6 +148,18 @@ fn site(
     listener: Option<TcpListener>,
     dialer: Dialer,
 ) -> AbortOnDropHandle<()> {
+    site_then(authority, own_name, parent, listener, dialer, drop)
+}
+
+/// The same, with a look at the site once it has enrolled.
+fn site_then(
+    authority: &Authority,
+    own_name: &str,
+    parent: &Address,
+    listener: Option<TcpListener>,
+    dialer: Dialer,
+    enrolled: impl FnOnce(Member) + Send + 'static,
+) -> AbortOnDropHandle<()> {
     let config = edge::Config {
         name: Some(name(own_name)),
         parents: vec![parent.clone().into()],
@@ -157,7 +174,11 @@ fn site(
     AbortOnDropHandle::new(tokio::spawn(async move {
         let store = SiteStore::temporary();
         let edge = Edge::open(config, store.clone()).await.unwrap();
-        run_site(edge, store, |member| Some(Gate::start(listener?, member, HEARTBEAT, Default::default()))).await;
+        let open_gate = |member: Member| {
+            enrolled(member.clone());
+            Some(Gate::start(listener?, member, HEARTBEAT, Default::default()))
+        };
+        run_site(edge, store, open_gate).await;
     }))
 }
 

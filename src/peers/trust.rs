@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::{
-    identity::{Key, Trust},
-    message::payload::NoAnswer,
+    identity::{Key, Statement},
+    message::{KeyId, payload::NoAnswer},
 };
 
 #[tokio::test]
@@ -81,6 +81,26 @@ async fn after_30_minutes_without_the_root_a_site_refuses_requests_until_its_non
         }
     };
     tokio::time::timeout(PATIENCE, recovered).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_site_that_had_a_statement_from_another_parent_gets_the_next_and_keeps_its_link() {
+    let (listener, address) = listen().await;
+    let mut root = Root::start(&Authority::generate(), listener).await;
+    let (enrolled, mut shop) = tokio::sync::oneshot::channel();
+    let _shop = site_then(&root.authority, "shop", &address, None, Dialer::direct(), |it| drop(enrolled.send(it)));
+    root.await_online(1).await;
+    let trust = shop.try_recv().unwrap().trust().clone();
+    let (mut changes, moves) = (trust.changes(), root.moves);
+    tokio::time::timeout(PATIENCE, changes.wait_for(|()| trust.serial() == 1)).await.unwrap().unwrap();
+
+    // What the second lists, the third no longer does, so the change from the first to the third is silent on it.
+    let second = Statement { removed: [KeyId([7; 16])].into(), ..statement(&root.authority, 2) };
+    trust.install_statement(root.authority.sign_statement(&second)).unwrap();
+    root.trust.install_statement(root.authority.sign_statement(&statement(&root.authority, 3))).unwrap();
+    tokio::time::timeout(PATIENCE, changes.wait_for(|()| trust.serial() == 3)).await.unwrap().unwrap();
+    assert_eq!(root.ask("shop", Kind::PROBE, Bytes::new()).await.head.kind, Kind::ANSWER);
+    assert_eq!(root.moves, moves);
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Sorts what a parent sends: for the link itself, for this cluster, or for those below.
 
+use bytes::Bytes;
+
 use super::{Driver, LINGER, now};
 use crate::{
     edge::dial,
@@ -63,7 +65,13 @@ impl Driver {
                 self.needs_review = true;
             }
             Kind::STATEMENT => drop(self.member.trust().install_statement(message.payload)?),
-            Kind::AMENDMENT => self.member.trust().amend_statement(&message.read()?)?,
+            Kind::AMENDMENT => {
+                // During a move, the other parent may have brought a statement that this one knows nothing of.
+                let fits = self.member.trust().amend_statement(&message.read()?);
+                if !fits {
+                    self.send(link, ClusterMessage::raw(Kind::ASK_STATEMENT, 0, Route::Hop, Bytes::new()));
+                }
+            }
             Kind::TIME => {
                 self.member.trust().install_time(message.payload, None);
                 // A time that is no news may still be a reason to ask the root.
