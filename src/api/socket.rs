@@ -20,6 +20,7 @@ use super::revocable::long_ended;
 use crate::message::{Code, Reason};
 
 const LINGER: Duration = Duration::from_secs(10);
+pub const SESSION_ENDED: &str = "the user's session has ended";
 
 #[derive(Clone)]
 pub struct Socket(Arc<TcpStream>);
@@ -122,7 +123,7 @@ impl Tether {
 
     pub async fn revoked(&self) -> Reason {
         long_ended(self.session.clone()).await;
-        Reason::new(Code::CANCELLED, "the user's session has ended")
+        Reason::new(Code::CANCELLED, SESSION_ENDED)
     }
 
     pub async fn hold(self, work: BoxFuture<'_, Result<(), Reason>>) -> Result<(), Reason> {

@@ -1,9 +1,14 @@
 //! Bounds on the bytes that a link, and the whole process, may be made to hold.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
+
+use parking_lot::Mutex;
 
 use crate::message::{Code, Reason, limits::MIB};
 
@@ -24,6 +29,20 @@ impl Pool {
 
     pub fn for_link() -> Arc<Self> {
         Arc::new(Self::new(LINK_WINDOW_BYTES))
+    }
+
+    /// One link's worth for all the links of `owner`, who could otherwise open enough to take the process's.
+    ///
+    /// It lasts while any window has a loan from it, so closing the links and opening others gains nothing.
+    pub fn of(owner: &str) -> Arc<Self> {
+        static OWNED: Mutex<BTreeMap<String, Weak<Pool>>> = Mutex::new(BTreeMap::new());
+        let mut owned = OWNED.lock();
+        owned.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let pool = Self::for_link();
+            owned.retain(|_, pool| pool.strong_count() > 0);
+            owned.insert(owner.to_owned(), Arc::downgrade(&pool));
+            pool
+        })
     }
 
     pub fn free(&self) -> usize {
@@ -105,5 +124,19 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         REQUESTS.give(self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_links_of_one_owner_share_a_pool_until_its_last_loan_is_back() {
+        let mut lease = Lease::new(Pool::of("ann"));
+        lease.grow(MIB);
+        assert_eq!(["ann", "bob"].map(|owner| LINK_WINDOW_BYTES - Pool::of(owner).free()), [MIB, 0]);
+        drop(lease);
+        assert_eq!(Pool::of("ann").free(), LINK_WINDOW_BYTES);
     }
 }

@@ -17,6 +17,7 @@ use tracing::Instrument;
 
 use super::{
     Metrics, Side,
+    budget::Pool,
     frame::{FULL_BATCH_BYTES, Frame},
     handshake::Connection,
     heartbeat::Heartbeat,
@@ -58,9 +59,18 @@ pub struct Link {
 
 impl Link {
     pub fn start(id: LinkId, connection: Connection, events: Events, metrics: Metrics) -> Self {
+        Self::drawing_on(Pool::for_link(), id, connection, events, metrics)
+    }
+
+    /// A link that is no part of the tree, and so has no id or metrics. Its windows share with all that `owner` has.
+    pub fn start_for(owner: &str, connection: Connection, events: Events) -> Self {
+        Self::drawing_on(Pool::of(owner), LinkId(0), connection, events, Metrics::default())
+    }
+
+    fn drawing_on(pool: Arc<Pool>, id: LinkId, connection: Connection, events: Events, metrics: Metrics) -> Self {
         let Connection { socket, side, heartbeat } = connection;
         socket.pulse.lift_limit();
-        let mux = Arc::new(Mutex::new(Mux::new(side)));
+        let mux = Arc::new(Mutex::new(Mux::drawing_on(side, pool)));
         let heartbeat = Heartbeat::new(side, heartbeat, Instant::now().into_std());
         let driver = Driver {
             id,

@@ -78,8 +78,13 @@ pub struct Mux {
 }
 
 impl Mux {
+    #[cfg(any(test, fuzzing))]
     pub fn new(side: Side) -> Self {
-        let (signals, pool) = (Arc::<Signals>::default(), Pool::for_link());
+        Self::drawing_on(side, Pool::for_link())
+    }
+
+    pub(super) fn drawing_on(side: Side, pool: Arc<Pool>) -> Self {
+        let signals = Arc::<Signals>::default();
         Self {
             side,
             lanes: std::array::from_fn(|index| Lane::new(index, signals.clone(), Lease::new(pool.clone()))),

@@ -13,15 +13,17 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{quota::Quota, socket::Tether},
+    api::{
+        quota::Quota,
+        socket::{SESSION_ENDED, Tether},
+    },
     fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
-        channel::LinkId,
         pipe::Pipe,
         stream::{self, Declined, Open, Opened, Target, Tcp, splice},
     },
-    tunnel::{self, Connection, Event, Link, Side},
+    tunnel::{Connection, Event, Link, Side},
 };
 
 pub const PROTOCOL: &str = "clustercontroller-link";
@@ -47,11 +49,17 @@ impl Forwarder {
             let (Ok(upgraded), _share) = (upgrading.await, share) else { return };
             let connection = Connection::over(Box::new(TokioIo::new(upgraded)), Side::Parent, HEARTBEAT);
             let (sender, mut events) = mpsc::unbounded_channel();
-            // The metrics of links are about the tree, and this is no part of it.
-            let _link = Link::start(LinkId(0), connection, sender, tunnel::Metrics::default());
-            while let Some((_, Event::Message(message))) = events.recv().await {
-                if let Some(client) = message.stream {
-                    self.connect(client, audit.another(), &tether).await;
+            let _link = Link::start_for(&self.caller.name, connection, sender);
+            while let Some((_, event)) = events.recv().await {
+                match event {
+                    Event::Message(message) => {
+                        if let Some(client) = message.stream {
+                            self.connect(client, audit.another(), &tether).await;
+                        }
+                    }
+                    Event::Closed(reason, _) if reason.code == Code::SHUTDOWN => {}
+                    Event::Closed(..) if tether.is_revoked() => audit.end(SESSION_ENDED),
+                    Event::Closed(reason, _) => audit.end(reason.to_string()),
                 }
             }
         });

@@ -68,7 +68,7 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
-            _ = signals.next() => return Ok(()),
+            _ = signals.next() => break,
         };
         match accepted {
             Ok((tcp, peer)) => drop(tokio::spawn(serve(uplink.clone(), tcp, peer))),
@@ -78,6 +78,9 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
             }
         }
     }
+    drop(listener);
+    uplink.close().await;
+    Ok(())
 }
 
 async fn serve(uplink: Arc<Uplink>, tcp: TcpStream, peer: SocketAddr) {

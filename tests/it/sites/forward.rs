@@ -200,6 +200,30 @@ fn each_connection_is_audited_whether_it_shares_a_link_or_is_a_call_of_its_own()
 }
 
 #[test]
+fn the_audit_trail_tells_a_forward_that_was_stopped_from_one_that_was_lost_or_cut_off() {
+    let web = Service::start(|_, stream| respond(stream, 200, b""));
+    let tree = Tree::start(&[&format!("--expose=web={web}")]);
+    let users = ["ann", "bob", "eve"];
+    let [stopped, lost, _cut_off] = users.map(|user| {
+        let (forward, address) = tree.user(user, "operator").forward("web");
+        http_get(address, "/").unwrap();
+        forward
+    });
+    assert_eq!(stopped.terminate().code, 0);
+    lost.kill();
+    tree.root.cli(&["user", "remove", "eve"]).ok();
+    let [stopped, lost, cut_off] = users.map(|user| {
+        eventually("the link's entry to be completed", || {
+            let trail = tree.root.json(&["audit", "--user", user]);
+            let link = trail.as_array().unwrap().iter().find(|entry| entry["detail"] == "link for web")?;
+            link["outcome"].as_str().map(str::to_owned)
+        })
+    });
+    assert_eq!([stopped, cut_off], ["done", "the user's session has ended"]);
+    assert_holds(lost, "the connection");
+}
+
+#[test]
 fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     let open = Arc::new(AtomicUsize::new(0));
     let (counter, (kept, keeping)) = (open.clone(), mpsc::channel());
@@ -270,7 +294,9 @@ fn forward_and_kubectl_reach_each_new_leader() {
         carries(through_the_first);
         for (user, (_, address)) in users.iter().zip(&forwards) {
             carries(*address);
-            assert_eq!(run(&mut user.kubectl(&lab, &["get", "--raw", "/readyz"])).ok(), "ok");
+            // `forward` can find the new leader by itself, while this follower still names the old one.
+            let ready = || run(&mut user.kubectl(&lab, &["get", "--raw", "/readyz"])).success();
+            assert_eq!(eventually("the follower to know its leader", ready).ok(), "ok");
             // Only the API server says this, so the request to upgrade got there.
             run(&mut user.kubectl(&lab, &["exec", "pending", "--", "id"])).fails(1, "does not have a host assigned");
         }
