@@ -1,14 +1,11 @@
 //! The routes that show and change clusters.
 
-use std::convert::Infallible;
-
-use axum::{body::Body, response::Response};
-use futures::{FutureExt, Stream, StreamExt, stream};
+use axum::response::Response;
 use http::Method;
-use serde::Serialize;
 
 use super::{
-    endpoint::{Call, Endpoint, JSON, json, no_content, typed},
+    endpoint::{Call, Endpoint, json, no_content},
+    pieces::json_in_pieces,
     types::{
         CLUSTERS, Cluster, ClusterDetail, ClusterPatch, ClusterQuery, FLEET, FleetInfo, ProbeQuery, Role, Targets,
     },
@@ -63,23 +60,7 @@ async fn list(call: Call) -> Result<Response, Refusal> {
         }
         return Ok(json(&clusters));
     }
-    let pieces = in_pieces(names, move |names| fleet.show(&caller, names, !brief));
-    Ok(typed(JSON, Body::from_stream(pieces.map(Ok::<_, Infallible>))))
-}
-
-/// One JSON array, made as it is read, so that a large fleet is never held twice and never holds up the root for long.
-fn in_pieces<N, T: Serialize>(names: Vec<N>, show: impl Fn(&[N]) -> Vec<T>) -> impl Stream<Item = Vec<u8>> {
-    let mut is_first = true;
-    let items = stream::iter(names).chunks(CLUSTERS_PER_PIECE).map(move |names| {
-        let mut piece = Vec::new();
-        for item in show(&names) {
-            piece.extend((!std::mem::take(&mut is_first)).then_some(b','));
-            serde_json::to_writer(&mut piece, &item).expect("the API's types have only text keys");
-        }
-        piece
-    });
-    let items = items.then(|piece| tokio::task::yield_now().map(|()| piece));
-    stream::iter([b"[".to_vec()]).chain(items).chain(stream::iter([b"]\n".to_vec()]))
+    Ok(json_in_pieces(names, CLUSTERS_PER_PIECE, move |names| fleet.show(&caller, names, !brief)))
 }
 
 async fn get(call: Call) -> Result<Response, Refusal> {
@@ -105,18 +86,4 @@ async fn patch(mut call: Call) -> Result<Response, Refusal> {
 async fn remove(call: Call) -> Result<Response, Refusal> {
     let name = name(&call)?;
     call.fleet.remove_cluster(&name).await.map(|()| no_content())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn the_pieces_make_one_array_whichever_clusters_have_gone_meanwhile() {
-        for kept in [0..0, 0..1, 0..1700, 500..1000, 1200..1700] {
-            let show = |names: &[u32]| Vec::from_iter(names.iter().copied().filter(|name| kept.contains(name)));
-            let text = in_pieces((0..1700).collect(), show).concat().await;
-            assert_eq!(serde_json::from_slice::<Vec<u32>>(&text).unwrap(), Vec::from_iter(kept));
-        }
-    }
 }

@@ -13,6 +13,7 @@ mod imports;
 mod inventory;
 mod metrics;
 mod openapi;
+mod pieces;
 mod quota;
 mod requests;
 mod revocable;

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     endpoint::{Call, Endpoint, json},
+    pieces::json_in_pieces,
     requests,
     types::{RequestSpec, Role, Span, Targets},
 };
 pub use crate::fleet::tasks::{TaskId, types::*};
 use crate::{
-    fleet::{Pace, Refusal, Refused, tasks::Submission},
+    fleet::{Caller, Fleet, Pace, Refusal, Refused, tasks::Submission},
     identity::random,
     message::{Kind, action, codec, task::Attempt},
 };
@@ -25,6 +26,7 @@ pub const TASKS: &str = "/v1/tasks";
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const BRIEF_TASKS_PER_PIECE: usize = 500;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -110,8 +112,13 @@ async fn submit(mut call: Call) -> Result<Response, Refusal> {
 
 async fn list(call: Call) -> Result<Response, Refusal> {
     let ListQuery { brief } = call.query()?;
-    let tasks = call.fleet.tasks().list(&call.caller, !brief);
-    Ok(json(&tasks.into_iter().map(|task| in_scope(&call, task)).collect::<Vec<_>>()))
+    let ids = call.fleet.tasks().listed(&call.caller);
+    // One task may have a result for each cluster of the fleet.
+    let per_piece = if brief { BRIEF_TASKS_PER_PIECE } else { 1 };
+    let Call { fleet, caller, .. } = call;
+    Ok(json_in_pieces(ids, per_piece, move |ids| {
+        fleet.tasks().show(&caller, ids, !brief).into_iter().map(|task| in_scope(&fleet, &caller, task)).collect()
+    }))
 }
 
 async fn get(call: Call) -> Result<Response, Refusal> {
@@ -128,13 +135,13 @@ async fn get(call: Call) -> Result<Response, Refusal> {
     }
     let outline = tasks.outline(&call.caller, &id, false)?;
     let task = if brief { outline } else { tasks.get(&id, usize::MAX).await? };
-    Ok(json(&in_scope(&call, task)))
+    Ok(json(&in_scope(&call.fleet, &call.caller, task)))
 }
 
 async fn retry(mut call: Call) -> Result<Response, Refusal> {
     let Retry { targets, ttl } = call.json().await?;
     let (id, tasks) = (id(&call)?, call.fleet.tasks());
-    let task = in_scope(&call, tasks.outline(&call.caller, &id, true)?);
+    let task = in_scope(&call.fleet, &call.caller, tasks.outline(&call.caller, &id, true)?);
     let clusters = match targets {
         Some(targets) => call.fleet.select(&call.caller, &targets)?,
         None => task.results.into_iter().map(|result| result.cluster).collect(),
@@ -142,7 +149,7 @@ async fn retry(mut call: Call) -> Result<Response, Refusal> {
     let enrolled = clusters.into_iter().filter(|name| name.is_root() || call.fleet.key_of(name).is_some());
     let retried = tasks.retry(&id, &enrolled.collect::<Vec<_>>(), ttl.unwrap_or(task.ttl).0).await?;
     call.audit.clusters(&retried);
-    Ok(json(&in_scope(&call, tasks.outline(&call.caller, &id, true)?)))
+    Ok(json(&in_scope(&call.fleet, &call.caller, tasks.outline(&call.caller, &id, true)?)))
 }
 
 async fn cancel(call: Call) -> Result<Response, Refusal> {
@@ -157,7 +164,7 @@ async fn cancel(call: Call) -> Result<Response, Refusal> {
             call.fleet.notice(result.cluster.clone(), Kind::BREAK_OFF, attempt, None).await;
         }
     }
-    Ok(json(&in_scope(&call, task)))
+    Ok(json(&in_scope(&call.fleet, &call.caller, task)))
 }
 
 pub(super) fn id(call: &Call) -> Result<TaskId, Refusal> {
@@ -167,10 +174,10 @@ pub(super) fn id(call: &Call) -> Result<TaskId, Refusal> {
 }
 
 /// Labels may have changed since the task was submitted.
-pub(super) fn in_scope(call: &Call, mut task: Task) -> Task {
-    task.results.retain(|result| call.fleet.sees(&call.caller, &result.cluster));
+pub(super) fn in_scope(fleet: &Fleet, caller: &Caller, mut task: Task) -> Task {
+    task.results.retain(|result| fleet.sees(caller, &result.cluster));
     for error in task.results.iter_mut().filter_map(|result| result.error.as_mut()) {
-        *error = call.fleet.redact(&call.caller, error);
+        *error = fleet.redact(caller, error);
     }
     task
 }

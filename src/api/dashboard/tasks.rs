@@ -26,13 +26,14 @@ pub fn endpoints() -> Vec<Endpoint> {
 
 async fn list(call: Call) -> Result<Response, Refusal> {
     let query: Query = call.query()?;
-    let mut tasks = call.fleet.tasks().list(&call.caller, false);
-    tasks.reverse();
-    Ok(json(&query.page(tasks)))
+    let (tasks, caller) = (call.fleet.tasks(), &call.caller);
+    let mut all = tasks.show(caller, &tasks.listed(caller), false);
+    all.reverse();
+    Ok(json(&query.page(all)))
 }
 
 fn outline(call: &Call) -> Result<Task, Refusal> {
-    Ok(in_scope(call, call.fleet.tasks().outline(&call.caller, &id(call)?, true)?))
+    Ok(in_scope(&call.fleet, &call.caller, call.fleet.tasks().outline(&call.caller, &id(call)?, true)?))
 }
 
 async fn task(call: Call) -> Result<Response, Refusal> {

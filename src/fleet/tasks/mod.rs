@@ -132,12 +132,20 @@ impl Tasks {
         })
     }
 
-    /// Oldest first, without bodies.
-    pub fn list(&self, caller: &Caller, with_results: bool) -> Vec<Task> {
+    /// Oldest first.
+    pub fn listed(&self, caller: &Caller) -> Vec<TaskId> {
         self.read(|queue| {
-            let mut tasks: Vec<_> = queue.tasks().filter(|task| may_see(caller, &task.spec)).collect();
-            tasks.sort_by_key(|task| task.spec.serial);
-            tasks.into_iter().map(|task| view::task(queue, task, with_results)).collect()
+            let mut specs: Vec<_> = queue.tasks().map(|task| &task.spec).filter(|spec| may_see(caller, spec)).collect();
+            specs.sort_by_key(|spec| spec.serial);
+            specs.into_iter().map(|spec| spec.id.clone()).collect()
+        })
+    }
+
+    /// Those of `ids` that are still kept, without bodies.
+    pub fn show(&self, caller: &Caller, ids: &[TaskId], with_results: bool) -> Vec<Task> {
+        self.read(|queue| {
+            let tasks = ids.iter().filter_map(|id| queue.task(id)).filter(|task| may_see(caller, &task.spec));
+            tasks.map(|task| view::task(queue, task, with_results)).collect()
         })
     }
 
