@@ -6,7 +6,24 @@ use crate::message::{ClusterName, channel::LinkId};
 
 struct Open {
     uplink: LinkId,
-    owed: BTreeMap<LinkId, BTreeSet<ClusterName>>,
+    owed: BTreeMap<LinkId, Owed>,
+}
+
+/// What one link owes for one request. Most links lead to one cluster, for which a set would take ten times the room.
+struct Owed {
+    /// In order, each with whether it has yet to answer.
+    asked: Box<[(ClusterName, bool)]>,
+    left: usize,
+}
+
+impl Owed {
+    /// Says whether `name` was owed.
+    fn settle(&mut self, name: &ClusterName) -> bool {
+        let place = self.asked.binary_search_by(|(asked, _)| asked.cmp(name));
+        let was_owed = place.is_ok_and(|place| std::mem::take(&mut self.asked[place].1));
+        self.left -= usize::from(was_owed);
+        was_owed
+    }
 }
 
 #[derive(Default)]
@@ -29,31 +46,32 @@ impl Pending {
     pub fn insert(&mut self, id: u64, uplink: LinkId, link: LinkId, names: BTreeSet<ClusterName>) {
         self.names += names.len();
         self.by_link.insert((link, id));
-        self.requests.entry(id).or_insert_with(|| Open { uplink, owed: BTreeMap::new() }).owed.insert(link, names);
+        let owed = Owed { left: names.len(), asked: names.into_iter().map(|name| (name, true)).collect() };
+        self.requests.entry(id).or_insert_with(|| Open { uplink, owed: BTreeMap::new() }).owed.insert(link, owed);
     }
 
     /// Keeps of `names` those that `link` owed, and says where their answer goes.
     pub fn settle(&mut self, id: u64, link: LinkId, names: &mut Vec<ClusterName>) -> Option<LinkId> {
         let open = self.requests.get_mut(&id)?;
         let (uplink, owed) = (open.uplink, open.owed.get_mut(&link)?);
-        names.retain(|name| owed.remove(name));
+        names.retain(|name| owed.settle(name));
         self.names -= names.len();
-        if owed.is_empty() {
+        if owed.left == 0 {
             self.take(id, link);
         }
         (!names.is_empty()).then_some(uplink)
     }
 
     /// Gives up on what one link owes for one request.
-    pub fn take(&mut self, id: u64, link: LinkId) -> Option<(LinkId, BTreeSet<ClusterName>)> {
+    pub fn take(&mut self, id: u64, link: LinkId) -> Option<(LinkId, impl Iterator<Item = ClusterName> + use<>)> {
         let open = self.requests.get_mut(&id)?;
-        let (uplink, names) = (open.uplink, open.owed.remove(&link)?);
+        let (uplink, Owed { asked, left }) = (open.uplink, open.owed.remove(&link)?);
         if open.owed.is_empty() {
             self.requests.remove(&id);
         }
         self.by_link.remove(&(link, id));
-        self.names -= names.len();
-        Some((uplink, names))
+        self.names -= left;
+        Some((uplink, asked.into_iter().filter_map(|(name, is_owed)| is_owed.then_some(name))))
     }
 
     /// Forgets a request, and names the links that still had it.

@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-type Answered = Result<ClusterMessage, NoAnswer>;
+pub type Answered = Result<ClusterMessage, NoAnswer>;
 pub type Reply = BoxFuture<'static, Answered>;
 
 pub struct Exchanges {

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Fleet, Refusal, Span, Timestamp,
-    exchange::Reply,
+    exchange::{Answered, Reply},
     window::{self, Lesson, Window},
 };
 use crate::message::{
@@ -146,7 +146,18 @@ impl Collector {
         }
     }
 
-    async fn see_through(&self, name: &ClusterName, reply: Reply, (asked, start): (Timestamp, Instant)) -> Lesson {
+    async fn see_through(&self, name: &ClusterName, reply: Reply, asked: (Timestamp, Instant)) -> Lesson {
+        // Boxed, so that a cluster which has yet to reply does not already hold the room for all that follows.
+        let reporting = Box::pin(self.report(name, timeout_at(asked.1 + self.timeout, reply).await.ok(), asked));
+        reporting.await
+    }
+
+    async fn report(
+        &self,
+        name: &ClusterName,
+        reply: Option<Answered>,
+        (asked, start): (Timestamp, Instant),
+    ) -> Lesson {
         let mut turns = Vec::new();
         let result = self.answer(reply, start + self.timeout, &mut turns).await;
         let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
@@ -162,8 +173,8 @@ impl Collector {
         lesson
     }
 
-    async fn answer(&self, reply: Reply, deadline: Instant, turns: &mut Turns) -> Result<Answer, NoAnswer> {
-        let message = timeout_at(deadline, reply).await.map_err(|_| self.late("no answer"))??;
+    async fn answer(&self, reply: Option<Answered>, deadline: Instant, turns: &mut Turns) -> Result<Answer, NoAnswer> {
+        let message = reply.ok_or_else(|| self.late("no answer"))??;
         if message.head.kind != Kind::ANSWER {
             return Err(NoAnswer::unknown(Code::PROTOCOL, "the cluster sent something other than an answer"));
         }
