@@ -26,17 +26,13 @@ use super::{
     quota::{Quota, Share},
     revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},
-    socket::{Socket, Tether},
+    socket::{Socket, Tether, tune},
 };
 use crate::{
     cluster::{Lobby, Seat},
     fleet::{Fleet, Keys, Refusal, Refused},
     identity::{Peer, tls},
-    message::{
-        Address,
-        limits::KIB,
-        stream::splice::{self, tune},
-    },
+    message::{Address, limits::KIB, stream::splice},
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Io},
 };
 

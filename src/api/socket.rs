@@ -17,10 +17,20 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::revocable::long_ended;
-use crate::message::{Code, Reason};
+use crate::message::{Code, Reason, limits::KIB, stream::splice};
 
 const LINGER: Duration = Duration::from_secs(10);
 pub const SESSION_ENDED: &str = "the user's session has ended";
+
+/// Left alone, the kernel queues 4 MiB for each client that has stopped reading, and a few hundred of those use up the
+/// memory that all of the machine's sockets share, the sites' links too. Bytes in flight do not count against this.
+const UNSENT_BYTES: usize = 128 * KIB;
+
+pub fn tune(tcp: &TcpStream) {
+    splice::tune(tcp);
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(tcp).set_tcp_notsent_lowat(UNSENT_BYTES as u32);
+}
 
 #[derive(Clone)]
 pub struct Socket(Arc<TcpStream>);
@@ -146,10 +156,22 @@ mod tests {
     use futures::FutureExt;
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpListener,
+        net::{TcpListener, TcpSocket},
     };
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_client_that_reads_nothing_leaves_little_in_the_kernel() {
+        let (listener, client) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpSocket::new_v4().unwrap());
+        client.set_recv_buffer_size(4096).unwrap();
+        let _client = client.connect(listener.local_addr().unwrap()).await.unwrap();
+        let (tcp, _) = listener.accept().await.unwrap();
+        tune(&tcp);
+        tcp.writable().await.unwrap();
+        let queued: usize = std::iter::from_fn(|| tcp.try_write(&[0; 16 * KIB]).ok()).sum();
+        assert!((UNSENT_BYTES..2 * UNSENT_BYTES).contains(&queued), "{queued}");
+    }
 
     #[tokio::test]
     async fn work_outlives_a_half_close_but_not_its_client() {
