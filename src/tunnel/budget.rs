@@ -13,12 +13,18 @@ use parking_lot::Mutex;
 use crate::message::{Code, Reason, limits::MIB};
 
 const LINK_WINDOW_BYTES: usize = 16 * MIB;
+const PROCESS_WINDOW_BYTES: usize = 256 * MIB;
 const PROCESS_REQUEST_BYTES: usize = 256 * MIB;
 
 /// What all windows together may grow by.
-static WINDOWS: Pool = Pool::new(256 * MIB);
+static WINDOWS: Pool = Pool::new(PROCESS_WINDOW_BYTES);
 /// Apart from the windows, so that stalled streams cannot keep requests out.
 static REQUESTS: Pool = Pool::new(PROCESS_REQUEST_BYTES);
+
+/// What all windows together have borrowed.
+pub fn window_bytes() -> usize {
+    PROCESS_WINDOW_BYTES - WINDOWS.free()
+}
 
 pub struct Pool(AtomicUsize);
 

@@ -1,11 +1,13 @@
 //! What links count.
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    collector::Collector,
+    encoding::DescriptorEncoder,
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use super::Side;
+use super::{Side, budget};
 use crate::message::Code;
 
 type Label = (&'static str, &'static str);
@@ -17,6 +19,17 @@ pub struct Metrics {
     failures: Family<[Label; 2], Counter>,
     pub(super) received: Counter,
     pub(super) sent: Counter,
+}
+
+#[derive(Debug)]
+struct Windows;
+
+impl Collector for Windows {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        let help = "What the windows of all links hold of their shared budget";
+        let mut gauge = encoder.encode_descriptor("window_bytes", help, None, MetricType::Gauge)?;
+        gauge.encode_gauge(&(budget::window_bytes() as i64))
+    }
 }
 
 fn peer(side: Side) -> Label {
@@ -31,6 +44,7 @@ impl Metrics {
         registry.register("handshake_failures", "Connections that did not become links", metrics.failures.clone());
         registry.register("link_received_bytes", "Bytes read from links, TLS included", metrics.received.clone());
         registry.register("link_sent_bytes", "Bytes written to links, TLS included", metrics.sent.clone());
+        registry.register_collector(Box::new(Windows));
         metrics
     }
 

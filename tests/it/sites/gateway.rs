@@ -200,6 +200,7 @@ fn a_reader_that_stops_or_leaves_costs_only_its_own_stream() {
         was > 0 && written.load(Ordering::Relaxed) == was
     });
     assert_memory_is_bounded(&tree, before);
+    assert!(tree.root.metric("window_bytes") > 0.0);
     let paused_at = written.load(Ordering::Relaxed);
     let mut output = stalled.stdout.take().unwrap();
     assert_eq!(io::copy(&mut output.by_ref().take(2 * paused_at), &mut io::sink()).unwrap(), 2 * paused_at);
