@@ -14,7 +14,8 @@ pub const RESTORED: (&str, &str) = ("meta", "restored");
 
 pub async fn encode(store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     let mut bytes = FORMAT.start();
-    sealed::append_each(&store.export().await?.0, &mut bytes);
+    // Each record is freed as it is written, so the state is in memory only once.
+    sealed::append_each(store.export().await?.0, &mut bytes);
     Ok(sealed::seal(bytes))
 }
 

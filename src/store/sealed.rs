@@ -46,8 +46,8 @@ pub fn seal(mut started: Vec<u8>) -> Vec<u8> {
 }
 
 /// Appends values one after another. The codec limits one value's size, and this way not the whole's.
-pub fn append_each<T: Serialize>(values: &[T], out: &mut Vec<u8>) {
-    values.iter().for_each(|value| codec::append(value, out));
+pub fn append_each(values: impl IntoIterator<Item: Serialize>, out: &mut Vec<u8>) {
+    values.into_iter().for_each(|value| codec::append(&value, out));
 }
 
 pub fn decode_each<T: DeserializeOwned>(mut bytes: &[u8], place: &str) -> Result<Vec<T>, StoreError> {
