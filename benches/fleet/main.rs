@@ -8,7 +8,6 @@ pub mod support;
 mod swarm;
 mod trial;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use support::Controller;
 use trial::Trial;
 
@@ -51,13 +50,7 @@ fn work(mut trial: Trial) -> Trial {
 }
 
 fn main() {
-    // Cargo adds `--bench`.
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    if arguments.first().is_some_and(|first| first == swarm::COMMAND) {
-        return swarm::run(&arguments[1..]);
-    }
+    let Some(arguments) = swarm::arguments() else { return };
     let (parts, sizes): (Vec<_>, Vec<_>) = arguments.iter().partition(|it| PARTS.iter().any(|part| part.name == *it));
     let size = |text: &String| text.parse().ok().filter(|size| *size >= 2 * RELAYS);
     let Some(sizes) = sizes.into_iter().map(size).collect::<Option<Vec<usize>>>() else {

@@ -3,18 +3,32 @@
 use std::{io::Read, process::Command};
 
 use clustercontroller::Swarm;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::support::{Controller, Process};
+use crate::support::{Controller, Port, Process};
 
-pub const COMMAND: &str = "--swarm";
+const COMMAND: &str = "--swarm";
 const PROCESSES: usize = 2;
 
-/// `clusters` sites, of which `relays` are the root's children and share the rest. With none, all are its children.
-pub fn start(root: &Controller, clusters: usize, relays: usize) -> Vec<Process> {
+/// Comes first in `main`. Gives the benchmark's arguments, unless this process was started to hold sites.
+pub fn arguments() -> Option<Vec<String>> {
+    // Cargo adds `--bench`.
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    if arguments.first().is_some_and(|first| first == COMMAND) {
+        run(&arguments[1..]);
+        return None;
+    }
+    Some(arguments)
+}
+
+/// `clusters` sites, of which `relays` dial `parent` and share the rest. With none, all dial it.
+pub fn start(root: &Controller, parent: &Port, clusters: usize, relays: usize) -> Vec<Process> {
     let (relay_token, shop_token) = (root.token(&["--relay"]), root.token(&["--label", "region=eu"]));
     let start = |share: usize| {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([COMMAND, &root.tunnel.to_string(), &relay_token, &shop_token]);
+        command.args([COMMAND, &parent.to_string(), &relay_token, &shop_token]);
         // A real site has a machine's caches to itself. Large pages make up for a little of that, and glibc gives them
         // only to its main heap.
         command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.top_pad=67108864");
@@ -27,7 +41,7 @@ pub fn shop(number: usize) -> String {
     format!("shop-{number:06}")
 }
 
-pub fn run(arguments: &[String]) {
+fn run(arguments: &[String]) {
     let [root, relay_token, shop_token, share, clusters, relays] = arguments else { panic!("see `start`") };
     let [share, clusters, relays] = [share, clusters, relays].map(|number| number.parse::<usize>().unwrap());
     std::thread::spawn(|| {

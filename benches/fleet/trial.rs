@@ -31,7 +31,7 @@ impl Trial {
     /// Returns once every cluster has enrolled and attached.
     pub fn enrol(root: Controller, clusters: usize, relays: usize) -> Self {
         let empty_bytes = root.status_bytes("VmRSS:") as f64;
-        let swarms = swarm::start(&root, clusters, relays);
+        let swarms = swarm::start(&root, &root.tunnel, clusters, relays);
         let mut trial = Self { root, clusters, figures: Vec::new(), swarms, empty_bytes };
         let (start, before) = (Instant::now(), trial.root.cpu_seconds());
         trial.await_online();

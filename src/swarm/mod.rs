@@ -1,4 +1,4 @@
-//! Many whole sites in one process, for the tests in `peers` and for the benchmark `fleet`.
+//! Many whole sites in one process, for the tests in `peers` and for the benchmarks.
 
 #[cfg(feature = "bench")]
 mod plan;

@@ -1,22 +1,20 @@
 //! A connection to the operator API on which a test writes the bytes itself.
 
 use std::{
-    io::{ErrorKind, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     net::TcpStream,
+    path::Path,
     sync::Arc,
 };
 
 use kube::client::ConfigExt;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::{Controller, eventually};
+use super::{Controller, PATIENCE, eventually};
 
 impl Controller {
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn admin_tls(&self) -> Arc<ClientConfig> {
-        let kubeconfig = kube::config::Kubeconfig::read_from(self.data_dir().join("admin.kubeconfig")).unwrap();
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        Arc::new(config.rustls_client_config().unwrap())
+    pub fn admin_tls(&self) -> Arc<ClientConfig> {
+        Wire::tls(&self.data_dir().join("admin.kubeconfig"))
     }
 }
 
@@ -26,10 +24,17 @@ pub struct Wire {
 }
 
 impl Wire {
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn tls(credentials: &Path) -> Arc<ClientConfig> {
+        let kubeconfig = kube::config::Kubeconfig::read_from(credentials).unwrap();
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        Arc::new(config.rustls_client_config().unwrap())
+    }
+
     pub fn connect(root: &Controller, tls: &Arc<ClientConfig>) -> Self {
         let client = ClientConnection::new(tls.clone(), "clustercontroller".try_into().unwrap()).unwrap();
         let tcp = TcpStream::connect(root.api.address()).unwrap();
-        tcp.set_nodelay(true).unwrap();
+        tcp.set_nodelay(true).and_then(|()| tcp.set_read_timeout(Some(PATIENCE))).unwrap();
         Self { stream: StreamOwned::new(client, tcp), heard: Vec::new() }
     }
 
@@ -54,5 +59,13 @@ impl Wire {
         eventually(&bytes.escape_ascii().to_string(), || {
             self.has_heard(bytes).then_some(()).ok_or_else(|| self.heard.escape_ascii().to_string())
         });
+    }
+}
+
+/// Waits for bytes, and keeps none of them for [`Wire::has_heard`].
+impl Read for Wire {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.sock.set_nonblocking(false)?;
+        self.stream.read(buffer)
     }
 }
