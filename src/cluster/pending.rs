@@ -24,6 +24,13 @@ impl Owed {
         self.left -= usize::from(was_owed);
         was_owed
     }
+
+    /// One silent cluster must not keep the names of all that have answered, which no limit counts any more.
+    fn shed(&mut self) {
+        if self.left <= self.asked.len() / 2 {
+            self.asked = std::mem::take(&mut self.asked).into_iter().filter(|(_, is_owed)| *is_owed).collect();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -58,6 +65,8 @@ impl Pending {
         self.names -= names.len();
         if owed.left == 0 {
             self.take(id, link);
+        } else {
+            owed.shed();
         }
         (!names.is_empty()).then_some(uplink)
     }
@@ -89,5 +98,26 @@ impl Pending {
 
     pub fn came_over(&self, uplink: LinkId) -> Vec<u64> {
         self.requests.iter().filter(|(_, open)| open.uplink == uplink).map(|(id, _)| *id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_held_shrinks_with_what_is_owed() {
+        let (uplink, link, mut pending) = (LinkId(0), LinkId(1), Pending::default());
+        let names = Vec::from_iter((0..100).map(|number| format!("shop-{number}").parse::<ClusterName>().unwrap()));
+        pending.insert(7, uplink, link, names.iter().cloned().collect());
+        for name in &names[1..] {
+            let mut answered = vec![name.clone(), name.clone()];
+            assert_eq!(pending.settle(7, link, &mut answered), Some(uplink));
+            assert_eq!(answered, std::slice::from_ref(name));
+            assert_eq!(pending.settle(7, link, &mut answered), None);
+            assert!(pending.requests[&7].owed[&link].asked.len() < 2 * pending.names());
+        }
+        assert_eq!(Vec::from_iter(pending.take(7, link).unwrap().1), names[..1]);
+        assert_eq!(pending.names(), 0);
     }
 }
