@@ -5,6 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use http::{Method, StatusCode};
 use serde_json::json;
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     roots::Roots,
@@ -65,13 +66,14 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
     let address = listener.local_addr()?;
     output.show(&json!({"listen": address, "cluster": cluster, "target": target}), || address)?;
     output::note(format_args!("forwarding {address} to {target} at {cluster}"));
+    let stopping = CancellationToken::new();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             _ = signals.next() => break,
         };
         match accepted {
-            Ok((tcp, peer)) => drop(tokio::spawn(serve(uplink.clone(), tcp, peer))),
+            Ok((tcp, peer)) => drop(tokio::spawn(serve(uplink.clone(), tcp, peer, stopping.clone()))),
             Err(error) => {
                 output::note(format_args!("warning: cannot accept a connection: {error}"));
                 tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -79,11 +81,12 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
         }
     }
     drop(listener);
+    stopping.cancel();
     uplink.close().await;
     Ok(())
 }
 
-async fn serve(uplink: Arc<Uplink>, tcp: TcpStream, peer: SocketAddr) {
+async fn serve(uplink: Arc<Uplink>, tcp: TcpStream, peer: SocketAddr, stopping: CancellationToken) {
     splice::tune(&tcp);
     // However it fails from here on, the client must not take it for a clean end.
     let _ = tcp.set_zero_linger();
@@ -91,7 +94,9 @@ async fn serve(uplink: Arc<Uplink>, tcp: TcpStream, peer: SocketAddr) {
         let pipe = uplink.open().await?;
         splice::splice_tcp_after(uplink::connected(&pipe), &pipe, tcp).await.map_err(|reason| reason.to_string())
     };
-    if let Err(cause) = carried.await {
+    if let Err(cause) = carried.await
+        && !stopping.is_cancelled()
+    {
         output::note(format_args!("warning: the connection from {peer} was reset: {cause}"));
     }
 }

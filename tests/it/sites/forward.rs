@@ -224,6 +224,18 @@ fn the_audit_trail_tells_a_forward_that_was_stopped_from_one_that_was_lost_or_cu
 }
 
 #[test]
+fn a_forward_that_is_stopped_resets_its_connections_without_a_warning() {
+    let service = Server::start(|mut stream| stream.write_all(b"!").and_then(|()| stream.read(&mut [0])).map(drop));
+    let tree = Tree::start(&[&format!("--expose=raw={service}")]);
+    let (forward, address) = tree.admin().forward("raw");
+    let mut stream = connect(address);
+    stream.read_exact(&mut [0]).unwrap();
+    let stopped = forward.terminate();
+    assert_eq!((stopped.code, stopped.stderr.contains("warning")), (0, false), "{}", stopped.stderr);
+    assert_reset(Ok(stream));
+}
+
+#[test]
 fn a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed() {
     let open = Arc::new(AtomicUsize::new(0));
     let (counter, (kept, keeping)) = (open.clone(), mpsc::channel());
