@@ -27,7 +27,7 @@ fn silent_sites(root: &mut Root, count: usize) -> Vec<Process> {
 
 fn request(targets: Value, body: &str) -> String {
     let request = json!({"destination": "status", "uri": "/", "body": body});
-    json!({"targets": targets, "request": request, "timeout": "30m"}).to_string()
+    json!({"targets": targets, "request": request, "timeout": "24h"}).to_string()
 }
 
 pub fn requests(root: &mut Root) -> String {
@@ -102,6 +102,7 @@ pub fn windows(root: &mut Root) -> String {
     root.wait_count("window_bytes", 256 * MIB);
     let last = timed(|| open(&sites[0]).skip(MIB));
     root.wait_answers("shop-*");
+    assert!(root.metric("window_bytes") > (255 * MIB) as f64, "the stalled streams ended early");
     drop(stalled);
     root.wait_count("window_bytes", 0);
     format!("{} readers of {SITES} sites stop; one more gets 1 MiB in {last}, and all sites answer", SITES * STREAMS)

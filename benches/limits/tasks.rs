@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Fills the queue with `most` tasks for `clusters`, and offers as many again: first while they wait, and then once
-/// they have ended. A crash in between must lose none.
+/// they have ended. After a crash in between, every result must still be listed in its state.
 fn fill(root: &mut Root, clusters: usize, (most, at_once): (usize, usize), body: &str, limit: &str) -> String {
     root.start_ready(&[]);
     let sites = swarm::start(root, &root.tunnel, clusters, 0);

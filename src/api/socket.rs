@@ -156,14 +156,16 @@ mod tests {
     use futures::FutureExt;
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
-        net::{TcpListener, TcpSocket},
+        net::TcpListener,
     };
 
     use super::*;
 
+    #[cfg(target_os = "linux")]
     #[tokio::test]
     async fn a_client_that_reads_nothing_leaves_little_in_the_kernel() {
-        let (listener, client) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpSocket::new_v4().unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = tokio::net::TcpSocket::new_v4().unwrap();
         client.set_recv_buffer_size(4096).unwrap();
         let _client = client.connect(listener.local_addr().unwrap()).await.unwrap();
         let (tcp, _) = listener.accept().await.unwrap();

@@ -142,7 +142,8 @@ mod tests {
         let mut lease = Lease::new(Pool::of("ann"));
         lease.grow(MIB);
         assert_eq!(["ann", "bob"].map(|owner| LINK_WINDOW_BYTES - Pool::of(owner).free()), [MIB, 0]);
+        let pool = Pool::of("ann");
         drop(lease);
-        assert_eq!(Pool::of("ann").free(), LINK_WINDOW_BYTES);
+        assert_eq!(pool.free(), LINK_WINDOW_BYTES);
     }
 }
