@@ -14,7 +14,7 @@ pub const RESTORED: (&str, &str) = ("meta", "restored");
 
 pub async fn encode(store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     let mut bytes = FORMAT.start();
-    // Each record is freed as it is written, so the state is in memory only once.
+    // Each record is freed as it is written, so that its room can serve again.
     sealed::append_each(store.export().await?.0, &mut bytes);
     Ok(sealed::seal(bytes))
 }
