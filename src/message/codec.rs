@@ -13,10 +13,16 @@ pub struct Malformed(pub String);
 const SMALL_INPUT_BYTES: usize = 32 * KIB;
 /// Bincode charges an integer its width in memory, which is up to eight times its width on the wire.
 const WIDENING: usize = 8;
+/// Less spare room than this is not worth a call to the allocator.
+const MAX_SPARE_BYTES: usize = 4 * KIB;
 
 pub fn encode(value: &impl Serialize) -> Bytes {
     let mut bytes = Vec::new();
     append(value, &mut bytes);
+    // One byte after a large body doubles the vector, and the budgets count only its length.
+    if bytes.capacity() - bytes.len() > MAX_SPARE_BYTES {
+        bytes.shrink_to_fit();
+    }
     bytes.into()
 }
 
@@ -53,6 +59,12 @@ mod tests {
             assert!(decode::<String>(&forged).is_err());
             assert!(decode::<Vec<(String, String)>>(&forged).is_err());
         }
+    }
+
+    #[test]
+    fn a_large_value_holds_little_more_than_its_length() {
+        let encoded = Vec::from(encode(&(Bytes::from(vec![0; 1024 * KIB]), "after the body")));
+        assert!(encoded.capacity() - encoded.len() <= MAX_SPARE_BYTES, "{}", encoded.capacity());
     }
 
     #[test]
