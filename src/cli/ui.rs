@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::Context;
+use aws_lc_rs::digest::{SHA256, digest};
 use http::Method;
-use ring::digest::{SHA256, digest};
 use serde::Serialize;
 
 use super::{

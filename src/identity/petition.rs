@@ -1,7 +1,7 @@
 //! Asking the root for a certificate, through relays that learn no secret and can alter nothing.
 
+use aws_lc_rs::hmac;
 use bytes::Bytes;
-use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::{

@@ -23,16 +23,12 @@ use super::{Certificate, Key, Member, Trust, trust::parse_chain};
 use crate::message::{Code, KeyId, Reason};
 
 /// The process's one crypto provider, with every suite, for TLS with servers outside the fleet.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it is small and builds with only a C compiler"
-)]
 pub fn default_provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    rustls::crypto::aws_lc_rs::default_provider()
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::{cipher_suite, kx_group};
+    use rustls::crypto::aws_lc_rs::{cipher_suite, kx_group};
     // AES-128 is the fastest where there is hardware for it, and as strong as the P-256 keys beside it.
     let cipher_suites = vec![
         cipher_suite::TLS13_AES_128_GCM_SHA256,
@@ -46,7 +42,7 @@ fn provider() -> Arc<CryptoProvider> {
 
 fn certified(key: &Key, chain: &[Certificate]) -> Arc<CertifiedKey> {
     let der = PrivateKeyDer::Pkcs8(key.pair().serialized_der().into());
-    let signer = rustls::crypto::ring::sign::any_ecdsa_type(&der).expect("a `Key` is P-256");
+    let signer = rustls::crypto::aws_lc_rs::sign::any_ecdsa_type(&der).expect("a `Key` is P-256");
     Arc::new(CertifiedKey::new(chain.iter().map(Certificate::to_tls).collect(), signer))
 }
 

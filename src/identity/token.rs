@@ -2,8 +2,8 @@
 
 use std::{fmt::Write, str::FromStr};
 
+use aws_lc_rs::digest;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use ring::digest;
 
 use super::{Authority, random};
 use crate::message::{ClusterName, KeyId};

@@ -1,7 +1,7 @@
 //! The frame of everything stored in binary: a line that says what it is, its version, the content, and a SHA-256.
 
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use bytes::Bytes;
-use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::StoreError;

@@ -53,13 +53,12 @@ pub fn start(site: &Site, is_multiplexed: bool) -> Path {
     Path::of_peer(entry, processes.into(), vec![root, root_leaves, relay, relay_leaves, leaf])
 }
 
-#[expect(deprecated, reason = "ring is the one provider in the build")]
 fn client_tls(site: &Site) -> ClientConfig {
     let certificate = |name| CertificateDer::from_pem_file(site.dir.path().join(name)).unwrap();
     let key = PrivateKeyDer::from_pem_file(site.dir.path().join("peer.pem.key")).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(certificate("ca.pem")).unwrap();
-    ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+    ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)

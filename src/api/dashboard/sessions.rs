@@ -4,9 +4,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
-use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

@@ -2,8 +2,8 @@
 
 use std::{fs, path::Path};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
-use ring::digest::{SHA256, digest};
 
 use crate::daemon::Usage;
 

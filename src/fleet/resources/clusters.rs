@@ -7,6 +7,7 @@ use std::{
     ops::Bound::{Excluded, Unbounded},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use futures::{StreamExt, future::join_all};
 use kube::{
     Api, ResourceExt,
@@ -14,7 +15,6 @@ use kube::{
     runtime::watcher::Event,
 };
 use parking_lot::Mutex;
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;

@@ -5,8 +5,8 @@
 
 use std::iter;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
-use ring::digest::{SHA256, digest};
 
 use super::{Diff, Item};
 use crate::message::limits::MIB;

@@ -100,7 +100,6 @@ impl Tinyproxy {
     /// The same proxy as an `https://` one, which tinyproxy cannot be by itself. `pem` holds a certificate and its key.
     pub fn behind_tls(&self, pem: &Path) -> Server {
         let (chain, key) = (vec![PemObject::from_pem_file(pem).unwrap()], PemObject::from_pem_file(pem).unwrap());
-        #[expect(deprecated, reason = "so is ring's provider, the only one that is built")]
         let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
         let (acceptor, target) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), self.port.address());
         Server::start(move |client| {
