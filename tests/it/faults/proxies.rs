@@ -100,7 +100,9 @@ impl Tinyproxy {
     /// The same proxy as an `https://` one, which tinyproxy cannot be by itself. `pem` holds a certificate and its key.
     pub fn behind_tls(&self, pem: &Path) -> Server {
         let (chain, key) = (vec![PemObject::from_pem_file(pem).unwrap()], PemObject::from_pem_file(pem).unwrap());
-        let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
+        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let config = config.with_safe_default_protocol_versions().unwrap();
+        let config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
         let (acceptor, target) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), self.port.address());
         Server::start(move |client| {
             client.set_nonblocking(true)?;

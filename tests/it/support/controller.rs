@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{BINARY, Port, Process, binary, eventually, http_get, tool};
+use super::{BINARY, Port, Process, eventually, http_get, released, tool};
 
 /// Its own settings are passed as variables, so any flag overrides them. It derefs to its latest [`Process`].
 pub struct Controller {
@@ -23,6 +23,8 @@ pub struct Controller {
     pub variables: BTreeMap<String, OsString>,
     /// A command that sets something up and then becomes the rest of its arguments, such as `nsenter`.
     pub wrapper: Vec<String>,
+    /// What its next start and its operator's commands run.
+    pub program: PathBuf,
     pub tunnel: Port,
     pub api: Port,
     pub metrics: Port,
@@ -38,6 +40,7 @@ impl Controller {
             args: Vec::new(),
             variables: BTreeMap::new(),
             wrapper: Vec::new(),
+            program: BINARY.into(),
             tunnel: Port::claim(),
             api: Port::claim(),
             metrics: Port::claim(),
@@ -80,6 +83,20 @@ impl Controller {
         self
     }
 
+    /// It runs the last release, as do its operator's commands.
+    pub fn released(mut self) -> Self {
+        self.program = released().into();
+        self
+    }
+
+    /// Stops it cleanly, and starts this build in its place.
+    #[track_caller]
+    pub fn upgrade(&mut self) {
+        self.terminate().ok();
+        self.program = BINARY.into();
+        self.start();
+    }
+
     /// From the next start on, `flag` has this value alone.
     pub fn set(&mut self, flag: &str, value: impl Display) {
         while let Some(at) = self.args.iter().position(|arg| arg == flag) {
@@ -102,9 +119,9 @@ impl Controller {
     }
 
     pub(super) fn binary(&self) -> Command {
-        let Some((program, args)) = self.wrapper.split_first() else { return binary() };
+        let Some((program, args)) = self.wrapper.split_first() else { return tool(&self.program) };
         let mut command = tool(program);
-        command.args(args).arg(BINARY);
+        command.args(args).arg(&self.program);
         command
     }
 

@@ -7,17 +7,13 @@ use std::{
     sync::{LazyLock, OnceLock},
 };
 
-use super::{Run, run, run_with_input, tool};
+use super::{Run, run, run::script, run_with_input, tool};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kube-lab");
 
-/// Unlike a [`tool`], it keeps the environment, which says where the binaries are.
 #[track_caller]
 fn kube_lab(args: &[&str]) -> String {
-    let output = Command::new(SCRIPT).args(args).stdin(Stdio::null()).output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "kube-lab {args:?} failed; tests/run installs what it needs:\n{stderr}");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    script(SCRIPT, args)
 }
 
 pub struct Lab {
@@ -38,6 +34,18 @@ impl Lab {
     #[track_caller]
     pub fn with_node() -> Self {
         Self::up(&["--node"])
+    }
+
+    /// A plain lab with an older API server. `tests/run` fetches the versions that the tests name.
+    #[track_caller]
+    pub fn version(version: &str) -> Self {
+        Self::up(&["--kubernetes", version])
+    }
+
+    /// The lab with a node that all tests share. Keep to a namespace of your own.
+    pub fn shared_node() -> &'static Self {
+        static LAB: LazyLock<Lab> = LazyLock::new(Lab::with_node);
+        &LAB
     }
 
     /// One of two plain labs that all tests share. Keep to names of your own.
@@ -80,6 +88,13 @@ impl Lab {
     pub fn program(&self, name: &str) -> Command {
         static BIN: LazyLock<PathBuf> = LazyLock::new(|| kube_lab(&["bin"]).into());
         let mut command = tool(BIN.join(name));
+        command.env("HOME", &self.dir);
+        command
+    }
+
+    /// The kubectl of an older Kubernetes, set up as by [`Lab::program`].
+    pub fn old_kubectl(&self, version: &str) -> Command {
+        let mut command = tool(format!("{}/kubectl", kube_lab(&["bin", version])));
         command.env("HOME", &self.dir);
         command
     }

@@ -4,7 +4,9 @@ use std::{
     ffi::OsStr,
     fmt,
     io::{Seek, Write},
-    process::Command,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::OnceLock,
 };
 
 use serde_json::Value;
@@ -24,6 +26,22 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
 /// The built `clustercontroller`, as a [`tool`].
 pub fn binary() -> Command {
     tool(BINARY)
+}
+
+/// The binary of the last release, which `tests/release-bin` builds from git history.
+pub fn released() -> &'static Path {
+    const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release-bin");
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    PATH.get_or_init(|| script(SCRIPT, &["0.1.0"]).into())
+}
+
+/// The output of one of the tests' scripts. Unlike a [`tool`] it keeps the environment, which says where its cache is.
+#[track_caller]
+pub(super) fn script(path: &str, args: &[&str]) -> String {
+    let output = Command::new(path).args(args).stdin(Stdio::null()).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{path} {args:?} failed; tests/run installs what it needs:\n{stderr}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
 #[track_caller]
