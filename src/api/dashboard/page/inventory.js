@@ -18,10 +18,11 @@ const COLUMNS = {
     Memory: (node) => bytes(node.allocatable.memory),
   },
   pods: {
-    Phase: (pod) => pod.phase,
+    Status: (pod) => pod.reason ?? pod.phase,
     Ready: (pod) => `${pod.readyContainers}/${pod.containers}`,
     Restarts: (pod) => number(pod.restarts),
     Node: (pod) => pod.node,
+    Images: (pod) => pod.images?.join(", "),
   },
   services: {
     Type: (service) => service.type,
@@ -33,6 +34,7 @@ const COLUMNS = {
     Ready: (deployment) => `${deployment.readyReplicas}/${deployment.replicas}`,
     Updated: (deployment) => number(deployment.updatedReplicas),
     Images: (deployment) => deployment.images.join(", "),
+    Rollout: ({ rollout, podProblems = [] }) => [rollout, podProblems.join(", ")].filter(Boolean).join(": "),
   },
 };
 

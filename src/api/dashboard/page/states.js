@@ -35,7 +35,8 @@ const isCloned = ({ conflict }) => conflict !== null && millisSince(conflict.at)
 export function stateOf(cluster) {
   const { health, inventory } = cluster;
   if (health !== "healthy" && health !== "linked") return health;
-  return isCloned(cluster) || (inventory && KINDS.some((kind) => inventory[kind].unhealthy > 0)) ? "degraded" : health;
+  const hasUnhealthy = inventory && KINDS.some((kind) => inventory[kind].unhealthy > 0);
+  return isCloned(cluster) || cluster.inventoryError || hasUnhealthy ? "degraded" : health;
 }
 
 /**
@@ -49,7 +50,7 @@ export function trouble(cluster) {
   });
   const own = cluster.reason ?? cluster.apiError ?? (workloads.length > 0 && `${workloads.join(", ")} unhealthy`);
   const clone = isCloned(cluster) && `a second process with its identity was refused below ${cluster.conflict?.parent}`;
-  return [own, clone].filter(Boolean).join("; ");
+  return [own, cluster.inventoryError, clone].filter(Boolean).join("; ");
 }
 
 /**

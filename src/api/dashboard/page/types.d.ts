@@ -30,6 +30,7 @@ export interface Cluster {
   since: string;
   reason: string | null;
   apiError: string | null;
+  inventoryError: string | null;
   relay: boolean;
   plain?: boolean;
   imported: boolean;
@@ -74,9 +75,24 @@ export interface Items {
     kubeletVersion: string;
     allocatable: Record<string, string>;
   };
-  pods: Item & { phase: string; readyContainers: number; containers: number; restarts: number; node: string | null };
+  pods: Item & {
+    phase: string;
+    reason: string | null;
+    readyContainers: number;
+    containers: number;
+    restarts: number;
+    node: string | null;
+    images?: string[];
+  };
   services: Item & { type: string; clusterIp: string | null; ports: string[]; readyEndpoints: number | null };
-  deployments: Item & { replicas: number; readyReplicas: number; updatedReplicas: number; images: string[] };
+  deployments: Item & {
+    replicas: number;
+    readyReplicas: number;
+    updatedReplicas: number;
+    images: string[];
+    rollout: string | null;
+    podProblems?: string[];
+  };
 }
 
 export type TaskState = "pending" | "unknown" | "failed" | "expired" | "cancelled" | "done";
