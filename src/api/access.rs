@@ -67,6 +67,8 @@ async fn create_token(mut call: Call) -> Result<Response, Refusal> {
 
 async fn delete_token(call: Call) -> Result<Response, Refusal> {
     let id = call.param("id").to_owned();
+    let token = call.fleet.tokens().into_iter().find(|token| token.id == id);
+    call.audit.clusters(token.and_then(|token| token.name).as_slice());
     call.fleet.delete_token(&id).await.map(|()| no_content())
 }
 

@@ -10,10 +10,16 @@ use http_body_util::BodyExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{quota::Quota, types::Role};
+use super::{
+    quota::Quota,
+    types::{Role, Targets},
+};
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
-    message::limits::{MAX_REQUEST_BODY_BYTES, MIB},
+    message::{
+        ClusterName,
+        limits::{MAX_REQUEST_BODY_BYTES, MIB},
+    },
 };
 
 pub const JSON: &str = "application/json";
@@ -117,6 +123,16 @@ impl Call {
     /// The decoded value of `{name}` in the endpoint's path.
     pub fn param(&self, name: &str) -> &str {
         self.params.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
+    /// The clusters that `targets` select. The audit entry gets them, or if they are refused, those that they name.
+    pub fn select(&self, targets: &Targets) -> Result<Vec<ClusterName>, Refusal> {
+        let selected = self.fleet.select(&self.caller, targets);
+        match &selected {
+            Ok(names) => self.audit.clusters(names),
+            Err(_) => self.audit.listed(targets.clusters.as_deref().unwrap_or_default()),
+        }
+        selected
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {

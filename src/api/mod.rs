@@ -20,6 +20,7 @@ mod revocable;
 mod router;
 mod server;
 mod socket;
+mod subject;
 pub mod tasks;
 pub mod types;
 

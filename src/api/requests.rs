@@ -12,6 +12,7 @@ use schemars::SchemaGenerator;
 use super::{
     endpoint::{Call, Endpoint, typed},
     quota::{Quota, Share},
+    subject::decoded_path,
     types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
@@ -59,7 +60,7 @@ pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
         user: call.caller.impersonation(),
     };
     check_request(&request)?;
-    call.audit.detail(format!("{} {} {}", request.destination, request.method, request.uri));
+    call.audit.detail(format!("{} {} {}", request.destination, request.method, decoded_path(&request.uri)));
     call.caller.permit(&request)?;
     Ok(request)
 }
@@ -68,11 +69,10 @@ async fn send(mut call: Call) -> Result<Response, Refusal> {
     static RUNNING: LazyLock<Quota> = LazyLock::new(|| Quota::new(MAX_PER_USER, "requests running"));
     let share = RUNNING.take(&call.caller.name)?;
     let NewRequest { targets, request, timeout, concurrency } = call.json().await?;
-    let pace = Pace::new(timeout, concurrency)?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
-    let names = call.fleet.select(&call.caller, &targets).inspect(|names| call.audit.clusters(names));
+    let names = call.select(&targets);
     let payload = codec::encode(&build(&call, request)?);
-    let names = names?;
+    let (pace, names) = (Pace::new(timeout, concurrency)?, names?);
 
     let Call { fleet, caller, audit, .. } = call;
     let total = names.len();

@@ -15,8 +15,8 @@ use super::{
     Metrics,
     dashboard::{self, Guest, Sessions},
     endpoint::{Call, Endpoint, json},
-    gateway,
-    types::{OPENAPI, Problem, Role, TOKENS},
+    subject,
+    types::{OPENAPI, Problem, Role},
 };
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
@@ -105,14 +105,10 @@ impl Path {
         let user = peer.as_ref().ok().map(|peer| peer.name.as_str());
         let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
         let audit = fleet.open_audit(user, visitor.from.to_string(), action, endpoint.is_some_and(is_routine));
-        let path = request.uri().path();
-        // A whole token may have been pasted in place of its id, which has no dot.
-        let shown = if path.starts_with(TOKENS) { path.split('.').next().unwrap_or_default() } else { path };
-        audit.detail(format!("{} {shown}", request.method()));
-        let in_path =
-            path.trim_start_matches("/v1").strip_prefix(gateway::PREFIX).and_then(|rest| rest.split('/').nth(1));
-        audit.clusters(in_path.and_then(|name| name.parse().ok()).as_slice());
+        subject::note_head(&audit, &request);
 
+        // The body of a stranger's call is never read.
+        let may_read_body = peer.is_ok() && endpoint.is_some_and(|endpoint| endpoint.body.is_some());
         let peer = peer.and_then(|peer| dashboard::check_origin(request.headers()).map(|()| peer));
         let outcome = match self.admit(fleet, peer, endpoint) {
             Ok((caller, endpoint)) => {
@@ -122,7 +118,12 @@ impl Path {
                 }
                 handle(fleet.clone(), caller, audit.clone(), endpoint, request).await
             }
-            Err(refusal) => Err(refusal),
+            Err(refusal) => {
+                if may_read_body {
+                    subject::note_refused_body(&audit, request).await;
+                }
+                Err(refusal)
+            }
         };
         let response = outcome.unwrap_or_else(|refusal| {
             audit.refused(&refusal);

@@ -107,6 +107,18 @@ impl Audit {
         (entry.clusters, entry.cluster_count) = (names.iter().take(NAMED_CLUSTERS).cloned().collect(), names.len());
     }
 
+    /// The exact names in a list of targets that has not been resolved. Its patterns are not compiled, as the caller
+    /// may be a stranger.
+    pub fn listed(&self, list: &str) {
+        let outside_expressions = list.split('/').step_by(2);
+        let items = outside_expressions.flat_map(|part| part.split([',', '\n']));
+        let mut names = items.filter_map(|item| item.trim().parse::<ClusterName>().ok());
+        let first: Vec<_> = names.by_ref().take(NAMED_CLUSTERS).collect();
+        let count = first.len() + names.count();
+        let mut entry = self.0.entry.lock();
+        (entry.clusters, entry.cluster_count) = (first, count);
+    }
+
     /// How it ended. The last call wins.
     pub fn end(&self, outcome: impl AsRef<str>) {
         self.0.entry.lock().outcome = Some(text::line(outcome.as_ref()));

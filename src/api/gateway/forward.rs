@@ -35,9 +35,6 @@ pub struct ForwardQuery {
 
 pub async fn serve(call: Call) -> Result<Response, Refusal> {
     let name = call.param("name").to_owned();
-    if let Ok(name) = name.parse() {
-        call.audit.clusters(&[name]);
-    }
     let cluster = call.fleet.admit_stream(&call.caller, &name, Access::Forward)?;
     let target = call.query::<ForwardQuery>()?.target.parse::<Target>();
     let target = target.map_err(Refusal::invalid)?;

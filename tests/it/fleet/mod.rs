@@ -1,6 +1,7 @@
 //! The root's own work: enrolment, requests, certificates, users and the operator API.
 
 mod api;
+mod audit;
 mod certificates;
 pub mod curl;
 mod enrolment;

@@ -1,0 +1,61 @@
+//! What a call is about, for its audit entry. It is read here, before any handler, so that a refused call has it too.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use http::Request;
+use http_body_util::{BodyExt, Limited};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::Deserialize;
+
+use super::types::{TOKENS, Targets, USERS};
+use crate::{fleet::Audit, message::limits::KIB};
+
+/// These stay escaped, so that no segment can pass for two, or for the end of the path.
+const DELIMITERS: &AsciiSet = &CONTROLS.add(b' ').add(b'/').add(b'?').add(b'#').add(b'%');
+/// The most that is spent on the body of a call that is already refused.
+const REFUSED_BODY_BYTES: usize = 256 * KIB;
+const REFUSED_BODY_DEADLINE: Duration = Duration::from_secs(5);
+
+/// The path of `uri` with only the escapes that it needs, so that a name reads the same however it was encoded.
+pub fn decoded_path(uri: &str) -> String {
+    let normalise = |segment| percent_encode(&Vec::from_iter(percent_decode_str(segment)), DELIMITERS).to_string();
+    uri.split('?').next().unwrap_or_default().split('/').map(normalise).collect::<Vec<_>>().join("/")
+}
+
+/// Records what the path and the query name.
+pub fn note_head(audit: &Audit, request: &Request<Body>) {
+    let path = decoded_path(request.uri().path());
+    // A whole token may have been pasted in place of its id, which has no dot.
+    let shown = if path.starts_with(TOKENS) { path.split('.').next().unwrap_or_default() } else { &path };
+    audit.detail(format!("{} {shown}", request.method()));
+    match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["v1", "clusters"] | ["v1", "inventory", _] => {
+            let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+            audit.listed(&query.find(|(key, _)| key == "clusters").unwrap_or_default().1);
+        }
+        ["clusters", name, ..]
+        | ["v1", "clusters", name, ..]
+        | ["ui", "inventory", name, ..]
+        | ["ui", "tasks", _, name] => audit.clusters(name.parse().ok().as_slice()),
+        _ => {}
+    }
+}
+
+/// Records what the body names, for a call that is refused before its handler could read it.
+pub async fn note_refused_body(audit: &Audit, request: Request<Body>) {
+    #[derive(Deserialize)]
+    struct Named {
+        name: Option<String>,
+        targets: Option<Targets>,
+    }
+    let (head, body) = request.into_parts();
+    let read = tokio::time::timeout(REFUSED_BODY_DEADLINE, Limited::new(body, REFUSED_BODY_BYTES).collect());
+    let Ok(Ok(body)) = read.await else { return };
+    let Ok(Named { name, targets }) = serde_json::from_slice(&body.to_bytes()) else { return };
+    match name.or_else(|| targets?.clusters) {
+        Some(user) if head.uri.path() == USERS => audit.detail(user),
+        Some(list) => audit.listed(&list),
+        None => {}
+    }
+}

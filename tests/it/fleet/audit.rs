@@ -1,0 +1,127 @@
+//! The audit trail names what each call was about: for every route, however it is encoded, and also if it is refused.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::curl::Credentials;
+use crate::support::*;
+
+const SITE: &str = "shop-3.eu_west";
+const USER: &str = "ann-b@example.com";
+const TASK: &str = "restock-42";
+const TO_SITE: &str = r#"{"targets":{"clusters":"SITE"},"request":{"destination":"status","uri":"/"}}"#;
+
+/// A call, whether its entry must have the site among its clusters, and what its detail must hold.
+type Row = (&'static str, &'static str, &'static str, &'static str, bool, &'static str);
+
+/// In an order that lets the admin, who goes last, really do each.
+const TABLE: &[Row] = &[
+    ("openapi.get", "GET", "/v1/openapi.json", "", false, ""),
+    ("fleet.get", "GET", "/v1/fleet", "", false, ""),
+    ("cluster.list", "GET", "/v1/clusters?clusters=/a,b,c/,SITE,x*", "", true, ""),
+    ("cluster.get", "GET", "/v1/clusters/SITE", "", true, "SITE"),
+    ("inventory.list", "GET", "/v1/inventory/pods?clusters=SITE", "", true, ""),
+    ("dashboard.link", "POST", "/v1/dashboard/links", "", false, ""),
+    ("dashboard.inventory", "GET", "/ui/inventory/SITE/pods", "", true, "SITE"),
+    ("dashboard.task", "GET", "/ui/tasks/TASK", "", false, "TASK"),
+    ("dashboard.answer", "GET", "/ui/tasks/TASK/SITE", "", true, "TASK"),
+    ("request", "POST", "/v1/requests", TO_SITE, true, ""),
+    ("gateway", "GET", "/clusters/SITE/api/v1/nodes/USER", "", true, "SITE/api/v1/nodes/USER"),
+    ("forward", "GET", "/v1/clusters/SITE/forward?target=till", "", true, ""),
+    ("task.submit", "POST", "/v1/tasks", TO_SITE, true, ""),
+    ("task.list", "GET", "/v1/tasks", "", false, ""),
+    ("task.get", "GET", "/v1/tasks/TASK", "", false, "TASK"),
+    ("task.retry", "POST", "/v1/tasks/TASK/retry", r#"{"targets":{"clusters":"SITE"}}"#, true, "TASK"),
+    ("task.cancel", "POST", "/v1/tasks/TASK/cancel", r#"{"targets":{"clusters":"SITE"}}"#, true, "TASK"),
+    ("cluster.change", "PATCH", "/v1/clusters/SITE", r#"{"labels":{"a":"b"}}"#, true, ""),
+    ("cluster.import", "POST", "/v1/clusters", r#"{"name":"SITE","kubeconfig":"{}"}"#, true, ""),
+    ("token.create", "POST", "/v1/tokens", r#"{"name":"SITE","replace":true}"#, true, ""),
+    ("token.list", "GET", "/v1/tokens", "", false, ""),
+    ("token.delete", "DELETE", "/v1/tokens/TOKEN", "", false, "TOKEN"),
+    ("user.add", "POST", "/v1/users", r#"{"name":"USER","role":"viewer"}"#, false, "USER"),
+    ("user.list", "GET", "/v1/users", "", false, ""),
+    ("user.remove", "DELETE", "/v1/users/USER", "", false, "USER"),
+    ("audit.list", "GET", "/v1/audit", "", false, ""),
+    ("backup", "GET", "/v1/backup", "", false, ""),
+    ("ca.rotate", "POST", "/v1/ca/rotate", "", false, ""),
+    ("unknown", "PUT", "/v1/clusters/SITE", "", true, "SITE"),
+    ("cluster.remove", "DELETE", "/v1/clusters/SITE", "", true, "SITE"),
+];
+
+fn escaped(text: &str) -> String {
+    text.bytes().map(|byte| format!("%{byte:02x}")).collect()
+}
+
+#[test]
+fn every_route_records_the_decoded_names() {
+    let document: Value = serde_json::from_str(include_str!("../../../docs/openapi.json")).unwrap();
+    for operation in document["paths"].as_object().unwrap().values().flat_map(|it| it.as_object().unwrap().values()) {
+        let id = operation["operationId"].as_str().unwrap();
+        assert!(id.starts_with("gateway.") || TABLE.iter().any(|row| row.0 == id), "the table lacks {id}");
+    }
+
+    let root = Controller::root(&[]);
+    let _site = root.join(SITE, &root, &[]);
+    let token = root.json(&["token", "create"])["id"].as_str().unwrap().to_owned();
+    let removed = Credentials::user(&root, &["gone", "--role", "admin"]);
+    root.cli(&["user", "remove", "gone"]).ok();
+    let outsider = Credentials::user(&root, &["vera", "--role", "viewer", "-l", "team=other"]);
+    let admin = Credentials::user(&root, &["ada", "--role", "admin"]);
+    let task = json!({ "id": TASK, "targets": { "all": true }, "request": { "uri": "/" } });
+    assert_eq!(admin.call("POST", "/v1/tasks", &task.to_string()).code, 200);
+
+    let fill = |text: &str, encode: fn(&str) -> String| {
+        let names = [("SITE", SITE), ("USER", USER), ("TASK", TASK), ("TOKEN", &token)];
+        names.iter().fold(text.to_owned(), |text, (mark, name)| text.replace(mark, &encode(name)))
+    };
+    for (user, credentials) in [("gone", &removed), ("vera", &outsider), ("ada", &admin)] {
+        let before = root.json(&["audit", "--limit", "1"])[0]["id"].as_u64();
+        let call = |row: &Row| credentials.call(row.1, &fill(row.2, escaped), &fill(row.3, str::to_owned)).code;
+        let codes: Vec<_> = TABLE.iter().map(call).collect();
+        let trail = |filter: &[&str]| {
+            let entries = root.json(&[&["audit", "--user", user], filter].concat());
+            Vec::from_iter(entries.as_array().unwrap().iter().filter(|entry| entry["id"].as_u64() > before).cloned())
+        };
+        let entries = trail(&[]);
+        let found = BTreeSet::from_iter(trail(&["-c", SITE]).iter().map(|entry| entry["id"].as_u64()));
+        for (&(action, method, _, _, names_site, detail), code) in TABLE.iter().zip(codes) {
+            let Some(entry) = entries.iter().find(|entry| entry["action"] == action) else {
+                assert!(method == "GET" && code == 200, "{user}: {action} got {code}, and has no entry");
+                continue;
+            };
+            let shown = entry["detail"].as_str().unwrap();
+            assert!(shown.contains(&fill(detail, str::to_owned)) && !shown.contains('%'), "{entry}");
+            assert_eq!(entry["clusters"], if names_site { json!([SITE]) } else { json!([]) }, "{entry}");
+            assert_eq!(found.contains(&entry["id"].as_u64()), names_site, "{entry}");
+        }
+    }
+}
+
+#[test]
+fn commands_are_found_by_their_cluster_and_escapes_hide_nothing() {
+    let root = Controller::root(&[]);
+    let _site = root.join("shop-9", &root, &[]);
+    let token = root.json(&["token", "create", "--name", "shop-9", "--replace"]);
+    let (id, token) = (token["id"].as_str().unwrap(), token["token"].as_str().unwrap());
+    let task = root.cli(&["request", "--queue", "-c", "shop-9", "-d", "status", "/a%2Db"]).ok();
+    for command in [
+        &["task", "cancel", &task][..],
+        &["token", "delete", id],
+        &["cluster", "label", "shop-9", "a=b"],
+        &["cluster", "remove", "shop-9"],
+    ] {
+        root.cli(command).ok();
+    }
+    let admin = Credentials::admin(&root);
+    admin.call("GET", "/clusters/shop-9/a%3Fb%2Fc%1b%ff/secrets?hush", "");
+    let entries = root.json(&["audit", "-c", "shop-9"]);
+    let details = Vec::from_iter(entries.as_array().unwrap().iter().map(|entry| entry["detail"].as_str().unwrap()));
+    let (cancel, delete) = (format!("the task {task}"), format!("DELETE /v1/tokens/{id}"));
+    let gateway = "GET /clusters/shop-9/a%3Fb%2Fc%1B%FF/secrets";
+    let expected = ["status GET /a-b", &cancel, &delete, "a=b", "DELETE /v1/clusters/shop-9", gateway];
+    assert!(details.ends_with(&expected), "{details:#?}");
+
+    admin.call("DELETE", &format!("/v1/tokens/{}", escaped(token)), "").refuses(404, "no token");
+    assert_eq!(root.json(&["audit", "--limit", "1"])[0]["detail"], "DELETE /v1/tokens/cc1");
+}
