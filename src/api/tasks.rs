@@ -1,6 +1,6 @@
 //! The routes of queued tasks. A user sees their own tasks, and an admin everyone's.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::response::Response;
 use http::Method;
@@ -17,11 +17,11 @@ pub use crate::fleet::tasks::{TaskId, types::*};
 use crate::{
     fleet::{Caller, Fleet, Pace, Refusal, Refused, tasks::Submission},
     identity::random,
-    message::{Kind, action, codec, task::Attempt},
+    message::{ClusterName, Kind, action, codec, task::Attempt},
 };
 
 /// POST takes a [`NewTask`] and GET a [`ListQuery`]. Below it: GET on `/ID` takes a [`TaskQuery`], POST on `/ID/retry`
-/// takes a [`Retry`], and POST on `/ID/cancel` nothing. Each gives a [`Task`], or the list several.
+/// takes a [`Retry`], and POST on `/ID/cancel` a [`Cancel`]. Each gives a [`Task`], or the list several.
 pub const TASKS: &str = "/v1/tasks";
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
@@ -31,7 +31,7 @@ const BRIEF_TASKS_PER_PIECE: usize = 500;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewTask {
-    /// Chosen by the root unless given. Submitting the same id again adds no second task.
+    /// Chosen by the root unless given. The same submission again adds no second task, and one that differs gets 409.
     pub id: Option<TaskId>,
     pub targets: Targets,
     pub request: RequestSpec,
@@ -48,6 +48,15 @@ pub struct Retry {
     pub targets: Option<Targets>,
     /// The task's own unless given.
     pub ttl: Option<Span>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Cancel {
+    /// Only at these of its clusters.
+    pub targets: Option<Targets>,
+    /// Only where it has not been sent, so that whatever is running goes on.
+    pub only_waiting: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -87,27 +96,37 @@ pub fn endpoints() -> Vec<Endpoint> {
         endpoint(Method::POST, "/v1/tasks/{id}/cancel", "task.cancel", "End what is pending of a task", |call| {
             Box::pin(cancel(call))
         })
+        .body::<Cancel>()
         .gives::<Task>(),
     ]
 }
 
 async fn submit(mut call: Call) -> Result<Response, Refusal> {
     let NewTask { id, targets, request, ttl, timeout } = call.json().await?;
-    let (id, timeout) = (id.unwrap_or_else(|| TaskId::from_random(random())), Pace::new(timeout, None)?.timeout);
+    let (id, tasks) = (id.unwrap_or_else(|| TaskId::from_random(random())), call.fleet.tasks());
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
-    let clusters = call.fleet.select(&call.caller, &targets).inspect(|names| call.audit.clusters(names));
-    let (request, clusters) = (requests::build(&call, request)?, clusters?);
-    let asked = (request.destination.clone(), request.method.clone(), Task::path_of(&request.uri));
-    let submission =
-        Submission { id: id.clone(), clusters, request, ttl: ttl.map_or(DEFAULT_TTL, |ttl| ttl.0), timeout };
-    call.fleet.tasks().submit(&call.caller, submission).await?;
-    let task = call.fleet.tasks().outline(&call.caller, &id, false).ok().filter(|task| {
-        task.user == call.caller.name && (&task.destination, &task.method, &task.path) == (&asked.0, &asked.1, &asked.2)
-    });
-    let task =
-        task.ok_or_else(|| Refused::Conflict.because(format!("another task has the id {id}; choose a new one")))?;
-    call.audit.end(format!("queued as the task {id}"));
-    Ok(json(&task))
+    let selected = call.select(&targets);
+    let submission = Submission {
+        id: id.clone(),
+        targets: Some(targets),
+        clusters: selected.clone().unwrap_or_default(),
+        request: requests::build(&call, request)?,
+        ttl: ttl.map_or(DEFAULT_TTL, |ttl| ttl.0),
+        timeout: Pace::new(timeout, None)?.timeout,
+    };
+    // A repeat holds even if its targets no longer select anything.
+    let is_new = !tasks.contains(&id) && {
+        selected?;
+        tasks.submit(&call.caller, submission.clone()).await?
+    };
+    if is_new {
+        call.audit.end(format!("queued as the task {id}"));
+    } else {
+        tasks.check_repeat(&call.caller, &submission).await?;
+        call.audit.clusters(&names(&tasks.outline(&call.caller, &id, true)?.results));
+        call.audit.end(format!("already queued as the task {id}"));
+    }
+    Ok(json(&tasks.outline(&call.caller, &id, false)?))
 }
 
 async fn list(call: Call) -> Result<Response, Refusal> {
@@ -141,30 +160,87 @@ async fn get(call: Call) -> Result<Response, Refusal> {
 async fn retry(mut call: Call) -> Result<Response, Refusal> {
     let Retry { targets, ttl } = call.json().await?;
     let (id, tasks) = (id(&call)?, call.fleet.tasks());
-    let task = in_scope(&call.fleet, &call.caller, tasks.outline(&call.caller, &id, true)?);
-    let clusters = match targets {
-        Some(targets) => call.fleet.select(&call.caller, &targets)?,
-        None => task.results.into_iter().map(|result| result.cluster).collect(),
-    };
-    let enrolled = clusters.into_iter().filter(|name| name.is_root() || call.fleet.key_of(name).is_some());
-    let retried = tasks.retry(&id, &enrolled.collect::<Vec<_>>(), ttl.unwrap_or(task.ttl).0).await?;
+    let task = in_scope(&call.fleet, &call.caller, narrowed(&call, &id, targets.as_ref())?);
+    let clusters = names(task.results.iter().filter(|result| why_no_retry(&call.fleet, result).is_none()));
+    if clusters.is_empty() {
+        let causes = no_retry_causes(&call.fleet, &task.results);
+        return Err(Refused::Conflict.because(format!("the task {id} has nothing to retry: {causes}")));
+    }
+    let retried = tasks.retry(&id, &clusters, ttl.unwrap_or(task.ttl).0).await?;
+    if retried.is_empty() {
+        return Err(Refused::Conflict.because(format!("the task {id} has just been retried by another call")));
+    }
     call.audit.clusters(&retried);
     Ok(json(&in_scope(&call.fleet, &call.caller, tasks.outline(&call.caller, &id, true)?)))
 }
 
-async fn cancel(call: Call) -> Result<Response, Refusal> {
+/// Why a retry passes this result over, if it does.
+pub(super) fn why_no_retry(fleet: &Fleet, result: &TaskResult) -> Option<&'static str> {
+    match result.state {
+        TaskState::Done => Some("is done"),
+        TaskState::Pending => Some("is still pending"),
+        _ if result.cluster.is_root() || fleet.key_of(&result.cluster).is_some() => None,
+        _ => Some("was for a cluster that has been removed"),
+    }
+}
+
+fn no_retry_causes(fleet: &Fleet, results: &[TaskResult]) -> String {
+    if results.is_empty() {
+        return "none of its clusters is within your labels any more".to_owned();
+    }
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for result in results {
+        by_cause.entry(why_no_retry(fleet, result).unwrap_or_default()).or_default().push(&result.cluster);
+    }
+    let causes = by_cause.into_iter().map(|(cause, clusters)| match clusters[..] {
+        [only] => format!("the result at {only} {cause}"),
+        _ => format!("each of {} results {cause}", clusters.len()),
+    });
+    causes.collect::<Vec<_>>().join(", and ")
+}
+
+async fn cancel(mut call: Call) -> Result<Response, Refusal> {
+    let Cancel { targets, only_waiting } = call.json().await?;
     let (id, tasks) = (id(&call)?, call.fleet.tasks());
-    tasks.outline(&call.caller, &id, false)?;
-    tasks.cancel(&id).await?;
+    let clusters = names(&narrowed(&call, &id, targets.as_ref())?.results);
+    tasks.cancel_at(&id, &clusters, only_waiting).await?;
     let task = tasks.outline(&call.caller, &id, true)?;
     // Any other request is soon over, and an action may run for hours.
-    if task.destination == action::DESTINATION {
-        for result in task.results.iter().filter(|result| result.state == TaskState::Unknown) {
+    if task.destination == action::DESTINATION && !only_waiting {
+        let meant = task.results.iter().filter(|result| clusters.binary_search(&result.cluster).is_ok());
+        for result in meant.filter(|result| result.state == TaskState::Unknown) {
             let attempt = codec::encode(&Attempt { task: id.clone(), number: result.attempt });
             call.fleet.notice(result.cluster.clone(), Kind::BREAK_OFF, attempt, None).await;
         }
     }
     Ok(json(&in_scope(&call.fleet, &call.caller, task)))
+}
+
+/// The task with only the results that `targets` select, in the order of their names, which go into the audit entry.
+fn narrowed(call: &Call, id: &TaskId, targets: Option<&Targets>) -> Result<Task, Refusal> {
+    let selected = targets.map(|targets| call.select(targets));
+    let mut task = call.fleet.tasks().outline(&call.caller, id, true)?;
+    if let Some((targets, selected)) = targets.zip(selected) {
+        let (mut selected, own) = (selected?, names(&task.results));
+        let never = |subject: String| {
+            Refused::Conflict.because(format!("{subject} a target of the task {id}; `task get {id}` lists them"))
+        };
+        let named = targets.selector()?.names;
+        if let Some(name) = named.iter().flat_map(|list| list.exact()).find(|name| own.binary_search(name).is_err()) {
+            return Err(never(format!("{name} was never")));
+        }
+        selected.sort();
+        task.results.retain(|result| selected.binary_search(&result.cluster).is_ok());
+        if task.results.is_empty() {
+            return Err(never("none of the selected clusters was ever".to_owned()));
+        }
+    }
+    call.audit.clusters(&names(&task.results));
+    Ok(task)
+}
+
+fn names<'a>(results: impl IntoIterator<Item = &'a TaskResult>) -> Vec<ClusterName> {
+    results.into_iter().map(|result| result.cluster.clone()).collect()
 }
 
 pub(super) fn id(call: &Call) -> Result<TaskId, Refusal> {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use http::Method;
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -15,8 +16,8 @@ use super::{
 };
 use crate::{
     api::{
-        tasks::{NewTask, Retry, TASKS, Task, TaskId, TaskOutcome, TaskState},
-        types::{Span, Timestamp},
+        tasks::{Cancel, NewTask, Retry, TASKS, Task, TaskId, TaskOutcome, TaskState},
+        types::{FLEET, FleetInfo, Span, Timestamp},
     },
     daemon::Usage,
     identity::random,
@@ -61,7 +62,15 @@ pub enum Command {
         targets: Targets,
     },
     /// End whatever is pending; what has been sent already becomes unknown
-    Cancel(One),
+    Cancel {
+        #[command(flatten)]
+        one: One,
+        /// Only where it has not been sent; whatever is running goes on
+        #[arg(long)]
+        only_waiting: bool,
+        #[command(flatten)]
+        targets: Targets,
+    },
 }
 
 #[derive(clap::Args)]
@@ -114,16 +123,24 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Retry { one, ttl, targets } => {
             let retry = Retry { targets: targets.optional()?, ttl: ttl.map(Span) };
-            change(one, "retry", Some(serde_json::to_vec(&retry)?)).await?;
+            change(one, "retry", &retry).await?;
         }
-        Command::Cancel(one) => change(one, "cancel", None).await?,
+        Command::Cancel { one, only_waiting, targets } => {
+            let cancel = Cancel { targets: targets.optional()?, only_waiting };
+            // Such a root ignores the body of the call.
+            if cancel != Cancel::default()
+                && one.connection.open()?.get::<FleetInfo>(FLEET).await?.version.starts_with("0.1.")
+            {
+                anyhow::bail!("a root of release 0.1 can only cancel the whole task; upgrade it, or give only the id");
+            }
+            change(one, "cancel", &cancel).await?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn change(one: One, verb: &str, body: Option<Vec<u8>>) -> anyhow::Result<()> {
-    let response = one.connection.open()?.fetch(Method::POST, &format!("{}/{verb}", route(&one.id)), body).await?;
-    let task: Task = client::json(response).await?;
+async fn change(one: One, verb: &str, body: &impl Serialize) -> anyhow::Result<()> {
+    let task: Task = one.connection.open()?.call(Method::POST, &format!("{}/{verb}", route(&one.id)), body).await?;
     one.output.show(&task, || summary(&task))
 }
 

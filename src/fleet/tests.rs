@@ -394,8 +394,8 @@ async fn a_task_that_the_store_may_hold_is_never_called_refused_or_absent() {
         let (destination, method, uri) = ("status".into(), "GET".into(), "/".into());
         let request = Request { destination, method, uri, headers: Vec::new(), body: Bytes::new(), user: None };
         let (id, clusters, ttl) = (id.parse().unwrap(), clusters.clone(), Duration::from_secs(3600));
-        let submission = tasks::Submission { id, clusters, request, ttl, timeout: ttl };
-        rig.fleet.tasks().submit(&admin, submission).await.map_err(|refusal| refusal.kind)
+        let submission = tasks::Submission { id, targets: None, clusters, request, ttl, timeout: ttl };
+        rig.fleet.tasks().submit(&admin, submission).await.map(drop).map_err(|refusal| refusal.kind)
     };
     let look = |rig: &Rig, id: &str| {
         let task = rig.fleet.tasks().outline(&admin, &id.parse().unwrap(), false);

@@ -284,6 +284,7 @@ impl Term {
                     path,
                     request_bytes,
                     clusters,
+                    targets_digest: None,
                 };
                 self.queue.submit(spec, Bytes::new()).unwrap();
             }

@@ -155,7 +155,8 @@ impl Worker {
                 "the codes of {count} clusters do not fit in this object; select fewer, or use `request --queue`"
             )));
         }
-        let submission = Submission { id: self.id.clone(), clusters, request, ttl: FRESH_FOR, timeout: TIMEOUT };
+        let submission =
+            Submission { id: self.id.clone(), targets: None, clusters, request, ttl: FRESH_FOR, timeout: TIMEOUT };
         self.fleet.tasks().submit(&Caller::admin(), submission).await?;
         info!(name = %self.name, task = %self.id, clusters = count, "running a ClusterController");
         Ok(())

@@ -7,6 +7,7 @@ mod courier;
 mod driver;
 pub mod queue;
 mod records;
+mod repeat;
 pub mod types;
 mod view;
 
@@ -18,7 +19,10 @@ use tracing::warn;
 
 pub use driver::run;
 
-use super::{Caller, Refusal, Refused, Span, Timestamp, types::Role};
+use super::{
+    Caller, Refusal, Refused, Span, Timestamp,
+    types::{Role, Targets},
+};
 pub use crate::message::task::TaskId;
 use crate::{
     message::{ClusterName, codec, payload::Request},
@@ -30,8 +34,11 @@ use types::{Task, TaskResult};
 const MAX_TTL: Duration = Duration::from_secs(365 * 86_400);
 const FLUSH_DEADLINE: Duration = Duration::from_secs(20);
 
+#[derive(Clone)]
 pub struct Submission {
     pub id: TaskId,
+    /// As a caller of the operator API wrote them.
+    pub targets: Option<Targets>,
     pub clusters: Vec<ClusterName>,
     pub request: Request,
     /// How long it waits for each cluster.
@@ -83,8 +90,10 @@ impl Tasks {
     }
 
     /// Durable on return. An id that is known changes nothing, so a caller in doubt may submit again.
-    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<(), Refusal> {
-        let Submission { id, clusters, request, ttl, timeout } = submission;
+    ///
+    /// Says whether the task is new. If it is not, [`Tasks::check_repeat`] tells whether it is the one that was meant.
+    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<bool, Refusal> {
+        let Submission { id, targets, clusters, request, ttl, timeout } = submission;
         check_ttl(ttl)?;
         let encoded = codec::encode(&request);
         let spec = Spec {
@@ -100,14 +109,19 @@ impl Tasks {
             method: request.method,
             request_bytes: encoded.len(),
             clusters,
+            targets_digest: targets.as_ref().map(repeat::targets_digest),
         };
-        let submitted = self.state.lock().queue.submit(spec, encoded);
+        let (is_new, submitted) = {
+            let queue = &mut self.state.lock().queue;
+            (!queue.knows(&id), queue.submit(spec, encoded))
+        };
         let forgotten = submitted.map_err(|full| Refused::Overloaded.because(full.to_string()))?;
         if forgotten > 0 {
             warn!(forgotten, "the queue is at its limit, so tasks that have ended are forgotten early");
         }
         match self.flush().await {
-            _ if self.contains(&id) => Ok(()),
+            // After a failed write, the task that is there may be another caller's.
+            written if self.contains(&id) => Ok(is_new && written.is_ok()),
             Ok(()) => Err(Refused::Storage.because("the task could not be stored; submit it again")),
             Err(refusal) if refusal.kind != Refused::Storage => Err(refusal),
             Err(refusal) => Err(refusal.kind.because(format!("the task is not accepted: {refusal}"))),
@@ -149,6 +163,11 @@ impl Tasks {
         })
     }
 
+    /// The request as it was submitted, with its query, headers and body.
+    pub async fn request(&self, id: &TaskId) -> Result<Request, Refusal> {
+        Ok(records::request(&*self.store, id).await?)
+    }
+
     /// With each answer's body, cut to `body_limit` bytes.
     pub async fn get(&self, id: &TaskId, body_limit: usize) -> Result<Task, Refusal> {
         let mut task = self.outline(&Caller::admin(), id, true)?;
@@ -184,7 +203,13 @@ impl Tasks {
         self.flush_applied().await
     }
 
-    /// A new attempt at each of `clusters` whose result is neither pending nor done.
+    /// Ends the result at each of `clusters` where it is pending, or with `only_waiting` where it has not been sent.
+    pub async fn cancel_at(&self, id: &TaskId, clusters: &[ClusterName], only_waiting: bool) -> Result<(), Refusal> {
+        self.state.lock().queue.cancel_at(id, clusters, only_waiting, Timestamp::now());
+        self.flush_applied().await
+    }
+
+    /// A new attempt at each of `clusters` whose result is neither pending nor done. Says which those are.
     pub async fn retry(
         &self,
         id: &TaskId,
@@ -194,10 +219,7 @@ impl Tasks {
         check_ttl(ttl)?;
         let retried = self.state.lock().queue.retry(id, clusters, ttl, Timestamp::now());
         if retried.is_empty() {
-            let text = format!(
-                "the task {id} has nothing to retry there: each result is done, pending, or of a cluster that was removed"
-            );
-            return Err(Refused::Conflict.because(text));
+            return Ok(retried);
         }
         self.flush_applied().await.map(|()| retried)
     }

@@ -7,6 +7,7 @@ mod layers;
 mod manual;
 mod operating;
 mod process;
+mod task_changes;
 mod tasks;
 
 use serde_json::Value;

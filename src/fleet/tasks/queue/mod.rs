@@ -100,12 +100,17 @@ impl Queue {
         states
     }
 
+    /// Whether a task has this id, or will have it once it is stored.
+    pub fn knows(&self, id: &TaskId) -> bool {
+        let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
+        self.tasks.contains_key(id) || changes.any(|changes| changes.added.contains_key(id))
+    }
+
     /// The task is accepted if it exists after the next write to begin has ended. A known id changes nothing.
     ///
     /// Says how many tasks that had ended were forgotten early to make room.
     pub fn submit(&mut self, mut spec: Spec, request: Bytes) -> Result<usize, Full> {
-        let mut changes = std::iter::once(&self.unsaved).chain(&self.writing);
-        if self.tasks.contains_key(&spec.id) || changes.any(|changes| changes.added.contains_key(&spec.id)) {
+        if self.knows(&spec.id) {
             return Ok(0);
         }
         let forgotten = self.make_room(Load::of_new(&spec), spec.role)?;
@@ -116,14 +121,17 @@ impl Queue {
     }
 
     pub fn cancel(&mut self, id: &TaskId, now: Timestamp) {
-        for cluster in &self.pending(id, |_| true) {
-            self.withdraw(
-                id,
-                cluster,
-                TaskState::Cancelled,
-                Reason::new(Code::CANCELLED, "the task was cancelled"),
-                now,
-            );
+        self.cancel_at(id, &self.pending(id, |_| true), false, now);
+    }
+
+    /// Ends the result at each of `clusters` where it is pending, or with `only_waiting` where it has not been sent.
+    pub fn cancel_at(&mut self, id: &TaskId, clusters: &[ClusterName], only_waiting: bool, now: Timestamp) {
+        for cluster in clusters {
+            let is_pending = self.slot(id, cluster).is_some_and(|slot| slot.ended().is_none());
+            if is_pending && (!only_waiting || self.is_unsent(id, cluster)) {
+                let reason = Reason::new(Code::CANCELLED, "the task was cancelled");
+                self.withdraw(id, cluster, TaskState::Cancelled, reason, now);
+            }
         }
     }
 

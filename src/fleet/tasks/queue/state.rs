@@ -25,6 +25,10 @@ pub struct Spec {
     pub path: String,
     pub request_bytes: usize,
     pub clusters: Vec<ClusterName>,
+    /// Of the targets as the caller wrote them, which tells a repeat even after they have come to select other
+    /// clusters. Tasks from release 0.1.0 and from custom resources have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub targets_digest: Option<String>,
 }
 
 /// A task's latest attempt at one cluster. It is stored only once it differs from [`Slot::first`].

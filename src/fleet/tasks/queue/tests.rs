@@ -79,7 +79,21 @@ impl World {
         let (user, destination, method, path) = Default::default();
         let (ttl, timeout, clusters) = (Span(HOUR), Span(HOUR), clusters.iter().map(|cluster| name(cluster)).collect());
         let (id, role, created) = (id(task), Role::Admin, self.now);
-        Spec { id, serial: 0, user, role, created, ttl, timeout, destination, method, path, request_bytes: 0, clusters }
+        Spec {
+            id,
+            serial: 0,
+            user,
+            role,
+            created,
+            ttl,
+            timeout,
+            destination,
+            method,
+            path,
+            request_bytes: 0,
+            clusters,
+            targets_digest: None,
+        }
     }
 
     fn submit(&mut self, task: &str, clusters: &[&str]) {
