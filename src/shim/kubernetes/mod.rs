@@ -11,6 +11,7 @@ mod session;
 mod source;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -23,7 +24,7 @@ use tokio::{sync::Mutex, time::Instant};
 use tower::BoxError;
 
 pub use self::portable::inline_kubeconfig;
-use self::{profile::Profile, session::Session, source::Source};
+use self::{profile::Profile, session::Session, source::Source, throttle::Throttle};
 use super::client::{self, Body};
 use crate::message::{
     ClusterName, Code, Reason,
@@ -53,6 +54,7 @@ struct Inner {
     server: String,
     namespace: String,
     state: Arc<Mutex<State>>,
+    throttle: Throttle,
 }
 
 #[derive(Default)]
@@ -81,7 +83,8 @@ impl Kube {
         let has_plugin = profile.plugin().is_some();
         let session = Session::new(profile, None).map_err(wrong)?;
         let state = State { session: (!has_plugin).then(|| Arc::new(session)), ..State::default() };
-        Ok(Self(Arc::new(Inner { source, server, namespace, state: Arc::new(Mutex::new(state)) })))
+        let (state, throttle) = (Arc::new(Mutex::new(state)), Throttle::default());
+        Ok(Self(Arc::new(Inner { source, server, namespace, state, throttle })))
     }
 
     /// Whether these are the credentials of the pod that the process runs in.
@@ -104,13 +107,16 @@ impl Kube {
         self.0.source.to_string()
     }
 
-    /// A client that stays valid through every change of credentials, and never retries. Needs a tokio runtime.
+    /// A client that stays valid through every change of credentials, and obeys `Retry-After`. Needs a tokio runtime.
     pub fn client(&self) -> kube::Client {
         let kube = self.clone();
         let service = tower::service_fn(move |request: Request<kube::client::Body>| {
             let kube = kube.clone();
-            let request = request.map(|body| body.map_err(BoxError::from).boxed_unsync());
-            async move { kube.send(request, None).await.map_err(|no_answer| no_answer.reason) }
+            async move {
+                let (head, body) = request.into_parts();
+                let request = Request::from_parts(head, body.collect().await?.to_bytes());
+                Ok::<_, BoxError>(kube.call(request, None).await?)
+            }
         });
         kube::Client::new(service, self.namespace())
     }
@@ -137,16 +143,30 @@ impl Kube {
         let session = self.session().await?;
         let failed = |fault: String| Reason::new(Code::DESTINATION, format!("{} {fault}", session.what));
         let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
-        let body = client::whole(body.map_or_else(Bytes::new, |body| body.to_string().into()));
+        let body = body.map_or_else(Bytes::new, |body| body.to_string().into());
         let request = request.header("content-type", "application/json").body(body);
         let request = request.map_err(|error| failed(format!("cannot be asked: {error}")))?;
         let call = async {
-            let response = session.send(request, user).await.map_err(|no_answer| no_answer.reason)?;
+            let response = self.call(request, user).await?;
             let code = response.status();
             Ok((code, read_json(response).await.map_err(|error| failed(format!("broke off its answer: {error}")))?))
         };
         let late = |_| Err(failed(format!("gave no answer in {} s", OWN_CALL_TIMEOUT.as_secs())));
         tokio::time::timeout(OWN_CALL_TIMEOUT, call).await.unwrap_or_else(late)
+    }
+
+    /// As [`Kube::send`], for a call of the controller's own, which obeys `Retry-After`.
+    pub(super) async fn call(
+        &self,
+        request: Request<Bytes>,
+        user: Option<&Impersonation>,
+    ) -> Result<Response<Incoming>, Reason> {
+        // The API server throttles each user apart, so a user's 429 must not hold up the site.
+        let of_user = user.map(|_| Throttle::default());
+        let send = |request: Request<Bytes>| async move {
+            self.send(request.map(client::whole), user).await.map_err(|no_answer| no_answer.reason)
+        };
+        of_user.as_ref().unwrap_or(&self.0.throttle).send(request, send).await
     }
 
     /// Sends a request whose URI is a path, as `user` or else as the site itself.
