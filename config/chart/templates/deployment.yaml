@@ -110,7 +110,7 @@ spec:
       {{- end }}
 {{- if and $isRoot (gt (int .Values.root.replicas) 1) }}
 ---
-apiVersion: policy/v1
+apiVersion: policy/{{ semverCompare "<1.21.0-0" .Capabilities.KubeVersion.Version | ternary "v1beta1" "v1" }}
 kind: PodDisruptionBudget
 metadata: {{- include "clustercontroller.metadata" (list . $name) | nindent 2 }}
 spec:

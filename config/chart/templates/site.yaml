@@ -38,6 +38,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  {{- if semverCompare "<1.21.0-0" .Capabilities.KubeVersion.Version }}
+  - {apiGroups: [""], resources: [endpoints], verbs: [list, watch]}
+  {{- end }}
 {{- include "clustercontroller.clusterBinding" (list (print $prefix ":inventory") (print $prefix ":inventory") $account) }}
 {{- end }}
 
