@@ -10,7 +10,7 @@ groups:
         annotations:
           summary: No root leads, or none is scraped. /readyz on a root says what it waits for.
 
-      # Those that are cut off behind a relay raise no alert of their own.
+      # Those that are cut off behind a relay raise no alert of their own, unless they stay away after it has returned.
       - alert: ClusterOffline
         expr: max by (cluster) (clustercontroller_cluster_down{state="offline"})
         for: 5m
@@ -47,8 +47,18 @@ groups:
         annotations:
           summary: "See `clustercontroller get {{ $labels.kind }} --unhealthy -c {{ $labels.cluster }}`."
 
+      # The two rules above say nothing of objects that a cluster cannot list.
+      - alert: ClusterCannotList
+        expr: max by (cluster, state) (clustercontroller_inventory_incomplete{state=~"forbidden|failing"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.cluster }} cannot list its objects ({{ $labels.state }}).
+            `clustercontroller cluster get {{ $labels.cluster }}` says why.
+
       - alert: InventoryIncomplete
-        expr: max by (cluster, kind, state) (clustercontroller_inventory_incomplete)
+        expr: max by (cluster, kind, state) (clustercontroller_inventory_incomplete{state!~"forbidden|failing"})
         for: 30m
         labels: {severity: info}
         annotations:

@@ -1,5 +1,6 @@
 # What a root needs in its own cluster for -e, --store kubernetes and custom resources.
 # To send requests to `root` itself, also bind the account as rbac.yaml does for a site.
+# These rights list no nodes or pods, so start the root with --inventory none, or it shows as degraded.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

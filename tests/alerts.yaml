@@ -29,6 +29,8 @@ tests:
       - {series: 'clustercontroller_inventory_unhealthy{cluster="b", kind="nodes"}', values: 2x40}
       - {series: 'clustercontroller_inventory_unhealthy{cluster="c", kind="services"}', values: 1x40}
       - {series: 'clustercontroller_inventory_incomplete{cluster="d", kind="pods", state="capped"}', values: 1x40}
+      - {series: 'clustercontroller_inventory_incomplete{cluster="e", kind="pods", state="forbidden"}', values: 1x40}
+      - {series: 'clustercontroller_inventory_incomplete{cluster="e", kind="nodes", state="forbidden"}', values: 1x40}
       - {series: clustercontroller_registry_write_failures_total, values: 0+1x40}
     promql_expr_test:
       - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
@@ -40,6 +42,7 @@ tests:
           - {labels: '{alertname="NodesUnhealthy", cluster="b"}', value: 1}
           - {labels: '{alertname="WorkloadsUnhealthy", cluster="c"}', value: 1}
           - {labels: '{alertname="InventoryIncomplete", cluster="d"}', value: 1}
+          - {labels: '{alertname="ClusterCannotList", cluster="e"}', value: 1}
           - {labels: '{alertname="RootCannotSave"}', value: 1}
     alert_rule_test:
       - alertname: MuchOfTheFleetUnreachable

@@ -41,6 +41,7 @@ impl State {
             health: self.inventory.health(name, record.offline.as_ref()),
             kubernetes_version: self.inventory.version(name),
             api_error: self.inventory.api_error(name).filter(|_| record.offline.is_none()),
+            inventory_error: self.inventory.error(caller, name).filter(|_| record.offline.is_none()),
             inventory: with_inventory.then(summary).flatten(),
             parent: record.parent.as_ref().map(|parent| mask(parent.as_str())),
             path: self.registry.path(name).into_iter().map(|name| mask(name.as_str())).collect(),

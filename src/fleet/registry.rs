@@ -2,7 +2,10 @@
 //!
 //! A cluster is online only while its parent is. An event costs no more than the clusters that it changes.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +20,8 @@ use crate::{
 };
 
 const HISTORY: usize = 10;
+/// How long the children of a relay that has returned have to attach again, before they count as offline themselves.
+const RETURN_GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Enrolled {
@@ -73,6 +78,10 @@ impl Enrolled {
         }
         self.history.reserve_exact(1);
         self.history.push_back(change);
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.offline.as_ref().is_some_and(|reason| reason.code == Code::CUT_OFF)
     }
 
     fn go_offline(&mut self, reason: Reason, now: Timestamp) {
@@ -225,6 +234,49 @@ impl Registry {
         Some(before - self.online)
     }
 
+    /// Corrects the reason of each cluster that was cut off, now that the clusters above it may have returned or gone.
+    /// Returns those that no relay's outage explains any longer.
+    pub fn review_cut_off(&mut self, now: Timestamp) -> Vec<(ClusterName, Reason)> {
+        let stranded = self.restate_cut_off(|registry, record| registry.own_outage(record, now));
+        self.restate_cut_off(|registry, record| registry.offline_above(record).map(cut_off));
+        stranded
+    }
+
+    fn restate_cut_off(&mut self, reason: impl Fn(&Self, &Enrolled) -> Option<Reason>) -> Vec<(ClusterName, Reason)> {
+        let news = |record: &Enrolled| reason(self, record).filter(|reason| record.offline.as_ref() != Some(reason));
+        let cut_off = self.iter().filter(|(_, record)| record.is_cut_off());
+        let changes: Vec<_> = cut_off.filter_map(|(name, record)| news(record).map(|it| (name.clone(), it))).collect();
+        for (name, reason) in &changes {
+            if let Some(record) = self.edit_lazily(name) {
+                record.offline = Some(reason.clone());
+            }
+        }
+        changes
+    }
+
+    /// Why a cluster that was cut off is offline, if it has had the time to attach again.
+    fn own_outage(&self, record: &Enrolled, now: Timestamp) -> Option<Reason> {
+        let parent = record.parent.as_ref()?;
+        let above = self.get(parent);
+        let start = above.map_or(record.since, |above| above.since.max(record.since));
+        // A start far in the future means that the date was set back, which must not hide an outage for that long.
+        if above.is_some_and(|above| above.offline.is_some()) || now.unix().abs_diff(start.unix()) < RETURN_GRACE {
+            return None;
+        }
+        let text = match self.is_online(parent) {
+            true => format!("it has not attached again, though its parent {parent} is online"),
+            false => "its parent was removed, and it has not attached to another".to_owned(),
+        };
+        Some(Reason::new(Code::OFFLINE, text))
+    }
+
+    /// The nearest cluster above, by last parents, that is offline for a reason of its own.
+    fn offline_above<'a>(&'a self, record: &'a Enrolled) -> Option<&'a ClusterName> {
+        let upward = std::iter::successors(record.parent.as_ref(), |name| self.get(name)?.parent.as_ref());
+        let nearest = upward.take(MAX_DEPTH).find(|name| !self.get(name).is_some_and(Enrolled::is_cut_off))?;
+        self.get(nearest)?.offline.is_some().then_some(nearest)
+    }
+
     /// Takes `name` from among its parent's children, and says whether it was there.
     fn unlink(&mut self, name: &ClusterName) -> bool {
         let Some(parent) = self.records.get(name).and_then(|record| record.parent.as_ref()) else { return false };
@@ -256,12 +308,55 @@ fn cut_off(relay: &ClusterName) -> Reason {
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::BTreeMap, time::Duration};
+    use std::collections::BTreeMap;
 
     use super::*;
 
     fn name(index: usize) -> ClusterName {
         if index == 0 { ClusterName::root() } else { format!("c{index}").parse().unwrap() }
+    }
+
+    #[test]
+    fn a_cluster_is_cut_off_only_while_a_relay_above_it_explains_that() {
+        let at = |seconds| Timestamp::from_unix(Duration::from_secs(seconds));
+        let attach = |registry: &mut Registry, index: usize, now| {
+            let (process, version, parent) = (ProcessId(1), String::new(), name(index - 1));
+            registry.attach(Claim { name: name(index), parent, process, epoch: 1, version, address: None }, now, now);
+        };
+        // The chain root, c1, c2, c3, whose c1 has gone offline at second 1000.
+        let lost_chain = || {
+            let mut registry = Registry::default();
+            for index in 1..=3 {
+                registry.insert(&name(index), Enrolled::new(KeyId([0; 16]), at(0), at(0)));
+                attach(&mut registry, index, at(0));
+            }
+            registry.detach(&name(1), Reason::new(Code::SHUTDOWN, "stopped"), at(1000));
+            registry
+        };
+        let review = |registry: &mut Registry, now| {
+            registry.take_changed();
+            registry.review_cut_off(at(now));
+            let reason = |name| format!("{name}: {}", registry.get(&name).unwrap().offline.as_ref().unwrap());
+            registry.changed.iter().cloned().map(reason).collect::<Vec<_>>()
+        };
+        let stranded = "c2: it has not attached again, though its parent c1 is online";
+        let behind = "c3: it is cut off behind c2, which went offline";
+
+        let registry = &mut lost_chain();
+        assert!(review(registry, 5000).is_empty());
+        attach(registry, 1, at(5000));
+        assert!(review(registry, 5059).is_empty());
+        assert_eq!(review(registry, 5060), [stranded, behind]);
+        assert_eq!(registry.get(&name(2)).unwrap().since, at(1000));
+        assert!(review(registry, 9000).is_empty());
+
+        let registry = &mut lost_chain();
+        attach(registry, 1, at(5000));
+        assert_eq!(review(registry, 2000), [stranded, behind], "the date was set back");
+
+        let registry = &mut lost_chain();
+        registry.remove(&name(1));
+        assert_eq!(review(registry, 1060), ["c2: its parent was removed, and it has not attached to another", behind]);
     }
 
     #[test]

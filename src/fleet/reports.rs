@@ -88,6 +88,16 @@ impl Fleet {
         Ok(())
     }
 
+    pub(super) fn review_cut_off(&self) {
+        self.change(|state| {
+            for (cluster, reason) in state.registry.review_cut_off(Timestamp::now()) {
+                if may_log_move(state) {
+                    tracing::warn!(%cluster, %reason, "a cluster that was cut off has stayed offline");
+                }
+            }
+        });
+    }
+
     fn attach(&self, state: &mut State, claim: Claim, certificate: &Certificate) {
         let (now, key) = (Timestamp::now(), certificate.key.id());
         let expires = Timestamp::from_unix(Duration::from_secs(certificate.expires));

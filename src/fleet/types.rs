@@ -82,6 +82,8 @@ pub struct Cluster {
     pub kubernetes_version: Option<String>,
     /// Why its Kubernetes API does not answer, while `health` is `api_down`.
     pub api_error: Option<String>,
+    /// Why it cannot report its whole inventory, though it is online. It then needs attention, whatever `health` says.
+    pub inventory_error: Option<String>,
     /// Null until it has sent any. The root's own is only for admins.
     pub inventory: Option<Summary>,
     /// The last parent of one that is offline. Null for the root, and for a cluster that has never attached.

@@ -10,6 +10,8 @@ use crate::identity::{TIME_INTERVAL, unix_now};
 const TICK: Duration = Duration::from_secs(1);
 /// By now, the clusters that were going to return after a restart have.
 const SETTLED_AFTER: Duration = Duration::from_secs(60);
+/// Longer than a tick, as a review looks at every cluster.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// A greater gap between this machine's date and the fleet's time means that the date was set.
 const CLOCK_STEP: Duration = Duration::from_secs(5);
@@ -24,6 +26,7 @@ impl Fleet {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut next_time, mut next_prune) = (Instant::now() + TIME_INTERVAL, Instant::now() + SETTLED_AFTER);
+        let mut next_review = Instant::now();
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
@@ -43,6 +46,10 @@ impl Fleet {
             if Instant::now() >= next_prune {
                 next_prune = Instant::now() + PRUNE_INTERVAL;
                 self.change(|state| prune(state, self.0.started, Timestamp::now()));
+            }
+            if Instant::now() >= next_review {
+                next_review = Instant::now() + REVIEW_INTERVAL;
+                self.review_cut_off();
             }
             self.end_dead_sessions();
             self.retire_when_due(Timestamp::now()).await;

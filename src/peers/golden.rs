@@ -162,6 +162,7 @@ fn inventory() {
         restarts: 4,
         node: Some("n".into()),
         reason: None,
+        ..PodFacts::default()
     };
     let service =
         ServiceFacts { r#type: "T".into(), cluster_ip: Some("i".into()), ports: list("p"), ready_endpoints: Some(2) };
@@ -171,8 +172,16 @@ fn inventory() {
         updated_replicas: 3,
         available_replicas: 4,
         images: list("i"),
+        ..DeploymentFacts::default()
     };
-    let rows: [(_, &[u8]); 4] = [
+    let extended_pod = PodFacts { images: list("i"), deployment: Some("d".into()), ..pod.clone() };
+    let extended_deployment = DeploymentFacts {
+        rollout: Some("r".into()),
+        old_replicas: Some(5),
+        pod_problems: list("p"),
+        ..deployment.clone()
+    };
+    let rows: [(_, &[u8]); 6] = [
         (
             Facts::Node(Box::new(node)),
             b"\x01\0\x01\x01c\x011\x01\x01w\x01\x01i\x01k\x01r\x01l\x01o\x01x\x01\x01p\x011\x01\x01q\x011",
@@ -180,8 +189,11 @@ fn inventory() {
         (Facts::Pod(pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0"),
         (Facts::Service(service), b"\x01T\x01\x01i\x01\x01p\x01\x02"),
         (Facts::Deployment(deployment), b"\x01\x02\x03\x04\x01\x01i"),
+        (Facts::Pod(extended_pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0\x01\x06\x01\x01i\x01\x01d"),
+        (Facts::Deployment(extended_deployment), b"\x01\x02\x03\x04\x01\x01i\x01\x08\x01\x01r\x01\x05\x01\x01p"),
     ];
-    for (resource, (facts, bytes)) in Resource::ALL.into_iter().zip(rows) {
+    for (resource, (facts, bytes)) in Resource::ALL.into_iter().chain([Resource::Pods, Resource::Deployments]).zip(rows)
+    {
         let item = Item { problem: Some("!".into()), namespace: "a".into(), name: "b".into(), facts };
         let row = [b"\x01\x01!\x01a\x01b", bytes].concat();
         assert_eq!(item.encode(), row);

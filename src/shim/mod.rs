@@ -8,6 +8,7 @@ mod answer;
 mod client;
 mod connector;
 mod destination;
+mod endpoints;
 pub mod guard;
 pub mod inventory;
 mod kubernetes;

@@ -21,7 +21,7 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
         "State",
         format!(
             "{} for {}, since {}",
-            state(cluster).replace("api down", "online"),
+            if cluster.online { "online".to_owned() } else { state(cluster) },
             output::span(now.since(cluster.since)),
             cluster.since
         ),

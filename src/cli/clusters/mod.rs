@@ -121,6 +121,7 @@ fn state(cluster: &Cluster) -> String {
     match cluster.health {
         Health::ApiDown => "api down",
         Health::CutOff => "cut off",
+        _ if cluster.inventory_error.is_some() => "degraded",
         _ if cluster.online => "online",
         _ => "offline",
     }
@@ -132,7 +133,8 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
     let conflict = cluster.conflict.as_ref().map(|conflict| {
         format!("a copy was refused below {} {} ago", conflict.parent, output::span(now.since(conflict.at)))
     });
-    cluster.reason.iter().chain(&cluster.api_error).cloned().chain(conflict).collect::<Vec<_>>().join("; ")
+    let causes = [&cluster.reason, &cluster.api_error, &cluster.inventory_error];
+    causes.into_iter().flatten().cloned().chain(conflict).collect::<Vec<_>>().join("; ")
 }
 
 fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {

@@ -4,12 +4,7 @@ mod cells;
 
 use std::collections::BTreeMap;
 
-use super::{
-    client::Connection,
-    output::{self, Table},
-    targets::Targets,
-    values,
-};
+use super::{client::Connection, output, targets::Targets, values};
 use crate::{
     api::types::{Coverage, INVENTORY, InventoryNote, Listing, Row, Timestamp},
     message::{inventory::Resource, text},
@@ -54,16 +49,10 @@ pub async fn run(
         Format::Text if rows.is_empty() => {
             output::note(format_args!("no {}{kind} found", if unhealthy { "unhealthy " } else { "" }));
         }
-        Format::Text => output::print(table(kind, &rows, now))?,
+        Format::Text => output::print(cells::table(kind, &rows, now))?,
     }
     remarks(kind, &notes, now).into_iter().for_each(output::note);
     Ok(())
-}
-
-fn table(kind: Resource, rows: &[Row], now: Timestamp) -> Table<9> {
-    let mut table = Table::new(cells::headings(kind));
-    rows.iter().for_each(|row| table.row(cells::brief(row, now)));
-    table
 }
 
 fn csv(kind: Resource, rows: &[Row]) -> anyhow::Result<Vec<u8>> {
@@ -132,7 +121,7 @@ mod tests {
             let written = csv(Resource::Pods, &rows).unwrap();
             let records: Vec<_> = csv::Reader::from_reader(&written[..]).into_records().map(Result::unwrap).collect();
             assert_eq!((records.len(), &records[0][2]), (1, cell));
-            let shown = table(Resource::Pods, &rows, Timestamp::default()).to_string();
+            let shown = cells::table(Resource::Pods, &rows, Timestamp::default());
             assert_eq!(shown.matches(text::is_unsafe).count(), 1, "{shown}");
         }
     }

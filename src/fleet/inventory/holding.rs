@@ -106,6 +106,16 @@ impl Holding {
         }
     }
 
+    /// Why rows are missing that the cluster should report. An API server that is down has its own state of health.
+    pub fn fault(&self) -> Option<String> {
+        let shelves = Resource::ALL.into_iter().zip(&self.shelves).filter(|_| !matches!(self.api, ApiState::Down(_)));
+        let is_faulty =
+            |shelf: &Shelf| matches!(shelf.state, Coverage::Capped | Coverage::Forbidden | Coverage::Failing);
+        let (kinds, notes): (Vec<_>, Vec<_>) =
+            shelves.filter(|(_, shelf)| is_faulty(shelf)).map(|(kind, shelf)| (kind.name(), &shelf.note)).unzip();
+        Some(format!("its inventory of {} is incomplete: {}", kinds.join(", "), notes.first()?))
+    }
+
     pub fn pull(&self, with_buckets: bool) -> Pull {
         let held = |shelf: &Shelf| Held {
             digest: shelf.rows.digest(),

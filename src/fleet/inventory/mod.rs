@@ -99,9 +99,18 @@ impl Holdings {
         if let ApiState::Down(cause) = &self.get(name)?.api { Some(cause.clone()) } else { None }
     }
 
+    /// The root's own inventory is only for admins.
+    fn seen_by(&self, caller: &Caller, name: &ClusterName) -> Option<&Holding> {
+        self.get(name).filter(|_| !name.is_root() || caller.role == Role::Admin)
+    }
+
+    pub fn error(&self, caller: &Caller, name: &ClusterName) -> Option<String> {
+        self.seen_by(caller, name)?.fault()
+    }
+
     /// `offline` is when the cluster went offline.
     pub fn summary(&self, caller: &Caller, name: &ClusterName, offline: Option<Timestamp>) -> Option<Summary> {
-        self.get(name).filter(|_| !name.is_root() || caller.role == Role::Admin).map(|holding| holding.summary(offline))
+        self.seen_by(caller, name).map(|holding| holding.summary(offline))
     }
 }
 

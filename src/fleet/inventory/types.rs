@@ -22,7 +22,7 @@ pub enum Health {
     /// Online, and its Kubernetes API does not answer.
     ApiDown,
     Offline,
-    /// Behind a relay that is offline.
+    /// Behind a relay that is offline, or has been back for less than a minute.
     CutOff,
 }
 
@@ -44,7 +44,7 @@ pub enum Coverage {
     Capped,
     /// Its account may not list some or all of them.
     Forbidden,
-    /// It has started, and has no whole list yet.
+    /// It has started or must list again, and has no whole list yet.
     Listing,
     /// It cannot follow them now.
     Failing,

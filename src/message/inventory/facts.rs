@@ -1,10 +1,13 @@
-//! What a row says of its object. These are both wire forms, and so frozen, and the JSON of the operator API.
+//! What a row says of its object. These are the JSON of the operator API, and also the wire forms.
+//!
+//! The fields of wire version 1 are frozen. Later ones follow them in an extension, which an older root keeps unread as
+//! part of the row, so both ends still compute the same digest.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use bytes::Bytes;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::message::{
     codec::{self, Malformed},
@@ -84,8 +87,13 @@ pub struct PodFacts {
     pub containers: u32,
     pub restarts: u32,
     pub node: Option<String>,
-    /// Why it waits or has ended, such as `CrashLoopBackOff`, `Unschedulable` or `Terminating`.
+    /// The STATUS of `kubectl get pods` unless that is the phase, such as `CrashLoopBackOff`; or else `Unschedulable`.
     pub reason: Option<String>,
+    /// Of its containers, and then of its init containers. Empty from a site that runs 0.1.0.
+    #[serde(default)]
+    pub images: Vec<String>,
+    /// The Deployment that it belongs to.
+    pub deployment: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,7 +115,15 @@ pub struct DeploymentFacts {
     pub ready_replicas: u32,
     pub updated_replicas: u32,
     pub available_replicas: u32,
+    /// Those that it should run. All its pods do once `rollout` is `complete`.
     pub images: Vec<String>,
+    /// `complete`, `incomplete`, `paused`, or `failed` past its progress deadline. Null from a site that runs 0.1.0.
+    pub rollout: Option<String>,
+    /// How many of its pods are from an earlier template.
+    pub old_replicas: Option<u32>,
+    /// While it has a problem, those of its pods, such as `ImagePullBackOff`.
+    #[serde(default)]
+    pub pod_problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -119,8 +135,28 @@ pub enum Facts {
     Deployment(DeploymentFacts),
 }
 
+/// Of the extension with a pod's images and Deployment, or with a Deployment's rollout.
+const EXTENSION_TAG: u16 = 1;
+
+/// Leaves out an extension that says nothing.
+fn append_extended<E: Serialize + Default + PartialEq>(fields: &impl Serialize, extension: E, row: &mut Vec<u8>) {
+    codec::append(fields, row);
+    if extension != E::default() {
+        codec::append(&(EXTENSION_TAG, codec::encode(&extension)), row);
+    }
+}
+
+/// Extensions come in the order of their tags, so any of a later release follow this one, and are skipped.
+fn decode_extended<F: DeserializeOwned, E: DeserializeOwned + Default>(bytes: &[u8]) -> Result<(F, E), Malformed> {
+    let (fields, used) = codec::decode_prefix(bytes)?;
+    match codec::decode::<(u16, Bytes)>(&bytes[used..]) {
+        Ok((EXTENSION_TAG, extension)) => Ok((fields, codec::decode(&extension)?)),
+        _ => Ok((fields, E::default())),
+    }
+}
+
 /// One row.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Item {
     /// First, so that the first byte of a row tells whether it is unhealthy.
     pub problem: Option<String>,
@@ -132,8 +168,23 @@ pub struct Item {
 
 impl Item {
     pub fn encode(&self) -> Bytes {
-        // The encoder's buffer has grown in steps, and a site keeps thousands of these.
-        Bytes::copy_from_slice(&codec::encode(self))
+        let mut row = Vec::new();
+        codec::append(&(&self.problem, &self.namespace, &self.name), &mut row);
+        match &self.facts {
+            Facts::Node(node) => codec::append(node, &mut row),
+            Facts::Service(service) => codec::append(service, &mut row),
+            Facts::Pod(it) => {
+                let fields =
+                    (&it.phase, it.ready, it.ready_containers, it.containers, it.restarts, &it.node, &it.reason);
+                append_extended(&fields, (&it.images[..], it.deployment.as_ref()), &mut row);
+            }
+            Facts::Deployment(it) => {
+                let fields = (it.replicas, it.ready_replicas, it.updated_replicas, it.available_replicas, &it.images);
+                append_extended(&fields, (it.rollout.as_ref(), it.old_replicas, &it.pod_problems[..]), &mut row);
+            }
+        }
+        // The buffer has grown in steps, and a site keeps thousands of these.
+        Bytes::copy_from_slice(&row)
     }
 
     pub fn decode(resource: Resource, row: &[u8]) -> Result<Self, Malformed> {
@@ -141,9 +192,36 @@ impl Item {
         let rest = &row[used..];
         let facts = match resource {
             Resource::Nodes => Facts::Node(codec::decode(rest)?),
-            Resource::Pods => Facts::Pod(codec::decode(rest)?),
+            Resource::Pods => {
+                let (fields, (images, deployment)) = decode_extended(rest)?;
+                let (phase, ready, ready_containers, containers, restarts, node, reason) = fields;
+                Facts::Pod(PodFacts {
+                    phase,
+                    ready,
+                    ready_containers,
+                    containers,
+                    restarts,
+                    node,
+                    reason,
+                    images,
+                    deployment,
+                })
+            }
             Resource::Services => Facts::Service(codec::decode(rest)?),
-            Resource::Deployments => Facts::Deployment(codec::decode(rest)?),
+            Resource::Deployments => {
+                let (fields, (rollout, old_replicas, pod_problems)) = decode_extended(rest)?;
+                let (replicas, ready_replicas, updated_replicas, available_replicas, images) = fields;
+                Facts::Deployment(DeploymentFacts {
+                    replicas,
+                    ready_replicas,
+                    updated_replicas,
+                    available_replicas,
+                    images,
+                    rollout,
+                    old_replicas,
+                    pod_problems,
+                })
+            }
         };
         Ok(Self { problem, namespace, name, facts })
     }

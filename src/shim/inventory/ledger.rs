@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use serde_json::Value;
 
 use super::{Scope, extract, table::Table};
 use crate::message::{
@@ -18,35 +17,15 @@ use crate::message::{
     limits::MIB,
 };
 
+const NOT_LISTED: &str = "it has yet to list them";
+
 /// What one watch follows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subject {
     pub resource: Resource,
-    /// The EndpointSlices that complete services, in place of the resource itself.
+    /// The EndpointSlices or Endpoints that complete services, in place of the resource itself.
     pub slices: bool,
     pub namespace: Option<String>,
-}
-
-impl Subject {
-    pub fn plural(&self) -> &'static str {
-        if self.slices { "endpointslices" } else { self.resource.name() }
-    }
-
-    pub fn path(&self) -> String {
-        let group = match self.resource {
-            _ if self.slices => "/apis/discovery.k8s.io/v1",
-            Resource::Deployments => "/apis/apps/v1",
-            _ => "/api/v1",
-        };
-        match &self.namespace {
-            Some(namespace) => format!("{group}/namespaces/{namespace}/{}", self.plural()),
-            None => format!("{group}/{}", self.plural()),
-        }
-    }
-
-    pub fn row(&self, object: &Value) -> Bytes {
-        if self.slices { codec::encode(&extract::slice(object)) } else { extract::item(self.resource, object).encode() }
-    }
 }
 
 struct Watched {
@@ -77,7 +56,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(scope: &Scope, has_kubernetes: bool) -> Self {
         let watched = scope.subjects().into_iter().filter(|_| has_kubernetes).map(|subject| {
-            let note = "it has yet to list them".into();
+            let note = NOT_LISTED.into();
             (subject, Watched { table: None, is_withheld: false, state: WatchState::Listing, note })
         });
         let wanted = scope.resources.clone();
@@ -88,11 +67,13 @@ impl Ledger {
         self.has_news
     }
 
+    /// Every watch starts afresh after this.
     pub fn handle_api(&mut self, api: ApiState) {
-        if let ApiState::Down(_) = api {
-            for watched in self.watched.values_mut() {
-                (watched.state, watched.note) = (WatchState::Failing, "its Kubernetes API does not answer".into());
-            }
+        for watched in self.watched.values_mut() {
+            (watched.state, watched.note) = match api {
+                ApiState::Down(_) => (WatchState::Failing, "its Kubernetes API does not answer".into()),
+                _ => (WatchState::Listing, NOT_LISTED.into()),
+            };
         }
         self.has_news |= self.api != api;
         self.api = api;
@@ -102,6 +83,10 @@ impl Ledger {
         let changed = self.watched.get_mut(subject).is_some_and(edit);
         if changed {
             (self.offers[subject.resource as usize].rows, self.has_news) = (None, true);
+            // Their rows hold the problems of their pods.
+            if subject.resource == Resource::Pods {
+                self.offers[Resource::Deployments as usize].rows = None;
+            }
         }
         changed
     }
@@ -156,10 +141,16 @@ impl Ledger {
             let slices = slices.filter(|slices| !slices.is_withheld);
             let slices = slices.and_then(|slices| slices.table.as_ref()).filter(|slices| !slices.is_capped);
             let ready = slices.map(|it| extract::ready_endpoints(it.iter().flat_map(|(_, row)| codec::decode(row))));
+            let pods = self.watched.get(&Subject { resource: Resource::Pods, ..subject.clone() });
+            let pods = pods.and_then(|pods| pods.table.as_ref()).filter(|_| resource == Resource::Deployments);
+            let problems = extract::pod_problems(pods.into_iter().flat_map(Table::iter).map(|(_, row)| &row[..]));
             for (_, row) in table.iter() {
                 let row = match resource {
                     Resource::Services => {
                         extract::with_endpoints(Item::decode(resource, row).ok()?, ready.as_ref()).encode()
+                    }
+                    Resource::Deployments if Item::is_unhealthy(row) => {
+                        extract::with_pod_problems(Item::decode(resource, row).ok()?, &problems).encode()
                     }
                     _ => row.clone(),
                 };
@@ -280,7 +271,7 @@ mod tests {
         let (mut site, [slices, services]) = (Ledger::new(&scope, true), scope.subjects().try_into().unwrap());
         let web = serde_json::json!({"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}}});
         site.handle_list(&services, Table::default());
-        site.handle_row(&services, "web", Some(services.row(&web)));
+        site.handle_row(&services, "web", Some(extract::item(Resource::Services, &web).encode()));
         let problem = |site: &Ledger| {
             let (rows, _) = site.gather(Resource::Services).unwrap();
             Item::decode(Resource::Services, rows.rows().next().unwrap()).unwrap().problem
@@ -291,6 +282,18 @@ mod tests {
         }
         site.handle_list(&slices, Table::default());
         assert_eq!(problem(&site).as_deref(), Some("NoReadyEndpoints"));
+    }
+
+    #[test]
+    fn the_return_of_the_api_server_ends_the_fault_before_the_new_list_has() {
+        let (mut site, _) = pods();
+        for (api, state) in [
+            (ApiState::Down(String::new()), WatchState::Failing),
+            (ApiState::Ready(String::new()), WatchState::Listing),
+        ] {
+            site.handle_api(api);
+            assert_eq!(pull(&mut site, &RowSet::default(), false).state, state);
+        }
     }
 
     #[test]

@@ -14,8 +14,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Shared, extract, ledger::Subject, table::Table};
 use crate::{
-    message::{inventory::WatchState, limits::MIB, text},
-    shim::{Kube, client},
+    message::{
+        codec,
+        inventory::{Resource, WatchState},
+        limits::MIB,
+        text,
+    },
+    shim::{Kube, endpoints},
 };
 
 const PAGE_OBJECTS: usize = 200;
@@ -78,6 +83,8 @@ pub struct Watch<'a> {
     kube: &'a Kube,
     shared: &'a Shared,
     subject: Subject,
+    /// Whether it follows Endpoints, as the API server is too old for EndpointSlices.
+    lacks_slices: bool,
     delay: Duration,
     /// How many more refusals are taken for a passing fault.
     doubts: u32,
@@ -86,7 +93,35 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub fn new(kube: &'a Kube, shared: &'a Shared, subject: Subject) -> Self {
-        Self { kube, shared, subject, delay: FIRST_DELAY, doubts: DOUBTED_REFUSALS, is_failing: false }
+        Self {
+            kube,
+            shared,
+            subject,
+            lacks_slices: false,
+            delay: FIRST_DELAY,
+            doubts: DOUBTED_REFUSALS,
+            is_failing: false,
+        }
+    }
+
+    /// The path of the API, and the name of the objects in it.
+    fn source(&self) -> (&'static str, &'static str) {
+        match self.subject.resource {
+            _ if self.lacks_slices => ("/api/v1", "endpoints"),
+            _ if self.subject.slices => (endpoints::SLICES_API, "endpointslices"),
+            resource @ Resource::Deployments => ("/apis/apps/v1", resource.name()),
+            resource => ("/api/v1", resource.name()),
+        }
+    }
+
+    fn row(&self, object: &Value) -> Bytes {
+        if self.lacks_slices {
+            codec::encode(&extract::endpoints(object))
+        } else if self.subject.slices {
+            codec::encode(&extract::slice(object))
+        } else {
+            extract::item(self.subject.resource, object).encode()
+        }
     }
 
     pub async fn run(mut self) {
@@ -106,13 +141,13 @@ impl<'a> Watch<'a> {
     fn report(&mut self, fault: Fault) {
         let Subject { namespace, .. } = &self.subject;
         let place = namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
-        let what = format!("{}{place}", self.subject.plural());
+        let what = format!("{}{place}", self.source().1);
         let (state, note) = match &fault {
             Fault::Forbidden => (
                 if self.doubts == 0 { WatchState::Forbidden } else { WatchState::Failing },
                 format!("its account may not list and watch {what}; grant that, or narrow its --inventory"),
             ),
-            Fault::Expired => (WatchState::Failing, format!("its watch of {what} expired, and it lists them again")),
+            Fault::Expired => (WatchState::Listing, format!("its watch of {what} expired, and it lists them again")),
             Fault::Broken(cause) | Fault::Other(cause) => {
                 (WatchState::Failing, format!("it cannot follow {what}: {cause}"))
             }
@@ -132,13 +167,17 @@ impl<'a> Watch<'a> {
 
     /// Ends well when a new list is due.
     async fn follow(&mut self) -> Result<(), Fault> {
+        if self.subject.slices {
+            let has_slices = endpoints::has_slices(self.kube).await;
+            self.lacks_slices = !has_slices.map_err(|reason| Fault::Other(reason.to_string()))?;
+        }
         let (table, mut version) = self.list().await?;
         // A list counts only once it is watched, or an account that may only list would flap.
         let (mut events, listed) = (self.watch(&version).await?, Instant::now());
         self.shared.edit(|ledger| ledger.handle_list(&self.subject, table));
         self.doubts = DOUBTED_REFUSALS;
         if std::mem::take(&mut self.is_failing) {
-            tracing::info!(cluster = %self.shared.name, kind = self.subject.plural(), "the inventory is followed again");
+            tracing::info!(cluster = %self.shared.name, kind = self.source().1, "the inventory is followed again");
         }
         loop {
             let opened = Instant::now();
@@ -164,11 +203,13 @@ impl<'a> Watch<'a> {
     async fn get(&self, query: &[(&str, &str)]) -> Result<Incoming, Fault> {
         let given = query.iter().filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-        let request = Request::get(format!("{}?{query}", self.subject.path())).header("accept", "application/json");
-        let request = request.body(client::whole(Bytes::new())).map_err(|error| Fault::Other(error.to_string()))?;
-        let response = timeout(CALL_TIMEOUT, self.kube.send(request, None)).await;
+        let (api, plural) = self.source();
+        let place = self.subject.namespace.as_ref().map(|it| format!("/namespaces/{it}")).unwrap_or_default();
+        let request = Request::get(format!("{api}{place}/{plural}?{query}")).header("accept", "application/json");
+        let request = request.body(Bytes::new()).map_err(|error| Fault::Other(error.to_string()))?;
+        let response = timeout(CALL_TIMEOUT, self.kube.call(request, None)).await;
         let response = response.map_err(|_| Fault::Other("the Kubernetes API gave no answer in time".into()))?;
-        let response = response.map_err(|no_answer| Fault::Other(no_answer.reason.to_string()))?;
+        let response = response.map_err(|reason| Fault::Other(reason.to_string()))?;
         match response.status() {
             StatusCode::OK => Ok(response.into_body()),
             code => Err(Fault::of(code.as_u16().into())),
@@ -184,7 +225,7 @@ impl<'a> Watch<'a> {
             let Page { metadata, items } = parse(&buffer)?;
             for object in items.unwrap_or_default() {
                 let object = parse(object.get().as_bytes())?;
-                table.put(&extract::key_of(&object), self.subject.row(&object));
+                table.put(&extract::key_of(&object), self.row(&object));
                 // Heartbeats and requests share this thread.
                 tokio::task::yield_now().await;
             }
@@ -228,7 +269,7 @@ impl<'a> Watch<'a> {
         let object = &event["object"];
         let set = |row| self.shared.edit(|ledger| ledger.handle_row(&self.subject, &extract::key_of(object), row));
         match event["type"].as_str() {
-            Some("ADDED" | "MODIFIED") => set(Some(self.subject.row(object))),
+            Some("ADDED" | "MODIFIED") => set(Some(self.row(object))),
             Some("DELETED") => set(None),
             Some("BOOKMARK") => {}
             _ => return Err(Fault::of(object["code"].as_u64().unwrap_or(500))),

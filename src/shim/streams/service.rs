@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Connection, dial, port_forward};
 use crate::{
     message::{payload::Impersonation, stream::Declined},
-    shim::Kube,
+    shim::{Kube, endpoints},
 };
 
 /// Short, because a network policy that drops the attempt makes every connection wait this long.
@@ -40,8 +40,7 @@ impl Service<'_> {
         let port_name = port_name(&service, port).map_err(|ports| {
             Declined::new(404, format!("the Service {namespace}/{name} has no TCP port {port}; it has {ports}"))
         })?;
-        let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
-        let slices = self.ask(&format!("{slices}?labelSelector=kubernetes.io%2Fservice-name%3D{name}"), None).await?;
+        let slices = self.slices().await?;
         let mut pods = ready_pods(&slices, port_name);
         fastrand::shuffle(&mut pods);
 
@@ -58,6 +57,19 @@ impl Service<'_> {
             }
         }
         Err(declined)
+    }
+
+    /// The list of its EndpointSlices, or its Endpoints in that form where the API server has no slices.
+    async fn slices(&self) -> Result<Value, Declined> {
+        let Self { namespace, name, .. } = self;
+        let path = format!("{}/namespaces/{namespace}/endpointslices", endpoints::SLICES_API);
+        let slices = self.ask(&format!("{path}?labelSelector=kubernetes.io%2Fservice-name%3D{name}"), None).await;
+        if slices.is_ok() || endpoints::has_slices(self.kube).await.unwrap_or(true) {
+            return slices;
+        }
+        let endpoints = self.ask(&format!("/api/v1/namespaces/{namespace}/endpoints/{name}"), None).await?;
+        let slice = |subset: &Value| json!({"ports": subset["ports"], "endpoints": subset["addresses"]});
+        Ok(json!({"items": Value::from_iter(list(&endpoints["subsets"]).map(slice))}))
     }
 
     async fn authorise(&self, pod: &str) -> Result<(), Declined> {

@@ -1,10 +1,14 @@
 //! Inventory and health.
 
+mod columns;
 mod faults;
 mod fleet;
+pub mod health;
 mod meter;
 mod metered;
 mod mock;
+mod throttled;
+mod versions;
 
 use serde_json::Value;
 

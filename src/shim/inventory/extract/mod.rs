@@ -3,12 +3,16 @@
 //! Only what is named here leaves the site: no annotation, variable or message, any of which may hold a secret. No row
 //! holds a time either, so a node that renews its status changes nothing. Every text and list is cut.
 
-use std::collections::BTreeMap;
+mod deployment;
+mod pod;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+pub use self::deployment::{pod_problems, with_pod_problems};
 use crate::message::{
-    inventory::{DeploymentFacts, Facts, Item, NodeFacts, PodFacts, Resource, ServiceFacts},
+    inventory::{Facts, Item, NodeFacts, Resource, ServiceFacts},
     limits::MAX_NAME_BYTES,
 };
 
@@ -54,13 +58,13 @@ pub fn key_of(object: &Value) -> String {
     key(&text(&object["metadata"]["namespace"]), &text(&object["metadata"]["name"]))
 }
 
-/// A service is not complete before [`with_endpoints`].
+/// A service is not complete before [`with_endpoints`], nor an unhealthy deployment before [`with_pod_problems`].
 pub fn item(resource: Resource, object: &Value) -> Item {
     let (problem, facts) = match resource {
         Resource::Nodes => node(object),
-        Resource::Pods => pod(object),
+        Resource::Pods => pod::row(object),
         Resource::Services => service(object),
-        Resource::Deployments => deployment(object),
+        Resource::Deployments => deployment::row(object),
     };
     Item { problem, namespace: text(&object["metadata"]["namespace"]), name: text(&object["metadata"]["name"]), facts }
 }
@@ -73,6 +77,7 @@ fn node(object: &Value) -> (Option<String>, Facts) {
         all.take(MAX_ENTRIES).map(|(name, amount)| (cut(name), text(amount))).collect()
     };
     let roles = entries(labels).filter_map(|(label, _)| label.strip_prefix(ROLE_PREFIX).map(cut));
+    let roles: BTreeSet<_> = roles.chain(given(&labels["kubernetes.io/role"])).collect();
     let mut addresses: Vec<_> = each(&status["addresses"]).filter(|address| address["type"] != "Hostname").collect();
     addresses.sort_by_key(|address| address["type"] != "InternalIP");
     let conditions = each(&status["conditions"]).take(MAX_ENTRIES).map(|it| (text(&it["type"]), text(&it["status"])));
@@ -80,7 +85,7 @@ fn node(object: &Value) -> (Option<String>, Facts) {
         ready: is_true("Ready"),
         schedulable: object["spec"]["unschedulable"] != true,
         conditions: conditions.collect(),
-        roles: roles.chain(given(&labels["kubernetes.io/role"])).take(MAX_ENTRIES).collect(),
+        roles: roles.into_iter().take(MAX_ENTRIES).collect(),
         addresses: addresses.iter().take(MAX_ENTRIES).map(|address| text(&address["address"])).collect(),
         kubelet_version: text(&status["nodeInfo"]["kubeletVersion"]),
         runtime_version: text(&status["nodeInfo"]["containerRuntimeVersion"]),
@@ -93,44 +98,6 @@ fn node(object: &Value) -> (Option<String>, Facts) {
     let pressures = PRESSURES.into_iter().filter(|name| is_true(name));
     let faults: Vec<_> = (!facts.ready).then_some("NotReady").into_iter().chain(pressures).collect();
     ((!faults.is_empty()).then(|| faults.join(",")), Facts::Node(Box::new(facts)))
-}
-
-fn pod(object: &Value) -> (Option<String>, Facts) {
-    let (spec, status) = (&object["spec"], &object["status"]);
-    let (phase, inits) = (text(&status["phase"]), || each(&status["initContainerStatuses"]));
-    // A sidecar is an init container that keeps running, and kubectl counts it with the others.
-    let sidecars: Vec<_> = each(&spec["initContainers"]).filter(|it| it["restartPolicy"] == "Always").collect();
-    let is_sidecar = |status: &&Value| sidecars.iter().any(|sidecar| sidecar["name"] == status["name"]);
-    let containers = (each(&spec["containers"]).len() + sidecars.len()) as u32;
-    let running = each(&status["containerStatuses"]).chain(inits().filter(is_sidecar));
-    let ready_containers = running.filter(|container| container["ready"] == true).count() as u32;
-    // OTE-Stack's light reports have no conditions.
-    let ready = match condition(object, "Ready")["status"].as_str() {
-        Some(status) => status == "True",
-        None => phase == "Running" && ready_containers == containers,
-    };
-
-    let stuck = |container: &Value| {
-        let (waiting, ended) = (&container["state"]["waiting"], &container["state"]["terminated"]);
-        let reason = given(&waiting["reason"]).filter(|reason| reason != "PodInitializing");
-        reason.or_else(|| given(&ended["reason"]).filter(|_| ended["exitCode"] != 0))
-    };
-    let scheduled = condition(object, "PodScheduled");
-    let is_ending = object["metadata"]["deletionTimestamp"].is_string() && phase != "Succeeded" && phase != "Failed";
-    let reason = (is_ending.then(|| "Terminating".to_owned()))
-        .or_else(|| given(&status["reason"]))
-        .or_else(|| inits().find_map(stuck).map(|reason| format!("Init:{reason}")))
-        .or_else(|| each(&status["containerStatuses"]).find_map(stuck))
-        .or_else(|| given(&scheduled["reason"]).filter(|_| scheduled["status"] == "False"));
-    let problem = match phase.as_str() {
-        "Succeeded" => None,
-        "Running" if ready => None,
-        "Running" | "" => Some(reason.as_deref().unwrap_or("NotReady").to_owned()),
-        phase => Some(reason.as_deref().unwrap_or(phase).to_owned()),
-    };
-    let restarts = inits().chain(each(&status["containerStatuses"])).map(|it| number(&it["restartCount"]));
-    let (restarts, node) = (restarts.fold(0, u32::saturating_add), given(&spec["nodeName"]));
-    (problem, Facts::Pod(PodFacts { phase, ready, ready_containers, containers, restarts, node, reason }))
 }
 
 fn service(object: &Value) -> (Option<String>, Facts) {
@@ -163,6 +130,13 @@ pub fn slice(object: &Value) -> Slice {
     (service, text(&object["addressType"]), ready as u32)
 }
 
+/// An Endpoints object as one slice. It has a subset for each set of ports, so it may list an address twice.
+pub fn endpoints(object: &Value) -> Slice {
+    let ready = each(&object["subsets"]).flat_map(|subset| each(&subset["addresses"]));
+    let ready: BTreeSet<_> = ready.map(|address| address["ip"].as_str()).collect();
+    (key_of(object), String::new(), ready.len() as u32)
+}
+
 /// By service. One with two IP families lists each pod in both.
 pub fn ready_endpoints(slices: impl Iterator<Item = Slice>) -> BTreeMap<String, u32> {
     let mut by_family = BTreeMap::<String, BTreeMap<String, u32>>::new();
@@ -184,26 +158,6 @@ pub fn with_endpoints(mut item: Item, ready: Option<&BTreeMap<String, u32>>) -> 
     item
 }
 
-fn deployment(object: &Value) -> (Option<String>, Facts) {
-    let (spec, status) = (&object["spec"], &object["status"]);
-    let available_replicas = number(&status["availableReplicas"]);
-    let images = each(&spec["template"]["spec"]["containers"]).take(MAX_ENTRIES).map(|it| text(&it["image"]));
-    let facts = DeploymentFacts {
-        replicas: if spec["replicas"].is_null() { 1 } else { number(&spec["replicas"]) },
-        // OTE-Stack's light reports lack it, and whatever is available is ready.
-        ready_replicas: number(&status["readyReplicas"]).max(available_replicas),
-        updated_replicas: number(&status["updatedReplicas"]),
-        available_replicas,
-        images: images.collect(),
-    };
-    let fault = |name, bad: &str| {
-        given(&condition(object, name)["reason"]).filter(|_| condition(object, name)["status"] == bad)
-    };
-    let problem = (fault("ReplicaFailure", "True").or_else(|| fault("Progressing", "False")))
-        .or_else(|| (available_replicas < facts.replicas).then(|| "ReplicasUnavailable".to_owned()));
-    (problem, Facts::Deployment(facts))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -216,7 +170,7 @@ mod tests {
         let ended = |reason, code| json!([{"state": {"terminated": {"reason": reason, "exitCode": code}}}]);
         let ready = |status| json!([{"type": "Ready", "status": status}]);
         let unplaced = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
-        let (starting, done) = (waiting("PodInitializing"), ended("Completed", 0));
+        let done = ended("Completed", 0);
         for (status, problem) in [
             (json!({"phase": "Running", "conditions": ready("True"), "initContainerStatuses": done}), None),
             (json!({"phase": "Running", "containerStatuses": [{"ready": true}]}), None),
@@ -227,9 +181,13 @@ mod tests {
             (json!({"phase": "Running", "containerStatuses": waiting("CrashLoopBackOff")}), Some("CrashLoopBackOff")),
             (json!({"phase": "Running", "containerStatuses": ended("OOMKilled", 137)}), Some("OOMKilled")),
             (json!({"phase": "Pending", "conditions": unplaced}), Some("Unschedulable")),
-            (json!({"phase": "Pending", "containerStatuses": starting}), Some("Pending")),
+            (json!({"phase": "Pending"}), Some("Pending")),
+            (json!({"phase": "Running", "containerStatuses": done}), Some("NotReady")),
             (json!({"phase": "Pending", "initContainerStatuses": ended("Error", 1)}), Some("Init:Error")),
-            (json!({"phase": "Failed", "reason": "Evicted"}), Some("Evicted")),
+            (
+                json!({"phase": "Failed", "reason": "Evicted", "containerStatuses": ended("Error", 137)}),
+                Some("Evicted"),
+            ),
             (json!({"phase": "Succeeded", "containerStatuses": done}), None),
         ] {
             let item = item(Resource::Pods, &json!({"spec": {"containers": [{}]}, "status": status}));
@@ -267,7 +225,9 @@ mod tests {
         let map = |prefix: &str| Value::from_iter((0..99).map(|n| (format!("{prefix}{}", long(n)), long(n))));
         let list = Value::from_iter((0..99).map(|n| json!({"type": long(n), "status": long(n), "address": long(n)})));
         let status = json!({"conditions": list, "addresses": list, "capacity": map(""), "allocatable": map("")});
-        let object = json!({"metadata": {"name": long(0), "labels": map(ROLE_PREFIX)}, "status": status});
+        let pod = json!({"containers": Value::from_iter((0..999).map(|n| json!({"image": long(n)})))});
+        let spec = json!({"containers": pod["containers"], "template": {"spec": pod}});
+        let object = json!({"metadata": {"name": long(0), "labels": map(ROLE_PREFIX)}, "spec": spec, "status": status});
         for resource in Resource::ALL {
             for object in [&object, &json!(null), &json!({"metadata": 1, "spec": [], "status": "x"})] {
                 let item = item(resource, object);
