@@ -63,12 +63,12 @@ spec:
             - {{ toJson . }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: 8290}
+            - {name: metrics, containerPort: 8290, protocol: TCP}
             {{- if or $isRoot .Values.site.takesChildren }}
-            - {name: tunnel, containerPort: 8287}
+            - {name: tunnel, containerPort: 8287, protocol: TCP}
             {{- end }}
             {{- if $isRoot }}
-            - {name: api, containerPort: 8289}
+            - {name: api, containerPort: 8289, protocol: TCP}
             {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

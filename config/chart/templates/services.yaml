@@ -1,3 +1,4 @@
+{{- /* Ports name their protocol, as server-side apply on Kubernetes 1.20 knows no default for it. */}}
 {{- $name := include "clustercontroller.name" . }}
 {{- $isRoot := eq .Values.role "root" }}
 {{- if or $isRoot .Values.site.takesChildren }}
@@ -14,7 +15,7 @@ spec:
   publishNotReadyAddresses: true
   {{- end }}
   ports:
-    - {name: tunnel, port: 8287, targetPort: tunnel}
+    - {name: tunnel, port: 8287, targetPort: tunnel, protocol: TCP}
 {{- end }}
 {{- if $isRoot }}
 ---
@@ -26,5 +27,5 @@ spec:
   type: {{ .Values.root.apiService.type }}
   selector: {{ include "clustercontroller.labels" . }}
   ports:
-    - {name: api, port: 8289, targetPort: api}
+    - {name: api, port: 8289, targetPort: api, protocol: TCP}
 {{- end }}
