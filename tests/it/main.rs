@@ -8,6 +8,7 @@ mod fleet;
 mod hosts;
 mod inventory;
 mod plain;
+mod releases;
 mod roots;
 mod sites;
 mod support;

@@ -6,7 +6,7 @@ use crate::support::{Controller, eventually};
 
 /// Waits until `site` has saved that it may fail over to `candidate`, which it does in the background.
 #[track_caller]
-fn wait_learned(site: &Controller, candidate: &Controller) {
+pub fn wait_learned(site: &Controller, candidate: &Controller) {
     eventually(&format!("{} to learn of {}", site.name, candidate.name), || {
         let saved = std::fs::read_to_string(site.data_dir().join("parents.json"));
         saved.is_ok_and(|saved| saved.contains(&candidate.tunnel.to_string()))

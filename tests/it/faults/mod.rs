@@ -5,7 +5,7 @@ mod descriptors;
 mod dialling;
 mod disks;
 mod doctor;
-mod failover;
+pub mod failover;
 mod garbage;
 mod half_open;
 mod idle;

@@ -89,7 +89,7 @@ impl Golden {
 const ADMIN: &str = "admin.kubeconfig";
 
 /// A later release may add fields, and items at the end of a list.
-fn holds(now: &Value, earlier: &Value) -> bool {
+pub fn holds(now: &Value, earlier: &Value) -> bool {
     match earlier {
         Value::Object(fields) => fields.iter().all(|(name, field)| now.get(name).is_some_and(|it| holds(it, field))),
         Value::Array(items) => items.iter().enumerate().all(|(at, item)| now.get(at).is_some_and(|it| holds(it, item))),
