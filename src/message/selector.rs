@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use regex::{RegexSet, RegexSetBuilder};
+use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use super::{
     ClusterName, LabelSelector, Labels,
@@ -12,7 +12,7 @@ use super::{
 };
 
 /// Bounds the memory of the compiled patterns; matching takes linear time whatever they are.
-const MAX_COMPILED_BYTES: usize = 4 * MIB;
+const MAX_COMPILED_BYTES: usize = 8 * MIB;
 /// Parsing comes before that limit, and takes up to 3 KiB for each byte.
 const MAX_PATTERN_BYTES: usize = 16 * KIB;
 const MAX_NAMES: usize = 1_000_000;
@@ -43,7 +43,12 @@ pub struct NameList {
 
 impl NameList {
     pub fn new(exact: BTreeSet<ClusterName>, patterns: &[impl AsRef<str>]) -> Result<Self, SelectorError> {
-        let compile = || RegexSetBuilder::new(patterns).size_limit(MAX_COMPILED_BYTES).build();
+        let build = |unicode| RegexSetBuilder::new(patterns).unicode(unicode).size_limit(MAX_COMPILED_BYTES).build();
+        // Names are ASCII, and for all of Unicode one `\w` compiles to 50 KiB. Only classes such as `\pL` need that.
+        let compile = || match build(false) {
+            Err(regex::Error::Syntax(_)) => build(true),
+            built => built,
+        };
         let patterns = (!patterns.is_empty()).then(compile).transpose().map_err(|error| {
             // The crate draws the pattern over several lines, and names the fault on the last.
             let error = error.to_string();
@@ -131,7 +136,8 @@ impl Selector {
         let named = match &self.names {
             Some(list) => {
                 list.exact.contains(name)
-                    || (!name.is_root() && list.patterns.as_ref().is_some_and(|set| set.is_match(name.as_str())))
+                    || (!name.is_root()
+                        && list.patterns.as_ref().is_some_and(|set| set.is_match(name.as_str().as_bytes())))
             }
             None => !name.is_root(),
         };
