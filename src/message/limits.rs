@@ -4,11 +4,15 @@ pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
 pub const MAX_NAME_BYTES: usize = 253;
+/// Of one cluster.
+pub const MAX_LABELS: usize = 64;
 /// Links between the root and the deepest cluster.
 pub const MAX_DEPTH: usize = 32;
 pub const MAX_REQUEST_BODY_BYTES: usize = 8 * MIB;
 /// A request's URI and headers together.
 pub const MAX_REQUEST_HEAD_BYTES: usize = 64 * KIB;
+/// Of a request, and of an answer.
+pub const MAX_HEADERS: usize = 256;
 
 /// The most that one frame carries, and so the longest that one sender holds up the others.
 pub const MAX_PIECE_BYTES: usize = 16 * KIB;

@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::guard;
 use crate::message::{
     Code, Reason, codec,
-    limits::{KIB, MAX_UP_PAYLOAD_BYTES},
+    limits::{KIB, MAX_HEADERS, MAX_UP_PAYLOAD_BYTES},
     payload::{Answer, NoAnswer},
     pipe::Pipe,
     text,
@@ -33,10 +33,8 @@ pub async fn gather(
     let headers = guard::end_to_end(&head.headers);
     let headers = headers.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     let mut answer = Answer { code: head.status.as_u16(), headers: headers.collect(), body: Default::default() };
-    let room = MAX_UP_PAYLOAD_BYTES.checked_sub(codec::encode(&answer).len() + LENGTH_BYTES).ok_or_else(|| {
-        let limit = MAX_UP_PAYLOAD_BYTES / KIB;
-        NoAnswer::unknown(Code::TOO_LARGE, format!("the headers of the answer are over the limit of {limit} KiB"))
-    })?;
+    let room =
+        MAX_UP_PAYLOAD_BYTES.checked_sub(codec::encode(&answer).len() + LENGTH_BYTES).ok_or_else(head_too_large)?;
 
     let mut start = BytesMut::new();
     while start.len() <= room {
@@ -103,6 +101,11 @@ async fn next_chunk(body: &mut Incoming) -> Result<Option<bytes::Bytes>, Reason>
         }
     }
     Ok(None)
+}
+
+pub fn head_too_large() -> NoAnswer {
+    let limit = format!("{MAX_HEADERS} headers, or {} KiB of them", MAX_UP_PAYLOAD_BYTES / KIB);
+    NoAnswer::unknown(Code::TOO_LARGE, format!("the answer has over {limit}; reach that service with `forward`"))
 }
 
 fn too_large(limit: u64) -> Reason {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 use hyper_util::{
@@ -12,8 +12,13 @@ use hyper_util::{
 };
 use tower::BoxError;
 
-use super::connector::Connector;
-use crate::message::{Code, limits::KIB, payload::NoAnswer, text};
+use super::{answer, connector::Connector};
+use crate::message::{
+    Code,
+    limits::{KIB, MAX_HEADERS},
+    payload::NoAnswer,
+    text,
+};
 
 /// What one connection may hold in each direction, and so what a stalled stream costs beside its pipe.
 const MAX_BUFFER_BYTES: usize = 128 * KIB;
@@ -33,7 +38,7 @@ impl Client {
     /// Hyper retries a request only when it has written no byte of it, so each still runs at most once.
     pub fn new(connector: Connector) -> Self {
         let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).http1_max_headers(MAX_HEADERS);
         Self(builder.pool_max_idle_per_host(MAX_IDLE_CONNECTIONS).http1_max_buf_size(MAX_BUFFER_BYTES).build(connector))
     }
 
@@ -46,15 +51,25 @@ impl Client {
     ) -> Result<Response<Incoming>, NoAnswer> {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let too_long = |error| NoAnswer::not_sent(Code::TOO_LARGE, format!("cannot ask {what}: {error}"));
-        *request.uri_mut() = format!("{base}{path}").parse().map_err(too_long)?;
+        *request.uri_mut() = below(base, path).map_err(too_long)?;
         self.0.request(request).await.map_err(|error| {
             // Hyper's own words are only the name of its phase.
-            let cause = text::causes(std::error::Error::source(&error).unwrap_or(&error));
+            let source = std::error::Error::source(&error).unwrap_or(&error);
+            let cause = text::causes(source);
             if error.is_connect() {
                 NoAnswer::not_sent(Code::DESTINATION, format!("cannot reach {what}: {cause}"))
+            } else if source.downcast_ref().is_some_and(hyper::Error::is_parse_too_large) {
+                answer::head_too_large()
             } else {
                 NoAnswer::unknown(Code::DESTINATION, format!("{what} gave no answer: {cause}"))
             }
         })
     }
+}
+
+/// Joined from parts, as the parser would count the scheme and the host against its limit for a path.
+fn below(base: &str, path: &str) -> Result<Uri, http::Error> {
+    let base: Uri = base.parse()?;
+    let path = format!("{}{path}", base.path().trim_end_matches('/'));
+    http::uri::Builder::from(base).path_and_query(path).build()
 }
