@@ -11,9 +11,8 @@ use super::{
     state::State,
     types::{Change, Cluster, ClusterDetail, ClusterPatch, Conflict, Targets},
 };
-use crate::message::{ClusterName, KeyId, Kind, Labels, VERSION, check_label};
+use crate::message::{ClusterName, KeyId, Kind, Labels, VERSION, check_label, limits::MAX_LABELS};
 
-const MAX_LABELS: usize = 64;
 /// Enough for a few satellite hops, and short enough that one half-dead link does not hold up a listing.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -159,7 +158,10 @@ impl Fleet {
                     None => labels.remove(&key),
                 };
             }
-            check_labels(&labels)?;
+            // A token can add labels to a cluster that has the most by then, and that must not bar every change.
+            if labels.iter().any(|(key, value)| before.labels.get(key) != Some(value)) {
+                check_labels(&labels)?;
+            }
             state.users.end_sessions_if(|caller| caller.covers(&before.labels) && !caller.covers(&labels));
             let relay = patch.relay.unwrap_or(before.relay);
             if relay != before.relay {

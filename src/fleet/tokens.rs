@@ -58,6 +58,11 @@ impl Fleet {
         let token = Token::generate(&self.0.config.keys.authority(), asked.name.clone());
         let stored = Stored::new(&token, asked, Timestamp::now())?;
         let info = stored.info.clone();
+        // The cluster that the token replaces keeps its labels, beside the token's.
+        if let Some(mut replaced) = info.name.as_ref().filter(|_| info.replace).and_then(|name| self.cluster(name)) {
+            replaced.labels.extend(info.labels.clone());
+            check_labels(&replaced.labels)?;
+        }
         self.change(|state| state.tokens.insert(token.id.clone(), stored));
         self.commit().await.inspect_err(|_| _ = self.change(|state| state.tokens.remove(&token.id)))?;
         Ok(CreatedToken { token: token.reveal(), address: self.0.config.advertise.clone(), info })

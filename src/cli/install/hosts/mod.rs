@@ -12,7 +12,11 @@ pub use target::Target;
 
 use crate::{
     cli::values,
-    message::{ClusterName, Labels, limits::MAX_DEPTH, text},
+    message::{
+        ClusterName, Labels,
+        limits::{MAX_DEPTH, MAX_LABELS},
+        text,
+    },
     tunnel::carrier::ParentAddress,
 };
 
@@ -110,7 +114,10 @@ fn host(columns: &[Option<Column>], cells: &[String]) -> Result<Host, String> {
         return Err("the name root is the root's own; give the site another".into());
     }
     let parents = items(Column::Parent).map(parent).collect::<Result<_, _>>()?;
-    let labels = items(Column::Labels).map(values::label).collect::<Result<_, _>>()?;
+    let labels: Labels = items(Column::Labels).map(values::label).collect::<Result<_, _>>()?;
+    if labels.len() > MAX_LABELS {
+        return Err(format!("a cluster has at most {MAX_LABELS} labels; leave some out"));
+    }
     Ok(Host { target, name, is_named: !cell(Column::Name).is_empty(), parents, labels, depth: 0 })
 }
 
@@ -208,7 +215,7 @@ fn set_depths(rows: &mut Rows) -> Result<(), String> {
             let (number, Host { name, depth: known, .. }) = &mut rows[at];
             if depth >= MAX_DEPTH {
                 return Err(format!(
-                    "line {number}: the parents of {name} form a loop, or too long a chain; change one"
+                    "line {number}: the parents of {name} form a loop, or a chain of over {MAX_DEPTH}; change one"
                 ));
             }
             has_changed |= std::mem::replace(known, depth) != depth;
