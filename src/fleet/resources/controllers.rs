@@ -32,7 +32,7 @@ use crate::{
         Caller, Fleet, Refusal, Refused, Timestamp, check_request,
         tasks::{Submission, TaskId},
     },
-    message::{Selector, payload::Request, text},
+    message::{Selector, limits::MIB, payload::Request, text},
     ote::selector,
     store::objects,
 };
@@ -152,7 +152,9 @@ impl Worker {
         let count = clusters.len();
         if status::share(self.object_bytes, clusters.iter()).is_none() {
             return Err(Refused::TooLarge.because(format!(
-                "the codes of {count} clusters do not fit in this object; select fewer, or use `request --queue`"
+                "with the codes of its clusters ({count}), this object would be over {} MiB; select fewer, send less, \
+                 or use `request --queue`",
+                status::MAX_OBJECT_BYTES as f64 / MIB as f64
             )));
         }
         let submission =

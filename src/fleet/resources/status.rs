@@ -14,7 +14,7 @@ use crate::{
 /// No cluster can have this name.
 const ERROR_KEY: &str = "_error";
 /// etcd takes 1.5 MiB for a whole object, and past that the API server answers only 500.
-const MAX_OBJECT_BYTES: usize = 1280 * KIB;
+pub const MAX_OBJECT_BYTES: usize = 1280 * KIB;
 /// The JSON of one result, without its name and body.
 const RESULT_BYTES: usize = 90;
 
@@ -35,8 +35,9 @@ fn stored_bytes(c: char) -> usize {
     }
 }
 
-pub fn stored_len(text: &str) -> usize {
-    text.chars().map(stored_bytes).sum()
+/// What the API server's JSON takes for this JSON, whose quotes and backslashes need no second escape.
+pub fn stored_len(json: &str) -> usize {
+    json.chars().map(|c| if matches!(c, '"' | '\\') { 1 } else { stored_bytes(c) }).sum()
 }
 
 /// True if it had to cut.
@@ -86,7 +87,7 @@ mod tests {
             let names: Vec<ClusterName> = (0..count).map(|n| format!("shop-{n}").parse().unwrap()).collect();
             let share = share(100 * KIB, names.iter()).unwrap();
             let mut body = "é\"\u{1}".repeat(share);
-            assert!(cut(&mut body, share) && stored_len(&body) + 6 > share);
+            assert!(cut(&mut body, share) && body.chars().map(stored_bytes).sum::<usize>() + 6 > share);
             let state = "cancelled".to_owned();
             let result = ClusterResult { timestamp: 9_999_999_999, code: 504, body, state, truncated: false };
             let status = Results(names.iter().map(|name| (name.to_string(), result.clone())).collect());
