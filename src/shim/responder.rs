@@ -9,7 +9,7 @@ use super::{MAX_BODIES_BYTES, MAX_REQUESTS, Shim};
 use crate::{
     message::{
         Code, Reason,
-        limits::KIB,
+        limits::{KIB, MIB},
         payload::{Answer, NoAnswer, Request},
     },
     ote::{Command, Message, Outbox, gateway, translate},
@@ -42,7 +42,8 @@ impl Responder {
         let is_answered = head.command() == Command::ControlReq;
         let weight = message.body.len().max(MAX_BODIES_BYTES / MAX_REQUESTS) / KIB;
         let Ok(room) = self.room_kib.clone().try_acquire_many_owned(weight as u32) else {
-            let why = NoAnswer::not_sent(Code::OVERLOADED, format!("{name} has its limit of requests in progress"));
+            let limit = format!("{MAX_REQUESTS} requests or {} MiB of bodies", MAX_BODIES_BYTES / MIB);
+            let why = NoAnswer::not_sent(Code::OVERLOADED, format!("{name} has its limit of {limit} in progress"));
             // A multi-request has no answer to say so in.
             return if is_answered {
                 self.outbox.try_send(translate::response(&head, name.as_str(), Err(why)))

@@ -147,7 +147,8 @@ fn tls_failure(error: &std::io::Error) -> Reason {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => Reason::new(
             Code::OTHER_FLEET,
             "the parent belongs to another fleet than this site's token or identity; check the address, or use a token \
-             from that fleet's root with an empty data folder. If an ingress ends TLS there, write the address as wss://",
+             from that fleet's root with an empty data folder, as also after over 30 rotations of its CA. If an \
+             ingress ends TLS there, write the address as wss://",
         ),
         Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA)) => Reason::new(
             Code::OTHER_FLEET,

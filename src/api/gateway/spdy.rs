@@ -58,18 +58,20 @@ async fn whole_frames(pipe: &Pipe, writer: Writer<'_>, word: &(dyn Fn(Reason) ->
             Ok(None) => return writer.shutdown().await.map_err(splice::broken),
             Err(reason) => break reason,
         }
-        let mut rest = &held[..];
+        let (mut rest, mut is_too_long) = (&held[..], false);
         while let Some(mut head) = rest.get(..HEAD_BYTES) {
             let (stream, length) = (head.get_u32(), head.get_u32() as usize & 0xff_ffff);
-            if length > MAX_FRAME_BYTES {
-                return Err(Reason::new(Code::PROTOCOL, format!("the site sent a SPDY frame of {length} bytes")));
-            }
-            let Some(after) = rest.get(HEAD_BYTES + length..) else { break };
+            is_too_long = length > MAX_FRAME_BYTES;
+            let Some(after) = rest.get(HEAD_BYTES + length..).filter(|_| !is_too_long) else { break };
             has_ended |= stream == ERROR_STREAM;
             rest = after;
         }
         let whole = held.split_to(held.len() - rest.len());
         write(writer, &whole).await?;
+        if is_too_long {
+            let text = format!("the site sent a SPDY frame of over {} KiB", MAX_FRAME_BYTES / KIB);
+            break Reason::new(Code::PROTOCOL, text);
+        }
     };
     if !has_ended {
         let status = super::status_object(503, &word(reason.clone())).to_string();
