@@ -140,7 +140,7 @@ impl Fleet {
     }
 }
 
-fn may_log_move(state: &mut State) -> bool {
+pub(super) fn may_log_move(state: &mut State) -> bool {
     state.logged_moves.take("clusters that attach or go offline", now())
 }
 

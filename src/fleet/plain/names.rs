@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::link::Line;
 use crate::{
-    fleet::{Timestamp, registry::Enrolled, state::State},
+    fleet::{Timestamp, registry::Enrolled, reports::may_log_move, state::State},
     message::{Address, Claim, ClusterName, Code, KeyId, ProcessId, Reason, limits::MAX_DEPTH},
 };
 
@@ -61,7 +61,7 @@ impl State {
         }
         let (process, version, address) = (ProcessId(line.id), String::new(), address.cloned());
         let claim = Claim { name: name.clone(), parent: parent.clone(), process, epoch: 0, version, address };
-        if self.registry.attach(claim, Timestamp::default(), now) {
+        if self.registry.attach(claim, Timestamp::default(), now) && may_log_move(self) {
             tracing::info!(cluster = %name, %parent, "a plain cluster attached");
         }
         // OTE-Stack does not say its release.
@@ -74,6 +74,7 @@ impl State {
     pub(super) fn release(&mut self, line: &Arc<Line>, name: &ClusterName, reason: &Reason) {
         if self.is_held_by(name, line)
             && let Some(below) = self.registry.detach(name, reason.clone(), Timestamp::now())
+            && may_log_move(self)
         {
             tracing::warn!(cluster = %name, code = reason.code.label(), %reason, below, "a plain cluster went offline");
         }
