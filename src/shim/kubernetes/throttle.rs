@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::message::{Code, Reason};
 
-/// How long one call waits in all. It is less than the callers' deadlines, so that their error names the true cause.
+/// How long one call waits in all. Most callers have a longer deadline, so their error names the true cause.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const MAX_ATTEMPTS: usize = 10;
 /// So that one absurd header from a proxy cannot stop the store for days.

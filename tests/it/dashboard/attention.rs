@@ -13,7 +13,7 @@ spec:
   selector: {matchLabels: {app: till}}
   template:
     metadata: {labels: {app: till}}
-    spec: {containers: [{name: till, image: localhost/missing, imagePullPolicy: Never}]}
+    spec: {hostNetwork: true, containers: [{name: till, image: localhost/missing, imagePullPolicy: Never}]}
 ";
 
 #[test]

@@ -116,9 +116,13 @@ fn sidecar(script: &str) -> Value {
     with(container("side", script), json!({"restartPolicy": "Always"}))
 }
 
-/// The spec of a pod that runs this script.
+/// The spec of a pod that runs this script. It has no network of its own, because each new interface on the machine
+/// makes Chromium, in other tests, drop the connections that it is opening.
 fn pod(script: &str, more: Value) -> Value {
-    with(json!({"terminationGracePeriodSeconds": 1, "containers": [container("main", script)]}), more)
+    with(
+        json!({"hostNetwork": true, "terminationGracePeriodSeconds": 1, "containers": [container("main", script)]}),
+        more,
+    )
 }
 
 /// Each pod's name and spec, a pattern for kubectl's READY, STATUS and RESTARTS in the state that is meant, and whether
@@ -129,24 +133,25 @@ fn pods(missing_image: &str) -> Vec<(&'static str, Value, &'static str, bool)> {
     let once = |spec| with(spec, json!({"restartPolicy": "Never"}));
     let job = |script| once(pod(script, json!({})));
     let job_with_sidecar = |script| with(job(script), json!({"initContainers": [sidecar(STAY)]}));
-    let never = json!({"tcpSocket": {"port": 1}, "periodSeconds": 60, "failureThreshold": 99});
+    let never = json!({"exec": {"command": ["false"]}, "periodSeconds": 60, "failureThreshold": 99});
     let absent_key = json!({"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "absent", "key": "a"}}}]});
     let absent_volume = json!({"volumes": [{"name": "v", "configMap": {"name": "absent"}}]});
     let mounts = json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]});
     let fails_once = with(container("a", "test -e /v/ran || { touch /v/ran; exit 1; }"), mounts.clone());
     let glutton = with(container("main", "exec tail /dev/zero"), json!({"resources": {"limits": {"memory": "32Mi"}}}));
-    let two = |second| once(json!({"containers": [container("a", "true"), container("b", second)]}));
+    let two = |second| with(job(STAY), json!({"containers": [container("a", "true"), container("b", second)]}));
     vec![
         ("running", main(json!({})), "1/1 Running 0", true),
         ("completed", job("true"), "0/1 Completed 0", true),
         ("error", job("exit 3"), "0/1 Error 0", false),
-        ("crash-loop", pod("exit 3", json!({})), "0/1 (CrashLoopBackOff|Error) [1-9]", false),
-        ("out-of-memory", once(json!({"containers": [glutton]})), "0/1 (OOMKilled|Error) 0", false),
+        ("crash-loop", pod("exit 3", json!({})), "0/1 CrashLoopBackOff [1-9]", false),
+        ("out-of-memory", with(job(STAY), json!({"containers": [glutton]})), "0/1 (OOMKilled|Error) 0", false),
         ("unpullable", main(json!({"image": missing_image})), "0/1 (ErrImagePull|ImagePullBackOff) 0", false),
         ("config-error", main(absent_key), "0/1 CreateContainerConfigError 0", false),
         ("creating", with(main(mounts), absent_volume), "0/1 ContainerCreating 0", false),
         ("not-ready", main(json!({"readinessProbe": never})), "0/1 Running 0", false),
         ("half-done", two(STAY), "1/2 NotReady 0", false),
+        ("half-failed", two("exit 3"), "0/2 Completed 0", false),
         ("init-first", after(&[container("a", STAY), container("b", "true")]), "0/1 Init:0/2 0", false),
         ("init-second", after(&[container("a", "true"), container("b", STAY)]), "0/1 Init:1/2 0", false),
         ("init-error", once(after(&[container("a", "exit 3")])), "0/1 Init:Error 0", false),
@@ -223,6 +228,7 @@ fn pods_services_and_the_node_have_the_columns_of_kubectl() {
 
     let details = [
         ("deadline", format!("DeadlineExceeded [{IMAGE}]")),
+        ("half-failed", format!("Error [{IMAGE},{IMAGE}]")),
         ("sidecar-killed", format!("null [{IMAGE},{IMAGE}]")),
         ("unschedulable", format!("Unschedulable [{IMAGE}]")),
     ];

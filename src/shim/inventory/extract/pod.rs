@@ -1,4 +1,4 @@
-//! A pod's row, whose counts and reason are those of `kubectl get pods`.
+//! A pod's row, whose counts and reason are those of `kubectl get pods` in Kubernetes 1.34.
 
 use serde_json::Value;
 
@@ -36,7 +36,8 @@ pub fn row(pod: &Value) -> (Option<String>, Facts) {
     };
     let reason = reason.filter(|reason| *reason != phase);
     // The containers of an evicted pod say only that they were killed, and one that has completed is not the problem.
-    let cause = own_reason.or(reason.clone().filter(|reason| reason != COMPLETED));
+    let failed = each(&status["containerStatuses"]).find(|it| exit_code(it).is_some_and(|code| code != 0));
+    let cause = own_reason.or(reason.clone().filter(|reason| reason != COMPLETED)).or(failed.and_then(reason_of));
     let problem = match phase.as_str() {
         "Succeeded" => None,
         "Running" if ready => None,
@@ -90,12 +91,10 @@ fn sum_up(pod: &Value) -> Containers {
 
     let main = || each(&pod["status"]["containerStatuses"]);
     let ready = main().filter(|container| is_ready(container)).count() as u32;
-    let failed = main().find(|container| exit_code(container).is_some_and(|code| code != 0));
     // One container that has completed does not mean that the pod has.
     let reason = match main().find_map(reason_of) {
         Some(reason) if reason != COMPLETED => Some(reason),
         Some(_) if ready > 0 && condition(pod, "Ready")["status"] == "True" => Some("Running".to_owned()),
-        Some(_) if failed.is_some() => failed.and_then(reason_of),
         Some(_) if ready > 0 => Some("NotReady".to_owned()),
         reason => reason.or(init_reason),
     };
