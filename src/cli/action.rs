@@ -84,12 +84,17 @@ pub async fn run(Command::Run(arguments): Command) -> anyhow::Result<ExitCode> {
         body_base64,
         ..RequestSpec::default()
     };
-    let (client, timeout) = (arguments.connection.open()?, Some(Span(timeout + ROOT_MARGIN)));
+    let (client, root_timeout) = (arguments.connection.open()?, Some(Span(timeout + ROOT_MARGIN)));
     if arguments.queue {
-        let task = NewTask { id: None, targets, request, ttl: arguments.ttl.map(Span), timeout };
+        let task = NewTask { id: None, targets, request, ttl: arguments.ttl.map(Span), timeout: root_timeout };
         return task::submit(&client, task, &output).await.map(|()| ExitCode::SUCCESS);
     }
     let style = if output.is_json() { Style::ActionLines } else { Style::Actions };
-    let request = NewRequest { targets, request, timeout, concurrency: Some(arguments.concurrency as usize) };
-    Ok(if request::fan_out(&client, &request, style).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let request =
+        NewRequest { targets, request, timeout: root_timeout, concurrency: Some(arguments.concurrency as usize) };
+    Ok(if request::fan_out(&client.with_timeout(timeout), &request, style).await? {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

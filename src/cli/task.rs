@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    client::{self, Client, Connection, NotSent, Refused},
+    client::{self, Client, Connection, NotSent, Refused, USUAL_TIMEOUT},
     output::{self, Output, Table},
     request::{progress::Progress, ran, report},
     targets::Targets,
@@ -147,24 +147,28 @@ async fn change(one: One, verb: &str, body: &impl Serialize) -> anyhow::Result<(
 /// Rides out a restart of the root or a change of leader, once the root has been reached.
 async fn wait(client: &Client, id: &TaskId, timeout: Option<Duration>) -> anyhow::Result<Task> {
     let (mut progress, route) = (Progress::start(), route(id));
-    let mut task: Task = client.get(&format!("{route}?brief=true")).await?;
-    let mut lost = None;
+    let end = timeout.map(|timeout| Instant::now() + timeout);
+    let time_left = || end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+    let get = async |query: &str| {
+        client.with_timeout(time_left().min(USUAL_TIMEOUT)).get::<Task>(&format!("{route}{query}")).await
+    };
+    let (mut task, mut heard, mut warned) = (get("?brief=true").await?, Instant::now(), false);
     loop {
-        let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(progress.elapsed()));
+        let left = time_left();
         let last = task.state != TaskState::Pending || left.is_zero();
         let poll = POLL.min(left);
         let query = if last { String::new() } else { format!("?brief=true&wait={}ms", poll.as_millis() + 1) };
         let (total, pending) = (task.counts.values().sum(), task.counts.get(&TaskState::Pending).unwrap_or(&0));
-        match progress.during(total - pending, total, client.get::<Task>(&format!("{route}{query}"))).await {
+        match progress.during(total - pending, total, get(&query)).await {
             // A retry may have come in between.
             Ok(whole) if last && (whole.state != TaskState::Pending || left.is_zero()) => return Ok(whole),
-            Ok(brief) => (task, lost) = (brief, None),
-            Err(error) if is_outage(&error) && !left.is_zero() => {
-                if lost.is_none() {
-                    output::note(format_args!("warning: still waiting: {}", text::causes(error.as_ref())));
-                }
-                if lost.get_or_insert_with(Instant::now).elapsed() > ROOT_PATIENCE {
+            Ok(brief) => (task, heard, warned) = (brief, Instant::now(), false),
+            Err(error) if is_outage(&error) => {
+                if time_left().is_zero() || heard.elapsed() > ROOT_PATIENCE {
                     return Err(error).context("gave up waiting; the task goes on when the root is back");
+                }
+                if !std::mem::replace(&mut warned, true) {
+                    output::note(format_args!("warning: still waiting: {}", text::causes(error.as_ref())));
                 }
                 sleep(REDIAL).await;
             }

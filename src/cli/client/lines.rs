@@ -1,21 +1,22 @@
 //! A reply that is one JSON value a line, read as it comes.
 
-use anyhow::Context;
 use bytes::BytesMut;
-use http_body_util::BodyExt;
+use http::Response;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 
+use super::Body;
+
 pub struct Lines {
-    body: Incoming,
+    body: Body,
     buffer: BytesMut,
     /// How much of the buffer is known to hold no line end, so that a long line is searched once.
     searched: usize,
 }
 
 impl Lines {
-    pub fn new(body: Incoming) -> Self {
-        Self { body, buffer: BytesMut::new(), searched: 0 }
+    pub fn new(response: Response<Incoming>) -> Self {
+        Self { body: Body::of(response), buffer: BytesMut::new(), searched: 0 }
     }
 
     /// Whether [`Lines::next`] has a line without waiting.
@@ -31,8 +32,8 @@ impl Lines {
                 return super::parse(&line).map(Some);
             }
             self.searched = self.buffer.len();
-            match self.body.frame().await.transpose().context(super::CUT)? {
-                Some(frame) => self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            match self.body.next().await? {
+                Some(piece) => self.buffer.extend_from_slice(&piece),
                 None if self.buffer.is_empty() => return Ok(None),
                 None => anyhow::bail!(super::CUT),
             }

@@ -5,25 +5,33 @@
 
 mod credentials;
 mod lines;
+mod watchdog;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, sleep, timeout};
-use tokio_rustls::TlsConnector;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::io::InspectWriter;
 
 pub use credentials::Credentials;
 pub use lines::Lines;
+pub use watchdog::USUAL_TIMEOUT;
+use watchdog::{Body, HANDSHAKE_GRACE, Watchdog};
 
 use super::flags;
 use crate::{
-    api::types::Problem,
+    api::types::{Problem, Span},
     daemon::Usage,
     identity::API_SERVER_NAME,
     message::{Address, Code, text},
@@ -32,8 +40,8 @@ use crate::{
 
 const HEADING: &str = "Finding the root";
 const ADMIN_FILE: &str = "admin.kubeconfig";
-const TLS_DEADLINE: Duration = Duration::from_secs(15);
-const REPLY_DEADLINE: Duration = Duration::from_secs(120);
+/// Longer than the deadline of any one step of the dial, so that the step which hangs is named.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(25);
 /// Long enough for a root that is starting, or for one leader to hand over to the next.
 const LEADER_PATIENCE: Duration = Duration::from_secs(5);
 const LEADER_POLL: Duration = Duration::from_millis(200);
@@ -69,6 +77,7 @@ pub struct Client {
     credentials: Arc<Credentials>,
     tls: TlsConnector,
     dialer: Dialer,
+    timeout: Duration,
 }
 
 /// What the root said in refusing a call.
@@ -104,7 +113,12 @@ impl Client {
             )
         })?;
         let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?;
-        Ok(Self { credentials: Arc::new(credentials), tls: tls.into(), dialer })
+        Ok(Self { credentials: Arc::new(credentials), tls: tls.into(), dialer, timeout: USUAL_TIMEOUT })
+    }
+
+    /// A client whose calls fail once the root has stopped answering for this long.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     pub fn credentials(&self) -> &Credentials {
@@ -135,7 +149,7 @@ impl Client {
             request = request.header(header::CONTENT_TYPE, "application/json");
         }
         let request = request.body(Bytes::from(json.unwrap_or_default()))?;
-        let give_up = Instant::now() + LEADER_PATIENCE;
+        let give_up = Instant::now() + LEADER_PATIENCE.min(self.timeout);
         loop {
             let error = match checked(self.send(request.clone()).await?).await {
                 Ok(response) => return Ok(response),
@@ -159,14 +173,16 @@ impl Client {
         for redirects in 0..=MAX_REDIRECTS {
             let sender = Box::pin(self.connect(&server)).await;
             let sender = if redirects == 0 { sender } else { sender.context("a follower named the leader") };
-            let (mut sender, reached) = sender.map_err(|error| NotSent(text::causes(error.as_ref())))?;
+            let (mut sender, reached, watchdog) = sender.map_err(|error| NotSent(text::causes(error.as_ref())))?;
             let mut request = request.clone().map(Full::new);
             request.headers_mut().insert(header::HOST, HeaderValue::try_from(server.to_string())?);
-            let response = timeout(REPLY_DEADLINE, sender.send_request(request)).await;
-            let response = response.map_err(|_| anyhow!("the root at {server} did not reply in {REPLY_DEADLINE:?}"))?;
-            let mut response =
-                response.with_context(|| format!("the root at {server} broke off, and may have acted"))?;
+            let effect = if request.method().is_safe() { "" } else { ", and the call may have taken effect" };
+            let response = watchdog.guard(sender.send_request(request)).await;
+            let mut response = response
+                .with_context(|| format!("no reply came{effect}"))?
+                .with_context(|| format!("the root at {server} broke off, and may have acted"))?;
             response.extensions_mut().insert(reached);
+            response.extensions_mut().insert(watchdog);
             let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
             match location.and_then(credentials::address_of) {
                 Some(leader) if response.status() == StatusCode::TEMPORARY_REDIRECT => server = leader,
@@ -176,7 +192,31 @@ impl Client {
         bail!("the roots redirect to each other, last to {server}; give each root its own --api-advertise")
     }
 
-    async fn connect(&self, server: &Address) -> anyhow::Result<(http1::SendRequest<Full<Bytes>>, Reached)> {
+    async fn connect(&self, server: &Address) -> anyhow::Result<(http1::SendRequest<Full<Bytes>>, Reached, Watchdog)> {
+        let (start, limit) = (Instant::now(), self.timeout.clamp(HANDSHAKE_GRACE, CONNECT_DEADLINE));
+        let silent = |_| {
+            let (limit, file) = (Span(Duration::from_secs(limit.as_secs())), self.credentials.path.display());
+            anyhow!(
+                "the root at {server} did not answer within {limit}; check its process, the network, and the server in \
+                 {file}"
+            )
+        };
+        let mut stream = timeout(limit, self.handshake(server)).await.map_err(silent)??;
+        stream.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES);
+        let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let certificate = leaf.map(|leaf| leaf.to_vec()).unwrap_or_default();
+        let written = Arc::new(Notify::new());
+        let watchdog = Watchdog::new(self.clone(), server.clone(), start.elapsed(), written.clone());
+        let stream = InspectWriter::new(stream, move |_: &[u8]| written.notify_waiters());
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection.with_upgrades());
+        Ok((sender, Reached { server: server.clone(), certificate }, watchdog))
+    }
+
+    async fn handshake(
+        &self,
+        server: &Address,
+    ) -> anyhow::Result<TlsStream<impl AsyncRead + AsyncWrite + Send + Unpin + use<>>> {
         let file = self.credentials.path.display();
         let carrier = self.dialer.connect(&server.clone().into()).await.map_err(|reason| {
             // The dialer's remedy for this phase speaks of a site's flags.
@@ -187,19 +227,12 @@ impl Client {
                 _ => anyhow!("cannot reach the root at {server}: {reason}"),
             }
         })?;
-        let handshake = self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(carrier.io));
-        let mut stream = timeout(TLS_DEADLINE, handshake).await.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+        self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(carrier.io)).await.map_err(|error| {
             anyhow!(
                 "{server} did not answer as this fleet's operator API (TLS: {error}); check that {file} is from this \
                  root, and that its server is the root's --api-listen"
             )
-        })?;
-        stream.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES);
-        let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let certificate = leaf.map(|leaf| leaf.to_vec()).unwrap_or_default();
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection.with_upgrades());
-        Ok((sender, Reached { server: server.clone(), certificate }))
+        })
     }
 }
 
@@ -219,7 +252,11 @@ pub async fn checked(response: Response<Incoming>) -> anyhow::Result<Response<In
 }
 
 pub async fn bytes(response: Response<Incoming>) -> anyhow::Result<Bytes> {
-    Ok(response.into_body().collect().await.context(CUT)?.to_bytes())
+    let (mut body, mut whole) = (Body::of(response), Vec::new());
+    while let Some(piece) = body.next().await? {
+        whole.extend_from_slice(&piece);
+    }
+    Ok(whole.into())
 }
 
 pub async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::Result<T> {

@@ -26,7 +26,7 @@ use futures::{StreamExt, stream};
 
 use self::{binary::Binary, dialogue::Extras, hosts::Host, report::Report, ssh::Ssh};
 use super::{
-    client::{Client, Connection},
+    client::{Client, Connection, USUAL_TIMEOUT},
     file, flags,
     output::{self, Output},
     request::progress::Progress,
@@ -161,7 +161,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     let builds = if arguments.binary.is_empty() { vec!["/proc/self/exe".into()] } else { arguments.binary };
     let binaries = builds.iter().map(|path| Binary::read(path)).collect::<Result<_, _>>()?;
-    let client = arguments.connection.open()?;
+    let client = arguments.connection.open()?.with_timeout(timeout.min(USUAL_TIMEOUT));
     let fleet: FleetInfo = client.get(FLEET).await?;
     ensure!(fleet.role == Role::Admin, "{} may not make tokens, which `install` needs; ask an admin", fleet.user);
     let names = hosts.iter().map(|host| host.name.clone()).collect();

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use http::{HeaderName, HeaderValue, Method};
 
 use super::{
@@ -33,9 +33,6 @@ use crate::{
 };
 use progress::Progress;
 use report::{Report, Style};
-
-/// The root ends each cluster's wait itself, so it is silent for this much longer only if it is gone.
-const ROOT_GRACE: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -138,7 +135,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     let concurrency = concurrency.map(|concurrency| concurrency as usize);
     let request = NewRequest { targets, request, timeout: Some(Span(timeout)), concurrency };
-    Ok(if fan_out(&client, &request, style).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if fan_out(&client.with_timeout(timeout), &request, style).await? {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// Prints each result as it comes, and says whether all were successes.
@@ -147,11 +148,9 @@ pub async fn fan_out(client: &Client, request: &NewRequest, style: Style) -> any
     let response = client.fetch(Method::POST, REQUESTS, Some(serde_json::to_vec(request)?)).await?;
     let total = response.headers().get(TOTAL_HEADER).and_then(|total| total.to_str().ok()?.parse().ok());
     let total: usize = total.context("the root did not say how many clusters it asked")?;
-    let patience = request.timeout.map_or(ROOT_GRACE, |timeout| timeout.0) + ROOT_GRACE;
-    let (mut lines, mut report) = (Lines::new(response.into_body()), Report::new(style));
+    let (mut lines, mut report) = (Lines::new(response), Report::new(style));
     while report.count() < total {
-        let line = progress.during(report.count(), total, tokio::time::timeout(patience, lines.next())).await;
-        let line = line.unwrap_or_else(|_| Err(anyhow!("the root fell silent")));
+        let line = progress.during(report.count(), total, lines.next()).await;
         match line.and_then(|line| line.context("the root ended its reply early")) {
             Ok(result) => report.gather(result, lines.has_more() && report.count() + 1 < total)?,
             Err(error) => {

@@ -3,6 +3,7 @@
 mod crashes;
 mod demo;
 mod disks;
+mod frozen_root;
 mod layers;
 mod manual;
 mod operating;
