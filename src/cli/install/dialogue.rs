@@ -17,6 +17,8 @@ pub struct Found {
     pub enrolled: Option<Enrolled>,
     /// Whether its config names a parent.
     pub has_parent: bool,
+    /// The ids of the controller's processes. An agent of release 0.1.0 gives none.
+    pub processes: Option<Vec<i32>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +63,8 @@ pub enum Service {
 pub struct Applied {
     pub service: Service,
     pub has_changed: bool,
+    /// As in [`Found`], now that the plan holds.
+    pub processes: Option<Vec<i32>>,
 }
 
 #[derive(Serialize, Deserialize)]

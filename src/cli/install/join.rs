@@ -14,7 +14,7 @@ use super::{
     dialogue::{Applied, Check, Found, Plan, Seen, Service},
     hosts::Host,
     report::State,
-    ssh::Session,
+    ssh::{Disconnected, Session},
 };
 use crate::{
     api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, CreatedToken, NewToken, Span, TOKENS},
@@ -25,6 +25,7 @@ use crate::{
 /// A site that cannot reach its parent yet has this long to join by itself.
 const TOKEN_TTL: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_millis(500);
+const REDIAL: Duration = Duration::from_secs(1);
 
 pub struct Joined {
     pub name: ClusterName,
@@ -32,11 +33,43 @@ pub struct Joined {
     pub service: Service,
 }
 
+/// A host as it was when it was first sent its plan.
+struct Before {
+    name: ClusterName,
+    is_member: bool,
+    processes: Option<Vec<i32>>,
+}
+
 impl Job {
+    /// ssh may run through a `forward` to the very controller that the plan restarts, or to one below it. So when the
+    /// connection is lost after the plan was sent, the host is visited again to see what came of it.
     pub async fn join(&self, host: &Host) -> anyhow::Result<Joined> {
+        let (mut before, mut deadline) = (None, None);
+        loop {
+            let visit = self.visit(host, &mut before).await;
+            let (error, name) = match (visit, &before) {
+                (Err(error), Some(before)) if error.is::<Disconnected>() => (error, &before.name),
+                (visit, _) => return visit,
+            };
+            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + self.wait) {
+                let state = match self.cluster(name).await {
+                    Ok(Some(known)) if known.cluster.online => "it is online, but its settings are unconfirmed",
+                    Ok(_) => "it is not online, so see its log on the host",
+                    Err(_) => "the root cannot say whether it is online",
+                };
+                let waited = output::span(self.wait);
+                return Err(error.context(format!(
+                    "ssh was cut off after the settings were sent, and could not connect again in {waited}; {state}"
+                )));
+            }
+            sleep(REDIAL).await;
+        }
+    }
+
+    async fn visit(&self, host: &Host, before: &mut Option<Before>) -> anyhow::Result<Joined> {
         let mut parents = self.addresses(&host.parents).await?;
         let mut agent = copy::start_agent(&self.ssh, &host.target, &self.prefix, &self.binaries).await?;
-        let Found { enrolled, has_parent } = agent.hear().await?;
+        let Found { enrolled, has_parent, processes } = agent.hear().await?;
         if parents.is_empty() && !has_parent && !self.config_has_parent {
             parents = self.addresses(&[ClusterName::root().to_string()]).await?;
         }
@@ -57,16 +90,20 @@ impl Job {
         let token = if is_member { None } else { Some(self.token(&name, host, replace).await?) };
         let secret = token.as_ref().map(|token| token.token.clone());
         let plan = Plan { name: name.clone(), parents, token: secret, extras: self.extras.clone() };
+        let is_return = before.is_some();
+        let before = before.get_or_insert_with(|| Before { name: name.clone(), is_member, processes });
         let applied = agent.ask(&plan).await;
         if let Some(token) = token.filter(|_| applied.is_err()) {
             // Failing that, it expires.
             let _ = self.client.delete(&client::below(TOKENS, &token.info.id)).await;
         }
-        let Applied { service, has_changed } = applied?;
+        let Applied { service, has_changed, processes } = applied?;
+        // The agent of the visit that was cut off may have done all the work.
+        let was_restarted = is_return && (processes.is_none() || processes != before.processes);
 
         let cluster = self.wait_online(&name, &mut agent).await?;
         let relabelled = self.label(&cluster, host).await?;
-        let state = match (is_member, has_changed || relabelled) {
+        let state = match (before.is_member, has_changed || was_restarted || relabelled) {
             (false, _) => State::Installed,
             (true, true) => State::Updated,
             (true, false) => State::Unchanged,

@@ -22,6 +22,8 @@ use crate::message::{
 
 const MAX_OUTPUT_BYTES: u64 = 16 * MIB as u64;
 const KEPT_ERROR_BYTES: usize = 4 * KIB;
+/// ssh's own. Any other exit code is the remote command's.
+const SSH_FAILED: i32 = 255;
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// These beat the user's config: nothing may prompt, garble the binary, or hang for ever.
@@ -45,6 +47,11 @@ pub struct Ssh {
     #[arg(long)]
     accept_new_host_keys: bool,
 }
+
+/// ssh itself failed: it got no connection, or lost it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Disconnected(String);
 
 pub struct Session {
     child: Child,
@@ -112,9 +119,13 @@ impl Session {
             }
         }
         self.input = None;
-        let _ = timeout(EXIT_PATIENCE, self.child.wait()).await;
+        let status = timeout(EXIT_PATIENCE, self.child.wait()).await.ok().and_then(Result::ok);
         let said = timeout(EXIT_PATIENCE, &mut self.errors).await.ok().and_then(Result::ok).unwrap_or_default();
-        Err(anyhow::Error::msg(explain(&String::from_utf8_lossy(&said))))
+        let cause = explain(&String::from_utf8_lossy(&said));
+        match status.and_then(|status| status.code()) {
+            Some(SSH_FAILED) => Err(Disconnected(cause).into()),
+            _ => Err(anyhow::Error::msg(cause)),
+        }
     }
 }
 

@@ -159,6 +159,29 @@ fn under_systemd_it_writes_a_sound_unit_and_restarts_only_for_a_change() {
 }
 
 #[test]
+fn over_a_forward_to_the_hosts_own_controller_it_reports_what_the_restart_came_to() {
+    let (root, farm, port) = (Controller::root(&[]), Farm::start(&["edge"]), Port::claim());
+    let config =
+        |more: &str| farm.file("ssh.toml", &format!("{SITE_CONFIG}expose = ['ssh={}']\n{more}", farm.port("edge")));
+    let with = |host: &str, more: &str, wait: &str| {
+        let options = ["--prefix=~/cc", "--accept-new-host-keys", "--site-config", &config(more), "--wait", wait];
+        install(&root, &farm, &format!("host,name\n{host},edge"), &options).1
+    };
+    expect(&with("edge", "", "100s"), &[("edge", "installed", "")]);
+    let forward = Process::spawn(&mut root.operator(&["forward", "edge", "ssh", "--listen", &port.to_string()]));
+    forward.wait_for_log("forwarding");
+    let forwarded = format!("root@{port}");
+
+    expect(&with(&forwarded, "action = ['new=true']", "100s"), &[("edge", "updated", "")]);
+    root.cli(&["action", "run", "new", "-c", "edge"]).ok();
+    expect(&with(&forwarded, "", "100s"), &[("edge", "unchanged", "")]);
+
+    // These settings pass the check, but the controller cannot start with them.
+    let taken = format!("metrics-listen = '{}'", root.metrics);
+    expect(&with(&forwarded, &taken, "3s"), &[("edge", "failed", "could not connect again in 3s; it is not online")]);
+}
+
+#[test]
 fn a_wrong_call_touches_no_host() {
     let folder = tempfile::tempdir().unwrap();
     let call = |hosts: &str, options: &[&str]| {

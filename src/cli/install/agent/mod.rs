@@ -6,7 +6,7 @@
 mod files;
 mod service;
 
-use std::io::BufRead;
+use std::{fs::File, io::BufRead};
 
 use anyhow::{Context, ensure};
 use serde::{Serialize, de::DeserializeOwned};
@@ -51,10 +51,10 @@ async fn converse(layout: &Layout) -> anyhow::Result<()> {
         "{data} holds a root; leave this host out, or give another --prefix"
     );
     let has_parent = files::read_config(layout)?.contains_key("parent-cluster");
-    say(Ok(Found { enrolled: enrolled(layout).await?, has_parent }))?;
+    let mut manager = Manager::find(layout);
+    say(Ok(Found { enrolled: enrolled(layout).await?, has_parent, processes: Some(manager.process_ids()) }))?;
 
     let Some(plan) = hear()? else { return Ok(()) };
-    let mut manager = Manager::find(layout);
     let applied = apply(layout, &mut manager, plan)?;
     let is_ours = applied.service != Service::Other;
     say(Ok(applied))?;
@@ -80,13 +80,18 @@ async fn enrolled(layout: &Layout) -> anyhow::Result<Option<Enrolled>> {
 }
 
 fn apply(layout: &Layout, manager: &mut Manager<'_>, plan: Plan) -> anyhow::Result<Applied> {
+    // An agent whose connection was cut carries on, and must finish before the next looks at its work.
+    let folder = layout.binary.parent().unwrap_or(&layout.binary);
+    let turn = File::open(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    // Some network file systems cannot lock a folder, which is no reason to refuse them.
+    let _ = turn.lock();
     let running = manager.running();
     if running.is_empty() {
         // This also makes the data folder, which the unit's sandbox needs.
         match DataDir::open(&layout.data) {
             Err(StoreError::InUse { place }) => {
                 ensure!(plan.token.is_none(), "a controller that `install` did not start uses {place}; stop it first");
-                return Ok(Applied { service: Service::Other, has_changed: false });
+                return Ok(Applied { service: Service::Other, has_changed: false, processes: Some(Vec::new()) });
             }
             opened => drop(opened?),
         }
@@ -98,5 +103,5 @@ fn apply(layout: &Layout, manager: &mut Manager<'_>, plan: Plan) -> anyhow::Resu
         files.write()?;
         manager.start()?;
     }
-    Ok(Applied { service: manager.service(), has_changed })
+    Ok(Applied { service: manager.service(), has_changed, processes: Some(manager.process_ids()) })
 }

@@ -75,6 +75,10 @@ impl<'a> Manager<'a> {
         found.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
     }
 
+    pub fn process_ids(&self) -> Vec<i32> {
+        self.running().into_iter().map(|pid| pid.as_raw_nonzero().get()).collect()
+    }
+
     /// Whether the installed binary is what runs, and in the right way.
     pub fn is_current(&self, running: &[Pid]) -> bool {
         let file = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
