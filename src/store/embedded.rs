@@ -1,18 +1,22 @@
 //! The root's records in one redb file in the data folder.
 //!
 //! The folder's lock makes this process the only writer, so there is nobody to fence. Other processes may read.
+//!
+//! Reading never needs a write, so it works on a full disk. A file that was not closed, after a crash or a failed write,
+//! is read through a repair that stays in memory.
 
 use std::{
     fs,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use futures::{FutureExt, future};
 use redb::{
-    Builder, ConcurrencyMode, Database, ReadOnlyDatabase, ReadTransaction, ReadableDatabase, ReadableTable,
-    TableDefinition, backends::FileBackend,
+    Builder, ConcurrencyMode, Database, DatabaseError, ReadOnlyDatabase, ReadTransaction, ReadableDatabase,
+    ReadableTable, TableDefinition, backends::FileBackend,
 };
 use tokio::sync::Mutex;
 
@@ -29,6 +33,9 @@ const FILE: &str = "fleet.redb";
 const VERSION: u32 = 1;
 /// The root keeps what it often needs in its own memory, and redb's default is 1 GiB.
 const CACHE_BYTES: usize = 4 * MIB;
+/// How long a reader and the writer wait for each other, while one of them has a file that needs a repair.
+const LOCK_DEADLINE: Duration = Duration::from_secs(60);
+const LOCK_POLL: Duration = Duration::from_millis(20);
 const FORMAT: TableDefinition<&str, u32> = TableDefinition::new("format");
 const RECORDS: TableDefinition<(&str, &str), &[u8]> = TableDefinition::new("records");
 
@@ -49,6 +56,14 @@ struct File {
 enum Handle {
     Writer(Database),
     Reader(ReadOnlyDatabase),
+    /// Only for reading. It keeps every writer out of the file.
+    Rehearsal(Database),
+}
+
+#[derive(PartialEq)]
+enum Access {
+    Read,
+    Write,
 }
 
 impl EmbeddedStore {
@@ -61,9 +76,13 @@ impl EmbeddedStore {
         Self::start(dir.path(), Some(dir.clone())).await
     }
 
-    /// Reads the file of a root that is running in another process.
+    /// Reads the file of a root in another process, whether or not that is running.
     pub async fn read_only(folder: &Path) -> Result<Self, StoreError> {
-        Self::start(folder, None).await
+        // redb waits for ever for a root that was frozen in the middle of a commit.
+        tokio::time::timeout(2 * LOCK_DEADLINE, Self::start(folder, None)).await.unwrap_or_else(|_| {
+            let cause = "it stays locked; check that the root's process is not frozen".to_owned();
+            Err(StoreError::Unavailable { place: place_of(&folder.join(FILE)), cause })
+        })
     }
 
     #[cfg(test)]
@@ -80,18 +99,21 @@ impl EmbeddedStore {
                 .await?;
         }
         let store = Self { file: Arc::new(Mutex::new(File { path: path.clone(), open: None, dir })), path };
-        store.with(|_| Ok(())).await?;
+        store.with(Access::Write, |_| Ok(())).await?;
         Ok(store)
     }
 
     fn with<T: Send + 'static>(
         &self,
+        access: Access,
         work: impl FnOnce(&Handle) -> Result<T, redb::Error> + Send + 'static,
     ) -> Pending<'_, T> {
         Box::pin(async move {
             let mut file = self.file.clone().lock_owned().await;
             blocking(&self.path, move || {
-                let handle = file.open.take().map_or_else(|| Handle::open(&file.path, file.dir.is_some()), Ok)?;
+                let writable = access == Access::Write && file.dir.is_some();
+                let open = file.open.take().filter(|handle| !writable || matches!(handle, Handle::Writer(_)));
+                let handle = open.map_or_else(|| Handle::open(&file.path, writable), Ok)?;
                 let done = work(&handle).map_err(|error| failure(&file.path, error))?;
                 file.open = Some(handle);
                 Ok(done)
@@ -118,25 +140,44 @@ fn initialise(file: fs::File) -> Result<(), redb::Error> {
     Ok(database.close()?)
 }
 
+/// Blocks. A rehearsal's lock covers the whole file, so to redb it may also look like that of another redb release.
+fn waiting_for_lock<T>(open: impl Fn() -> Result<T, StoreError>) -> Result<T, StoreError> {
+    let deadline = Instant::now() + LOCK_DEADLINE;
+    loop {
+        match open() {
+            Err(StoreError::InUse { .. }) if Instant::now() < deadline => std::thread::sleep(LOCK_POLL),
+            opened => return opened,
+        }
+    }
+}
+
 impl Handle {
     fn open(path: &Path, writable: bool) -> Result<Self, StoreError> {
         if fs::metadata(path).map_err(|error| StoreError::io(path, &error))?.len() == 0 {
             return Err(StoreError::damaged(place_of(path), "it is empty"));
         }
-        // Opening to write changes the file, so it is judged first: by a reader or, if it was not closed and needs a
-        // repair, by a rehearsal of that.
-        match builder().open_read_only(path).map(Self::Reader) {
-            Ok(reader) if writable => drop(reader.checked(path)?),
-            Ok(reader) => return reader.checked(path),
-            Err(_) if writable => drop(Self::rehearse(path).map_err(|error| failure(path, error))?.checked(path)?),
-            Err(error) => return Err(failure(path, error.into())),
+        let reader = waiting_for_lock(|| Self::open_to_read(path))?.checked(path)?;
+        if !writable {
+            return Ok(reader);
         }
-        Self::Writer(builder().open(path).map_err(|error| failure(path, error.into()))?).checked(path)
+        // Opening to write changes the file, so the reader had to judge it first.
+        drop(reader);
+        Self::Writer(waiting_for_lock(|| builder().open(path).map_err(|error| failure(path, error.into())))?)
+            .checked(path)
     }
 
-    fn rehearse(path: &Path) -> Result<Self, redb::Error> {
-        let file = fs::File::open(path).and_then(Rehearsal::new).map_err(redb::Error::Io)?;
-        Ok(Self::Writer(builder().set_concurrency_mode(ConcurrencyMode::ExclusiveWriter).create_with_backend(file)?))
+    fn open_to_read(path: &Path) -> Result<Self, StoreError> {
+        let refusal = match builder().open_read_only(path) {
+            Ok(reader) => return Ok(Self::Reader(reader)),
+            Err(refusal) => refusal,
+        };
+        let opened = match Rehearsal::open(path).map_err(|error| StoreError::io(path, &error))? {
+            Some(file) => builder().set_concurrency_mode(ConcurrencyMode::ExclusiveWriter).create_with_backend(file),
+            // A writer has the file, and is still repairing it.
+            None if matches!(refusal, DatabaseError::RepairAborted) => Err(DatabaseError::DatabaseAlreadyOpen),
+            None => Err(refusal),
+        };
+        opened.map(Self::Rehearsal).map_err(|error| failure(path, error.into()))
     }
 
     fn checked(self, path: &Path) -> Result<Self, StoreError> {
@@ -150,7 +191,7 @@ impl Handle {
 
     fn read(&self) -> Result<ReadTransaction, redb::Error> {
         Ok(match self {
-            Self::Writer(database) => database.begin_read()?,
+            Self::Writer(database) | Self::Rehearsal(database) => database.begin_read()?,
             Self::Reader(database) => database.begin_read()?,
         })
     }
@@ -183,7 +224,7 @@ fn failure(path: &Path, error: redb::Error) -> StoreError {
     let place = place_of(path);
     match error {
         redb::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof) => StoreError::io(path, &error),
-        redb::Error::DatabaseAlreadyOpen => StoreError::InUse { place },
+        redb::Error::DatabaseAlreadyOpen | redb::Error::LockProtocolMismatch => StoreError::InUse { place },
         redb::Error::Io(_)
         | redb::Error::Corrupted(_)
         | redb::Error::TableDoesNotExist(_)
@@ -199,12 +240,12 @@ impl Store for EmbeddedStore {
 
     fn get<'a>(&'a self, table: &'a str, key: &'a str) -> Pending<'a, Option<Bytes>> {
         let (table, key) = (table.to_owned(), key.to_owned());
-        self.with(move |handle| handle.get(&table, &key))
+        self.with(Access::Read, move |handle| handle.get(&table, &key))
     }
 
     fn scan<'a>(&'a self, table: &'a str, prefix: &'a str) -> Pending<'a, Vec<(String, Bytes)>> {
         let (table, prefix) = (table.to_owned(), prefix.to_owned());
-        self.with(move |handle| {
+        self.with(Access::Read, move |handle| {
             let (records, mut found) = (handle.read()?.open_table(RECORDS)?, Vec::new());
             for record in records.range((&*table, &*prefix)..)? {
                 let (name, value) = record?;
@@ -219,12 +260,12 @@ impl Store for EmbeddedStore {
     }
 
     fn write(&self, batch: Batch) -> Pending<'_, ()> {
-        self.with(move |handle| if batch.is_empty() { Ok(()) } else { handle.write(&batch) })
+        self.with(Access::Write, move |handle| if batch.is_empty() { Ok(()) } else { handle.write(&batch) })
     }
 
     fn create<'a>(&'a self, table: &'a str, key: &'a str, value: Bytes) -> Pending<'a, Bytes> {
         let (table, key) = (table.to_owned(), key.to_owned());
-        self.with(move |handle| match handle.get(&table, &key)? {
+        self.with(Access::Write, move |handle| match handle.get(&table, &key)? {
             Some(first) => Ok(first),
             None => handle.write(Batch::default().put(&table, key, value.clone())).map(|()| value),
         })
@@ -243,7 +284,7 @@ impl Store for EmbeddedStore {
     }
 
     fn export(&self) -> Pending<'_, Batch> {
-        self.with(|handle| {
+        self.with(Access::Read, |handle| {
             let (records, mut all) = (handle.read()?.open_table(RECORDS)?, Batch::default());
             for record in records.iter()? {
                 let (name, value) = record?;

@@ -1,13 +1,16 @@
-//! Lets redb try its repair of a file without changing the file, so that one which is past repair stays as it is.
+//! Lets redb try its repair of a file without changing the file, so that one which is past repair stays as it is,
+//! and one on a full disk can still be read.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{fs::File, io, ops::Bound::Unbounded, os::unix::fs::FileExt, path::Path};
 
 use parking_lot::Mutex;
-use redb::{BackendError, StorageBackend};
+use redb::{BackendError, StorageBackend, backends::FileBackend};
 
 #[derive(Debug)]
 pub struct Rehearsal {
     file: File,
+    /// Holds a shared lock on the whole file, so that no writer changes it meanwhile.
+    lock: FileBackend,
     file_len: u64,
     changes: Mutex<Changes>,
 }
@@ -20,9 +23,15 @@ struct Changes {
 }
 
 impl Rehearsal {
-    pub fn new(file: File) -> io::Result<Self> {
+    /// `None` while a writer has the file open.
+    pub fn open(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::open(path)?;
+        let lock = FileBackend::new(file.try_clone()?);
+        if !lock.try_lock_shared_range(Unbounded, Unbounded).map_err(io::Error::other)? {
+            return Ok(None);
+        }
         let len = file.metadata()?.len();
-        Ok(Self { file, file_len: len, changes: Mutex::new(Changes { len, writes: Vec::new() }) })
+        Ok(Some(Self { file, lock, file_len: len, changes: Mutex::new(Changes { len, writes: Vec::new() }) }))
     }
 }
 
@@ -52,6 +61,10 @@ impl StorageBackend for Rehearsal {
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
         self.changes.lock().len = len;
         Ok(())
+    }
+
+    fn close(&self) -> Result<(), BackendError> {
+        self.lock.close()
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {

@@ -17,7 +17,7 @@ use crate::{
     identity::Authority,
     message::text,
     shim::Kube,
-    store::{DataDir, EmbeddedStore, Store},
+    store::{EmbeddedStore, Store},
 };
 
 #[derive(clap::Subcommand)]
@@ -85,11 +85,7 @@ async fn open_to_read(settings: &Settings) -> anyhow::Result<(Arc<dyn Store>, Au
     } else if !EmbeddedStore::exists_in(folder) {
         bail!("{shown} holds no fleet; give the root's --data-dir, or its -e or --store");
     } else {
-        Arc::new(match EmbeddedStore::read_only(folder).await {
-            Ok(store) => store,
-            // The file of a root that was killed needs a repair, which only a writer can make.
-            Err(error) => EmbeddedStore::open(&DataDir::open(folder).map_err(|_| error)?).await?,
-        })
+        Arc::new(EmbeddedStore::read_only(folder).await?)
     };
     let authority = fleet::load_authority(&*store).await?;
     let empty = || anyhow!("{} holds no fleet; give the flags of a root that has started", store.place());

@@ -75,6 +75,59 @@ fn a_root_whose_disk_is_full_refuses_new_tasks_and_loses_none() {
 }
 
 #[test]
+fn a_root_whose_disk_is_full_can_still_be_read_and_backed_up() {
+    let root = Controller::new("root");
+    let disk = Disk::under(&root);
+    let root = root.started();
+    root.wait_ready();
+    let task = queue(&root, "-c root -d status /");
+    let answered = ended(&root, &task);
+    let (backup, admin) = (root.scratch().join("backup"), root.data_dir().join("admin.kubeconfig"));
+    let (backup, admin) = (backup.to_str().unwrap(), admin.to_str().unwrap());
+    let read_from_outside = || {
+        root.cli(&["admin-credentials"]).ok();
+        root.cli(&["backup", backup]).ok();
+    };
+    let read_all = || {
+        read_from_outside();
+        root.cli(&["backup", backup, "--credentials", admin]).ok();
+        assert_eq!(root.json(&["task", "get", &task]), answered);
+        for command in ["audit", "ca status", "get pods", "task list", "token list", "tree", "ui --no-open"] {
+            root.cli(&words(command)).ok();
+        }
+    };
+
+    disk.fill();
+    eventually("the room inside the store's file to be used up", || {
+        root.cli(&words("token create")).stderr.contains("the disk is full")
+    });
+    read_all();
+
+    // On a copy-on-write file system even a write in place fails, which no tmpfs shows.
+    let mut strace = tool("strace");
+    strace.args(["-f", "--trace=pwrite64", "--inject=pwrite64:error=ENOSPC", "-p", &root.pid().to_string()]);
+    let strace = Process::spawn(&mut strace);
+    strace.wait_for_log("attached");
+    root.cli(&words("token create")).fails(1, "the disk is full");
+    read_all();
+    strace.terminate();
+
+    disk.free();
+    eventually("the root to write again", || root.cli(&words("token create")).success());
+    root.kill();
+    disk.fill();
+    let store = fs::read(root.data_dir().join("fleet.redb")).unwrap();
+    read_from_outside();
+    assert!(fs::read(root.data_dir().join("fleet.redb")).unwrap() == store, "a backup changes nothing");
+
+    let restored = Controller::new("root");
+    run(&mut restored.command(&["restore", backup])).ok();
+    let restored = restored.started();
+    restored.wait_ready();
+    assert_eq!(restored.json(&["task", "get", &task]), answered);
+}
+
+#[test]
 fn a_site_that_is_killed_at_any_step_of_saving_its_journal_runs_no_task_twice() {
     let (service, gate) = Service::gated();
     let root = Controller::root(&[]);
