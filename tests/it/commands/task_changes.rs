@@ -72,6 +72,20 @@ fn an_id_that_is_used_again_gives_the_same_task_or_a_conflict() {
 }
 
 #[test]
+fn a_task_of_the_first_release_is_repeated_alike_and_never_cancelled_beyond_what_was_asked() {
+    let mut root = Controller::new("root").released().started();
+    root.wait_ready();
+    two_offline_sites(&root);
+    let created =
+        Credentials::admin(&root).call("POST", "/v1/tasks", &submission().to_string()).json()["created"].clone();
+    Credentials::admin(&root).cli(&words("task cancel restock --only-waiting")).fails(1, "only cancel the whole task");
+    root.upgrade();
+    root.wait_ready();
+    assert_only_a_repeat_passes(&root, &created);
+    assert_eq!(root.json(&words("task get restock"))["state"], "pending");
+}
+
+#[test]
 fn retry_and_cancel_keep_to_their_targets_and_name_the_real_cause() {
     let root = Controller::root(&[]);
     two_offline_sites(&root);
