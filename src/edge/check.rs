@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     dial::Call,
 };
 use crate::{
-    identity::{Member, tls::Anchor},
+    identity::{Key, Member, Petition, tls::Anchor},
     message::{ClusterName, Code, Kind, Reason, channel::LinkId, payload::Path},
     tunnel::{Connection, Event, Greeted, Link, carrier::ParentAddress},
 };
@@ -25,12 +26,26 @@ impl Edge {
     /// Goes through the whole handshake, and says who answered. Where that makes a link, it also gives the parent's
     /// path. The link never carries a pointer, so it displaces no other.
     pub async fn check(&self, parent: &ParentAddress) -> Result<(ClusterName, Option<Path>), Reason> {
-        let known = self.book.targets().into_iter().find(|target| target.address == *parent);
-        let target = known.unwrap_or_else(|| Target { address: parent.clone(), expect: Expect::Anyone });
-        match Box::pin(self.visit(target, self.member.as_ref())).await? {
+        match Box::pin(self.visit(self.target_at(parent), self.member.as_ref(), None)).await? {
             (parent, Some(connection)) => Ok((parent, Some(self.hear_path(*connection).await?))),
             (parent, None) => Ok((parent, None)),
         }
+    }
+
+    /// Asks the root, through `parent`, whether it would enrol this site. `None` if the site is enrolled already.
+    ///
+    /// A root that can tell replies with [`Code::WOULD_ENROL`] or [`Code::WOULD_REFUSE`].
+    pub async fn dry_run(&self, parent: &ParentAddress) -> Option<Reason> {
+        let token = self.token.as_ref().filter(|_| !self.is_enrolled())?;
+        // An enrolment that was cut short has spent its use, and is completed with the same key.
+        let key = self.next_key.clone().filter(|_| self.identity.next_name.as_ref() == Some(self.name()));
+        let petition = Petition::seal_dry_run(self.name(), &key.unwrap_or_else(Key::generate), token);
+        Box::pin(self.visit(self.target_at(parent), None, Some(petition))).await.err()
+    }
+
+    fn target_at(&self, parent: &ParentAddress) -> Target {
+        let known = self.book.targets().into_iter().find(|target| target.address == *parent);
+        known.unwrap_or_else(|| Target { address: parent.clone(), expect: Expect::Anyone })
     }
 
     async fn hear_path(&self, connection: Connection) -> Result<Path, Reason> {
@@ -56,7 +71,7 @@ impl Edge {
     }
 
     pub(super) async fn probe(&self, target: Target, member: Option<&Member>) -> Result<ClusterName, Reason> {
-        let (parent, connection) = self.visit(target, member).await?;
+        let (parent, connection) = self.visit(target, member, None).await?;
         if let Some(connection) = connection {
             Link::dismiss(*connection, goodbye()).await;
         }
@@ -67,12 +82,13 @@ impl Edge {
         &self,
         mut target: Target,
         member: Option<&Member>,
+        petition: Option<Bytes>,
     ) -> Result<(ClusterName, Option<Box<Connection>>), Reason> {
         let pin = self.token.as_ref().map(|token| Anchor::Pin(token.pin));
         let anchor = member.map(|member| Anchor::Trust(member.trust().clone())).or(pin);
         let anchor = anchor.expect("`open` refuses a site with neither an identity nor a token");
         for _ in 0..2 {
-            let Call { parent, reply, .. } = self.phone.call(&target, anchor.clone(), member, None).await?;
+            let Call { parent, reply, .. } = self.phone.call(&target, anchor.clone(), member, petition.clone()).await?;
             match reply {
                 Ok(Greeted::Redirect(leader)) => target = Target { address: leader.into(), expect: Expect::NobodyElse },
                 Ok(Greeted::Linked(connection)) => return Ok((parent, Some(connection))),

@@ -30,28 +30,40 @@ fn refuse<T>(code: Code, text: String) -> Result<T, Reason> {
 }
 
 impl State {
-    fn judge(&mut self, petition: &Petition, now: Timestamp, cert_ttl: Duration) -> Result<Granted, Reason> {
-        let (name, key, expires) = (&petition.name, petition.key.id(), now.plus(cert_ttl));
+    /// The token that lets the petition's key take its name, or `None` if that key has it already.
+    fn admission(&self, petition: &Petition, now: Timestamp) -> Result<Option<TokenInfo>, Reason> {
+        let name = &petition.name;
         if name.is_root() {
             return refuse(Code::NAME_TAKEN, "the name root is the root's own; choose another with -n".into());
         }
-        if self.registry.get(name).is_some_and(|record| record.key == key && !record.plain) {
-            self.registry.edit_lazily(name).into_iter().for_each(|record| record.expires = record.expires.max(expires));
-            return Ok(Granted::Renewed);
+        let holder = self.registry.get(name).filter(|record| !record.plain);
+        if holder.is_some_and(|record| record.key == petition.key.id()) {
+            return Ok(None);
         }
         let token = self.readmit(petition, self.token_for(petition, now))?;
         if self.imports.holds(name) {
             let remedy = "choose another with -n, or remove that cluster first";
             return refuse(Code::NAME_TAKEN, format!("the name {name} belongs to an imported cluster; {remedy}"));
         }
-        let was_plain = self.registry.get(name).is_some_and(|record| record.plain);
-        let earlier = self.registry.get(name).is_some() && !was_plain;
-        if earlier && !token.replace {
+        if holder.is_some() && !token.replace {
             let remedy = format!("choose another with -n, or use a token made with `--name {name} --replace`");
             return refuse(Code::NAME_TAKEN, format!("the name {name} belongs to another cluster; {remedy}"));
         }
+        Ok(Some(token))
+    }
 
-        self.revoked.remove(&key_text(key));
+    fn judge(&mut self, petition: &Petition, now: Timestamp, cert_ttl: Duration) -> Result<Granted, Reason> {
+        let (name, key, expires) = (&petition.name, petition.key.id(), now.plus(cert_ttl));
+        let Some(token) = self.admission(petition, now)? else {
+            self.registry.edit_lazily(name).into_iter().for_each(|record| record.expires = record.expires.max(expires));
+            return Ok(Granted::Renewed);
+        };
+        let was_plain = self.registry.get(name).is_some_and(|record| record.plain);
+        let earlier = self.registry.get(name).is_some() && !was_plain;
+
+        if self.revoked.remove(&key_text(key)).is_some() {
+            self.restate();
+        }
         let why =
             if was_plain { "it was plain, and has enrolled" } else { "it was replaced by a cluster with a new key" };
         self.expel(name, why, now, cert_ttl);
@@ -101,7 +113,7 @@ impl State {
 
     /// A removed key returns only by a token made since, or a replay would undo the removal; and only under its old
     /// name, as its old certificates become good again.
-    fn readmit(&mut self, petition: &Petition, token: Result<TokenInfo, Reason>) -> Result<TokenInfo, Reason> {
+    fn readmit(&self, petition: &Petition, token: Result<TokenInfo, Reason>) -> Result<TokenInfo, Reason> {
         let Some(revocation) = self.revoked.get(&key_text(petition.key.id())) else { return token };
         let (name, at) = (revocation.name.clone(), revocation.at);
         if name != petition.name {
@@ -110,10 +122,7 @@ impl State {
         }
         let removed =
             format!("{name} was removed from the fleet or replaced at {at}; enrol it with a token made since");
-        let token =
-            token.ok().filter(|token| token.created >= at).ok_or_else(|| Reason::new(Code::REMOVED, removed))?;
-        self.restate();
-        Ok(token)
+        token.ok().filter(|token| token.created >= at).ok_or_else(|| Reason::new(Code::REMOVED, removed))
     }
 }
 
@@ -121,6 +130,9 @@ impl Fleet {
     /// The verdict on a sealed petition that `carrier` brought.
     pub(super) async fn decide(&self, sealed: &[u8], carrier: &ClusterName) -> Result<Issued, Reason> {
         let petition = Petition::open(sealed);
+        if let Some(petition) = petition.as_ref().ok().filter(|petition| petition.is_dry_run) {
+            return Err(self.dry_run(petition));
+        }
         let name = petition.as_ref().ok().map(|petition| petition.name.clone());
         let verdict = async { self.grant(&petition?, carrier).await }.await;
         if let Err(reason) = &verdict {
@@ -131,6 +143,16 @@ impl Fleet {
             }
         }
         verdict
+    }
+
+    fn dry_run(&self, petition: &Petition) -> Reason {
+        if let Err(refusal) = self.leads() {
+            return Reason::new(Code::NOT_LEADER, refusal.text);
+        }
+        match self.0.state.lock().admission(petition, Timestamp::now()) {
+            Ok(_) => Reason::new(Code::WOULD_ENROL, "this was only a check of its token, which the root would accept"),
+            Err(reason) => Reason::new(Code::WOULD_REFUSE, reason.to_string()),
+        }
     }
 
     async fn grant(&self, petition: &Petition, carrier: &ClusterName) -> Result<Issued, Reason> {

@@ -10,6 +10,10 @@ use super::{
 };
 use crate::message::{ClusterName, Code, Reason, codec};
 
+/// Goes before the token's id in a dry run. An older root would skip a new field and spend a use; this way it only
+/// finds no such token.
+const DRY_RUN: &str = "dry-run:";
+
 #[derive(Serialize, Deserialize)]
 struct Body {
     name: ClusterName,
@@ -30,6 +34,8 @@ pub struct Petition {
     pub key: PublicKey,
     /// `None` asks for a renewal.
     pub token_id: Option<String>,
+    /// Only asks whether it would be granted.
+    pub is_dry_run: bool,
     sealed: Sealed,
 }
 
@@ -39,7 +45,14 @@ fn token_key(secret: &TokenSecret) -> hmac::Key {
 
 impl Petition {
     pub fn seal(name: &ClusterName, key: &Key, token: Option<&Token>) -> Bytes {
-        let token_id = token.map(|token| token.id.clone());
+        Self::seal_with_id(name, key, token, token.map(|token| token.id.clone()))
+    }
+
+    pub fn seal_dry_run(name: &ClusterName, key: &Key, token: &Token) -> Bytes {
+        Self::seal_with_id(name, key, Some(token), Some(format!("{DRY_RUN}{}", token.id)))
+    }
+
+    fn seal_with_id(name: &ClusterName, key: &Key, token: Option<&Token>, token_id: Option<String>) -> Bytes {
         let body = key.sign(Purpose::Petition, &Body { name: name.clone(), key: key.public(), token_id });
         let proof =
             token.map(|token| Bytes::copy_from_slice(hmac::sign(&token_key(&token.secret), &body.body).as_ref()));
@@ -52,7 +65,8 @@ impl Petition {
         if !key.verifies(Purpose::Petition, &sealed.body) {
             return Err(Reason::new(Code::PROTOCOL, "the request for a certificate is not signed by its own key"));
         }
-        Ok(Self { name, key, token_id, sealed })
+        let tried = token_id.as_deref().and_then(|id| id.strip_prefix(DRY_RUN)).map(str::to_owned);
+        Ok(Self { name, key, is_dry_run: tried.is_some(), token_id: tried.or(token_id), sealed })
     }
 
     pub fn proves(&self, secret: &TokenSecret) -> bool {

@@ -68,6 +68,9 @@ codes! {
     REMOVED = 40 "removed",
     /// The cluster at this address is a member, but not one that this child may attach to.
     WRONG_PARENT = 41 "wrong_parent",
+    /// The two replies to a dry run of an enrolment, which never gives a certificate.
+    WOULD_ENROL = 42 "would_enrol",
+    WOULD_REFUSE = 43 "would_refuse",
 
     DNS = 64 "dns",
     TCP = 65 "tcp",

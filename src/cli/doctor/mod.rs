@@ -14,7 +14,7 @@ use super::{flags::ControllerFlags, output::Output};
 use crate::{
     daemon::{Settings, Usage},
     edge::{self, Edge},
-    message::text,
+    message::{Code, Reason, text},
     shim::{Kube, KubeError},
     store::SiteStore,
     tunnel::carrier::Dialer,
@@ -56,23 +56,31 @@ async fn link_up(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Ve
         check.pass("identity", "these flags name no parent; on a site, give doctor the controller's -p or --config");
         return vec![check];
     }
-    let mut identity = Check::new("site");
     let edge = open(settings, dialer, pod).await;
-    let identity = match &edge {
-        Ok(edge) if edge.is_enrolled() => {
-            identity.pass("identity", format_args!("{} is enrolled", edge.name()));
-            identity
-        }
-        Ok(edge) => {
-            let name = edge.name();
-            identity.pass("identity", format_args!("{name} is not enrolled yet; the root judges its token when it is"));
-            identity
-        }
-        Err(fault) => identity.fail("identity", fault),
-    };
     // Without an identity the way to each parent can still be tried, up to its door.
     let parents = settings.parents.iter().map(|address| parent::check(address, dialer, edge.as_ref().ok()));
-    std::iter::once(identity).chain(join_all(parents).await).collect()
+    let (parents, replies): (Vec<_>, Vec<_>) = join_all(parents).await.into_iter().unzip();
+    std::iter::once(identity(&edge, replies.into_iter().flatten().next())).chain(parents).collect()
+}
+
+/// `dry_run` is the root's reply to a trial of the site's token.
+fn identity(edge: &Result<Edge, String>, dry_run: Option<Reason>) -> Check {
+    let mut check = Check::new("site");
+    let edge = match edge {
+        Ok(edge) => edge,
+        Err(fault) => return check.fail("identity", fault),
+    };
+    let state = match dry_run {
+        _ if edge.is_enrolled() => "is enrolled",
+        Some(reason) if reason.code == Code::WOULD_REFUSE => return check.fail("identity", reason),
+        Some(reason) if reason.code == Code::WOULD_ENROL => "is not enrolled yet, and the root would accept its token",
+        Some(_) => {
+            "is not enrolled yet; its token is unchecked, as the root's release cannot check one without using it"
+        }
+        None => "is not enrolled yet; its token is unchecked, as the root was not reached",
+    };
+    check.pass("identity", format_args!("{} {state}", edge.name()));
+    check
 }
 
 async fn open(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Result<Edge, String> {

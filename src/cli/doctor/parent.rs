@@ -3,11 +3,13 @@
 use super::report::Check;
 use crate::{
     edge::Edge,
-    message::{ClusterName, Code},
+    message::{ClusterName, Code, Reason},
     tunnel::carrier::{Dialer, ParentAddress, Phase},
 };
 
 const HANDSHAKE: [(&str, &str); 2] = [("tls", "it belongs to this fleet"), ("upgrade", "it serves the tunnel")];
+/// The last is all that a root of release 0.1.0 says to a dry run.
+const FROM_THE_ROOT: [Code; 3] = [Code::WOULD_ENROL, Code::WOULD_REFUSE, Code::TOKEN_UNKNOWN];
 
 fn step(phase: Phase) -> &'static str {
     match phase {
@@ -19,7 +21,17 @@ fn step(phase: Phase) -> &'static str {
     }
 }
 
-pub async fn check(address: &ParentAddress, dialer: &Dialer, edge: Option<&Edge>) -> Check {
+/// For a site that is not enrolled, also what the root said of its token.
+pub async fn check(address: &ParentAddress, dialer: &Dialer, edge: Option<&Edge>) -> (Check, Option<Reason>) {
+    let check = reach(address, dialer, edge).await;
+    let Some(edge) = edge.filter(|_| check.is_ok()) else { return (check, None) };
+    match edge.dry_run(address).await {
+        Some(reason) if !FROM_THE_ROOT.contains(&reason.code) => (check.fail("path", reason), None),
+        reply => (check, reply),
+    }
+}
+
+async fn reach(address: &ParentAddress, dialer: &Dialer, edge: Option<&Edge>) -> Check {
     let mut check = Check::new(format!("parent {address}"));
     if let Err(reason) = dialer.trace(address, &mut |phase, found| check.pass(step(phase), found)).await {
         return check.fail(step(Phase::of(reason.code)), reason);

@@ -27,6 +27,10 @@ impl Check {
         Self { subject: subject.into(), ok: true, steps: Vec::new() }
     }
 
+    pub fn is_ok(&self) -> bool {
+        self.ok
+    }
+
     pub fn pass(&mut self, step: &'static str, detail: impl fmt::Display) {
         self.record(step, true, &detail);
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::machine::set_hosts;
-use crate::support::{Controller, Lab, Port, Run, binary, run};
+use crate::support::{Controller, Lab, Port, Run, binary, eventually, run};
 
 fn doctor(site: &Controller) -> Run {
     run(&mut site.command(&["doctor", "-o", "json"]))
@@ -88,4 +88,44 @@ fn doctor_does_not_advise_a_plain_site_to_add_the_flag_that_it_has() {
     let flags = ["doctor", "-n", "shop", "-k", "none", "--insecure", "-p", &Port::claim().to_string(), "--data-dir"];
     let report = run(binary().args(flags).arg(folder.path())).stdout;
     assert!(report.contains("a plain site has none") && !report.contains("add --insecure"), "{report}");
+}
+
+#[test]
+fn doctor_asks_the_root_about_a_token_and_spends_none() {
+    let root = Controller::root(&[]);
+    let relay = root.join("relay", &root, &[]);
+    let site = |name: &str, token: &str| Controller::site(name, &relay.tunnel, token);
+    let (once, deleted) = (root.token(&["--uses", "1"]), root.token(&[]));
+    root.cli(&["token", "delete", &deleted]).ok();
+
+    let good = assert_passes(&site("shop", &once), "identity tcp tls upgrade hello kubeconfig");
+    assert!(good.stdout.contains("the root would accept its token"), "{good:?}");
+    assert_fails(&site("relay", &once), "identity", "belongs to another cluster");
+    assert_eq!(root.json(&["cluster", "list"]).as_array().unwrap().len(), 2);
+    let _shop = root.admit(site("shop", &once));
+    for (token, cause) in [
+        (once, "is spent"),
+        (deleted, "was deleted"),
+        (root.token(&["--ttl", "1ms"]), "expired at"),
+        (root.token(&["--name", "other"]), "is for other, not new"),
+    ] {
+        assert_fails(&site("new", &token), "identity", cause);
+    }
+
+    let new = site("new", &root.token(&[]));
+    root.kill();
+    relay.wait_unready("");
+    assert!(assert_fails(&new, "path", "root").stdout.contains("its token is unchecked"));
+}
+
+#[test]
+fn doctor_spends_no_token_at_a_root_or_through_a_relay_of_the_first_release() {
+    let mut root = Controller::new("root").released().started();
+    root.wait_ready();
+    let relay = root.admit(Controller::site("relay", &root.tunnel, &root.token(&[])).released());
+    let site = Controller::site("shop", &relay.tunnel, &root.token(&["--uses", "1"]));
+    assert!(doctor(&site).ok().contains("the root's release cannot check one"));
+    root.upgrade();
+    eventually("the token to be checked", || doctor(&site).stdout.contains("the root would accept its token"));
+    root.admit(site);
 }
