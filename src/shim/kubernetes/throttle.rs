@@ -20,7 +20,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 /// When each resource may be called again, and how long the server asked to wait.
 ///
-/// The API server throttles by resource too, so a refused list of pods must not hold up the renewal of the leader's lock.
+/// The API server throttles by resource too, and a refused list of pods must not hold up the leader's lock.
 #[derive(Default)]
 pub struct Throttle(Mutex<HashMap<String, (Instant, Duration)>>);
 

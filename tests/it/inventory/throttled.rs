@@ -42,7 +42,7 @@ fn every_loop_of_a_root_waits_as_long_as_a_429_asks() {
     let lab = Lab::start();
     let proxy = Process::spawn(lab.program("kubectl").env("KUBECONFIG", lab.kubeconfig()).args(["proxy", "--port=0"]));
     let server = proxy.wait_for_stdout("127.0.0.1:").rsplit(' ').next().unwrap().to_owned();
-    // A real API server cannot be made to refuse one call on cue, so this stands before it and refuses the first of each.
+    // A real API server cannot refuse one call on cue, so this stands before it and refuses the first of each.
     let times = Arc::new(Mutex::new(BTreeMap::from(CALLS.map(|call| (call.to_owned(), Vec::new())))));
     let noted = times.clone();
     let front = Service::start(move |request, client| {
