@@ -174,7 +174,7 @@ impl Fleet {
         self.0.config.metrics.count_petition(if granted == Granted::Renewed { "renewed" } else { "enrolled" });
         let authority = keys.authority();
         let certificate = authority.issue_cluster(cluster, &petition.key, unix_now(), keys.cert_ttl());
-        Ok(Issued { certificate, authorities: authority.lineage().to_vec() })
+        Ok(Issued::new(certificate, authority.lineage()))
     }
 }
 

@@ -210,6 +210,26 @@ async fn a_full_disk_acknowledges_nothing_but_still_renews_and_removes() {
 }
 
 #[tokio::test]
+async fn an_enrolment_fits_its_handshake_after_any_number_of_rotations() {
+    let mut rig = Rig::new().await;
+    let keys = rig.fleet.0.config.keys.clone();
+    let rotate = async |count| {
+        let authority = (0..count).fold(keys.authority(), |authority, _| authority.rotate());
+        keys.update(|ca| Some(keys::Ca { authority, ..ca.clone() })).await.unwrap();
+    };
+    rotate(120).await;
+    let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    let trust = crate::identity::Trust::new(keys.authority().lineage()[120..].to_vec());
+    rotate(30).await;
+
+    let issued = rig.petition("site", &Key::generate(), Some(&token)).await.unwrap();
+    // The parent's own chain is about as long, and a whole handshake has 64 KiB.
+    assert!(crate::message::codec::encode(&issued).len() < 24 * 1024);
+    trust.follow(&issued.authorities);
+    assert_eq!(trust.identify_certificate(&issued.certificate, &[]).unwrap().name, "site");
+}
+
+#[tokio::test]
 async fn a_member_that_the_registry_lacks_is_adopted_but_never_over_another_key() {
     let rig = Rig::new().await;
     let (authority, mut changes) = (rig.fleet.0.config.keys.authority(), rig.fleet.subscribe());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Certificate, Key, PublicKey, Token, TokenSecret,
     key::{Purpose, Signed},
+    trust::MAX_CHAIN,
 };
 use crate::message::{ClusterName, Code, Reason, codec};
 
@@ -78,8 +79,15 @@ impl Petition {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Issued {
     pub certificate: Certificate,
-    /// The fleet's CAs, oldest first.
+    /// The fleet's latest CAs, oldest first.
     pub authorities: Vec<Certificate>,
+}
+
+impl Issued {
+    /// It must fit a handshake, in which the site has already followed the CAs as far as its parent knows them.
+    pub fn new(certificate: Certificate, lineage: &[Certificate]) -> Self {
+        Self { certificate, authorities: lineage[lineage.len().saturating_sub(MAX_CHAIN)..].to_vec() }
+    }
 }
 
 #[cfg(test)]
