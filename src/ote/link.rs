@@ -106,3 +106,19 @@ impl Outbox {
         self.queue.send((message, room)).map_err(|_| ended())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_waits_for_one_peer_has_64_mib() {
+        let (link, mut ends) = Link::new();
+        let message = Message { head: Default::default(), body: vec![0; MIB - 1].into() };
+        let send = || link.outbox().try_send(message.clone());
+        (0..64).for_each(|_| send().unwrap());
+        assert!(send().unwrap_err().to_string().contains("64 MiB"));
+        drop(ends.queue.try_recv().unwrap());
+        send().unwrap();
+    }
+}

@@ -266,3 +266,17 @@ fn a_removed_cluster_is_cut_off_even_behind_a_relay_that_keeps_it() {
     root.router.handle_trust(root.now);
     assert_eq!(remembered(&root), [true, false, false]);
 }
+
+#[test]
+fn a_fifth_link_from_one_child_closes_its_oldest_spare_one() {
+    let (mut root, a, _) = Root::new();
+    let credential = a.trust().identify_certificate(&a.certificate(), &[]).unwrap().credential;
+    let mut closed_by = |link| {
+        root.router.handle_link_up(LinkId(link), name("a"), credential, root.now);
+        root.actions()
+            .into_iter()
+            .find_map(|action| if let Action::Close(link, _) = action { Some(link) } else { None })
+    };
+    assert_eq!([10, 11, 12, 13].map(&mut closed_by), [None, None, None, Some(LinkId(10))]);
+    assert_eq!(root.link_to("a"), Some(A));
+}
