@@ -34,7 +34,7 @@ use crate::{
     api::types::{Problem, Span},
     daemon::Usage,
     identity::API_SERVER_NAME,
-    message::{Address, Code, text},
+    message::{Address, Code, limits::KIB, text},
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Dialer},
 };
 
@@ -45,6 +45,8 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(25);
 /// Long enough for a root that is starting, or for one leader to hand over to the next.
 const LEADER_PATIENCE: Duration = Duration::from_secs(5);
 const LEADER_POLL: Duration = Duration::from_millis(200);
+/// A URL has 64 KiB, also once a follower has put the leader's address before it. A longer query goes in the body.
+const MAX_PATH_BYTES: usize = 63 * KIB;
 const MAX_REDIRECTS: usize = 4;
 const CUT: &str = "the connection to the root broke before its reply was complete";
 
@@ -144,11 +146,17 @@ impl Client {
 
     /// A 2xx reply whose body is still to be read.
     pub async fn fetch(&self, method: Method, path: &str, json: Option<Vec<u8>>) -> anyhow::Result<Response<Incoming>> {
-        let mut request = Request::builder().method(method).uri(path);
-        if json.is_some() {
-            request = request.header(header::CONTENT_TYPE, "application/json");
-        }
-        let request = request.body(Bytes::from(json.unwrap_or_default()))?;
+        let (method, path, body) = match path.split_once('?') {
+            Some((route, query)) if method == Method::GET && path.len() > MAX_PATH_BYTES => {
+                (Method::QUERY, route, Some(("application/x-www-form-urlencoded", query.into())))
+            }
+            _ => (method, path, json.map(|json| ("application/json", json))),
+        };
+        let request = Request::builder().method(method).uri(path);
+        let request = match body {
+            Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(Bytes::from(body))?,
+            None => request.body(Bytes::new())?,
+        };
         let give_up = Instant::now() + LEADER_PATIENCE.min(self.timeout);
         loop {
             let error = match checked(self.send(request.clone()).await?).await {
@@ -230,7 +238,8 @@ impl Client {
         self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(carrier.io)).await.map_err(|error| {
             anyhow!(
                 "{server} did not answer as this fleet's operator API (TLS: {error}); check that {file} is from this \
-                 root, and that its server is the root's --api-listen"
+                 root, that no more than 6 rotations of the CA have followed it, and that its server is the root's \
+                 --api-listen"
             )
         })
     }
