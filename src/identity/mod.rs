@@ -6,6 +6,7 @@ pub mod amendment;
 mod authority;
 mod certificate;
 mod clock;
+pub mod external;
 mod key;
 mod member;
 mod petition;

@@ -22,10 +22,12 @@ use hyper_util::{
 };
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::message::{proxy::Proxy, text};
+use crate::{
+    identity::external::{self, ServerKind, TlsClient},
+    message::{proxy::Proxy, text},
+};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a destination that vanished under a quiet watch, which no deadline here would.
@@ -34,7 +36,7 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 #[derive(Clone, Default)]
 pub struct Connector {
     /// For `https` URIs, and for an `https` proxy, which kubectl checks against the same authorities.
-    pub tls: Option<TlsConnector>,
+    pub tls: Option<TlsClient>,
     /// The name to expect in the certificate, in place of the URI's host.
     pub server_name: Option<ServerName<'static>>,
     pub proxy: Option<Via>,
@@ -127,7 +129,10 @@ impl Connection for Stream {
 
 impl Read for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf)
+        Pin::new(&mut self.0).poll_read(cx, buf).map_err(|error| {
+            let explained = external::explain(&error, ServerKind::Kubernetes);
+            explained.map_or(error, |fault| io::Error::other(format!("TLS failed: {fault}")))
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 //! A request that comes a second or more after the last look reads the files again. While they are broken, as in the
 //! middle of a rewrite, the last good ones stay in use.
 
+mod kubeconfig;
+mod oidc;
 mod plugin;
 mod portable;
 mod profile;
@@ -126,7 +128,11 @@ impl Kube {
         let (code, body) = self.ask("/version", None, None).await?;
         let fault = match (code, body["gitVersion"].as_str()) {
             (StatusCode::OK, Some(version)) => return Ok(text::line(version)),
-            (StatusCode::UNAUTHORIZED, _) => format!("refuses the credentials in {}; renew them", self.origin()),
+            (StatusCode::UNAUTHORIZED, _) => {
+                let expired = self.session().await?.certificate.as_ref().and_then(|certificate| certificate.expired());
+                let cause = expired.map(|end| format!(", whose client certificate expired on {end}"));
+                format!("refuses the credentials in {}{}; renew them", self.origin(), cause.unwrap_or_default())
+            }
             (StatusCode::OK, None) => format!("gave no version; check the server in {}", self.origin()),
             (code, _) => format!("answered {code} for /version"),
         };

@@ -5,12 +5,12 @@
 use std::path::Path;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::config::Kubeconfig;
 use serde_json::{Map, Value, json};
 
 use super::{
+    kubeconfig::{Kubeconfig, REMEDY, Selection},
     profile::Profile,
-    source::{self, Source},
+    source::Source,
 };
 use crate::message::{limits::KIB, text};
 
@@ -41,12 +41,11 @@ const CONTEXT: &[&str] = &["cluster", "user", "namespace"];
 
 /// One context of the kubeconfig in `file`, with the content of each file that it names. No plugin is run.
 pub fn inline_kubeconfig(file: &Path, context: Option<&str>) -> Result<String, super::KubeError> {
-    let wrong = |fault: String| Source::Files(vec![file.into()]).error(fault.replace(source::REMEDY, "name another"));
-    let mut config = source::merge(&[file.into()]).map_err(wrong)?;
-    let only = config.contexts.first().filter(|_| config.contexts.len() == 1).map(|named| named.name.clone());
-    let current = config.current_context.take().filter(|name| !name.is_empty());
-    config.current_context = context.map(str::to_owned).or(current).or(only);
-    let profile = source::current(config).map_err(wrong)?;
+    let wrong = |fault: String| Source::Files(vec![file.into()]).error(fault.replace(REMEDY, "name another"));
+    let config = Kubeconfig::read(&[file.into()]).map_err(wrong)?;
+    let selected = config.select(context.or(config.current_context()).or(config.only_context()));
+    let Selection { cluster, user, namespace, .. } = selected.and_then(Selection::unambiguous).map_err(wrong)?;
+    let profile = Profile::new(cluster, user, namespace).map_err(wrong)?;
 
     let encoded = |pem: &String| BASE64_STANDARD.encode(pem);
     let cluster = json!({
@@ -56,11 +55,10 @@ pub fn inline_kubeconfig(file: &Path, context: Option<&str>) -> Result<String, s
         "tls-server-name": profile.server_name,
         "proxy-url": profile.proxy_url,
     });
-    let mut user = serde_json::to_value(&profile.user.0).map_err(|error| wrong(error.to_string()))?;
-    // A plugin that kubectl would run stays, for the root to refuse by name.
-    if profile.plugin().is_none() {
-        user["exec"] = Value::Null;
-    }
+    let mut user = Value::from(profile.acts_as.clone());
+    // Where kubectl would use one of these, its name stays, for the root to refuse.
+    user["exec"] = json!(profile.plugin().map(|_| json!({})));
+    user["auth-provider"] = json!(profile.provider.as_ref().map(|_| json!({})));
     if let Some((certificate, key)) = &profile.identity {
         user["client-certificate-data"] = encoded(certificate).into();
         user["client-key-data"] = encoded(key).into();
@@ -101,7 +99,10 @@ pub(super) fn read(kubeconfig: &str) -> Result<Profile, String> {
         }
     }
     // What was checked is what is used: the text is not parsed a second time.
-    source::current(serde_json::from_value::<Kubeconfig>(top.into()).map_err(|_| invalid())?)
+    let config = Kubeconfig::from_value(top.into()).ok_or_else(invalid)?;
+    // It may be ambiguous, since release 0.1.0 stored such imports, and they must keep working.
+    let Selection { cluster, user, namespace, .. } = config.select(config.current_context())?;
+    Profile::new(cluster, user, namespace)
 }
 
 /// Drops what has no effect, and refuses any other field that is not allowed.
@@ -149,6 +150,12 @@ mod tests {
             let fault = read(&kubeconfig(cluster, user)).err().unwrap_or_else(|| panic!("{user} passed"));
             assert!(fault.contains(cause) && !fault.contains("SECRET"), "{user}: {fault}");
         }
+    }
+
+    #[test]
+    fn an_ambiguous_import_that_was_stored_earlier_still_opens() {
+        let stored = kubeconfig("certificate-authority-data: QQ==, insecure-skip-tls-verify: true", "{token: a}");
+        assert!(read(&stored).unwrap().insecure);
     }
 
     #[test]

@@ -2,8 +2,17 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Uri;
-use kube::config::{AuthInfo, Cluster, ExecConfig};
-use serde_json::Value;
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value, json};
+
+use super::{
+    kubeconfig::{Cluster, User},
+    oidc,
+    plugin::Plugin,
+};
+
+/// What `kubectl config view` prints in place of a secret.
+const HIDDEN: [&str; 2] = ["DATA+OMITTED", "REDACTED"];
 
 #[derive(PartialEq)]
 pub struct Profile {
@@ -19,101 +28,119 @@ pub struct Profile {
     pub identity: Option<(String, String)>,
     /// The value of the `Authorization` header.
     pub authorization: Option<String>,
-    pub user: User,
-}
-
-/// What is left of the user for kube or a plugin: `exec`, `auth-provider` and impersonation.
-pub struct User(pub AuthInfo);
-
-impl PartialEq for User {
-    fn eq(&self, other: &Self) -> bool {
-        serde_json::to_value(&self.0).ok() == serde_json::to_value(&other.0).ok()
-    }
+    /// As in kubectl, there is none if the user has a token, a password or a certificate.
+    plugin: Option<Plugin>,
+    pub provider: Option<oidc::Settings>,
+    /// Those of the fields `as`, `as-uid`, `as-groups` and `as-user-extra` that are set.
+    pub acts_as: Map<String, Value>,
 }
 
 /// A file's text without what an editor or `echo` adds around it.
 pub fn read_text(what: &str, file: &str) -> Result<String, String> {
-    let text = std::fs::read_to_string(file).map_err(|error| format!("its {what} {file} is unreadable: {error}"))?;
-    match tidy(&text) {
-        "" => Err(format!("its {what} {file} is empty")),
-        text => Ok(text.to_owned()),
-    }
+    let bytes = std::fs::read(file).map_err(|error| format!("its {what} {file} is unreadable: {error}"))?;
+    tidy(&String::from_utf8_lossy(&bytes)).ok_or_else(|| format!("its {what} {file} is empty"))
 }
 
-fn tidy(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
+fn tidy(text: &str) -> Option<String> {
+    Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn inline(field: &str, value: &str) -> Result<Option<String>, String> {
+    if HIDDEN.contains(&value) {
+        return Err(format!("its {field} is {value}, as `kubectl config view` hides it; run that again with --raw"));
+    }
+    Ok(tidy(value))
+}
+
+fn file(field: &str, path: &str) -> Result<Option<String>, String> {
+    tidy(path).map(|path| read_text(field, &path)).transpose()
+}
+
+/// The text of `FIELD-data`, or else of the file that `FIELD` names.
+pub fn pem(field: &str, path: &str, data: &str) -> Result<Option<String>, String> {
+    let Some(data) = inline(&format!("{field}-data"), data)? else { return file(field, path) };
+    let decoded = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
+    let decoded =
+        decoded.map_err(|_| format!("its {field}-data is not base64; give the output of `base64 -w0 FILE`"))?;
+    tidy(&String::from_utf8_lossy(&decoded))
+        .map(Some)
+        .ok_or_else(|| format!("its {field}-data is blank; copy it again"))
 }
 
 impl Profile {
-    pub fn new(mut cluster: Cluster, mut user: AuthInfo, namespace: String) -> Result<Self, String> {
-        // Serialising is the one way to kube's secret fields without naming the crate that wraps them.
-        let fields = [serde_json::to_value(&cluster), serde_json::to_value(&user)].map(Result::unwrap_or_default);
-        let field = |name: &str| {
-            let value = fields.iter().find_map(|fields| fields.get(name)).and_then(Value::as_str);
-            value.map(tidy).filter(|value| !value.is_empty())
-        };
-        // Kube joins even an empty path to the kubeconfig's folder.
-        let file = |name| field(name).filter(|file| !file.ends_with('/')).map(|file| read_text(name, file)).transpose();
-        let pem = |name| match field(&format!("{name}-data")) {
-            Some(data) => {
-                let decoded = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
-                let decoded = decoded.map_err(|_| format!("its {name}-data is not base64; copy the value again"))?;
-                Ok(Some(tidy(&String::from_utf8_lossy(&decoded)).to_owned()))
+    pub fn new(cluster: Cluster, user: User, namespace: String) -> Result<Self, String> {
+        let authority =
+            pem("certificate-authority", &cluster.certificate_authority, &cluster.certificate_authority_data)?;
+        let needs_both = "its user needs both a client-certificate and a client-key; add the other";
+        let identity = match pem("client-certificate", &user.client_certificate, &user.client_certificate_data)? {
+            Some(chain) => {
+                Some((chain, pem("client-key", &user.client_key, &user.client_key_data)?.ok_or(needs_both)?))
             }
-            None => file(name),
-        };
-
-        let authority = pem("certificate-authority")?;
-        let identity = match (pem("client-certificate")?, pem("client-key")?) {
-            (Some(certificate), Some(key)) => Some((certificate, key)),
-            (None, None) => None,
-            _ => return Err("its user needs both a client-certificate and a client-key; add the other".into()),
+            None => None,
         };
         // As in kubectl, the file beats an inline token, since it is the one that is renewed.
-        let token = file("tokenFile").or_else(|fault| field("token").map(|_| None).ok_or(fault))?;
-        let basic = |name| BASE64_STANDARD.encode(format!("{name}:{}", field("password").unwrap_or_default()));
-        let authorization = match token.as_deref().or(field("token")) {
-            Some(token) => Some(format!("Bearer {token}")),
-            None => field("username").map(|name| format!("Basic {}", basic(name))),
+        let token = match file("tokenFile", &user.token_file) {
+            Ok(Some(token)) => Some(token),
+            // The server looks at a certificate first, and then the token does not matter.
+            Ok(None) if identity.is_some() => tidy(&user.token),
+            Ok(None) => inline("token", &user.token)?,
+            Err(fault) => Some(inline("token", &user.token)?.ok_or(fault)?),
         };
-
-        if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
-            cluster.certificate_authority = None;
-            cluster.certificate_authority_data = authority.as_ref().map(|pem| BASE64_STANDARD.encode(pem));
-            exec.cluster = Some((&cluster).try_into().map_err(|error| format!("{error}"))?);
+        let login = tidy(&user.username).map(|name| format!("{name}:{}", user.password.trim()).into_bytes());
+        let has_credentials = identity.is_some()
+            || token.is_some()
+            || login.is_some()
+            || user.exec.is_some()
+            || user.auth_provider.is_some();
+        // Kubectl ignores a key that has no certificate.
+        let has_key = !user.client_key.is_empty() || !user.client_key_data.is_empty();
+        if has_key && !has_credentials {
+            return Err(needs_both.into());
         }
+
+        let is_secure = has_credentials || authority.is_some() || cluster.insecure_skip_tls_verify;
+        let given = tidy(&cluster.server).ok_or("its cluster has no server; add one")?;
+        let (server, login_in_url) = server(&given, is_secure)?;
+        let basic = login.or(login_in_url).map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+        let authorization = token.map(|token| format!("Bearer {token}")).or(basic);
+
+        let exec = user.exec.filter(|_| authorization.is_none() && identity.is_none());
+        let acts_as = [
+            ("as", json!(user.as_user), user.as_user.is_empty()),
+            ("as-uid", json!(user.as_uid), user.as_uid.is_empty()),
+            ("as-groups", json!(user.as_groups), user.as_groups.is_empty()),
+            ("as-user-extra", json!(user.as_user_extra), user.as_user_extra.is_empty()),
+        ];
+        let acts_as = acts_as.into_iter().filter(|(.., is_empty)| !is_empty);
         Ok(Self {
-            server: server(field("server").ok_or("its cluster has no server; add one")?)?,
+            server,
             namespace,
+            plugin: exec.map(|exec| Plugin::new(exec, &cluster, authority.as_deref())),
             authority,
-            insecure: cluster.insecure_skip_tls_verify == Some(true),
-            server_name: field("tls-server-name").map(str::to_owned),
-            proxy_url: field("proxy-url").map(str::to_owned),
+            insecure: cluster.insecure_skip_tls_verify,
+            server_name: tidy(&cluster.tls_server_name),
+            proxy_url: tidy(&cluster.proxy_url),
             obeys_proxy_variables: true,
             identity,
+            provider: user.auth_provider.filter(|_| authorization.is_none()).map(oidc::Settings::new).transpose()?,
             authorization,
-            user: User(AuthInfo {
-                exec: user.exec,
-                auth_provider: user.auth_provider,
-                impersonate: user.impersonate.filter(|name| !name.is_empty()),
-                impersonate_uid: user.impersonate_uid,
-                impersonate_groups: user.impersonate_groups,
-                impersonate_user_extra: user.impersonate_user_extra,
-                ..AuthInfo::default()
-            }),
+            acts_as: acts_as.map(|(field, value, _)| (field.to_owned(), value)).collect(),
         })
     }
 
-    /// As in kubectl, a plugin is not run when the kubeconfig holds a token or a password.
-    pub fn plugin(&self) -> Option<&ExecConfig> {
-        self.user.0.exec.as_ref().filter(|_| self.authorization.is_none())
+    pub fn plugin(&self) -> Option<&Plugin> {
+        self.plugin.as_ref()
     }
 }
 
-fn server(given: &str) -> Result<String, String> {
-    let wrong =
-        || "its server is not a URL; write one such as https://10.0.0.1:6443, with no password in it".to_owned();
-    let given = if given.contains("://") { given.to_owned() } else { format!("https://{given}") };
+/// The URL, and the `USER:PASSWORD` that was in it.
+///
+/// Kubectl takes a server with no scheme for a plain one, and drops its credentials and CA. Where there are any,
+/// `is_secure`, they can only have been meant for TLS.
+fn server(given: &str, is_secure: bool) -> Result<(String, Option<Vec<u8>>), String> {
+    let wrong = || "its server is not a URL; write one such as https://10.0.0.1:6443".to_owned();
+    let scheme = if is_secure { "https" } else { "http" };
+    let given = if given.contains("://") { given.to_owned() } else { format!("{scheme}://{given}") };
     let uri: Uri = given.parse().map_err(|_| wrong())?;
     let (scheme, default_port) = match uri.scheme_str() {
         Some("https") => ("https", 443),
@@ -121,10 +148,9 @@ fn server(given: &str) -> Result<String, String> {
         _ => return Err(wrong()),
     };
     let (authority, host) = uri.authority().zip(uri.host().filter(|host| !host.is_empty())).ok_or_else(wrong)?;
-    let port = match authority.as_str().strip_prefix(host) {
-        Some("") => default_port,
-        Some(_) if !authority.as_str().contains('@') => uri.port_u16().ok_or_else(wrong)?,
-        _ => return Err(wrong()),
-    };
-    Ok(format!("{scheme}://{host}:{port}{}", uri.path().trim_end_matches('/')))
+    let (login, address) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
+    let port = if address == host { default_port } else { uri.port_u16().ok_or_else(wrong)? };
+    let colon = if login.contains(':') { "" } else { ":" };
+    let login = (!login.is_empty()).then(|| percent_decode_str(&format!("{login}{colon}")).collect());
+    Ok((format!("{scheme}://{host}:{port}{}", uri.path().trim_end_matches('/')), login))
 }

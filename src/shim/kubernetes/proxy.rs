@@ -1,5 +1,7 @@
 //! Chooses the proxy, if any, on the way to the API server.
 
+use std::net::IpAddr;
+
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
@@ -9,7 +11,8 @@ use crate::{
     shim::connector::Via,
 };
 
-/// As in kubectl, `NO_PROXY` exempts a server from `HTTPS_PROXY`, but not from the kubeconfig's own `proxy-url`.
+/// As in kubectl, loopback and the servers in `NO_PROXY` are exempt from `HTTPS_PROXY`, but not from the kubeconfig's
+/// own `proxy-url`.
 pub fn choose(profile: &Profile, server: &Uri) -> Result<Option<Via>, String> {
     let wrong = || "its proxy-url is not that of an http, https or socks5 proxy; write http://HOST:PORT".to_owned();
     match &profile.proxy_url {
@@ -17,11 +20,20 @@ pub fn choose(profile: &Profile, server: &Uri) -> Result<Option<Via>, String> {
             Matcher::builder().all(url).build().intercept(server).map(|proxy| Some(Via::Socks(proxy))).ok_or_else(wrong)
         }
         Some(url) => Proxy::parse(url).map(|proxy| Some(Via::Http(proxy))).map_err(|_| wrong()),
-        None if profile.obeys_proxy_variables && server.scheme_str() == Some("https") => {
-            let rules = ProxyRules::from_env().map_err(|error| error.to_string())?;
-            let proxy = rules.proxy_for(server.host().unwrap_or_default(), server.port_u16().unwrap_or_default());
-            Ok(proxy.cloned().map(Via::Http))
-        }
+        None if profile.obeys_proxy_variables => from_variables(server),
         None => Ok(None),
     }
+}
+
+pub fn from_variables(server: &Uri) -> Result<Option<Via>, String> {
+    if server.scheme_str() != Some("https") || is_loopback(server) {
+        return Ok(None);
+    }
+    let rules = ProxyRules::from_env().map_err(|error| error.to_string())?;
+    Ok(rules.proxy_for(server.host().unwrap_or_default(), server.port_u16().unwrap_or(443)).cloned().map(Via::Http))
+}
+
+fn is_loopback(server: &Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
 }

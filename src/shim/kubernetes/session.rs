@@ -1,14 +1,7 @@
 //! The connections and headers that one reading of the credentials gives.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{
@@ -18,17 +11,15 @@ use http::{
 use http_body_util::Empty;
 use hyper::body::Incoming;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::client::{ConfigExt, middleware::AuthLayer};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use tokio_rustls::TlsConnector;
+use kube::client::ConfigExt;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use super::{plugin::Credential, profile::Profile, proxy};
+use super::{oidc::Oidc, plugin::Credential, profile::Profile, proxy};
 use crate::{
+    identity::external::{Authorities, ClientCertificate, ServerKind, TlsClient},
     message::{
         Code, VERSION,
         payload::{Impersonation, NoAnswer},
-        text,
     },
     shim::{
         client::{Body, Client},
@@ -36,18 +27,17 @@ use crate::{
     },
 };
 
-/// A plugin's credential is replaced this long before it ends, so that none ends on its way to the server.
-const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
-const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A credential is replaced this long before it ends, so that none ends on its way to the server.
+pub const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Session {
     profile: Profile,
     /// The server, as errors name it.
     pub what: String,
     client: Client,
+    pub certificate: Option<ClientCertificate>,
     authorization: Option<HeaderValue>,
-    /// An `auth-provider` such as oidc, whose token kube renews.
-    provider: Option<AuthLayer>,
+    provider: Option<Oidc>,
     /// The kubeconfig's own `as` headers.
     acts_as: HeaderMap,
     expires: Option<Timestamp>,
@@ -55,35 +45,42 @@ pub struct Session {
 }
 
 impl Session {
-    /// May block, on the system's certificates or an `auth-provider`'s command.
+    /// May block, on the system's certificates.
     pub fn new(profile: Profile, credential: Option<Credential>) -> Result<Self, String> {
         let server: Uri = profile.server.parse().map_err(|error| format!("its server is not a URL: {error}"))?;
         let (mut identity, mut authorization) = (profile.identity.clone(), profile.authorization.clone());
         let expires = credential.as_ref().and_then(|credential| credential.expiration_timestamp);
         if let Some(Credential { token, client_certificate_data, client_key_data, .. }) = credential {
-            identity = client_certificate_data.zip(client_key_data).or(identity);
+            identity = client_certificate_data.zip(client_key_data);
             authorization = token.map(|token| format!("Bearer {}", token.trim()));
         }
-        let mut authorization = (authorization.map(HeaderValue::try_from).transpose())
-            .map_err(|_| "its token has a line break or another control character in it; copy it again")?;
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        let authorization = authorization.map(secret_header).transpose()?;
 
         let proxy = proxy::choose(&profile, &server)?;
         let needs_tls =
             server.scheme_str() == Some("https") || matches!(&proxy, Some(Via::Http(proxy)) if proxy.is_tls());
         let server_name = (profile.server_name.clone().map(TryInto::try_into).transpose())
             .map_err(|_| "its tls-server-name is neither a DNS name nor an IP address; correct it")?;
-        let tls = needs_tls.then(|| tls(&profile, identity)).transpose()?;
+        let identity = identity.filter(|_| needs_tls);
+        let certificate = identity.map(|(chain, key)| ClientCertificate::load(&chain, &key)).transpose()?;
+        let authorities = match &profile.authority {
+            _ if profile.insecure => Authorities::Unchecked,
+            Some(pem) => Authorities::Pem(pem),
+            None => Authorities::System,
+        };
+        let tls =
+            needs_tls.then(|| TlsClient::new(ServerKind::Kubernetes, authorities, certificate.as_ref())).transpose()?;
 
         let mut config = kube::Config::new(server);
-        config.auth_info = kube::config::AuthInfo { exec: None, ..profile.user.0.clone() };
-        let provider = config.auth_layer().map_err(|error| provider_fault(&error))?;
+        config.auth_info = serde_json::from_value(profile.acts_as.clone().into()).expect("kube has the same fields");
+        let provider = profile.provider.clone().map(Oidc::new);
         let acts_as = config.extra_headers_layer().map_err(|error| format!("its `as` fields are wrong: {error}"))?;
         let acts_as = acts_as.layer(service_fn(headers_of)).oneshot(Request::default()).now_or_never();
         Ok(Self {
             what: format!("the Kubernetes API at {}", profile.server),
             profile,
             client: Client::new(Connector { tls, server_name, proxy }),
+            certificate,
             authorization,
             provider,
             acts_as: acts_as.and_then(Result::ok).expect("a layer that only adds headers is ready at once").into_body(),
@@ -118,11 +115,14 @@ impl Session {
         if let Some(authorization) = &self.authorization {
             headers.insert(AUTHORIZATION, authorization.clone());
         } else if let Some(provider) = &self.provider {
-            let failed = |fault| NoAnswer::not_sent(Code::DESTINATION, format!("no token for {}: {fault}", self.what));
-            let token = provider.layer(service_fn(headers_of)).oneshot(Request::default()).boxed();
-            let token = tokio::time::timeout(PROVIDER_TIMEOUT, token).await;
-            let token = token.map_err(|_| failed("its auth-provider gave no answer".into()))?;
-            headers.extend(token.map_err(|error| failed(provider_fault(&*error)))?.into_body());
+            let failed = |fault| {
+                NoAnswer::not_sent(
+                    Code::DESTINATION,
+                    format!("the auth-provider has no token for {}: {fault}", self.what),
+                )
+            };
+            let token = provider.token().await.and_then(|token| secret_header(format!("Bearer {token}")));
+            headers.insert(AUTHORIZATION, token.map_err(failed)?);
         }
         let mut response = self.client.send(&self.profile.server, request, &self.what).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
@@ -147,15 +147,16 @@ fn below(server: &str, location: &str) -> Option<String> {
     path.starts_with('/').then(|| path.to_owned())
 }
 
-/// Stands where kube's layers expect a server, to collect the headers that they add.
+/// Stands where kube's layer expects a server, to collect the headers that it adds.
 fn headers_of(request: Request<Empty<Bytes>>) -> std::future::Ready<Result<Response<HeaderMap>, BoxError>> {
     std::future::ready(Ok(Response::new(request.into_parts().0.headers)))
 }
 
-fn provider_fault(error: &(dyn std::error::Error + 'static)) -> String {
-    // After these words kube prints the output of the provider's command.
-    let text = text::causes(error);
-    format!("its auth-provider failed: {}", text.split(": Output {").next().unwrap_or_default())
+fn secret_header(value: String) -> Result<HeaderValue, String> {
+    let mut value = HeaderValue::try_from(value)
+        .map_err(|_| "its token has a line break or another control character in it; copy it again")?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 fn impersonate(Impersonation { user, groups }: &Impersonation, headers: &mut HeaderMap) -> Result<(), NoAnswer> {
@@ -169,30 +170,6 @@ fn impersonate(Impersonation { user, groups }: &Impersonation, headers: &mut Hea
         headers.append("impersonate-group", value(group)?);
     }
     Ok(())
-}
-
-fn tls(profile: &Profile, identity: Option<(String, String)>) -> Result<TlsConnector, String> {
-    let mut config = kube::Config::new(Uri::default());
-    config.accept_invalid_certs = profile.insecure;
-    if profile.insecure {
-        // Or kube would load the system's authorities, which a small image lacks, only to ignore them.
-        config.root_cert = Some(Vec::new());
-    } else if let Some(pem) = &profile.authority {
-        let roots = CertificateDer::pem_slice_iter(pem.as_bytes()).map(|root| root.map(|root| root.to_vec()));
-        let roots = roots.collect::<Result<Vec<_>, _>>().ok().filter(|roots| !roots.is_empty());
-        config.root_cert = Some(roots.ok_or("its certificate-authority holds no PEM certificate; copy it again")?);
-    }
-    if let Some((certificate, key)) = identity {
-        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
-        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key).into());
-    }
-    let tls = config.rustls_client_config().map_err(|error| {
-        // A PEM error quotes the line that it stumbled on, which may be part of a key.
-        let fault = error.to_string();
-        let fault = fault.split(": ").take(2).collect::<Vec<_>>().join(": ");
-        format!("its certificates or its key cannot be used ({fault}); check that they are PEM and belong together")
-    })?;
-    Ok(TlsConnector::from(Arc::new(tls)))
 }
 
 #[cfg(test)]

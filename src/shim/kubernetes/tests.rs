@@ -68,7 +68,8 @@ fn a_wrong_kubeconfig_is_named_and_never_quoted() {
     let cluster = |cluster| config(cluster, json!({"token": SECRET}));
     write(&folder, "key", &format!("-----BEGIN EC PRIVATE KEY-----{SECRET}\n"));
     for (text, fault) in [
-        (String::new(), "no current-context"),
+        (String::new(), "it is empty"),
+        ("kind: Config".into(), "no current-context"),
         (format!("users:\n- name: a\n  user: {SECRET}\n"), "at line 3"),
         (format!("users: [{{token: {SECRET}\n"), "not a valid kubeconfig"),
         ("users:\n\t- name: a".into(), "with a tab"),
@@ -77,14 +78,14 @@ fn a_wrong_kubeconfig_is_named_and_never_quoted() {
         (cluster(json!({})), "no server"),
         (cluster(json!({"server": "ftp://a"})), "not a URL"),
         (cluster(json!({"server": "https://a:99999"})), "not a URL"),
-        (cluster(json!({"server": format!("https://me:{SECRET}@a")})), "no password"),
+        (cluster(json!({"server": format!("https://me:{SECRET}@a:b")})), "not a URL"),
         (cluster(json!({"server": "https://a", "certificate-authority": "absent"})), "absent is unreadable"),
         (cluster(json!({"server": "https://a", "certificate-authority-data": "*"})), "not base64"),
         (cluster(json!({"server": "https://a", "certificate-authority-data": "YQ=="})), "no PEM certificate"),
         (cluster(json!({"server": "http://a", "proxy-url": format!("ftp://me:{SECRET}@b")})), "proxy-url"),
         (cluster(json!({"server": "http://a", "tls-server-name": "a b"})), "tls-server-name"),
         (user(json!({"client-key": "key"})), "needs both"),
-        (user(json!({"client-key": "key", "client-certificate": "key"})), "belong together"),
+        (user(json!({"client-key": "key", "client-certificate": "key"})), "holds a private key, and no certificate"),
         (user(json!({"token": format!("{SECRET}\n{SECRET}")})), "line break"),
         (user(json!({"tokenFile": "absent"})), "tokenFile"),
         (user(json!({"auth-provider": {"name": "azure"}})), "auth-provider"),

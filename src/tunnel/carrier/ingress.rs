@@ -10,7 +10,10 @@ use super::{
     websocket::{self, ByteSocket},
     within,
 };
-use crate::message::{Code, Reason, VERSION};
+use crate::{
+    identity::external::{self, ServerKind},
+    message::{Code, Reason, VERSION},
+};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -24,6 +27,9 @@ pub async fn upgrade(io: Box<dyn Io>, parent: &ParentAddress) -> Result<Box<dyn 
             Ok((socket, _)) => Ok(Box::new(ByteSocket::new(socket)) as Box<dyn Io>),
             Err(Error::Http(response)) => {
                 Err(format!("the ingress {parent} answered {}; {}", response.status(), remedy(&response)))
+            }
+            Err(Error::Io(error)) if let Some(fault) = external::explain(&error, ServerKind::Ingress) => {
+                Err(format!("TLS to {parent} failed: {fault}"))
             }
             Err(error) => Err(format!(
                 "the ingress {parent} gave no websocket to a controller ({error}); check the scheme, and that it \

@@ -1,8 +1,13 @@
 //! Parents behind Debian's nginx, which ends TLS itself.
 
-use std::{net::TcpStream, path::PathBuf};
+use std::{
+    net::{SocketAddr, TcpStream},
+    path::PathBuf,
+};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
@@ -10,7 +15,7 @@ use super::{
     machine::{back_to_1970, set_clock, set_hosts},
     proxies::Tinyproxy,
 };
-use crate::support::{Controller, Port, Process, Service, eventually, tool};
+use crate::support::{Controller, Lab, Port, Process, Service, eventually, run, tool};
 
 /// Forwards `/fleet/` as docs/networks.md says to, `/plain/` without websockets, and `/down/` to nothing.
 struct Nginx {
@@ -105,6 +110,48 @@ fn sites_enrol_carry_bulk_and_return_through_ws_wss_and_a_proxy_before_it() {
     root.start();
     root.wait_answers("plain,secure,proxied");
     secure.terminate().ok();
+}
+
+/// `sites::kubeconfigs::servers` has every other kind of certificate, at an ingress and at an API server.
+#[test]
+fn an_https_proxy_with_a_self_signed_certificate_is_trusted_as_curl_and_kubectl_trust_it() {
+    let (root, lab) = (Controller::root(&[]), Lab::shared(0));
+    let path = |name: &str| root.scratch().join(name).to_str().unwrap().to_owned();
+    let [own, other] = ["own", "other"].map(|name| {
+        let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = KeyPair::generate().unwrap();
+        let pem = params.self_signed(&key).unwrap().pem();
+        std::fs::write(path(&format!("{name}.key")), pem.clone() + &key.serialize_pem()).unwrap();
+        pem
+    });
+    let api: SocketAddr = lab.address().parse().unwrap();
+    let proxy = Tinyproxy::for_ports(&[root.tunnel.number(), api.port()]);
+    let front = proxy.behind_tls(path("own.key").as_ref());
+    let url = format!("https://me:s3cret@{front}");
+    let mut config = lab.kubectl(&["config", "view", "--raw", "-o", "json"]).json();
+    let cluster = &mut config["clusters"][0]["cluster"];
+    let labs_ca = BASE64_STANDARD.decode(cluster["certificate-authority-data"].as_str().unwrap()).unwrap();
+    *cluster = json!({"server": format!("https://{api}"), "proxy-url": url, "certificate-authority": "trusted"});
+    std::fs::write(path("config"), config.to_string()).unwrap();
+
+    let site = Controller::site("site", &root.tunnel, &root.token(&[]));
+    let site = site.env("HTTPS_PROXY", &url).env("SSL_CERT_FILE", path("trusted"));
+    let with_kubeconfig = Controller::new("root").with(&["-k", &path("config")]);
+    for (trusted, is_own) in [(own, true), (other, false)] {
+        std::fs::write(path("trusted"), [trusted.as_bytes(), &labs_ca].concat()).unwrap();
+        let curl = ["-sS", "--proxytunnel", "--proxy", &url, "--proxy-cacert", &path("trusted")];
+        let curl = run(tool("curl").args(curl).args(["--cacert", &path("trusted"), &format!("https://{api}/version")]));
+        let kubectl = lab.kubectl(&["--kubeconfig", &path("config"), "get", "--raw", "/version"]);
+        assert_eq!([curl.code == 0, kubectl.code == 0], [is_own; 2], "{curl:?} {kubectl:?}");
+        if is_own {
+            doctor::assert_passes(&site, "identity tcp proxy tls upgrade hello kubeconfig");
+            doctor::assert_passes(&with_kubeconfig, "identity kubeconfig api");
+        } else {
+            doctor::assert_fails(&site, "proxy", "has another key");
+            doctor::assert_fails(&with_kubeconfig, "api", "has another key");
+        }
+    }
 }
 
 #[test]

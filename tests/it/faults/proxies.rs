@@ -74,13 +74,15 @@ fn enrolment_tunnel_and_api_client_all_follow_https_proxy_and_no_proxy() {
         assert_eq!(answer["code"], 200, "{no_proxy}={list}: {answer}");
         let targets = targets.lock().clone();
         let count = |target| targets.iter().filter(|seen| *seen == target).count();
-        let as_expected = if proxied { count(&parent) >= 2 && count(&api) >= 1 } else { targets.is_empty() };
+        // Only the API client reaches loopback directly by itself.
+        let api_as_expected = (count(&api) >= 1) == (host != "127.0.0.1");
+        let as_expected = if proxied { count(&parent) >= 2 && api_as_expected } else { targets.is_empty() };
         assert!(as_expected, "{no_proxy}={list}: {targets:?}");
         assert!(!secrets.iter().any(|secret| site.log().contains(secret)));
     }
 }
 
-/// Debian's tinyproxy, for the user `me` with the password `s3cret`, and for CONNECT to one port.
+/// Debian's tinyproxy, for the user `me` with the password `s3cret`, and for CONNECT to the ports that it is given.
 pub struct Tinyproxy {
     pub process: Process,
     pub port: Port,
@@ -89,8 +91,14 @@ pub struct Tinyproxy {
 
 impl Tinyproxy {
     pub fn start(allowed: &Port) -> Self {
+        Self::for_ports(&[allowed.number()])
+    }
+
+    pub fn for_ports(allowed: &[u16]) -> Self {
         let (port, mut config) = (Port::claim(), tempfile::NamedTempFile::new().unwrap());
-        let (own, allowed) = (port.number(), allowed.number());
+        let own = port.number();
+        let allowed: Vec<_> = allowed.iter().map(u16::to_string).collect();
+        let allowed = allowed.join("\nConnectPort ");
         writeln!(config, "Listen 127.0.0.1\nPort {own}\nConnectPort {allowed}\nBasicAuth me s3cret").unwrap();
         let process = Process::spawn(tool("tinyproxy").args(["-d", "-c"]).arg(config.path()));
         eventually("tinyproxy to listen", || TcpStream::connect(port.address()));

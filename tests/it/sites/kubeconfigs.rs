@@ -1,4 +1,12 @@
-//! Each ordinary kind of kubeconfig, and a pod's account, against a real API server.
+//! Each ordinary kind of kubeconfig, and a pod's account, against a real API server. The modules below compare a site
+//! with kubectl and curl.
+
+mod comparison;
+mod credentials;
+mod files;
+mod front;
+mod pki;
+mod servers;
 
 use std::{
     fs,
@@ -17,12 +25,12 @@ use crate::support::*;
 
 const NAMESPACE: &str = "kubeconfigs";
 
-/// Whom the API server takes the site for.
-fn whoami(root: &Controller) -> Result<String, Vec<Value>> {
-    let review =
-        write(root.scratch(), "review", r#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#);
+/// Whom the API server takes a cluster's controller for.
+fn whoami(root: &Controller, cluster: &str) -> Result<String, Vec<Value>> {
+    let review = br#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#;
     let uri = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-    let results = root.request(&["-c", SITE, "-X", "POST", "--body", &review, uri]);
+    let request = ["request", "-o", "json", "-c", cluster, "-X", "POST", "--body", "-", uri];
+    let results = run_with_input(&mut root.operator(&request), review).json_lines();
     let name = |result: &Value| {
         let review: Value = serde_json::from_str(result["body"].as_str()?).ok()?;
         Some(review["status"]["userInfo"]["username"].as_str()?.rsplit(':').next()?.to_owned())
@@ -32,15 +40,15 @@ fn whoami(root: &Controller) -> Result<String, Vec<Value>> {
 
 #[track_caller]
 fn becomes(root: &Controller, kind: &str, name: &str) {
-    eventually(&format!("{kind} to act as {name}"), || match whoami(root) {
+    eventually(&format!("{kind} to act as {name}"), || match whoami(root, SITE) {
         Ok(seen) if seen == name => Ok(()),
         other => Err(other),
     });
 }
 
-fn token(lab: &Lab, account: &str) -> String {
-    lab.kubectl(&["-n", NAMESPACE, "create", "serviceaccount", account]).ok();
-    lab.kubectl(&["-n", NAMESPACE, "create", "token", account]).ok()
+fn token(lab: &Lab, namespace: &str, account: &str) -> String {
+    lab.kubectl(&["-n", namespace, "create", "serviceaccount", account]).ok();
+    lab.kubectl(&["-n", namespace, "create", "token", account]).ok()
 }
 
 fn plugin(folder: &Path, name: &str, status: &Value) {
@@ -77,7 +85,7 @@ fn proxy(asked: mpsc::Sender<(String, Option<String>)>) -> Server {
 fn every_kind_of_credentials_works_and_follows_its_files() {
     let lab = Lab::shared(1);
     lab.kubectl(&["create", "namespace", NAMESPACE]).ok();
-    let [ann, bob] = ["ann", "bob"].map(|account| token(lab, account));
+    let [ann, bob] = ["ann", "bob"].map(|account| token(lab, NAMESPACE, account));
     let admin = lab.kubectl(&["config", "view", "--raw", "-o", "json"]).json();
     let (cluster, user) = (&admin["clusters"][0]["cluster"], &admin["users"][0]["user"]);
     let pem = |data: &Value| String::from_utf8(BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap()).unwrap();
@@ -111,7 +119,7 @@ fn every_kind_of_credentials_works_and_follows_its_files() {
 
     let file = write(folder, "config", windows(&fs::read_to_string(lab.kubeconfig()).unwrap()));
     let mut site = root.join(SITE, &root, &["-k", &file]);
-    assert_eq!(whoami(&root).unwrap(), "admin");
+    assert_eq!(whoami(&root, SITE).unwrap(), "admin");
     // Each kind acts as someone other than the one before it, so a file that was not read again shows.
     let switch = |kind: &str, cluster: &Value, user: Value, name: &str| {
         write(folder, "config", kubeconfig(cluster.clone(), user));
@@ -123,7 +131,7 @@ fn every_kind_of_credentials_works_and_follows_its_files() {
 
     write(folder, "config", format!("users: [{{user: {{token: {ann}\n"));
     eventually("the broken file to be noticed", || {
-        assert_eq!(whoami(&root).unwrap(), "bob");
+        assert_eq!(whoami(&root, SITE).unwrap(), "bob");
         site.log().contains("keeping the last good Kubernetes credentials")
     });
 
@@ -139,7 +147,7 @@ fn every_kind_of_credentials_works_and_follows_its_files() {
     plugin(folder, "expiring", &json!({"token": bob}));
     becomes(&root, "a plugin whose token has expired", "bob");
     write(folder, "config", kubeconfig(cluster.clone(), exec("token")));
-    eventually("a 401", || whoami(&root).is_err_and(|results| results[0]["code"] == 401));
+    eventually("a 401", || whoami(&root, SITE).is_err_and(|results| results[0]["code"] == 401));
     plugin(folder, "token", &json!({"token": ann}));
     becomes(&root, "a plugin whose token was refused", "ann");
 
@@ -155,7 +163,7 @@ fn every_kind_of_credentials_works_and_follows_its_files() {
     assert!(connects.contains(&(lab.address(), None)), "{connects:?}");
 
     write(folder, "config", kubeconfig(with("tls-server-name", json!("wrong.example")), user.clone()));
-    let refused = eventually("the wrong name to be refused", || whoami(&root).err());
+    let refused = eventually("the wrong name to be refused", || whoami(&root, SITE).err());
     assert_holds(&refused[0]["error"], "wrong.example");
     let log = site.terminate().stderr;
     assert!([&ann, &bob, "p%40ss", "p@ss", "PRIVATE"].iter().all(|secret| !log.contains(secret)), "{log}");
