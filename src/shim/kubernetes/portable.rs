@@ -82,8 +82,10 @@ pub fn inline_kubeconfig(file: &Path, context: Option<&str>) -> Result<String, s
 
 /// Touches no file, and never quotes a value.
 pub(super) fn read(kubeconfig: &str) -> Result<Profile, String> {
-    if kubeconfig.len() > MAX_BYTES {
-        return Err(format!("it is over {} KiB; keep only the one context", MAX_BYTES / KIB));
+    let too_large = || format!("with its files it is over {} KiB; keep only what one context needs", MAX_BYTES / KIB);
+    let mut bytes = kubeconfig.len();
+    if bytes > 2 * MAX_BYTES {
+        return Err(too_large());
     }
     let invalid = || "it is not a valid kubeconfig; check it with `kubectl config view`".to_owned();
     let mut top: Map<String, Value> = serde_saphyr::from_str(kubeconfig).map_err(|_| invalid())?;
@@ -95,8 +97,15 @@ pub(super) fn read(kubeconfig: &str) -> Result<Profile, String> {
         for entry in top.entry(list).or_insert(json!([])).as_array_mut().ok_or_else(invalid)? {
             let entry = entry.as_object_mut().ok_or_else(invalid)?;
             keep(entry, &["name", part])?;
-            keep(entry.entry(part).or_insert(json!({})).as_object_mut().ok_or_else(invalid)?, allowed)?;
+            let fields = entry.entry(part).or_insert(json!({})).as_object_mut().ok_or_else(invalid)?;
+            keep(fields, allowed)?;
+            // A file counts at its own size, which is three quarters of its base64.
+            let coded = fields.iter().filter(|(name, _)| name.ends_with("-data")).filter_map(|(_, data)| data.as_str());
+            bytes = bytes.saturating_sub(coded.map(str::len).sum::<usize>() / 4);
         }
+    }
+    if bytes > MAX_BYTES {
+        return Err(too_large());
     }
     // What was checked is what is used: the text is not parsed a second time.
     let config = Kubeconfig::from_value(top.into()).ok_or_else(invalid)?;
