@@ -4,7 +4,10 @@ use std::{sync::LazyLock, time::Duration};
 
 use axum::{body::Body, response::Response};
 use futures::future::BoxFuture;
-use http::{HeaderValue, Method, Request, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, Method, Request, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -44,8 +47,6 @@ pub struct Endpoint {
     pub(super) action: &'static str,
     pub(super) summary: &'static str,
     pub(super) handler: Handler,
-    /// Writes a refusal in another form than a `Problem`.
-    pub(super) errors: Option<fn(u16, &str) -> Response>,
     pub(super) query: Option<SchemaOf>,
     pub(super) body: Option<SchemaOf>,
     pub(super) status: StatusCode,
@@ -64,27 +65,11 @@ impl Endpoint {
     ) -> Self {
         let status = if method == Method::DELETE { StatusCode::NO_CONTENT } else { StatusCode::OK };
         let (method, path) = (Some(method), path.into());
-        Self {
-            method,
-            path,
-            role,
-            action,
-            summary,
-            handler,
-            errors: None,
-            query: None,
-            body: None,
-            status,
-            reply: None,
-        }
+        Self { method, path, role, action, summary, handler, query: None, body: None, status, reply: None }
     }
 
     pub fn any_method(self) -> Self {
         Self { method: None, ..self }
-    }
-
-    pub fn errors(self, errors: fn(u16, &str) -> Response) -> Self {
-        Self { errors: Some(errors), ..self }
     }
 
     pub fn query<T: JsonSchema>(self) -> Self {
@@ -209,6 +194,12 @@ pub fn typed(media_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
+}
+
+/// For a refusal that had no effect and will soon pass. Client-go tries ten more times, and 20 s outlast the default
+/// lease of a leader that has died.
+pub fn ask_to_retry(response: &mut Response) {
+    response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("2"));
 }
 
 pub fn no_content() -> Response {

@@ -9,6 +9,7 @@ mod clusters;
 pub mod dashboard;
 mod endpoint;
 pub mod gateway;
+mod hello;
 mod imports;
 mod inventory;
 mod metrics;

@@ -70,7 +70,7 @@ fn operation(endpoint: &Endpoint, path: &str, schemas: &mut SchemaGenerator) -> 
         success["content"][media_type] =
             schema.map_or_else(|| json!({}), |schema| json!({ "schema": schema(schemas) }));
     }
-    let refusal = match endpoint.errors {
+    let refusal = match super::gateway::kubernetes_path(path) {
         Some(_) => json!({ "description": "The cluster's own reply, or a refusal as a Kubernetes Status" }),
         None => {
             json!({ "description": "A refusal", "content": { JSON: { "schema": schemas.subschema_for::<Problem>() } } })

@@ -51,17 +51,20 @@ pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
         room = room.and_then(|room| room.checked_sub((name.len() + value.len()).max(1)));
         had_room
     };
-    let request = Request {
+    let mut request = Request {
         destination: destination.unwrap_or_else(|| "api".into()),
         method: method.unwrap_or_else(|| "GET".into()),
         uri,
         headers: headers.take_while(until_over).collect(),
         body: body_bytes(body, body_base64).map_err(Refusal::invalid)?,
-        user: call.caller.impersonation(),
+        user: None,
     };
     check_request(&request)?;
     call.audit.detail(format!("{} {} {}", request.destination, request.method, decoded_path(&request.uri)));
-    call.caller.permit(&request)?;
+    call.caller.authorise(&mut request)?;
+    if let Some(user) = request.user.as_ref().filter(|_| call.caller.role == Role::Admin) {
+        call.audit.acts_as(user);
+    }
     Ok(request)
 }
 

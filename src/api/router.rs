@@ -8,20 +8,21 @@ use axum::{
     extract::{FromRequestParts, RawPathParams},
     response::Response,
 };
-use http::{HeaderValue, Method, Request, StatusCode, header};
+use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
 use tokio::sync::watch;
 
 use super::{
     Metrics,
     dashboard::{self, Guest, Sessions},
-    endpoint::{Call, Endpoint, json},
+    endpoint::{Call, Endpoint, ask_to_retry, json},
+    gateway::{self, ClusterConnection, Unprefixed},
     subject,
     types::{OPENAPI, Problem, Role},
 };
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
     identity::Peer,
-    message::Address,
+    message::{Address, payload::Impersonation},
 };
 
 /// What this root can do for a connection.
@@ -37,9 +38,21 @@ pub struct Visitor {
     pub from: SocketAddr,
     /// The holder of a certificate of this fleet, who may yet be refused.
     pub peer: Result<Peer, Refusal>,
+    /// Set if its TLS server name stands for a cluster.
+    pub cluster: Option<ClusterConnection>,
     pub sessions: Arc<Sessions>,
     /// Set when a call shows a browser's session, so that its connection is no longer held to a stranger's limits.
     pub guest: watch::Sender<Option<Guest>>,
+}
+
+impl Visitor {
+    /// The fleet, if this root leads it and the visitor holds one of its certificates.
+    pub fn fleet_if_known(&self) -> Option<&Fleet> {
+        match &self.desk {
+            Desk::Fleet(fleet) if self.peer.is_ok() => Some(fleet),
+            _ => None,
+        }
+    }
 }
 
 /// The endpoints that share a path. There are none for a path that is not in the table.
@@ -81,12 +94,13 @@ impl Path {
                 let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
                 let location = HeaderValue::try_from(format!("https://{leader}{target}"));
                 let follows = Refused::NotLeader.because(format!("this root follows; ask the leader at {leader}"));
-                let mut response = self.refuse(&follows);
+                let mut response = self.refuse(request.uri(), &follows);
+                response.headers_mut().remove(header::RETRY_AFTER);
                 *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
                 response.headers_mut().extend(location.ok().map(|location| (header::LOCATION, location)));
                 response
             }
-            Desk::Closed(refusal) => self.refuse(refusal),
+            Desk::Closed(refusal) => self.refuse(request.uri(), refusal),
         };
         self.metrics.count_call(action, response.status());
         response
@@ -109,8 +123,10 @@ impl Path {
 
         // The body of a stranger's call is never read.
         let may_read_body = peer.is_ok() && endpoint.is_some_and(|endpoint| endpoint.body.is_some());
-        let peer = peer.and_then(|peer| dashboard::check_origin(request.headers()).map(|()| peer));
-        let outcome = match self.admit(fleet, peer, endpoint) {
+        // Behind `kubectl proxy` a page has the proxy's origin, and the certificate is not the browser's.
+        let origin = if Unprefixed::is_pinned(&request) { Ok(()) } else { dashboard::check_origin(request.headers()) };
+        let (peer, uri) = (peer.and_then(|peer| origin.map(|()| peer)), request.uri().clone());
+        let outcome = match self.admit(fleet, peer, endpoint, &request) {
             Ok((caller, endpoint)) => {
                 if let Some(Ok(guest)) = guest {
                     visitor.guest.send_replace(Some(guest.clone()));
@@ -127,7 +143,7 @@ impl Path {
         };
         let response = outcome.unwrap_or_else(|refusal| {
             audit.refused(&refusal);
-            self.refuse(&refusal)
+            self.refuse(&uri, &refusal)
         });
         audit.replied(response.status().as_u16());
         response
@@ -138,16 +154,23 @@ impl Path {
         fleet: &Fleet,
         peer: Result<Peer, Refusal>,
         endpoint: Option<&'a Endpoint>,
+        request: &Request<Body>,
     ) -> Result<(Caller, &'a Endpoint), Refusal> {
         fleet.leads()?;
         let (caller, _) = fleet.authenticate(&peer?)?;
+        let is_kubernetes = gateway::kubernetes_path(request.uri().path()).is_some();
         let endpoint = endpoint.ok_or_else(|| match self.endpoints.is_empty() {
+            true if is_kubernetes => Refused::NotFound.because(gateway::NO_CLUSTER_NAMED),
             true => Refused::NotFound.because(format!("there is no such route; see {OPENAPI}")),
             false => Refused::WrongMethod.because(format!("this route takes only {}; use that", self.methods())),
         })?;
         if caller.role < endpoint.role {
             let (Caller { name, role, .. }, Endpoint { action, role: needed, .. }) = (&caller, endpoint);
             let text = format!("{action} needs the {needed} role, and {name} has the {role} role; ask an admin");
+            return Err(Refused::Forbidden.because(text));
+        }
+        if !is_kubernetes && request.headers().keys().any(|name| Impersonation::is_header(name.as_str())) {
+            let text = "only a cluster's Kubernetes API can act as another user; leave out the Impersonate-* headers";
             return Err(Refused::Forbidden.because(text));
         }
         Ok((caller, endpoint))
@@ -158,13 +181,16 @@ impl Path {
         methods.collect::<Vec<_>>().join(", ")
     }
 
-    fn refuse(&self, refusal: &Refusal) -> Response {
+    fn refuse(&self, uri: &Uri, refusal: &Refusal) -> Response {
         let status = refusal.kind.status();
-        if let Some(write) = self.endpoints.iter().find_map(|endpoint| endpoint.errors) {
-            return write(status, &refusal.text);
-        }
-        let mut response = json(&Problem { code: refusal.kind.label().to_owned(), error: refusal.text.clone() });
+        let mut response = match gateway::kubernetes_path(uri.path()) {
+            Some(path) => gateway::status(path, status, &refusal.text),
+            None => json(&Problem { code: refusal.kind.label().to_owned(), error: refusal.text.clone() }),
+        };
         *response.status_mut() = StatusCode::from_u16(status).expect("each kind has a valid status");
+        if matches!(refusal.kind, Refused::Overloaded | Refused::NotLeader) {
+            ask_to_retry(&mut response);
+        }
         if refusal.kind == Refused::WrongMethod {
             response.headers_mut().extend(HeaderValue::try_from(self.methods()).ok().map(|it| (header::ALLOW, it)));
         }
@@ -180,9 +206,11 @@ async fn handle(
     request: Request<Body>,
 ) -> Result<Response, Refusal> {
     let (mut head, body) = request.into_parts();
-    let params = RawPathParams::from_request_parts(&mut head, &()).await;
-    let params =
-        params.map_err(|_| Refusal::invalid("the path is not UTF-8 once it is decoded; correct its % escapes"))?;
-    let params = params.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let params = match RawPathParams::from_request_parts(&mut head, &()).await {
+        Ok(params) => params.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        // The gateway passes its path on as it is written, whatever bytes that stands for.
+        Err(_) if gateway::kubernetes_path(head.uri.path()).is_some() => Vec::new(),
+        Err(_) => return Err(Refusal::invalid("the path is not UTF-8 once it is decoded; correct its % escapes")),
+    };
     (endpoint.handler)(Call { fleet, caller, audit, request: Request::from_parts(head, body), params }).await
 }

@@ -5,8 +5,10 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::Router;
+use futures::future::{Either, ready};
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::{ServerConfig, server::Accepted};
 use tokio::{
     io::AsyncWriteExt,
     net::{
@@ -16,13 +18,15 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit, watch},
     time::{Instant, timeout, timeout_at},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::StartHandshake;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::ServiceExt;
 
 use super::{
     Metrics,
     dashboard::{Guest, Sessions},
+    gateway::{self, ClusterConnection},
+    hello::{self, Hello},
     quota::{Quota, Share},
     revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},
@@ -45,9 +49,6 @@ const CARRIED_CONNECTIONS: usize = 8192;
 const LEADER_DEADLINE: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const PLAIN_HTTP_REPLY: &[u8] =
-    b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n\
-    {\"code\":\"invalid\",\"error\":\"this is the operator API, which speaks only TLS; use https://\"}\n";
 
 #[derive(Clone)]
 pub enum Mode {
@@ -74,9 +75,10 @@ struct Shared {
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, keys: Keys, advertised: &Address, metrics: Metrics) -> Self {
+    /// Its certificate names `hosts`, and those that this machine is known to have.
+    pub fn start(listener: TcpListener, keys: Keys, mut hosts: Vec<String>, metrics: Metrics) -> Self {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let mut hosts = Vec::from(["localhost", "127.0.0.1", "::1", advertised.host(), &machine].map(str::to_owned));
+        hosts.extend(["localhost", "127.0.0.1", "::1", &machine].map(str::to_owned));
         hosts.extend(listener.local_addr().ok().filter(|it| !it.ip().is_unspecified()).map(|it| it.ip().to_string()));
         hosts.sort();
         hosts.dedup();
@@ -96,10 +98,10 @@ impl Server {
 async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) {
     let certify = || {
         let (key, chain) = shared.keys.authority().issue_api(&hosts);
-        TlsAcceptor::from(tls::api_server(&key, &chain))
+        tls::api_server(&key, &chain)
     };
     let mut authority = shared.keys.changes();
-    let (mut acceptor, lobby, mut failing) = (certify(), Lobby::default(), false);
+    let (mut tls, lobby, mut failing) = (certify(), Lobby::default(), false);
     loop {
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
@@ -116,11 +118,11 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
         };
         if authority.has_changed().unwrap_or(false) {
             authority.mark_unchanged();
-            acceptor = certify();
+            tls = certify();
         }
         tune(&socket);
         let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-        tokio::spawn(shared.clone().visit(socket, from, acceptor.clone(), lobby.enter(from.ip())));
+        tokio::spawn(shared.clone().visit(socket, from, tls.clone(), lobby.enter(from.ip())));
     }
 }
 
@@ -145,27 +147,33 @@ async fn while_seated<T>(seat: &mut Seat, deadline: Instant, work: impl Future<O
 }
 
 impl Shared {
-    async fn visit(self: Arc<Self>, socket: TcpStream, from: SocketAddr, tls: TlsAcceptor, mut seat: Seat) {
+    async fn visit(self: Arc<Self>, mut socket: TcpStream, from: SocketAddr, tls: Arc<ServerConfig>, mut seat: Seat) {
         let deadline = Instant::now() + STRANGER_DEADLINE;
+        let hello = while_seated(&mut seat, deadline, Box::pin(hello::read(&mut socket, STRANGER_BYTES))).await;
+        let Some(Some(Hello { accepted, bytes })) = hello else { return };
+        let cluster = accepted.client_hello().server_name().and_then(ClusterConnection::new);
         let mode = self.mode.borrow().clone();
         let desk = match mode {
             Mode::Lead(fleet) => Desk::Fleet(fleet),
-            Mode::Redirect(leader) => Desk::Redirect(leader),
             Mode::Wait => Desk::Closed(Refused::NotLeader.because(
                 "no root leads at the moment; try again in a few seconds, and see the roots' logs if it lasts",
             )),
-            Mode::Proxy(leader) => match self.reach(&leader).await {
-                Ok((upstream, _room)) => return self.carry(socket, upstream, &leader, seat).await,
+            Mode::Redirect(leader) if cluster.is_none() => Desk::Redirect(leader),
+            // `kubectl proxy` would hand a redirect to its own client, which has no credentials to follow it with.
+            Mode::Redirect(leader) | Mode::Proxy(leader) => match self.reach(&leader, &bytes).await {
+                Ok((upstream, _room)) => {
+                    drop((accepted, bytes));
+                    return self.carry(socket, upstream, &leader, seat).await;
+                }
                 Err(refusal) => Desk::Closed(refusal),
             },
         };
+        drop(bytes);
 
-        let Some(Some((socket, stream, peer))) = while_seated(&mut seat, deadline, self.greet(socket, tls)).await
-        else {
-            return;
-        };
+        let greeted = while_seated(&mut seat, deadline, Box::pin(self.greet(socket, accepted, tls))).await;
+        let Some(Some((socket, stream, peer))) = greeted else { return };
         let (guest, mut welcomed) = watch::channel(None);
-        let mut visitor = Visitor { desk, from, peer, sessions: self.sessions.clone(), guest };
+        let mut visitor = Visitor { desk, from, peer, cluster, sessions: self.sessions.clone(), guest };
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new());
         if let (Desk::Fleet(fleet), Ok(peer)) = (&visitor.desk, &visitor.peer)
@@ -221,21 +229,15 @@ impl Shared {
         Some((self.connections.take(&caller.name).ok()?, guest, rights))
     }
 
-    /// The TLS handshake, and whose certificate it showed.
+    /// The rest of the TLS handshake, and whose certificate it showed.
     async fn greet(
         &self,
-        mut socket: TcpStream,
-        tls: TlsAcceptor,
+        socket: TcpStream,
+        hello: Accepted,
+        tls: Arc<ServerConfig>,
     ) -> Option<(Socket, Box<dyn Io>, Result<Peer, Refusal>)> {
-        let mut first = [0];
-        socket.peek(&mut first).await.ok()?;
-        if first[0].is_ascii_uppercase() {
-            let _ = socket.try_read(&mut vec![0; STRANGER_BYTES]);
-            socket.write_all(PLAIN_HTTP_REPLY).await.ok()?;
-            return None;
-        }
         let socket = Socket::new(socket);
-        let stream = tls.accept(ReadAhead::new(socket.clone())).await;
+        let stream = StartHandshake::from_parts(hello, ReadAhead::new(socket.clone())).into_stream(tls).await;
         let mut stream = stream.inspect_err(|error| tracing::debug!(%error, "an API handshake failed")).ok()?;
         stream.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES);
         let remedy =
@@ -257,24 +259,36 @@ impl Shared {
             if let Some(tether) = &tether {
                 request.extensions_mut().insert(tether.clone());
             }
-            router.clone().oneshot(request)
+            if let Some(cluster) = &visitor.cluster
+                && let Err(error) = cluster.add_prefix(visitor.fleet_if_known(), &mut request)
+            {
+                let text = format!("the request's target cannot be used: {error}; ask for a path of up to 63 KiB");
+                return Either::Left(ready(Ok(gateway::status("", 400, &text))));
+            }
+            Either::Right(router.clone().oneshot(request))
         });
         if let Err(error) = builder.serve_connection(TokioIo::new(io), service).with_upgrades().await {
             tracing::debug!(%error, "an API connection broke");
         }
     }
 
-    async fn reach(&self, leader: &Address) -> Result<(TcpStream, SemaphorePermit<'_>), Refusal> {
+    /// Connects to the leader, and passes on what the client has sent so far.
+    async fn reach(&self, leader: &Address, hello: &[u8]) -> Result<(TcpStream, SemaphorePermit<'_>), Refusal> {
         let room = self.carried.try_acquire().map_err(|_| {
             Refused::Overloaded
                 .because(format!("this root carries {CARRIED_CONNECTIONS} connections; ask {leader} directly"))
         })?;
-        let connected = timeout(LEADER_DEADLINE, TcpStream::connect((leader.host(), leader.port()))).await;
-        let upstream = connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
-            let text = format!("this root cannot reach the leader at {leader} ({error}); try again in a few seconds");
-            Refused::NotLeader.because(text)
-        })?;
-        tune(&upstream);
+        let connect = async {
+            let mut upstream = TcpStream::connect((leader.host(), leader.port())).await?;
+            tune(&upstream);
+            upstream.write_all(hello).await.map(|()| upstream)
+        };
+        let upstream =
+            timeout(LEADER_DEADLINE, connect).await.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+                let text =
+                    format!("this root cannot reach the leader at {leader} ({error}); try again in a few seconds");
+                Refused::NotLeader.because(text)
+            })?;
         Ok((upstream, room))
     }
 
@@ -289,7 +303,7 @@ impl Shared {
             _ = futures::future::try_join(up, down) => {}
             // The leader's end is a half-close, or how it got rid of a stranger, who must not keep a place by staying.
             () = async { received.cancelled().await; sit_down().evicted().await } => {}
-            _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) if current == leader)) => {}
+            _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) | Mode::Redirect(current) if current == leader)) => {}
         }
     }
 }

@@ -72,6 +72,7 @@ pub struct Settings {
 
     pub api_listen: ListenAddress,
     pub api_advertise: Option<Address>,
+    pub api_names: Vec<String>,
     pub controller_listen: Option<ListenAddress>,
     pub cert_ttl: Duration,
     pub store: StoreKind,

@@ -13,7 +13,7 @@ use super::{
     types::{AuditEntry, AuditQuery},
 };
 use crate::{
-    message::{ClusterName, ration::Ration, text},
+    message::{ClusterName, payload::Impersonation, ration::Ration, text},
     store::{Record, Store, StoreError},
 };
 
@@ -100,6 +100,11 @@ impl Audit {
     /// Whatever follows a `?` is left out, as a query may hold a command line or a secret.
     pub fn detail(&self, detail: impl AsRef<str>) {
         self.0.entry.lock().detail = text::line(detail.as_ref().split('?').next().unwrap_or_default());
+    }
+
+    /// Adds to the detail whom an admin asked to act as.
+    pub fn acts_as(&self, user: &Impersonation) {
+        self.0.entry.lock().detail += &text::line(&format!(" as {user}"));
     }
 
     pub fn clusters(&self, names: &[ClusterName]) {

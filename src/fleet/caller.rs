@@ -15,6 +15,12 @@ use crate::message::{
 
 /// The user of `admin.kubeconfig`, who has no record.
 pub(super) const ADMIN: &str = "admin";
+/// Where `kubectl auth whoami` and `auth can-i` post their questions. Nothing is stored.
+const SELF_REVIEWS: [&str; 3] = [
+    "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+    "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+];
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -51,7 +57,31 @@ impl Caller {
         })
     }
 
-    pub fn permit(&self, request: &Request) -> Result<(), Refusal> {
+    /// Whom these headers ask to act as, as `kubectl --as` does. Only an admin may.
+    pub fn asks_to_be<'a>(
+        &self,
+        headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+    ) -> Result<Option<Impersonation>, Refusal> {
+        match Impersonation::from_headers(headers) {
+            asked if self.role == Role::Admin => asked.map_err(Refusal::invalid),
+            Ok(None) => Ok(None),
+            _ => Err(Refused::Forbidden.because(format!(
+                "{} has the {} role, and only an admin may act as another user; leave out --as and the \
+                 Impersonate-* headers",
+                self.name, self.role
+            ))),
+        }
+    }
+
+    /// Checks that the caller may send the request, and sets whom it acts as.
+    pub fn authorise(&self, request: &mut Request) -> Result<(), Refusal> {
+        let asked = self.asks_to_be(request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())))?;
+        if asked.is_some() && request.destination != "api" {
+            return Err(Refusal::invalid(
+                "only the destination api can act as another user; leave out the Impersonate-* headers",
+            ));
+        }
+        request.user = asked.or_else(|| self.impersonation());
         match request.destination.as_str() {
             "status" => Ok(()),
             "api" => {
@@ -68,6 +98,11 @@ impl Caller {
             Access::Forward => Some("forward ports"),
             Access::Api { upgrade: true, .. } => Some("open exec, attach or port-forward sessions"),
             Access::Api { method: "GET" | "HEAD", uri, .. } => barred_read(uri),
+            Access::Api { method: "POST", uri, .. }
+                if SELF_REVIEWS.iter().any(|it| uri.split('?').next() == Some(it)) =>
+            {
+                None
+            }
             Access::Api { .. } => Some("change anything"),
         })
     }
@@ -83,6 +118,11 @@ impl Caller {
 /// What a GET of `uri` would do that a viewer may not. Reads the path as the API server does, after decoding it.
 fn barred_read(uri: &str) -> Option<&'static str> {
     let path = percent_decode_str(uri.split(['?', '#']).next().unwrap_or_default()).decode_utf8_lossy();
+    // To the API server a backslash is part of a name, but a proxy in front of it may turn it into a slash.
+    barred_path(&path).or_else(|| barred_path(&path.replace('\\', "/")))
+}
+
+fn barred_path(path: &str) -> Option<&'static str> {
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
     if segments.iter().any(|segment| matches!(*segment, "." | "..")) {
         return Some("use a path with . or .. in it");
@@ -122,6 +162,8 @@ mod tests {
             "/api/v1/watch/secrets",
             "/api/v1/namespaces/a/%73ecrets",
             "/api/v1/namespaces/a%2fsecrets",
+            "/api/v1/namespaces/a%5csecrets",
+            "/api/v1/namespaces/a%5cb/secrets",
             "//api//v1//secrets",
             "/api/v1/namespaces/a/pods/../secrets",
             "/version/%2e%2e/api/v1/secrets",

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::{Timestamp, caller::ADMIN, types::CaInfo};
 use crate::{
-    identity::{API_SERVER_NAME, Authority, Certificate, Key, Member, Trust, unix_now},
+    identity::{API_SERVER_NAME, Authority, Certificate, Key, Member, Trust, sec1_pem, unix_now},
     message::{Address, ClusterName, KeyId},
     store::{Batch, DataDir, Record, Store, StoreError},
 };
@@ -82,9 +82,9 @@ pub fn admin_kubeconfig(authority: &Authority, address: &Address) -> String {
 
 /// `user` must need no quoting beyond the quotes that it gets.
 pub(super) fn kubeconfig(authority: &Authority, address: &Address, user: &str, key: &Key, ttl: Duration) -> String {
-    let ca = STANDARD.encode(authority.lineage().last().map(Certificate::to_pem).unwrap_or_default());
+    let ca = STANDARD.encode(authority.trust_anchor().to_pem());
     let certificate = STANDARD.encode(authority.issue_user(user, &key.public(), unix_now(), ttl).to_pem());
-    let key = STANDARD.encode(key.to_pem());
+    let key = STANDARD.encode(sec1_pem(key.to_pem().as_bytes()).expect("a `Key` is P-256"));
     format!(
         r#"apiVersion: v1
 kind: Config

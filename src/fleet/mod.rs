@@ -180,6 +180,7 @@ impl Fleet {
             version: crate::message::VERSION.to_owned(),
             address: advertise.clone(),
             ca: keys.info(),
+            ca_certificate: Some(keys.authority().trust_anchor().to_pem()),
             user: caller.name.clone(),
             role: caller.role,
             roots,

@@ -2,13 +2,18 @@
 //!
 //! A cluster outside the caller's labels is treated exactly as one that does not exist.
 
+use std::time::Duration;
+
 use super::{
-    Access, Caller, Fleet, Refusal, Refused,
+    Access, Caller, Fleet, Refusal, Refused, Timestamp,
     registry::Registry,
     state::State,
     types::{HIDDEN, Role, Targets},
 };
 use crate::message::{ClusterName, Labels, NameList, Selector};
+
+/// How long after a root begins to lead its sites are expected to attach.
+const ATTACH_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn unknown(name: &str) -> Refusal {
     Refused::NotFound.because(format!("there is no cluster named {name}; see `clustercontroller cluster list`"))
@@ -114,6 +119,13 @@ impl Fleet {
 
     pub fn redact(&self, caller: &Caller, text: &str) -> String {
         self.0.state.lock().redact(caller, text)
+    }
+
+    /// Whether this root has just begun to lead, and the cluster has not yet attached to it.
+    pub fn expects_back(&self, name: &str) -> bool {
+        let (started, registry) = (self.0.started, &self.0.state.lock().registry);
+        Timestamp::now().since(started) < ATTACH_TIME
+            && registry.find(name).is_some_and(|record| record.offline.is_some() && record.since <= started)
     }
 
     /// Whether a stream may be opened to the cluster `name` now.

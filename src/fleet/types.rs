@@ -40,6 +40,8 @@ pub struct FleetInfo {
     #[schemars(with = "Vec<String>")]
     pub roots: Vec<Address>,
     pub ca: CaInfo,
+    /// The current CA in PEM, signed by itself: all that a client needs to trust. Roots before 0.2.0 leave it out.
+    pub ca_certificate: Option<String>,
     pub user: String,
     pub role: Role,
 }

@@ -34,7 +34,7 @@ pub const PATH: Parser = Parser {
     check: |input| {
         let Ok(request) = http::Request::get(&[b"/clusters/", input].concat()[..]).body(()) else { return };
         let head = request.into_parts().0;
-        let (name, uri) = kubernetes::split(&head);
+        let (name, uri) = kubernetes::split(&head.uri);
         let Some(name) = accepted(name.parse::<ClusterName>()) else { return };
         for audience in [Audience::Kubernetes, Audience::Service] {
             let Some(sent) = accepted(guard::request(audience, "GET", &uri, std::iter::empty())) else { continue };
@@ -60,7 +60,9 @@ pub const LOCATION: Parser = Parser {
         let Some((path, location)) = str::from_utf8(input).ok().and_then(|text| text.split_once('\n')) else { return };
         let Ok(asked) = guard::path(Audience::Kubernetes, path) else { return };
         let opened = Opened { code: 307, headers: vec![("location".into(), location.to_owned().into())] };
-        if let Ok(response) = reply::head(opened, "/clusters/shop", asked.path(), false) {
+        if let Ok(response) =
+            reply::head(opened, false).and_then(|head| reply::confine(head, "/clusters/shop", asked.path()))
+        {
             // A browser drops tabs from a URL.
             assert_below(&["clusters", "shop"], &response.headers()["location"].to_str().unwrap().replace('\t', ""));
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aws_lc_rs::digest;
 use bytes::Bytes;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
@@ -16,8 +17,17 @@ use crate::message::{ClusterName, KeyId, codec};
 
 /// The name in every certificate of the operator API, so that credentials keep working when its address changes.
 pub const API_SERVER_NAME: &str = "clustercontroller";
+/// Every name directly below it is in those certificates too, and stands for one cluster's Kubernetes API.
+pub const CLUSTER_DOMAIN: &str = "cluster.clustercontroller";
 /// The last second that X.509 can write, which stands for no expiry.
 const NEVER: u64 = 253_402_300_799;
+
+/// The TLS server name that stands for a cluster. It is a hash, because a wildcard covers one label of up to 63
+/// characters in which case does not count, and because a server name crosses the network in clear.
+pub fn cluster_server_name(cluster: &ClusterName) -> String {
+    let hash = digest::digest(&digest::SHA256, cluster.as_str().as_bytes());
+    format!("{}.{CLUSTER_DOMAIN}", hex(&hash.as_ref()[..16]))
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the fleet's CA certificates and key do not belong together")]
@@ -39,6 +49,8 @@ fn params(name: &str, role: Role, issued: u64, expires: u64) -> CertificateParam
     params.serial_number = Some(random::<16>().to_vec().into());
     (params.not_before, params.not_after) = (date(issued), date(expires));
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    // RFC 5280 requires it, and Python from 3.13 on refuses a chain without it.
+    params.use_authority_key_identifier_extension = true;
     match role {
         Role::Authority => {
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -88,6 +100,15 @@ impl Authority {
         &self.lineage
     }
 
+    /// The current CA as a certificate that signs itself, for a client to trust. OpenSSL follows a chain until it finds
+    /// such a one, so the lineage's own, which the CA before it signed, would need that retired CA to be trusted too.
+    pub fn trust_anchor(&self) -> Certificate {
+        match &self.lineage[..] {
+            [first] => first.clone(),
+            _ => sign(&ca_params(&self.key), &self.key.public(), &self.key),
+        }
+    }
+
     pub fn key(&self) -> &Key {
         &self.key
     }
@@ -106,12 +127,13 @@ impl Authority {
         sign(&params(name, Role::User, 0, now.saturating_add(ttl).as_secs()), key, &self.key)
     }
 
-    /// A new key for the operator API, and its chain for [`API_SERVER_NAME`] and `hosts` (DNS names or IP addresses).
+    /// A new key for the operator API, and its chain for the fleet's own names and `hosts` (DNS names or IP addresses).
     /// It needs no expiry, as the key never leaves the memory of a process that holds the CA's.
     pub fn issue_api(&self, hosts: &[String]) -> (Key, Vec<Certificate>) {
         let key = Key::generate();
         let mut params = params(API_SERVER_NAME, Role::Api, 0, NEVER);
-        params.subject_alt_names = std::iter::once(API_SERVER_NAME)
+        params.subject_alt_names = [API_SERVER_NAME, &format!("*.{CLUSTER_DOMAIN}")]
+            .into_iter()
             .chain(hosts.iter().map(String::as_str))
             .filter_map(|host| match host.parse() {
                 Ok(ip) => Some(rcgen::SanType::IpAddress(ip)),

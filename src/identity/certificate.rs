@@ -1,11 +1,10 @@
 //! The fleet's X.509 certificates: a name in the common name, and a role in the organisation.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 
-use super::PublicKey;
+use super::{PublicKey, key::to_pem};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -78,12 +77,7 @@ impl Certificate {
     }
 
     pub fn to_pem(&self) -> String {
-        let mut pem = String::from("-----BEGIN CERTIFICATE-----\n");
-        for line in self.der.chunks(48) {
-            STANDARD.encode_string(line, &mut pem);
-            pem.push('\n');
-        }
-        pem + "-----END CERTIFICATE-----\n"
+        to_pem("CERTIFICATE", &self.der)
     }
 
     pub(super) fn der(&self) -> &Bytes {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use aws_lc_rs::{
     digest,
-    signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey},
+    encoding::{AsDer, EcPrivateKeyRfc5915Der},
+    signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, UnparsedPublicKey},
 };
 use bytes::Bytes;
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::message::{
@@ -60,6 +62,18 @@ impl Signed {
 #[derive(Debug, thiserror::Error)]
 #[error("not an ECDSA P-256 private key in PEM")]
 pub struct KeyError;
+
+/// A key in either PEM form as an `EC PRIVATE KEY`, for a kubeconfig. Java's Kubernetes clients take any other for RSA.
+pub fn sec1_pem(key: &[u8]) -> Result<String, KeyError> {
+    let der = PrivateKeyDer::from_pem_slice(key).map_err(|_| KeyError)?;
+    let pair = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_ASN1_SIGNING, der.secret_der());
+    let sec1: EcPrivateKeyRfc5915Der = pair.map_err(|_| KeyError)?.private_key().as_der().map_err(|_| KeyError)?;
+    Ok(to_pem("EC PRIVATE KEY", sec1.as_ref()))
+}
+
+pub(super) fn to_pem(label: &str, der: &[u8]) -> String {
+    pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+}
 
 /// A private key. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]

@@ -17,10 +17,10 @@ mod token;
 mod trust;
 
 pub use amendment::Amendment;
-pub use authority::{API_SERVER_NAME, Authority};
+pub use authority::{API_SERVER_NAME, Authority, CLUSTER_DOMAIN, cluster_server_name};
 pub use certificate::{Certificate, Role};
 pub use clock::{Freshness, TIME_INTERVAL, now, unix_now};
-pub use key::{Key, PublicKey, random};
+pub use key::{Key, PublicKey, random, sec1_pem};
 pub use member::Member;
 pub use petition::{Issued, Petition};
 pub use pointer::peek_pointer;

@@ -7,6 +7,7 @@ mod address;
 pub mod channel;
 pub mod codec;
 mod envelope;
+mod impersonation;
 pub mod inventory;
 mod labels;
 pub mod limits;

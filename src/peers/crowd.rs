@@ -56,7 +56,7 @@ impl Crowd {
         };
         let (up, probed) = (tree.cluster_to_edge.clone(), Arc::<Mutex<_>>::default());
         tokio::spawn(answer(tree, probed.clone()));
-        let server = api::Server::start(listener, keys.clone(), &address, Default::default());
+        let server = api::Server::start(listener, keys.clone(), Vec::new(), Default::default());
         server.serve(api::Mode::Lead(Fleet::start(config, upper).await.unwrap()));
         let link = admin_link(&keys.authority(), &address).await;
         Self { up, signer: member(&keys.authority(), "any"), probed, link, _server: server }

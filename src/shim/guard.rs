@@ -1,19 +1,21 @@
 //! What of a caller's request may reach a destination.
 //!
 //! A URI is only ever a path below the destination. No header changes where a request goes, how it is framed, or
-//! whom the API server takes it for. The root applies this before a request leaves it, and the site again.
+//! whom the API server takes it for: that travels apart from the headers. The root applies this before a request
+//! leaves it, and the site again.
 
 use std::borrow::Cow;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request,
-    header::{CONNECTION, SEC_WEBSOCKET_PROTOCOL},
+    header::{CONNECTION, COOKIE, SEC_WEBSOCKET_PROTOCOL},
     uri::PathAndQuery,
 };
 use percent_encoding::percent_decode;
 
 use crate::message::{
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
+    payload::Impersonation,
     text,
 };
 
@@ -80,7 +82,12 @@ pub fn request<'a>(
     *request.method_mut() = method.parse().map_err(|_| BadRequest::Method(text::line(method)))?;
     check_method(request.method())?;
     *request.uri_mut() = path(audience, uri)?.into();
+    // A pod's web page needs its cookies, and the API server passes them on unread.
+    let keeps_cookies = audience == Audience::Service || split_proxied(request.uri().path()).1.is_some();
     strip(audience, request.headers_mut());
+    if !keeps_cookies {
+        request.headers_mut().remove(COOKIE);
+    }
     Ok(request)
 }
 
@@ -99,31 +106,32 @@ pub fn path(audience: Audience, uri: &str) -> Result<PathAndQuery, BadRequest> {
         return Err(BadRequest::TooLarge);
     }
     let parsed = uri.parse::<PathAndQuery>().ok().filter(|_| !uri.contains('#')).ok_or(BadRequest::Unencoded)?;
-    // A proxy in front of the destination may decode once before the destination does.
-    let once = Cow::from(percent_decode(parsed.path().as_bytes()));
-    let twice = Cow::from(percent_decode(&once));
-    if twice.split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"." || segment == b"..") {
+    if decoded(parsed.path()).split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"." || segment == b"..") {
         return Err(BadRequest::Escapes("a '.' or '..' segment"));
     }
-    if audience == Audience::Kubernetes {
-        let own = own_part(parsed.path());
-        if own.contains("//") {
-            return Err(BadRequest::Escapes("an empty segment"));
-        }
-        if own.split('/').any(|segment| percent_decode(segment.as_bytes()).any(|byte| b"/\\".contains(&byte))) {
-            return Err(BadRequest::Escapes("an encoded slash or a backslash"));
-        }
+    // Some readers count an empty segment and some skip it, so they would not agree on which resource is meant.
+    let is_empty_segment = |pair: &[u8]| pair.iter().all(|byte| b"/\\".contains(byte));
+    if audience == Audience::Kubernetes && decoded(split_proxied(parsed.path()).0).windows(2).any(is_empty_segment) {
+        return Err(BadRequest::Escapes("an empty segment"));
     }
     Ok(parsed)
 }
 
-/// The part of a path that the API server routes on. What follows a `proxy` subresource belongs to a pod.
-fn own_part(path: &str) -> &str {
+/// Twice, as a proxy in front of the destination may decode once before the destination does.
+fn decoded(path: &str) -> Vec<u8> {
+    percent_decode(&Cow::from(percent_decode(path.as_bytes()))).collect()
+}
+
+/// The part of a path that the API server routes on, and what follows a `proxy` subresource, which it passes on.
+fn split_proxied(path: &str) -> (&str, Option<&str>) {
     let segments: Vec<_> = path.splitn(9, '/').collect();
-    match segments[..] {
-        ["", "api", "v1", "namespaces", _, "pods" | "services", _, "proxy", rest] => &path[..path.len() - rest.len()],
-        _ => path,
-    }
+    let own = match segments[..] {
+        ["", "api", "v1", "namespaces", _, "pods" | "services", _, "proxy", _] => 8,
+        ["", "api", "v1", "nodes", _, "proxy", _, ..] => 6,
+        _ => return (path, None),
+    };
+    let (own, rest) = path.split_at(segments[..own].iter().map(|segment| segment.len() + 1).sum());
+    (own, Some(rest))
 }
 
 /// The headers that are for the far end, not for this connection.
@@ -143,13 +151,13 @@ fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {
 /// Removes the headers that a caller may not set.
 fn strip(audience: Audience, headers: &mut HeaderMap) {
     let is_identity = |name: &str| {
-        ["authorization", "cookie", "forwarded", "x-real-ip"].contains(&name)
+        ["authorization", "forwarded", "x-real-ip"].contains(&name)
             || ["x-remote-", "x-forwarded-"].iter().any(|prefix| name.starts_with(prefix))
     };
     let is_refused = |name: &&HeaderName| {
         is_hop_by_hop(name, headers)
             || ["host", "content-length", "expect"].contains(&name.as_str())
-            || name.as_str().starts_with("impersonate-")
+            || Impersonation::is_header(name.as_str())
             || (audience == Audience::Kubernetes && is_identity(name.as_str()))
     };
     for name in headers.keys().filter(is_refused).cloned().collect::<Vec<_>>() {

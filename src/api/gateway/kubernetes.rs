@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use axum::{body::Body, response::Response};
 use futures::FutureExt;
-use http::{Method, StatusCode, header::WARNING, request::Parts};
+use http::{Method, StatusCode, Uri, header::COOKIE, request::Parts};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
-use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PREFIX, reply, response_body::ResponseBody, spdy, status};
+use super::{PREFIX, Unprefixed, kubernetes_path, reply, response_body::ResponseBody, spdy, status};
 use crate::{
-    api::endpoint::Call,
-    fleet::{Access, Refusal},
+    api::endpoint::{Call, ask_to_retry},
+    fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
         pipe::Pipe,
@@ -24,17 +23,16 @@ use crate::{
 };
 
 pub async fn proxy(call: Call) -> Result<Response, Refusal> {
-    let (audit, path) = (call.audit.clone(), call.request.uri().path());
-    let is_discovery = matches!(path.splitn(4, '/').nth(3), Some("api" | "apis"));
-    let declined = match pass(call).await {
+    let (fleet, audit, uri) = (call.fleet.clone(), call.audit.clone(), call.request.uri().clone());
+    let Declined { code, text } = match pass(call).await {
         Ok(response) => return Ok(response),
         Err(declined) => declined,
     };
-    audit.end(&declined.text);
-    let mut response = status(declined.code, &declined.text);
-    // Kubectl's first calls ask what the cluster serves, and of a refusal there it shows only the warnings.
-    if is_discovery && let Ok(warning) = format!("299 - {}", json!(declined.text)).try_into() {
-        response.headers_mut().insert(WARNING, warning);
+    audit.end(&text);
+    let mut response = status(kubernetes_path(uri.path()).unwrap_or_default(), code, &text);
+    // Any other 503 may come after the request has run, or from a cluster that stays offline for days.
+    if code == 429 || (code == 503 && fleet.expects_back(&split(&uri).0)) {
+        ask_to_retry(&mut response);
     }
     Ok(response)
 }
@@ -48,23 +46,33 @@ impl From<Refusal> for Declined {
 async fn pass(call: Call) -> Result<Response, Declined> {
     let Call { fleet, caller, audit, request, .. } = call;
     let (mut head, body) = request.into_parts();
-    let (name, uri) = split(&head);
+    let (name, uri) = split(&head.uri);
     let path = uri.split('?').next().unwrap_or_default();
+    let unprefixed = head.extensions.get::<Unprefixed>().copied();
+    let is_confined = !unprefixed.is_some_and(|unprefixed| unprefixed.is_pinned);
     if let Ok(name) = name.parse() {
         audit.clusters(&[name]);
     }
 
     let sends = sends(&head, &body)?;
-    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let clean = guard::request(Audience::Kubernetes, head.method.as_str(), &uri, headers);
-    let clean = clean.map_err(Refusal::invalid)?;
+    let headers = || head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let clean = guard::request(Audience::Kubernetes, head.method.as_str(), &uri, headers());
+    let mut clean = clean.map_err(Refusal::invalid)?;
+    if is_confined {
+        // The cookies of the root's own origin are no site's business.
+        clean.headers_mut().remove(COOKIE);
+    }
+    let user = caller.asks_to_be(headers())?.inspect(|user| audit.acts_as(user)).or_else(|| caller.impersonation());
     let upgrade = matches!(sends, Sends::Upgrade(_));
-    let cluster =
-        fleet.admit_stream(&caller, &name, Access::Api { method: head.method.as_str(), uri: &uri, upgrade })?;
+    let access = Access::Api { method: head.method.as_str(), uri: &uri, upgrade };
+    let cluster = fleet.admit_stream(&caller, &name, access).map_err(|refusal| match refusal.kind {
+        Refused::Invalid | Refused::NotFound if unprefixed.is_some() => Unprefixed::no_cluster(),
+        _ => refusal,
+    })?;
 
     let has_body = matches!(sends, Sends::Body(_));
     let (method, headers) = (head.method.to_string(), stream::wire_headers(clean.headers()));
-    let open = Open::Http(Http { method, uri: uri.clone(), headers, sends, user: caller.impersonation() });
+    let open = Open::Http(Http { method, uri: uri.clone(), headers, sends, user });
     let pipe = Arc::new(super::open(&fleet, &caller, &cluster, open).await?);
     let upload = has_body.then(|| AbortOnDropHandle::new(tokio::spawn(upload(body, pipe.clone()))));
     if !has_body && !upgrade {
@@ -72,7 +80,11 @@ async fn pass(call: Call) -> Result<Response, Declined> {
     }
 
     let opened = super::read_reply(&fleet, &caller, &pipe).await?;
-    let reply = reply::head(opened, &format!("{PREFIX}/{cluster}"), path, upgrade)?;
+    let mut reply = reply::head(opened, upgrade)?;
+    if is_confined {
+        let prefix = if unprefixed.is_some() { String::new() } else { format!("{PREFIX}/{cluster}") };
+        reply = reply::confine(reply, &prefix, path)?;
+    }
     let broke = Box::new(move |reason: Reason| {
         let text = fleet.redact(&caller, &reason.to_string());
         audit.end(&text);
@@ -99,10 +111,10 @@ async fn pass(call: Call) -> Result<Response, Declined> {
 }
 
 /// The cluster's name and the URI below it, as the caller wrote them: decoding could move the line between the two.
-pub fn split(head: &Parts) -> (String, String) {
-    let rest = head.uri.path().splitn(3, '/').nth(2).unwrap_or_default();
+pub fn split(uri: &Uri) -> (String, String) {
+    let rest = uri.path().splitn(3, '/').nth(2).unwrap_or_default();
     let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
-    (name.to_owned(), head.uri.query().map_or_else(|| format!("/{path}"), |query| format!("/{path}?{query}")))
+    (name.to_owned(), uri.query().map_or_else(|| format!("/{path}"), |query| format!("/{path}?{query}")))
 }
 
 fn sends(head: &Parts, body: &Body) -> Result<Sends, Refusal> {

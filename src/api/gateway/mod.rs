@@ -8,6 +8,7 @@ pub mod forward_link;
 pub mod kubernetes;
 pub mod reply;
 mod response_body;
+mod server_name;
 pub mod spdy;
 
 use std::sync::LazyLock;
@@ -15,11 +16,12 @@ use std::sync::LazyLock;
 use axum::{body::Body, response::Response};
 use http::{
     Extensions, HeaderMap, HeaderValue, Method, StatusCode,
-    header::{CONNECTION, CONTENT_TYPE, UPGRADE},
+    header::{CONNECTION, CONTENT_TYPE, UPGRADE, WARNING},
 };
 use hyper::upgrade::OnUpgrade;
 use serde_json::{Value, json};
 
+pub use self::server_name::{ClusterConnection, Unprefixed};
 use super::{endpoint::Endpoint, quota::Quota, socket::Tether, types::Role};
 use crate::{
     fleet::{Caller, Fleet, Refusal},
@@ -33,6 +35,13 @@ use crate::{
 
 /// Below it, `/NAME` is that cluster's Kubernetes API.
 pub const PREFIX: &str = "/clusters";
+/// What the paths of a Kubernetes API server start with.
+const KUBERNETES_PATHS: [&str; 10] =
+    ["api", "apis", "version", "openapi", "healthz", "livez", "readyz", "metrics", "logs", "openid"];
+/// For a Kubernetes client that asks the root itself.
+pub const NO_CLUSTER_NAMED: &str = "this call names no cluster; run `clustercontroller kubeconfig --credentials FILE` \
+    with this file and use what it prints, or ask an admin for `user add --contexts`. Add --no-prefix for a tool \
+    that drops /clusters/NAME from the server's URL, as `kubectl proxy` does, and `kubectl get --raw` before 1.34";
 /// At one cluster: a quarter of what a site takes, so that no viewer or operator can lock the others out.
 const STREAMS_PER_USER: usize = 250;
 
@@ -46,14 +55,30 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(Method::GET, "/v1/clusters/{name}/forward", Role::Operator, "forward", summary, |call| {
             Box::pin(forward::serve(call))
         });
-    vec![proxy.any_method().errors(status), forward.query::<forward::ForwardQuery>().upgrades()]
+    vec![proxy.any_method(), forward.query::<forward::ForwardQuery>().upgrades()]
 }
 
-/// A refusal as Kubernetes would word it, which is what kubectl knows how to print.
-pub fn status(code: u16, text: &str) -> Response {
+/// The path in a Kubernetes API that a path at the root asks for, without its first slash. It may name no cluster.
+pub fn kubernetes_path(path: &str) -> Option<&str> {
+    match path.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix('/')) {
+        Some("") => None,
+        Some(rest) => Some(rest.split_once('/').unwrap_or_default().1),
+        None => {
+            path.strip_prefix('/').filter(|path| KUBERNETES_PATHS.iter().any(|&it| path.split('/').next() == Some(it)))
+        }
+    }
+}
+
+/// A refusal of a call for a [`kubernetes_path`] as Kubernetes would word it, which is what kubectl knows how to print.
+pub fn status(path: &str, code: u16, text: &str) -> Response {
     let mut response = Response::new(Body::from(status_object(code, text).to_string()));
     *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::BAD_GATEWAY);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    // Kubectl's first calls ask what the cluster serves, and of a refusal there it shows only the warnings.
+    if matches!(path, "api" | "apis" | "version") || path.starts_with("openapi/") {
+        let warning = HeaderValue::try_from(format!("299 - {}", json!(text)));
+        response.headers_mut().extend(warning.ok().map(|warning| (WARNING, warning)));
+    }
     response
 }
 

@@ -1,7 +1,7 @@
 //! Turns a site's reply into the head of the root's response.
 //!
-//! Every cluster and the operator API share one origin, and a client sends its credentials to all of it. So a reply
-//! may point only into its own cluster, and may set nothing in a browser.
+//! Below `/clusters`, every cluster and the operator API share one origin, and a client sends its credentials to all
+//! of it. So a reply there may point only into its own cluster, and may set nothing in a browser.
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
@@ -23,8 +23,7 @@ const ORIGIN_WIDE: [&str; 7] = [
     "strict-transport-security",
 ];
 
-/// `prefix` is the cluster's path at the root, and `path` what was asked for below it.
-pub fn head(opened: Opened, prefix: &str, path: &str, asked_upgrade: bool) -> Result<Response<()>, Declined> {
+pub fn head(opened: Opened, asked_upgrade: bool) -> Result<Response<()>, Declined> {
     let malformed = || Declined::new(502, "the site sent a malformed response");
     let code = StatusCode::from_u16(opened.code).map_err(|_| malformed())?;
     let switches = code == StatusCode::SWITCHING_PROTOCOLS;
@@ -40,38 +39,65 @@ pub fn head(opened: Opened, prefix: &str, path: &str, asked_upgrade: bool) -> Re
     let mut response = Response::new(());
     *response.status_mut() = code;
     let headers = response.headers_mut();
-    let is_kept = |name: &str| name != LOCATION && !ORIGIN_WIDE.contains(&name) && !name.starts_with("access-control-");
-    for (name, value) in guard::end_to_end(&sent).filter(|(name, _)| is_kept(name.as_str())).take(256) {
+    for (name, value) in guard::end_to_end(&sent).take(256) {
         headers.append(name, value.clone());
     }
-    headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
     if switches {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(UPGRADE, sent.get(UPGRADE).ok_or_else(malformed)?.clone());
     }
-    if let Some(location) = sent.get(LOCATION) {
-        match relocate(location, prefix, path) {
-            Some(location) => drop(headers.insert(LOCATION, location)),
-            None if code.is_redirection() => {
-                return Err(Declined::new(502, "the answer redirects outside the cluster, which is not followed"));
-            }
-            None => {}
+    Ok(response)
+}
+
+/// Keeps a response to its cluster, whose path at the root is `prefix`. `path` is what was asked for below that.
+pub fn confine(mut response: Response<()>, prefix: &str, path: &str) -> Result<Response<()>, Declined> {
+    let (is_redirect, headers) = (response.status().is_redirection(), response.headers_mut());
+    let is_origin_wide = |name: &str| ORIGIN_WIDE.contains(&name) || name.starts_with("access-control-");
+    for name in headers.keys().filter(|name| is_origin_wide(name.as_str())).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    match headers.remove(LOCATION).map(|location| relocate(&location, prefix, path)) {
+        Some(Some(location)) => drop(headers.insert(LOCATION, location)),
+        Some(None) if is_redirect => {
+            let text = "the answer redirects outside the cluster; to follow it, use `kubectl proxy` with a context \
+                        from `clustercontroller kubeconfig --no-prefix`";
+            return Err(Declined::new(502, text));
         }
+        _ => {}
     }
     Ok(response)
 }
 
 fn relocate(location: &HeaderValue, prefix: &str, path: &str) -> Option<HeaderValue> {
-    let location = location.to_str().ok()?;
+    let location = str::from_utf8(location.as_bytes()).ok()?;
     let (location, fragment) = location.split_at(location.find('#').unwrap_or(location.len()));
-    let whole = match location.split(['/', '?']).next()? {
-        _ if location.starts_with('/') => location.to_owned(),
-        "" => format!("{path}{location}"),
+    let (target, query) = location.split_at(location.find('?').unwrap_or(location.len()));
+    let target = match target.split('/').next()? {
+        _ if target.starts_with('/') => target.to_owned(),
+        "" => path.to_owned(),
         scheme if scheme.contains(':') => return None,
-        _ => format!("{}/{}", path.rsplit_once('/')?.0, location.trim_start_matches("./")),
+        _ => format!("{}/{target}", path.rsplit_once('/')?.0),
     };
+    let whole = without_dot_segments(&target)? + query;
     guard::path(Audience::Kubernetes, &whole).ok()?;
     format!("{prefix}{whole}{fragment}").try_into().ok()
+}
+
+/// Resolves `.` and `..` in an absolute path. `None` if they climb above its top.
+fn without_dot_segments(path: &str) -> Option<String> {
+    let mut kept = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => _ = kept.pop()?,
+            segment => kept.push(segment),
+        }
+    }
+    if path.ends_with("/.") || path.ends_with("/..") {
+        kept.push("");
+    }
+    Some(format!("/{}", kept.join("/")))
 }
 
 /// Whether the response is a stream of JSON events, one to a line.
@@ -79,7 +105,7 @@ pub fn is_json_watch(uri: &str, response: &Response<()>) -> bool {
     let query = uri.split_once('?').unwrap_or_default().1;
     let headers = response.headers();
     response.status() == StatusCode::OK
-        && query.split('&').any(|pair| pair == "watch=true" || pair == "watch=1")
+        && query.split('&').any(|pair| pair.eq_ignore_ascii_case("watch=true") || pair == "watch=1")
         && headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"))
         && !headers.contains_key(CONTENT_ENCODING)
 }
@@ -92,7 +118,7 @@ mod tests {
 
     fn reply(code: u16, headers: &[(&str, &str)], asked_upgrade: bool) -> Result<Response<()>, Declined> {
         let headers = headers.iter().map(|(name, value)| (name.to_string(), Bytes::from(value.to_string()))).collect();
-        head(Opened { code, headers }, "/clusters/c1", "/logs/pods", asked_upgrade)
+        confine(head(Opened { code, headers }, asked_upgrade)?, "/clusters/c1", "/logs/pods")
     }
 
     #[test]
@@ -101,6 +127,8 @@ mod tests {
             ("/logs/pods/", "/clusters/c1/logs/pods/"),
             ("pods/?a=b#c", "/clusters/c1/logs/pods/?a=b#c"),
             ("./a", "/clusters/c1/logs/a"),
+            ("../a/./b?c=../d", "/clusters/c1/a/b?c=../d"),
+            ("..", "/clusters/c1/"),
             ("?page=2", "/clusters/c1/logs/pods?page=2"),
             ("/v1/users", "/clusters/c1/v1/users"),
         ] {
@@ -113,6 +141,8 @@ mod tests {
             "/.\t./c2",
             "/..\\c2",
             "//root/v1/users",
+            "/\\root/v1/users",
+            "/a/..//root/v1/users",
             "https://root:8289/clusters/c2/api",
             "https:/clusters/c2",
         ] {

@@ -6,10 +6,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use http::Method;
 
 use crate::{
-    api::types::{CreatedUser, NewUser, Role, Span, Timestamp, USERS, User},
+    api::types::{CLUSTERS, CreatedUser, NewUser, Role, Span, Timestamp, USERS, User},
     cli::{
-        client::{self, Connection},
+        client::{self, Connection, Credentials},
         output::{self, Output, Table},
+        streams::Contexts,
         values,
     },
     message::LabelSelector,
@@ -32,6 +33,12 @@ pub enum Command {
         /// Renew a user who exists; their earlier credentials stop working
         #[arg(long)]
         replace: bool,
+        /// Give the file a context for each cluster that the user may see now, so that kubectl can use it as it is
+        #[arg(long)]
+        contexts: bool,
+        /// Write those contexts as `kubeconfig --no-prefix` does
+        #[arg(long, requires = "contexts")]
+        no_prefix: bool,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
@@ -63,14 +70,27 @@ fn selector(labels: &str) -> Result<String, String> {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Add { name, role, labels, ttl, replace, output, connection } => {
+        Command::Add { name, role, labels, ttl, replace, contexts, no_prefix, output, connection } => {
+            let client = connection.open()?;
+            // First, so that a failure leaves no user whose only credentials were never shown.
+            let listing = client::with_query(CLUSTERS, &[("labels", labels.as_deref())]);
+            let contexts = match contexts {
+                true => Some(Contexts::fetch(&client, &listing, false, no_prefix).await?),
+                false => None,
+            };
             let new = NewUser { name, role, labels, ttl: Some(Span(ttl)), replace };
-            let created: CreatedUser = connection.open()?.call(Method::POST, USERS, &new).await?;
+            let mut created: CreatedUser = client.call(Method::POST, USERS, &new).await?;
+            if let Some(contexts) = &contexts {
+                let credentials = Credentials::parse(&created.kubeconfig, "the root's reply".as_ref())?;
+                created.kubeconfig = contexts.yaml(&credentials)?;
+            }
             output.show(&created, || created.kubeconfig.trim_end())?;
             let User { name, role, expires, .. } = &created.user;
-            output::note(format_args!(
-                "added the {role} {name} until {expires}; the credentials are shown only once, and are for --credentials"
-            ));
+            output::note(format_args!("added the {role} {name} until {expires}; the credentials are shown only once"));
+            match contexts {
+                Some(contexts) => contexts.note_choice(),
+                None => output::note("they are for --credentials; `clustercontroller kubeconfig` makes kubectl's file"),
+            }
         }
         Command::List { output, connection } => {
             let users: Vec<User> = connection.open()?.get(USERS).await?;

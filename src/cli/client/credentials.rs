@@ -78,7 +78,12 @@ pub fn address_of(url: &str) -> Option<Address> {
 
 impl Credentials {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let config: Kubeconfig = serde_saphyr::from_str(&file::read_text(path)?).map_err(|error| {
+        Self::parse(&file::read_text(path)?, path)
+    }
+
+    /// `path` is what messages call it.
+    pub fn parse(kubeconfig: &str, path: &Path) -> anyhow::Result<Self> {
+        let config: Kubeconfig = serde_saphyr::from_str(kubeconfig).map_err(|error| {
             let line = error.location().map(|place| format!(" (line {})", place.line())).unwrap_or_default();
             anyhow!("it is not a kubeconfig{line}")
         })?;

@@ -53,6 +53,7 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         inventory: inventory(layers)?,
         api_listen: layers.value("api-listen", str::parse)?,
         api_advertise: layers.optional("api-advertise", |text| dialable(text.parse::<Address>()))?,
+        api_names: layers.list("api-name", host_name)?,
         cert_ttl: layers.value("cert-ttl", values::duration)?,
         store: layers.optional("store", choice)?.unwrap_or(store),
         leader_election,
@@ -134,6 +135,11 @@ fn ignored(layers: &Layers, is_root: bool) -> impl Iterator<Item = String> {
             if is_root { "sites" } else { "roots" }
         )
     })
+}
+
+fn host_name(name: &str) -> Result<String, String> {
+    let fault = |_| format!("\"{}\" is not a DNS name or an IP address; give one, without a port", text::line(name));
+    rustls::pki_types::ServerName::try_from(name).map(|_| name.trim_end_matches('.').to_owned()).map_err(fault)
 }
 
 fn choice<T: ValueEnum>(value: &str) -> Result<T, String> {

@@ -80,6 +80,7 @@ pub const SETTINGS: &[Setting] = &[
 
     setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289"),
     setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]"),
+    setting(ROOT, "api-name", "NAME", "A further DNS name or IP address for the API's certificate; repeatable").shape(Shape::Many),
     setting(ROOT, "controller-listen", "ADDR", "Serve OTE-Stack's controller manager there; whoever connects commands the fleet"),
     setting(ROOT, "cert-ttl", "DURATION", "How long a site's certificate lasts; it is renewed at half of that").default("90d"),
     setting(ROOT, "store", "embedded|kubernetes", "Where the fleet's state is kept [default: embedded; kubernetes with -e]"),

@@ -1,16 +1,20 @@
 //! `kubeconfig`: the caller's own credentials, with a context for each cluster behind the gateway.
 
+use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{gateway, types::Cluster},
+    api::{
+        gateway,
+        types::{Cluster, FLEET, FleetInfo},
+    },
     cli::{
-        client::{Connection, Credentials},
+        client::{Client, Connection, Credentials},
         output::{self, Output},
         targets::Targets,
     },
-    identity::API_SERVER_NAME,
+    identity::{API_SERVER_NAME, cluster_server_name, sec1_pem},
     message::ClusterName,
 };
 
@@ -20,51 +24,89 @@ const USER: &str = "clustercontroller";
 pub struct Arguments {
     #[command(flatten)]
     targets: Targets,
+    /// Write servers with no path, for tools that drop it: `kubectl proxy`, and `kubectl get --raw` before 1.34
+    #[arg(long)]
+    no_prefix: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Arguments { targets, output, connection }: Arguments) -> anyhow::Result<()> {
-    let is_narrowed = targets.optional()?.is_some();
-    let client = connection.open()?;
-    let clusters: Vec<Cluster> = client.get(&targets.listing()?).await?;
+pub async fn run(Arguments { targets, no_prefix, output, connection }: Arguments) -> anyhow::Result<()> {
     // Only its exact name targets the root, but a listing with no targets shows it.
-    let names: Vec<_> =
-        clusters.into_iter().map(|row| row.name).filter(|name| is_narrowed || !name.is_root()).collect();
-    anyhow::ensure!(!names.is_empty(), "there is no cluster to write a context for; join a site first");
-    let config = kubeconfig(client.credentials(), &names);
+    let with_root = targets.optional()?.is_some();
+    let client = connection.open()?;
+    let contexts = Contexts::fetch(&client, &targets.listing()?, with_root, no_prefix).await?;
+    let config = contexts.kubeconfig(client.credentials())?;
     output.show(&config, || yaml(&config))?;
-    if let [first, _, ..] = &names[..] {
-        output::note(format_args!("{} contexts; choose one as in `kubectl --context {first}`", names.len()));
-    }
+    contexts.note_choice();
     Ok(())
 }
 
-fn kubeconfig(credentials: &Credentials, names: &[ClusterName]) -> Value {
-    let Credentials { server, authorities, certificate, key, .. } = credentials;
-    let authorities = BASE64_STANDARD.encode(authorities);
-    let cluster = |name| {
-        json!({"name": name, "cluster": {
-            "server": format!("https://{server}{}/{name}", gateway::PREFIX),
-            "tls-server-name": API_SERVER_NAME,
-            "certificate-authority-data": authorities,
-        }})
-    };
-    let context = |name| json!({"name": name, "context": {"cluster": name, "user": USER}});
-    json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        // Among several, a default would let a forgotten `--context` change a cluster that nobody chose.
-        "current-context": if let [only] = names { only.as_str() } else { "" },
-        "clusters": names.iter().map(cluster).collect::<Vec<_>>(),
-        "contexts": names.iter().map(context).collect::<Vec<_>>(),
-        "users": [{"name": USER, "user": {
-            "client-certificate-data": BASE64_STANDARD.encode(certificate),
-            "client-key-data": BASE64_STANDARD.encode(key),
-        }}],
-    })
+/// All of a kubeconfig but its user.
+pub struct Contexts {
+    names: Vec<ClusterName>,
+    /// The root's current CA. The one in a user's credentials may have retired since.
+    authority: Option<String>,
+    no_prefix: bool,
+}
+
+impl Contexts {
+    /// One for each cluster that the route `listing` gives.
+    pub async fn fetch(client: &Client, listing: &str, with_root: bool, no_prefix: bool) -> anyhow::Result<Self> {
+        let clusters: Vec<Cluster> = client.get(listing).await?;
+        let names = Vec::from_iter(clusters.into_iter().map(|row| row.name).filter(|it| with_root || !it.is_root()));
+        ensure!(!names.is_empty(), "there is no cluster to write a context for; join a site first");
+        let FleetInfo { ca_certificate, version, .. } = client.get(FLEET).await?;
+        // The release that brought the one brought the other.
+        ensure!(
+            !no_prefix || ca_certificate.is_some(),
+            "the root runs release {version}, which serves no context without a prefix; upgrade it, or leave out \
+             --no-prefix"
+        );
+        Ok(Self { names, authority: ca_certificate, no_prefix })
+    }
+
+    pub fn yaml(&self, credentials: &Credentials) -> anyhow::Result<String> {
+        self.kubeconfig(credentials).map(|config| yaml(&config) + "\n")
+    }
+
+    pub fn note_choice(&self) {
+        if let [first, _, ..] = &self.names[..] {
+            output::note(format_args!("{} contexts; choose one as in `kubectl --context {first}`", self.names.len()));
+        }
+    }
+
+    fn kubeconfig(&self, credentials: &Credentials) -> anyhow::Result<Value> {
+        let Credentials { path, server, authorities, certificate, key } = credentials;
+        let key = sec1_pem(key).with_context(|| format!("cannot use the key in {}", path.display()))?;
+        let authority = BASE64_STANDARD.encode(self.authority.as_ref().map_or(&authorities[..], String::as_bytes));
+        let cluster = |name| {
+            let (server, server_name) = match self.no_prefix {
+                true => (format!("https://{server}"), cluster_server_name(name)),
+                false => (format!("https://{server}{}/{name}", gateway::PREFIX), API_SERVER_NAME.to_owned()),
+            };
+            json!({"name": name, "cluster": {
+                "server": server,
+                "tls-server-name": server_name,
+                "certificate-authority-data": authority,
+            }})
+        };
+        let context = |name| json!({"name": name, "context": {"cluster": name, "user": USER}});
+        Ok(json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            // Among several, a default would let a forgotten `--context` change a cluster that nobody chose.
+            "current-context": if let [only] = &self.names[..] { only.as_str() } else { "" },
+            "clusters": self.names.iter().map(cluster).collect::<Vec<_>>(),
+            "contexts": self.names.iter().map(context).collect::<Vec<_>>(),
+            "users": [{"name": USER, "user": {
+                "client-certificate-data": BASE64_STANDARD.encode(certificate),
+                "client-key-data": BASE64_STANDARD.encode(key),
+            }}],
+        }))
+    }
 }
 
 /// Quotes every string, since kubectl reads YAML 1.1, where a cluster named `no`, `010` or `1_0` would not be one.

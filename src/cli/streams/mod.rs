@@ -7,6 +7,8 @@ mod uplink;
 
 use std::process::ExitCode;
 
+pub use kubeconfig::Contexts;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print a kubeconfig for kubectl and helm, with one context for each cluster

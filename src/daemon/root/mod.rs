@@ -64,6 +64,7 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
     let managing = watch::Sender::default();
     let _managers = controller.map(|listener| serve_managers(listener, managing.subscribe())).transpose()?;
 
+    let api_names = [&settings.api_names[..], &[api_advertise.host().to_owned()]].concat();
     let root = {
         let registry = &mut *registry.lock();
         let tunnel_metrics = tunnel::Metrics::register(registry);
@@ -78,7 +79,7 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
                 )
             }),
             managing,
-            api: api::Server::start(api, keys.clone(), &api_advertise, api::Metrics::register(registry)),
+            api: api::Server::start(api, keys.clone(), api_names, api::Metrics::register(registry)),
             fleet_metrics: fleet::Metrics::register(registry),
             cluster_metrics: cluster::Metrics::register(registry),
             settings,

@@ -57,8 +57,7 @@ fn authorise(fleet: &Fleet, call: &Call, request: &mut Request) -> Result<(), St
     let user = fleet.tasks().read(|queue| Some(queue.task(&call.attempt.task)?.spec.user.clone())).unwrap_or_default();
     let caller = fleet.caller_named(&user).filter(|caller| fleet.sees(caller, &call.cluster));
     let caller = caller.ok_or_else(|| format!("{user}, who submitted the task, may no longer reach this cluster"))?;
-    request.user = caller.impersonation();
-    caller.permit(request).map_err(|refusal| refusal.text)
+    caller.authorise(request).map_err(|refusal| refusal.text)
 }
 
 fn late() -> NoAnswer {

@@ -159,15 +159,13 @@ fn secret_header(value: String) -> Result<HeaderValue, String> {
     Ok(value)
 }
 
-fn impersonate(Impersonation { user, groups }: &Impersonation, headers: &mut HeaderMap) -> Result<(), NoAnswer> {
-    // The API server takes an empty name for no impersonation at all.
-    let value = |name: &str| {
-        let value = HeaderValue::try_from(name).ok().filter(|_| !name.trim().is_empty());
-        value.ok_or_else(|| NoAnswer::not_sent(Code::FORBIDDEN, format!("\"{name}\" cannot be impersonated")))
-    };
-    headers.insert("impersonate-user", value(user)?);
-    for group in groups {
-        headers.append("impersonate-group", value(group)?);
+fn impersonate(user: &Impersonation, headers: &mut HeaderMap) -> Result<(), NoAnswer> {
+    for (name, value) in user.headers() {
+        // The API server takes an empty user for no impersonation at all.
+        let valid = HeaderValue::from_bytes(value.as_bytes()).ok().filter(|_| !user.user.trim().is_empty());
+        let refused = || NoAnswer::not_sent(Code::FORBIDDEN, format!("\"{value}\" cannot be impersonated"));
+        let (name, value) = http::HeaderName::try_from(name).ok().zip(valid).ok_or_else(refused)?;
+        headers.try_append(name, value).map_err(|_| refused())?;
     }
     Ok(())
 }

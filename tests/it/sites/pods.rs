@@ -195,7 +195,7 @@ fn roles(scene: &Scene) {
     kubectl(&olga, &["create", "secret", "generic", "hers"]).ok();
     assert_eq!(kubectl(&olga, &["exec", "one", "--", "echo", "hi"]).ok(), "hi");
     kubectl(&olga, &["--as=admin", "--as-group=system:masters", "get", "clusterroles"])
-        .fails(1, "clustercontroller:olga");
+        .fails(1, "only an admin may act as another user");
     for barred in [&["get", "secret", "hers"][..], &["delete", "pod", "one"], &["exec", "one", "--", "true"]] {
         kubectl(&vera, barred).fails(1, "vera is a viewer");
     }
