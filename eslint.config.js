@@ -14,4 +14,6 @@ export default [
       "no-restricted-properties": ["error", ...MARKUP.map((property) => ({ property, message: "Use dom.js." }))],
     },
   },
+  // tsc does not see the tests' scripts.
+  { files: ["tests/**"], rules: { "no-undef": "error" } },
 ];

@@ -7,7 +7,7 @@ use std::{
     sync::{LazyLock, OnceLock},
 };
 
-use super::{Run, run, run::script, run_with_input, tool};
+use super::{Run, run, run_with_input, script, tool};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kube-lab");
 

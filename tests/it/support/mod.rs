@@ -23,7 +23,7 @@ pub use lab::Lab;
 pub use network::Network;
 pub use port::Port;
 pub use process::Process;
-pub use run::{BINARY, Run, binary, released, run, run_with_input, tool};
+pub use run::{BINARY, Run, binary, released, run, run_with_input, script, tool};
 pub use service::{Received, Server, Service, http_get, read_request, respond};
 pub use source::{files_below, source};
 pub use tap::{BlackHole, Tap};

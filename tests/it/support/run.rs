@@ -37,7 +37,7 @@ pub fn released() -> &'static Path {
 
 /// The output of one of the tests' scripts. Unlike a [`tool`] it keeps the environment, which says where its cache is.
 #[track_caller]
-pub(super) fn script(path: &str, args: &[&str]) -> String {
+pub fn script(path: &str, args: &[&str]) -> String {
     let output = Command::new(path).args(args).stdin(Stdio::null()).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{path} {args:?} failed; tests/run installs what it needs:\n{stderr}");
