@@ -173,3 +173,25 @@ fn check_authority(issuer: &X509Certificate, below: usize, is_trusted: bool, kin
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Some public CAs are old, and encoded in ways that a strict parser refuses.
+    #[test]
+    fn every_ca_of_the_system_can_end_a_chain() {
+        let all = rustls_native_certs::load_native_certs().certs;
+        assert!(!all.is_empty(), "ca-certificates is missing; tests/run installs it");
+        let algorithms = crate::identity::tls::default_provider().signature_verification_algorithms.all;
+        let fault = |der: &CertificateDer| {
+            let Some(root) = parse(der) else { return Some(Fault::Unreadable.to_string()) };
+            let checked = check_extensions(&root)
+                .and_then(|()| check_authority(&root, 0, true, ServerKind::Kubernetes))
+                .and_then(|()| signature::check_key(&root, algorithms));
+            // A machine may also trust a server's own certificate.
+            checked.err().filter(|_| root.is_ca()).map(|fault| fault.to_string())
+        };
+        assert_eq!(all.iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
+    }
+}
