@@ -54,6 +54,11 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
             settings.warnings.push(format!("running with the remote shim alone: {fault}"));
             None
         }
+        // A root often has no cluster of its own, and a remote shim stands in for one.
+        Ok(None) if settings.kube_config.is_none() && settings.remote_shim.is_none() && !settings.is_root() => {
+            settings.warnings.push(Kube::not_found_message());
+            None
+        }
         found => found.map_err(Usage)?,
     };
     let tunnel = bind("tunnel", settings.tunnel_listen.as_ref())?;

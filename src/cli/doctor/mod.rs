@@ -39,7 +39,7 @@ pub async fn run(Command::Doctor { output, flags }: Command) -> anyhow::Result<E
     let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?;
     let kube = Kube::find(settings.kube_config.as_deref());
     let pod = kube.as_ref().ok().and_then(Option::as_ref).filter(|kube| kube.in_pod());
-    let (mut checks, api) = tokio::join!(link_up(&settings, &dialer, pod), kubernetes(&kube));
+    let (mut checks, api) = tokio::join!(link_up(&settings, &dialer, pod), kubernetes(&settings, &kube));
     checks.push(api);
 
     let report = Report::new(checks);
@@ -108,10 +108,11 @@ async fn open(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Resul
     }
 }
 
-async fn kubernetes(found: &Result<Option<Kube>, KubeError>) -> Check {
+async fn kubernetes(settings: &Settings, found: &Result<Option<Kube>, KubeError>) -> Check {
     let mut check = Check::new("kubernetes");
     match found {
         Err(error) => return check.fail("kubeconfig", text::causes(error)),
+        Ok(None) if settings.kube_config.is_none() => check.pass("kubeconfig", Kube::not_found_message()),
         Ok(None) => check.pass("kubeconfig", "none, so there is no destination api; -k names one"),
         Ok(Some(kube)) => {
             check.pass("kubeconfig", kube.origin());

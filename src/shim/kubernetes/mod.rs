@@ -73,6 +73,17 @@ impl Kube {
         Source::find(flag, &source::Places::of_process())?.map(Self::open).transpose()
     }
 
+    /// What to tell the operator when `-k` is not given, and [`Kube::find`] finds nothing.
+    pub fn not_found_message() -> String {
+        let files = source::Places::of_process().files;
+        let files = Vec::from_iter(files.iter().map(|file| text::line(&file.to_string_lossy()))).join(" and ");
+        format!(
+            "found no kubeconfig, so there is no destination api; looked in $KUBECONFIG, a pod's service account, \
+             {files}; {}",
+            kubeconfig::REMEDY
+        )
+    }
+
     /// From a kubeconfig that an operator sent, which may name no program and no file. Contacts nothing.
     pub fn imported(name: ClusterName, kubeconfig: String) -> Result<Self, KubeError> {
         Self::open(Source::Imported { name, kubeconfig: kubeconfig.into() })

@@ -129,3 +129,21 @@ fn doctor_spends_no_token_at_a_root_or_through_a_relay_of_the_first_release() {
     eventually("the token to be checked", || doctor(&site).stdout.contains("the root would accept its token"));
     root.admit(site);
 }
+
+#[test]
+fn a_site_that_finds_no_kubeconfig_says_where_it_looked() {
+    let root = Controller::root(&[]);
+    let mut site = Controller::site("shop", &root.tunnel, &root.token(&[])).env("HOME", root.scratch());
+    assert!(!doctor(&site).ok().contains("found no kubeconfig"), "-k none looks for none");
+    site.variables.remove("CLUSTERCONTROLLER_KUBE_CONFIG");
+    // A mount hides the kubeconfig of any k3s on this machine.
+    let hide = r#"[ ! -d /etc/rancher ] || mount -t tmpfs none /etc/rancher; exec "$@""#;
+    site.wrapper = ["unshare", "--mount", "sh", "-c", hide, "sh"].map(String::from).into();
+    let site = root.admit(site);
+    let home = format!("{}/.kube/config", root.scratch().display());
+    for said in [site.wait_for_log("found no kubeconfig"), doctor(&site).ok()] {
+        for place in ["$KUBECONFIG", "service account", &home, "/etc/rancher/k3s/k3s.yaml", "-k none"] {
+            assert!(said.contains(place), "{place} is not in {said}");
+        }
+    }
+}
