@@ -183,7 +183,10 @@ fn tally(task: &Task) -> String {
 
 fn request_line(task: &Task) -> String {
     let destination = if task.destination == "api" { String::new() } else { format!("{}:", task.destination) };
-    text::line(&format!("{} {destination}{}", task.method, task.path))
+    // An action's query holds only its time limit.
+    let query = task.query.as_ref().filter(|_| task.destination != action::DESTINATION);
+    let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+    text::line(&format!("{} {destination}{}{query}", task.method, task.path))
 }
 
 fn summary(task: &Task) -> String {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::types::{CreatedToken, NewToken, Span, TOKENS, Timestamp, TokenInfo},
     identity::Token,
-    message::ClusterName,
+    message::{ClusterName, text},
 };
 
 #[derive(clap::Subcommand)]
@@ -25,7 +25,7 @@ pub enum Command {
         /// How long it can be used
         #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::duration)]
         ttl: Duration,
-        /// How many clusters it may enrol [default: any number]
+        /// How many clusters it may enrol; with --name, only one at a time [default: any number]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         uses: Option<u32>,
         /// The only name that it may enrol
@@ -69,6 +69,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
                 NewToken { ttl: Some(Span(ttl)), uses, name, replace, relay, labels: labels.into_iter().collect() };
             let created: CreatedToken = connection.open()?.call(Method::POST, TOKENS, &new).await?;
             output.show(&created, || &created.token)?;
+            created.warnings.iter().for_each(|warning| output::note(format_args!("warning: {}", text::line(warning))));
             // Only for a person's eyes: standard error that is no terminal may well be a log.
             if stderr().is_terminal() && std::io::stdout().is_terminal() && !output.is_json() {
                 output::note(join_line(&created));
@@ -97,8 +98,9 @@ fn id_of(given: &str) -> String {
 fn join_line(created: &CreatedToken) -> String {
     let name = if created.info.name.is_some() { "" } else { " -n NAME" };
     let parent = created.address.as_ref().map_or_else(|| "PARENT".to_owned(), ToString::to_string);
+    let proviso = if created.warnings.is_empty() { "" } else { " and subject to the above" };
     format!(
-        "\nUntil {}, this joins a site (or give -p another cluster, to join below it):\n  \
+        "\nUntil {}{proviso}, this joins a site (or give -p another cluster, to join below it):\n  \
          clustercontroller{name} -p {parent} --token {}",
         created.info.expires, created.token
     )

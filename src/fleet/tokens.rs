@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Fleet, Refusal, Refused, Span, Timestamp,
     clusters::check_labels,
+    state::State,
     types::{CreatedToken, NewToken, TokenInfo},
 };
 use crate::{
@@ -53,6 +54,28 @@ impl Stored {
     }
 }
 
+impl State {
+    /// What the token seems to allow and does not. It is still made, as removing the name's holder makes it good.
+    fn token_warnings(&self, token: &TokenInfo) -> Vec<String> {
+        let Some(name) = &token.name else { return Vec::new() };
+        let until = format!("so no site can join with this token until `cluster remove {name}`");
+        let mut warnings = Vec::new();
+        if self.imports.holds(name) {
+            warnings.push(format!("{name} is an imported cluster, {until}"));
+        } else if !token.replace && self.registry.get(name).is_some_and(|record| !record.plain) {
+            warnings.push(format!("{name} is enrolled already, {until}; to take its name, give --replace"));
+        }
+        if let Some(uses @ 2..) = token.uses {
+            let further =
+                if token.replace { "cuts off the earlier site" } else { "works only once the earlier site is removed" };
+            warnings.push(format!(
+                "only one site at a time can be {name}, so each further use {further}; for {uses} sites, give no name"
+            ));
+        }
+        warnings
+    }
+}
+
 impl Fleet {
     pub async fn create_token(&self, asked: NewToken) -> Result<CreatedToken, Refusal> {
         let token = Token::generate(&self.0.config.keys.authority(), asked.name.clone());
@@ -63,9 +86,10 @@ impl Fleet {
             replaced.labels.extend(info.labels.clone());
             check_labels(&replaced.labels)?;
         }
+        let warnings = self.0.state.lock().token_warnings(&info);
         self.change(|state| state.tokens.insert(token.id.clone(), stored));
         self.commit().await.inspect_err(|_| _ = self.change(|state| state.tokens.remove(&token.id)))?;
-        Ok(CreatedToken { token: token.reveal(), address: self.0.config.advertise.clone(), info })
+        Ok(CreatedToken { token: token.reveal(), address: self.0.config.advertise.clone(), warnings, info })
     }
 
     /// Oldest first.

@@ -215,6 +215,9 @@ pub struct CreatedToken {
     /// Where sites dial the root, if it takes any.
     #[schemars(with = "Option<String>")]
     pub address: Option<Address>,
+    /// For people: what the token seems to allow and does not, such as a name that another cluster holds.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     #[serde(flatten)]
     pub info: TokenInfo,
 }

@@ -282,6 +282,7 @@ impl Term {
                     destination,
                     method,
                     path,
+                    query: None,
                     request_bytes,
                     clusters,
                     targets_digest: None,

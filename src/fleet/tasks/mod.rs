@@ -105,6 +105,7 @@ impl Tasks {
             ttl: Span(ttl),
             timeout: Span(timeout),
             path: Task::path_of(&request.uri),
+            query: Some(Task::query_of(&request.uri)),
             destination: request.destination,
             method: request.method,
             request_bytes: encoded.len(),

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::queue::{Changes, Slot, Spec, Task};
+use super::{
+    queue::{Changes, Slot, Spec, Task},
+    types,
+};
 use crate::{
-    message::{ClusterName, codec, payload::Request, task::TaskId},
+    message::{ClusterName, codec, limits::KIB, payload::Request, task::TaskId},
     store::{Batch, Record, Store, StoreError, backup::RESTORED},
 };
 
@@ -34,7 +37,11 @@ fn damaged(store: &dyn Store, table: &str, key: &str, fault: &str) -> StoreError
 
 /// Every task, and whether they come from a backup.
 pub async fn load(store: &dyn Store) -> Result<(Vec<Task>, bool), StoreError> {
-    let specs = store.load_all::<Spec>("").await?;
+    let mut specs = store.load_all::<Spec>("").await?;
+    // A larger request would be a call to the Kubernetes store, and a root must not wait for thousands to take the lead.
+    for (_, spec) in specs.iter_mut().filter(|(_, spec)| spec.query.is_none() && spec.request_bytes <= KIB) {
+        spec.query = request(store, &spec.id).await.ok().map(|request| types::Task::query_of(&request.uri));
+    }
     let mut tasks: BTreeMap<_, _> = specs.into_iter().map(|(id, spec)| (id, Task::new(spec))).collect();
     for (key, slot) in store.load_all::<Slot>("").await? {
         let placed = key.split_once('/').and_then(|(id, cluster)| tasks.get_mut(id)?.set(&cluster.parse().ok()?, slot));

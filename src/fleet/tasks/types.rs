@@ -62,8 +62,11 @@ pub struct Task {
     pub ttl: Span,
     pub destination: String,
     pub method: String,
-    /// Without its query, which may hold a secret.
+    /// Without its query.
     pub path: String,
+    /// What follows the `?` of its URI, if anything does.
+    #[serde(default)]
+    pub query: Option<String>,
     /// How many results are in each state.
     pub counts: BTreeMap<TaskState, usize>,
     /// By cluster.
@@ -73,6 +76,10 @@ pub struct Task {
 impl Task {
     pub fn path_of(uri: &str) -> String {
         text::line(uri.split('?').next().unwrap_or_default())
+    }
+
+    pub fn query_of(uri: &str) -> String {
+        text::line(uri.split_once('?').unwrap_or_default().1)
     }
 }
 

@@ -36,6 +36,7 @@ pub fn task(queue: &Queue, task: &queue::Task, with_results: bool) -> Task {
         destination: spec.destination.clone(),
         method: spec.method.clone(),
         path: spec.path.clone(),
+        query: spec.query.clone().filter(|query| !query.is_empty()),
         counts,
         results: slots.map(shown).collect(),
     }

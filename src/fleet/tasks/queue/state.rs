@@ -23,6 +23,9 @@ pub struct Spec {
     pub destination: String,
     pub method: String,
     pub path: String,
+    /// Empty if the URI has none. Release 0.1.0 kept it only in the request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
     pub request_bytes: usize,
     pub clusters: Vec<ClusterName>,
     /// Of the targets as the caller wrote them, which tells a repeat even after they have come to select other

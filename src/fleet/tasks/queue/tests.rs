@@ -90,6 +90,7 @@ impl World {
             destination,
             method,
             path,
+            query: None,
             request_bytes: 0,
             clusters,
             targets_digest: None,
