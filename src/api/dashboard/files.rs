@@ -24,7 +24,9 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed![
+    "answer.js",
     "api.js",
+    "boot.js",
     "cluster.js",
     "dom.js",
     "feed.js",

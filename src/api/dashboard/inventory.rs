@@ -1,17 +1,28 @@
 //! One cluster's inventory a page at a time, with what is unhealthy first.
 
+use std::collections::BTreeMap;
+
 use axum::response::Response;
 use http::Method;
+use serde::Serialize;
 
-use super::paging::Query;
+use super::paging::{Page, Query};
 use crate::{
     api::{
         endpoint::{Call, Endpoint, json},
-        types::{InventoryQuery, Role, Targets},
+        types::{InventoryQuery, Role, Row, Targets},
     },
     fleet::Refusal,
-    message::ClusterName,
+    message::{ClusterName, inventory::Resource},
 };
+
+#[derive(Serialize)]
+struct Found {
+    #[serde(flatten)]
+    page: Page<Row>,
+    /// How many rows of each other kind a search finds.
+    elsewhere: BTreeMap<&'static str, usize>,
+}
 
 pub fn endpoints() -> Vec<Endpoint> {
     let (path, summary) = ("/ui/inventory/{cluster}/{kind}", "Show one cluster's rows of one kind");
@@ -23,9 +34,18 @@ async fn list(call: Call) -> Result<Response, Refusal> {
     let (resource, query): (_, Query) = (call.param("kind").parse().map_err(Refusal::invalid)?, call.query()?);
     let (targets, Call { fleet, caller, .. }) =
         (Targets { clusters: Some(cluster.to_string()), ..Targets::default() }, call);
-    let excerpts = fleet.inventory(&caller, resource, &targets).await?;
-    let mut rows: Vec<_> = excerpts.iter().flat_map(|excerpt| excerpt.rows(&InventoryQuery::default())).collect();
-    rows.retain(|row| query.finds(&format!("{}/{}", row.namespace.as_deref().unwrap_or_default(), row.name)));
+    let (mut rows, mut elsewhere) = (Vec::new(), BTreeMap::new());
+    for kind in Resource::ALL.into_iter().filter(|kind| *kind == resource || query.is_search()) {
+        let excerpts = fleet.inventory(&caller, kind, &targets).await?;
+        let all = excerpts.iter().flat_map(|excerpt| excerpt.rows(&InventoryQuery::default()));
+        let found =
+            all.filter(|row| query.finds(&format!("{}/{}", row.namespace.as_deref().unwrap_or_default(), row.name)));
+        if kind == resource {
+            rows.extend(found);
+        } else {
+            elsewhere.insert(kind.name(), found.count());
+        }
+    }
     rows.sort_by_key(|row| row.problem.is_none());
-    Ok(json(&query.page(rows)))
+    Ok(json(&Found { page: query.page(rows), elsewhere }))
 }

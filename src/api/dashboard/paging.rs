@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-const ROWS: usize = 50;
+pub const ROWS: usize = 50;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,6 +20,10 @@ pub struct Page<T> {
 }
 
 impl Query {
+    pub fn is_search(&self) -> bool {
+        !self.search.trim().is_empty()
+    }
+
     pub fn finds(&self, text: &str) -> bool {
         self.search.split_whitespace().all(|word| text.to_lowercase().contains(&word.to_lowercase()))
     }

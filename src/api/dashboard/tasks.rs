@@ -2,18 +2,45 @@
 
 use axum::response::Response;
 use http::Method;
+use serde::{Deserialize, Serialize};
 
-use super::paging::Query;
+use super::paging::{Query, ROWS};
 use crate::{
     api::{
         endpoint::{Call, Endpoint, json},
-        tasks::{Task, TaskState, id, in_scope},
+        tasks::{Task, TaskOutcome, TaskResult, TaskState, id, in_scope, why_no_retry},
         types::Role,
     },
-    fleet::{Refusal, Refused},
+    fleet::{Fleet, Refusal, Refused},
+    message::action::{self, Ran},
 };
 
 const SHOWN_BODY_BYTES: usize = 256 * 1024;
+
+/// At how many clusters each of the page's buttons would have an effect.
+#[derive(Serialize)]
+struct Choices {
+    waiting: usize,
+    sent: usize,
+    retriable: usize,
+    /// Of those that are retriable.
+    unknown: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EndingsQuery {
+    /// With commas between.
+    clusters: String,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    #[serde(flatten)]
+    result: TaskResult,
+    /// In place of the body, for an action that was started.
+    ran: Option<Ran>,
+}
 
 pub fn endpoints() -> Vec<Endpoint> {
     let get = |path, action, summary, handler| Endpoint::new(Method::GET, path, Role::Viewer, action, summary, handler);
@@ -21,6 +48,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         get("/ui/tasks", "dashboard.tasks", "List tasks, newest first", |call| Box::pin(list(call))),
         get("/ui/tasks/{id}", "dashboard.task", "Show a task, worst results first", |call| Box::pin(task(call))),
         get("/ui/tasks/{id}/{cluster}", "dashboard.answer", "Show one answer", |call| Box::pin(answer(call))),
+        get("/ui/endings/{id}", "dashboard.endings", "Show how an action ended", |call| Box::pin(endings(call))),
     ]
 }
 
@@ -37,7 +65,17 @@ fn outline(call: &Call) -> Result<Task, Refusal> {
 }
 
 async fn task(call: Call) -> Result<Response, Refusal> {
-    let (query, mut task): (Query, _) = (call.query()?, outline(&call)?);
+    let (query, whole): (Query, _) = (call.query()?, call.fleet.tasks().outline(&call.caller, &id(&call)?, true)?);
+    // A cancel reaches the clusters that have left the caller's labels too, and a retry does not.
+    let pending = |outcome| {
+        whole.results.iter().filter(|result| result.state == TaskState::Pending && result.outcome == outcome).count()
+    };
+    let (waiting, sent) = (pending(TaskOutcome::NotSent), pending(TaskOutcome::Unknown));
+    let mut task = in_scope(&call.fleet, &call.caller, whole);
+    let retriable = retriable(&call.fleet, &task);
+    let unknown = retriable.iter().filter(|result| result.state == TaskState::Unknown).count();
+    let choices = Choices { waiting, sent, retriable: retriable.len(), unknown };
+
     let mut results = std::mem::take(&mut task.results);
     results.retain(|result| query.finds(result.cluster.as_str()));
     results.sort_by_key(|result| match result.state {
@@ -45,13 +83,47 @@ async fn task(call: Call) -> Result<Response, Refusal> {
         TaskState::Pending | TaskState::Cancelled => 1,
         TaskState::Done => 2,
     });
-    Ok(json(&serde_json::json!({ "task": task, "results": query.page(results) })))
+    Ok(json(&serde_json::json!({ "task": task, "choices": choices, "results": query.page(results) })))
+}
+
+/// The results that a retry would run again. It runs with the rights of the task's user, whoever asks for it.
+fn retriable<'a>(fleet: &Fleet, task: &'a Task) -> Vec<&'a TaskResult> {
+    let Some(user) = fleet.caller_named(&task.user) else { return Vec::new() };
+    let results = task.results.iter();
+    results.filter(|result| why_no_retry(fleet, result).is_none() && fleet.sees(&user, &result.cluster)).collect()
+}
+
+/// `None` unless the task is an action that the site started, and its whole answer was kept.
+async fn ran(fleet: &Fleet, task: &Task, result: &TaskResult) -> Result<Option<Ran>, Refusal> {
+    if task.destination != action::DESTINATION {
+        return Ok(None);
+    }
+    let mut result = result.clone();
+    fleet.tasks().add_body(&task.id, &mut result, usize::MAX).await?;
+    Ok(result.body.and_then(|body| serde_json::from_str(&body).ok()))
+}
+
+/// Apart from the task, which the page asks for each second, as an exit code must be read from the store.
+async fn endings(call: Call) -> Result<Response, Refusal> {
+    let (EndingsQuery { clusters }, task) = (call.query()?, outline(&call)?);
+    let (wanted, mut endings) = (Vec::from_iter(clusters.split(',').take(ROWS)), Vec::new());
+    for result in task.results.iter().filter(|result| wanted.contains(&result.cluster.as_str())) {
+        if result.outcome == TaskOutcome::Answered {
+            let ran = ran(&call.fleet, &task, result).await?;
+            let ending = ran.map(|ran| Ran { stdout: String::new(), stderr: String::new(), ..ran });
+            endings.push(serde_json::json!({ "cluster": result.cluster, "attempt": result.attempt, "ending": ending }));
+        }
+    }
+    Ok(json(&endings))
 }
 
 async fn answer(call: Call) -> Result<Response, Refusal> {
     let (task, cluster) = (outline(&call)?, call.param("cluster"));
     let absent = || Refused::NotFound.because(format!("the task has no result for {cluster}; look at the task again"));
-    let mut result = task.results.into_iter().find(|result| result.cluster.as_str() == cluster).ok_or_else(absent)?;
-    call.fleet.tasks().add_body(&task.id, &mut result, SHOWN_BODY_BYTES).await?;
-    Ok(json(&result))
+    let mut result = task.results.iter().find(|result| result.cluster.as_str() == cluster).ok_or_else(absent)?.clone();
+    let ran = ran(&call.fleet, &task, &result).await?;
+    if ran.is_none() {
+        call.fleet.tasks().add_body(&task.id, &mut result, SHOWN_BODY_BYTES).await?;
+    }
+    Ok(json(&Answer { result, ran }))
 }

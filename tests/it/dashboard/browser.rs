@@ -79,9 +79,14 @@ impl Browser {
         if head[0].contains("200") { Ok(value) } else { Err(format!("{path} {body}: {}", value["message"])) }
     }
 
+    /// Chromium gives up what it is loading whenever the host gains or loses an address, as other tests make it do.
     #[track_caller]
     pub fn open(&self, url: &str) {
-        self.post("/url", json!({ "url": url }));
+        eventually(&format!("{url} to open"), || {
+            self.try_post("/url", json!({ "url": url }))?;
+            let failed = json!({ "script": "return location.protocol === 'chrome-error:'", "args": [] });
+            if self.try_post("/execute/sync", failed)? == true { Err("an error page".to_owned()) } else { Ok(()) }
+        });
     }
 
     /// The value of a JavaScript expression, or of the promise that it gives.
@@ -126,16 +131,22 @@ impl Browser {
         });
     }
 
+    /// A command of the DevTools protocol.
+    #[track_caller]
+    pub fn devtools(&self, command: &str, params: Value) -> Value {
+        self.post("/goog/cdp/execute", json!({ "cmd": command, "params": params }))
+    }
+
     /// Checks that the page follows light and dark, and that nothing has thrown or broken its content security policy.
     /// With `SCREENSHOTS` set to a folder, it leaves a picture of each there.
     #[track_caller]
     pub fn review(&self, name: &str) {
-        let devtools = |cmd, params: Value| self.post("/goog/cdp/execute", json!({ "cmd": cmd, "params": params }));
         let [dark, light] = ["dark", "light"].map(|scheme| {
             let feature = json!({ "name": "prefers-color-scheme", "value": scheme });
-            devtools("Emulation.setEmulatedMedia", json!({ "features": [feature] }));
+            self.devtools("Emulation.setEmulatedMedia", json!({ "features": [feature] }));
             if let Some(folder) = std::env::var_os("SCREENSHOTS") {
-                let picture = STANDARD.decode(devtools("Page.captureScreenshot", json!({}))["data"].as_str().unwrap());
+                let picture =
+                    STANDARD.decode(self.devtools("Page.captureScreenshot", json!({}))["data"].as_str().unwrap());
                 fs::write(Path::new(&folder).join(format!("{name}-{scheme}.png")), picture.unwrap()).unwrap();
             }
             self.eval("getComputedStyle(document.body).backgroundColor")

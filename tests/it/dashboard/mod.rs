@@ -2,6 +2,7 @@
 
 mod attention;
 mod browser;
+mod cases;
 mod inventory;
 mod pages;
 mod sessions;

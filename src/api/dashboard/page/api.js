@@ -1,20 +1,43 @@
 // Calls to the root. The session's key is sent by this code alone; its other half is a cookie that no script sees.
 
 const KEY = "clustercontroller-session";
+/** Longer than the root takes to give up on its store. A call that hung for ever would stop its view's updates. */
+const CALL_MILLIS = 30_000;
 
 /** Fires `ended`, with the reason as its detail, when only a new link can help. */
 export const session = new EventTarget();
 
 export const hasSession = () => localStorage.getItem(KEY) !== null;
 
+/** The root's own answer that it will not do something. */
+class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} reason
+   */
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Error ? error.message : String(error));
 
+/**
+ * Whether the same call may succeed a moment later.
+ * @param {unknown} error
+ */
+export const isTransient = (error) => !(error instanceof Refusal) || error.status === 429 || error.status >= 500;
+
+/**
+ * Whether the object does not exist, or is no longer the user's to see.
+ * @param {unknown} error
+ */
+export const isNotFound = (error) => error instanceof Refusal && error.status === 404;
+
 /** @param {string} reason */
-function end(reason) {
-  session.dispatchEvent(new CustomEvent("ended", { detail: reason }));
-  return new Error(reason);
-}
+const end = (reason) => session.dispatchEvent(new CustomEvent("ended", { detail: reason }));
 
 /** @typedef {{method?: string, body?: unknown, signal?: AbortSignal, link?: string}} Options */
 
@@ -37,16 +60,25 @@ export async function send(path, { method = "GET", body, signal, link } = {}) {
     throw new Error("the root does not answer");
   });
   if (response.ok) return response;
-  if (response.type === "opaqueredirect") throw end("another root leads now");
-  const problem = await response.json().catch(() => ({ error: `the root answered ${response.status}` }));
-  throw response.status === 401 ? end(problem.error) : new Error(problem.error);
+  const problem = await response.json().catch(() => null);
+  const refusal =
+    response.type === "opaqueredirect"
+      ? new Refusal(401, "another root leads now")
+      : new Refusal(response.status, problem?.error ?? `the root answered ${response.status}`);
+  if (refusal.status === 401 && !link) end(refusal.message);
+  throw refusal;
 }
 
 /**
  * @param {string} path
  * @param {Options} [options]
  */
-export const call = async (path, options) => (await send(path, options)).json();
+export async function call(path, options = {}) {
+  const signal = AbortSignal.any([AbortSignal.timeout(CALL_MILLIS), ...(options.signal ? [options.signal] : [])]);
+  return (await send(path, { ...options, signal })).json().catch(() => {
+    throw new Error("the root's answer broke off");
+  });
+}
 
 /**
  * @param {string} path
@@ -60,8 +92,12 @@ export async function signIn(link) {
   localStorage.setItem(KEY, (await call("/ui/session", { method: "POST", link })).key);
 }
 
-export async function signOut() {
-  await send("/ui/session", { method: "DELETE" });
+/** Does not wait for the root: the cookie opens nothing without the key, so forgetting the key is enough. */
+export function signOut() {
+  send("/ui/session", { method: "DELETE" }).catch(() => {});
   localStorage.removeItem(KEY);
   end("you have signed out");
 }
+
+// Another tab has signed out, or signed in as someone who may be another user.
+addEventListener("storage", () => (hasSession() ? location.reload() : end("you have signed out")));

@@ -1,13 +1,13 @@
 // One cluster: its state, its inventory, and its ups and downs.
 
-import { call } from "./api.js";
+import { call, isNotFound } from "./api.js";
 import { h, paint } from "./dom.js";
 import { feed } from "./feed.js";
 import { age, bytes, capital, date, span } from "./format.js";
 import { inventorySection } from "./inventory.js";
 import { probe, readingOf, roundTripOf } from "./probes.js";
 import { STATES, badge, marks, stateBadge, stateOf, trouble } from "./states.js";
-import { alertBox, clusterHref, facts, link, loader, table } from "./widgets.js";
+import { alertBox, cause, clusterLink, facts, link, loader, table } from "./widgets.js";
 
 /** @import { Detail } from "./types.js" */
 
@@ -29,10 +29,12 @@ export function showCluster(main, name, signal) {
 
   /** @type {Detail | undefined} */
   let detail;
+  let wasShown = false;
   const draw = (cluster = detail) => {
     if (!cluster) return;
     const state = stateOf(cluster);
-    paint(trail, cluster.path, () => [link("#/", "Fleet"), ...cluster.path.slice(0, -1).map(step)]);
+    const above = cluster.path.slice(0, -1);
+    paint(trail, [above, feed.membership], () => [link("#/", "Fleet"), ...above.map(clusterLink)]);
     paint(title, [state, cluster.relay], () => [h("h1", {}, name), stateBadge(state), ...marks(cluster)]);
     paint(overview, [cluster, readingOf(cluster)], () => describe(cluster));
     paint(history, cluster.history, () => [past(cluster)]);
@@ -40,21 +42,25 @@ export function showCluster(main, name, signal) {
   const load = async () => {
     /** @type {Detail} */
     const cluster = await call(`/v1/clusters/${encodeURIComponent(name)}`, { signal }).catch((error) => {
-      body.hidden = !feed.clusters.has(name);
+      if (!isNotFound(error)) throw error;
+      [detail, body.hidden] = [undefined, true];
+      paint(trail, null, () => [link("#/", "Fleet")]);
+      paint(title, null, () => [h("h1", {}, name)]);
+      error.message = wasShown
+        ? "it has been removed from the fleet, or no longer has the labels that you are limited to."
+        : cause(error.message);
       throw error;
     });
-    [detail, body.hidden] = [cluster, false];
+    [detail, body.hidden, wasShown] = [cluster, false, true];
     draw();
     inventory.update(cluster);
   };
   const reload = loader(fault, load, signal);
-  feed.watch(name, reload, signal);
+  // Its path changes when a cluster above it moves.
+  feed.watch((changed) => changed === name || Boolean(detail?.path.includes(changed)), reload, signal);
   probe(() => (detail ? [detail] : []), draw, signal);
   reload();
 }
-
-/** @param {string} name */
-const step = (name) => (name === "(hidden)" ? h("span", {}, name) : link(clusterHref(name), name));
 
 /** @param {Detail} cluster */
 function describe(cluster) {
@@ -95,7 +101,7 @@ function past({ history }) {
     .map(({ at, online, parent, reason }) => [
       online ? badge("good", "Online") : badge("bad", "Offline"),
       h("span", { class: "whole" }, date(at), h("span", { class: "dim" }, " · ", age(at), " ago")),
-      capital(reason ?? (parent ? `attached below ${parent}` : "")),
+      h("span", {}, capital(reason ?? (parent ? `attached below ${parent}` : ""))),
     ]);
   return table(["Became", "When", "How"], rows);
 }

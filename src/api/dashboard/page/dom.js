@@ -56,6 +56,17 @@ for (const release of ["pointerup", "pointercancel", "blur"]) {
   );
 }
 
+// A double click counts once. Its second click would repeat the first, undo it, or hit whatever has appeared since.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button, a, .tree"))) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
 /**
  * Fills an element only if `data` has changed, so that a refresh costs nobody their selection or their click.
  * @param {Element} element

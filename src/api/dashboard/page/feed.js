@@ -2,13 +2,12 @@
 
 import { explain, send } from "./api.js";
 import { setClock } from "./format.js";
-import { pause } from "./timing.js";
+import { RETRY_MILLIS, pause } from "./timing.js";
 
 /** @import { Cluster, Line } from "./types.js" */
 
 /** The root sends a line at least every 10 s. */
 const SILENCE_MILLIS = 25_000;
-const RETRY_MILLIS = 1000;
 /** A browser opens only six connections to one root, so a tab that nobody looks at gives its own up. */
 const HIDDEN_MILLIS = 10_000;
 
@@ -104,14 +103,20 @@ class Feed extends EventTarget {
     this.dispatchEvent(new Event("status"));
   }
 
+  /** Waits until the copy is current, and throws the cause if the next try does not make it so. */
+  async current() {
+    if (!this.isLive) await new Promise((heard) => this.addEventListener("status", heard, { once: true }));
+    if (this.outage) throw new Error(this.outage);
+  }
+
   /**
-   * @param {string} name
+   * @param {(name: string) => boolean} matters
    * @param {() => void} listener
    * @param {AbortSignal} signal
    */
-  watch(name, listener, signal) {
+  watch(matters, listener, signal) {
     const filter = (/** @type {Event} */ event) => {
-      if (event instanceof CustomEvent && (event.detail?.includes(name) ?? true)) listener();
+      if (event instanceof CustomEvent && (event.detail?.some(matters) ?? true)) listener();
     };
     this.addEventListener("change", filter, { signal });
   }

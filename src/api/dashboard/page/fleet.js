@@ -36,14 +36,17 @@ export function showFleet(main, fleet, signal) {
     outline.grow(feed);
     tree.update();
     const [total, { counts, filter, matching }] = [feed.clusters.size, outline];
-    const states = /** @type {State[]} */ (Object.keys(STATES)).filter((it) => counts.has(it) || it === filter);
-    const broken = states.reduce((sum, state) => sum + (STATES[state].rank > 0 ? (counts.get(state) ?? 0) : 0), 0);
-    const summary = total > 0 ? summarise(total, broken, matching) : "";
+    const summary = total > 0 ? summarise(total, counts.get("attention") ?? 0, matching) : "";
     paint(verdict, summary, () => [summary]);
+    // A cluster that is only linked has no chip of its own, as "Online" must count every cluster that is.
+    const states = /** @type {State[]} */ (Object.keys(STATES)).filter((state) => state !== "linked");
+    /** @type {(it: Filter, label: Child) => Child} */
+    const ifAny = (it, label) => (counts.has(it) || it === filter) && chip(it, label, counts.get(it) ?? 0);
     paint(filters, [filter, [...counts]], () => [
       chip("all", "All", total),
-      (broken > 0 || filter === "attention") && chip("attention", "Needs attention", broken),
-      ...states.map((state) => chip(state, stateBadge(state), counts.get(state) ?? 0)),
+      ifAny("online", "Online"),
+      ifAny("attention", "Needs attention"),
+      ...states.map((state) => ifAny(state, stateBadge(state))),
     ]);
     const advice = advise(fleet, total, matching);
     paint(empty, advice, () => [advice]);
@@ -114,7 +117,7 @@ const heading = () =>
     { class: "row heading", "aria-hidden": "true" },
     h("div", {}, "Cluster"),
     h("div", { class: "state" }, "State"),
-    h("div", { class: "figure", title: "Since it last came online or went offline" }, "Up/down"),
+    h("div", { class: "figure since", title: "Since it last came online or went offline" }, "Up/down"),
     h("div", { class: "figure rtt" }, "Round trip"),
     h("div", { class: "version" }, "Kubernetes"),
     h("div", { class: "note" }, "Note"),

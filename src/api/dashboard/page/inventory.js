@@ -2,7 +2,7 @@
 
 import { call, withQuery } from "./api.js";
 import { h, paint } from "./dom.js";
-import { age, bytes, capital, number } from "./format.js";
+import { age, bytes, capital, count, number } from "./format.js";
 import { KINDS, badge } from "./states.js";
 import { alertBox, button, loader, pager, searchBox, table } from "./widgets.js";
 
@@ -62,15 +62,21 @@ export function inventorySection(name, signal) {
     chosen ??= having("unhealthy") ?? having("total");
     const kind = chosen ?? "nodes";
     paint(tabs, [kind, inventory], () => KINDS.map((each) => tab(each, inventory[each], each === kind)));
-    /** @type {Page<Items[Kind]>} */
+    /** @type {Page<Items[Kind]> & {elsewhere: Partial<Record<Kind, number>>}} */
     const page = await call(withQuery(`/ui/inventory/${encodeURIComponent(name)}/${kind}`, query), { signal });
     const { stale, asOf, note } = inventory[kind];
     paint(caveat, [stale, asOf, note], () => [
       stale && asOf && h("b", {}, "Stale: last known ", age(asOf), " ago. "),
       note && capital(note),
     ]);
-    paint(list, [kind, page, stale], () => [
-      page.total > 0 ? rows(kind, page.rows, stale) : h("p", { class: "empty" }, `No ${kind} to show.`),
+    const others = KINDS.flatMap((other) => {
+      const found = page.elsewhere[other];
+      return found ? [button(`found-${other}`, () => choose(other), count(found, other.slice(0, -1)))] : [];
+    });
+    const none = query.search.trim() ? `No ${kind} match.` : `No ${kind} to show.`;
+    paint(list, [kind, page, stale, none], () => [
+      others.length > 0 && h("p", { class: "group elsewhere" }, "Matches in other tabs:", ...others),
+      page.total > 0 ? rows(kind, page.rows, stale) : h("p", { class: "empty" }, none),
       pager(page, (offset) => ask({ offset })),
     ]);
   };
@@ -79,14 +85,14 @@ export function inventorySection(name, signal) {
     query = { ...query, offset: 0, ...change };
     reload();
   };
+  const choose = (/** @type {Kind} */ kind) => {
+    chosen = kind;
+    ask({});
+  };
   /** @type {(kind: Kind, tally: Tally, pressed: boolean) => HTMLElement} */
   const tab = (kind, { total, unhealthy }, pressed) => {
-    const choose = () => {
-      chosen = kind;
-      ask({});
-    };
     const warning = unhealthy > 0 && badge("warn", `${number(unhealthy)} unhealthy`);
-    const element = button(kind, choose, capital(kind), h("b", {}, number(total)), warning);
+    const element = button(kind, () => choose(kind), capital(kind), h("b", {}, number(total)), warning);
     return Object.assign(element, { ariaPressed: String(pressed) });
   };
   const search = searchBox("Search names and namespaces", (text) => ask({ search: text }));

@@ -8,17 +8,22 @@ import { alertBox, attempt, copyable } from "./widgets.js";
 
 /** @import { Fleet, Token } from "./types.js" */
 
+const MAX_USES = 2 ** 32 - 1;
+
 /**
  * @param {HTMLElement} main
  * @param {Fleet} fleet
+ * @param {AbortSignal} signal
  */
-export function showJoin(main, fleet) {
+export function showJoin(main, fleet, signal) {
   const name = h("input", { name: "name", placeholder: "shop-1", autocomplete: "off", spellcheck: "false" });
   const parent = h("input", { name: "parent", placeholder: "root", autocomplete: "off", spellcheck: "false" });
   const labels = h("input", { name: "labels", placeholder: "city=oslo, tier=gold", spellcheck: "false" });
-  const uses = h("input", { name: "uses", type: "number", min: 1, value: 1 });
+  const uses = h("input", { name: "uses", type: "number", min: 1, max: MAX_USES, value: 1 });
   const ttl = h("input", { name: "ttl", value: "24h", required: true });
   const relay = h("input", { name: "relay", type: "checkbox" });
+  const [replace, warning] = [h("input", { name: "replace", type: "checkbox" }), h("span")];
+  const replacing = h("label", { class: "check notice warn" }, replace, warning);
   const [fault, outcome] = [alertBox(), h("div", { tabindex: -1 })];
   const form = h(
     "form",
@@ -26,7 +31,7 @@ export function showJoin(main, fleet) {
     field("Name", name, "If empty, the site takes its host's name."),
     field("Parent", parent, "The cluster that the site dials."),
     field("Labels", labels, "Given to each site that joins."),
-    field("Sites that may join", uses, "If empty, any number."),
+    field("Sites that may join", uses, "If empty, any number. With a name, one."),
     field("Token lasts", ttl, "Such as 30m, 24h or 7d."),
     h(
       "label",
@@ -34,20 +39,46 @@ export function showJoin(main, fleet) {
       relay,
       "Grant the relay role: other sites may fail over to it, and so must trust it.",
     ),
+    replacing,
     h("div", {}, h("button", { class: "primary" }, "Make the line")),
   );
 
-  const make = async () => {
-    fill(outcome);
-    const address = addressOf(parent.value.trim() || "root", fleet);
-    const wanted = { name: name.value.trim() || null, labels: parseLabels(labels.value), relay: relay.checked };
-    const body = { ...wanted, ttl: ttl.value.trim(), uses: uses.value ? uses.valueAsNumber : null };
-    fill(outcome, describe(await call("/v1/tokens", { method: "POST", body }), address));
-    outcome.focus();
+  /** Keeps the form to what can happen under the name that it holds. */
+  const adapt = () => {
+    const wanted = name.value.trim();
+    uses.disabled = wanted !== "";
+    if (uses.disabled) uses.value = "1";
+    const holder = holderOf(wanted);
+    replacing.hidden = !holder || holder.imported;
+    if (replacing.hidden) replace.checked = false;
+    const state = holder?.online ? "is online now" : "is offline";
+    fill(warning, `Replace ${wanted}, which ${state}. It is cut off for good when the new site joins.`);
   };
-  form.addEventListener("submit", (event) => {
+  name.addEventListener("input", () => {
+    replace.checked = false;
+    adapt();
+  });
+  feed.watch((changed) => changed === name.value.trim(), adapt, signal);
+  adapt();
+
+  const make = async () => {
+    await feed.current();
+    const site = name.value.trim();
+    checkName(site, replace.checked);
+    const address = addressOf(parent.value.trim() || "root", site, fleet);
+    const grants = { labels: parseLabels(labels.value), relay: relay.checked, replace: replace.checked };
+    const body = { ...grants, name: site || null, ttl: ttl.value.trim(), uses: uses.value ? uses.valueAsNumber : null };
+    fill(outcome, describe(await call("/v1/tokens", { method: "POST", body }), address));
+  };
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    attempt(fault, make);
+    if (form.ariaBusy) return;
+    form.ariaBusy = "true";
+    fill(outcome);
+    await attempt(fault, make);
+    form.ariaBusy = null;
+    if (outcome.hasChildNodes()) outcome.focus();
+    else fault.scrollIntoView({ block: "nearest" });
   });
   main.append(h("div", { class: "title" }, h("h1", {}, "Join a site")), form, fault, outcome);
 }
@@ -60,13 +91,37 @@ export function showJoin(main, fleet) {
 const field = (label, input, hint) => h("label", {}, label, input, h("small", { class: "dim" }, hint));
 
 /**
+ * The cluster that keeps a new site from having this name. A plain one gives way to any site that enrols.
  * @param {string} name
+ */
+function holderOf(name) {
+  const cluster = feed.clusters.get(name);
+  return name === "root" || cluster?.plain ? undefined : cluster;
+}
+
+/**
+ * @param {string} name
+ * @param {boolean} replaces
+ */
+function checkName(name, replaces) {
+  const holder = holderOf(name);
+  if (holder?.imported) throw new Error(`${name} is an imported cluster; choose another name, or remove it first`);
+  if (holder && !replaces) throw new Error(`${name} is enrolled already; choose another name, or tick “Replace”`);
+}
+
+/**
+ * @param {string} name
+ * @param {string} site
  * @param {Fleet} fleet
  */
-function addressOf(name, fleet) {
-  const cluster = name === "root" ? { address: fleet.address, plain: false } : feed.clusters.get(name);
+function addressOf(name, site, fleet) {
+  const cluster = name === "root" ? { address: fleet.address, plain: false, online: true } : feed.clusters.get(name);
   if (!cluster) throw new Error(`there is no cluster named ${name}; name another parent, or none for the root`);
   if (!cluster.address || cluster.plain) throw new Error(`${name} takes no enrolled children; name another parent`);
+  if (!cluster.online) throw new Error(`${name} is offline, so no site can join below it; name another parent`);
+  const path = new Set([name]);
+  for (const step of path) path.add(feed.clusters.get(step)?.parent ?? "root");
+  if (site !== "root" && path.has(site)) throw new Error(`${site} cannot join below itself; name another parent`);
   return cluster.address;
 }
 
@@ -92,14 +147,15 @@ const quoted = (word) => (/^[\w.:/-]+$/.test(word) ? word : `'${word.replaceAll(
  * @param {Token} token
  * @param {string} address
  */
-function describe({ token, name, expires, uses }, address) {
+function describe({ token, name, expires, uses, replace }, address) {
   const words = ["clustercontroller", ...(name ? ["-n", name] : []), "-p", address, "--token", token];
   const limit = uses === null ? "any number of sites" : count(uses, "site");
+  const effect = replace ? `It joins one site in place of ${name}` : `It joins ${limit}`;
   return h(
     "section",
     { class: "card" },
     h("h2", {}, "Run this on the site"),
     copyable(words.map(quoted).join(" ")),
-    h("p", { class: "dim remark" }, `It joins ${limit}, until ${date(expires)}. The token is not shown again.`),
+    h("p", { class: "dim remark" }, `${effect}, until ${date(expires)}. The token is not shown again.`),
   );
 }

@@ -1,6 +1,6 @@
 // Signs in, keeps the frame of the page true, and shows the view that the address names.
 
-import { call, explain, hasSession, session, signIn, signOut } from "./api.js";
+import { call, explain, hasSession, isTransient, session, signIn, signOut } from "./api.js";
 import { showCluster } from "./cluster.js";
 import { fill, find, h, paint } from "./dom.js";
 import { feed } from "./feed.js";
@@ -10,8 +10,8 @@ import { showJoin } from "./join.js";
 import { badge } from "./states.js";
 import { showTask } from "./task.js";
 import { showTasks } from "./tasks.js";
-import { every } from "./timing.js";
-import { attempt, button, copyable } from "./widgets.js";
+import { RETRY_MILLIS, every, pause } from "./timing.js";
+import { button, cause, copyable } from "./widgets.js";
 
 /** @import { Fleet } from "./types.js" */
 
@@ -40,16 +40,25 @@ function showSignedOut(reason, heading = "Signed out") {
   signedIn.abort();
   clear(heading);
   for (const part of [nav, account, outage]) fill(part);
-  const cause = h("p", { role: "alert" }, `${capital(reason.split("; ")[0] ?? "")}.`);
+  const why = h("p", { role: "alert" }, cause(reason));
   const remedy = h("p", { class: "dim" }, "To sign in, run this where you have the fleet's credentials:");
   main.append(
-    h("section", { class: "card gate" }, h("h1", {}, heading), cause, remedy, copyable("clustercontroller ui")),
+    h("section", { class: "card gate" }, h("h1", {}, heading), why, remedy, copyable("clustercontroller ui")),
   );
+}
+
+/** @param {string} text */
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
 }
 
 /** @param {Fleet} fleet */
 function route(fleet) {
-  const [, section = "", item = ""] = location.hash.split("/");
+  const [, section = "", item = ""] = location.hash.split("/").map(decoded);
   const joins = fleet.role === "admin";
   const current = section === "tasks" || (section === "join" && joins) ? section : "";
   const sections = Object.entries({ "": "Fleet", tasks: "Tasks", ...(joins && { join: "Join a site" }) });
@@ -63,19 +72,42 @@ function route(fleet) {
   if (section === "clusters" && item) showCluster(main, item, view.signal);
   else if (section === "tasks" && item) showTask(main, item, view.signal);
   else if (current === "tasks") showTasks(main, view.signal);
-  else if (current === "join") showJoin(main, fleet);
+  else if (current === "join") showJoin(main, fleet, view.signal);
   else showFleet(main, fleet, view.signal);
 }
 
-/** @param {Fleet} fleet */
-function showStatus({ user, role }) {
-  paint(account, feed.isLive, () => [
+/**
+ * @param {Fleet | undefined} fleet Unknown until the root has answered.
+ * @param {string} fault
+ */
+function showStatus(fleet, fault) {
+  const who = fleet && (fleet.user === fleet.role ? fleet.user : `${fleet.user} · ${fleet.role}`);
+  paint(account, [feed.isLive, who, hasSession()], () => [
     feed.isLive ? badge("good", "Live") : badge("quiet", "Connecting"),
-    h("span", { class: "dim" }, user === role ? user : `${user} · ${role}`),
-    button("sign-out", () => attempt(outage, signOut), "Sign out"),
+    who && h("span", { class: "dim" }, who),
+    hasSession() && button("sign-out", signOut, "Sign out"),
   ]);
-  const advice = "What you see may be out of date. If the root has restarted, run clustercontroller ui again.";
-  paint(outage, feed.outage, () => [feed.outage && `${capital(feed.outage)}. ${advice}`]);
+  const state = fleet ? "What you see may be out of date." : "The page keeps trying.";
+  const text = fault && `${capital(fault)}. ${state} If the root has restarted, run clustercontroller ui again.`;
+  paint(outage, text, () => [text]);
+}
+
+/**
+ * Repeats a call that the page cannot start without, until the root answers or refuses it.
+ * @template T
+ * @param {() => Promise<T>} work
+ */
+async function persist(work) {
+  for (let fault = ""; ; await pause(RETRY_MILLIS)) {
+    signedIn.signal.throwIfAborted();
+    showStatus(undefined, fault);
+    try {
+      return await work();
+    } catch (error) {
+      if (!isTransient(error)) throw error;
+      fault = explain(error);
+    }
+  }
 }
 
 /** @param {KeyboardEvent} event */
@@ -89,26 +121,32 @@ function focusSearch(event) {
 
 async function start() {
   const link = SIGN_IN.exec(location.hash)?.[1];
-  if (link) {
-    history.replaceState(null, "", "#/");
-    // A link that is opened twice is no reason to turn away a browser that it has signed in.
-    await signIn(link).catch((error) => (hasSession() ? undefined : Promise.reject(error)));
-  }
-  session.addEventListener("ended", (event) => event instanceof CustomEvent && showSignedOut(event.detail));
-  if (!hasSession()) return showSignedOut("this browser has no session");
+  if (link) history.replaceState(null, "", "#/");
+  /** Why the link did not work. Until an earlier session proves good, that is what the person needs to hear. */
+  let refusal = "";
+  const turnAway = (/** @type {string} */ reason) =>
+    refusal ? showSignedOut(refusal, "Cannot sign in") : showSignedOut(reason);
+  session.addEventListener("ended", (event) => event instanceof CustomEvent && turnAway(event.detail));
+  if (link) refusal = await persist(() => signIn(link)).then(() => "", explain);
+  if (!hasSession()) return turnAway("this browser has no session");
   /** @type {Fleet} */
-  const fleet = await call("/v1/fleet");
+  const fleet = await persist(() => call("/v1/fleet"));
   const { signal } = signedIn;
+  signal.throwIfAborted();
   addEventListener("hashchange", () => SIGN_IN.test(location.hash) || route(fleet), { signal });
   addEventListener("keydown", focusSearch, { signal });
-  feed.addEventListener("status", () => showStatus(fleet), { signal });
-  showStatus(fleet);
+  feed.addEventListener("status", () => showStatus(fleet, feed.outage), { signal });
+  showStatus(fleet, "");
   route(fleet);
+  if (refusal) {
+    const text = `${cause(refusal)} You are still signed in as ${fleet.user}, from before.`;
+    main.prepend(h("p", { class: "notice warn", role: "alert" }, text));
+    refusal = "";
+  }
   every(refreshAges, 1000, signal);
   await feed.follow(signal);
 }
 
-// A link pasted into an open page changes only its fragment, and another tab may sign in as someone else.
+// A link pasted into an open page changes only its fragment.
 addEventListener("hashchange", () => SIGN_IN.test(location.hash) && location.reload());
-addEventListener("storage", () => location.reload());
 start().catch((error) => showSignedOut(explain(error), "Cannot sign in"));

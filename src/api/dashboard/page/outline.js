@@ -26,7 +26,7 @@ import { STATES, stateOf } from "./states.js";
  * @property {number} siblings
  */
 
-/** @typedef {State | "attention" | "all"} Filter */
+/** @typedef {State | "online" | "attention" | "all"} Filter */
 
 /** A larger fleet starts folded below its top. */
 const SMALL_FLEET = 100;
@@ -40,7 +40,7 @@ export class Outline {
   choices = new Map();
   /** @type {boolean | undefined} Set by opening or folding everything. */
   allOpen;
-  /** @type {Map<State, number>} Of the whole fleet. */
+  /** @type {Map<Filter, number>} Of the whole fleet. */
   counts = new Map();
   matching = 0;
   /** @type {Branch[]} */
@@ -82,8 +82,9 @@ export class Outline {
     const place = (cluster) => {
       placed.add(cluster);
       const state = stateOf(cluster);
-      const matches = this.#passes(state) && words.every((word) => mentions(cluster, word));
-      this.counts.set(state, (this.counts.get(state) ?? 0) + 1);
+      const filters = filtersOf(cluster, state);
+      const matches = filters.includes(this.filter) && words.every((word) => mentions(cluster, word));
+      for (const filter of filters) this.counts.set(filter, (this.counts.get(filter) ?? 0) + 1);
       this.matching += Number(matches);
       /** @type {Branch} */
       const branch = { cluster, state, matches, children: [], worst: STATES[state].rank, below: 0, brokenBelow: 0 };
@@ -119,11 +120,6 @@ export class Outline {
     return rows;
   }
 
-  /** @param {State} state */
-  #passes(state) {
-    return this.filter === "all" || (this.filter === "attention" ? STATES[state].rank > 0 : state === this.filter);
-  }
-
   /** @param {Branch} branch */
   #opens({ cluster, matches }) {
     if (cluster.name === "root") return true;
@@ -132,6 +128,19 @@ export class Outline {
     // One lost relay is one row, however many are behind it.
     return this.filter === "attention" ? cluster.online || !matches : this.filter !== "all";
   }
+}
+
+/**
+ * The filters that a cluster passes.
+ * @param {Cluster} cluster
+ * @param {State} state
+ */
+function filtersOf({ online }, state) {
+  /** @type {Filter[]} */
+  const filters = ["all", state];
+  if (online) filters.push("online");
+  if (STATES[state].rank > 0) filters.push("attention");
+  return filters;
 }
 
 /**

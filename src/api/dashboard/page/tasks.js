@@ -12,7 +12,15 @@ import { alertBox, link, loader, pager, table } from "./widgets.js";
 export const POLL_MILLIS = 1000;
 
 /** @param {Task} task */
-export const requestOf = ({ destination, method, path }) => h("code", {}, `${destination} ${method} ${path}`);
+export const isAction = ({ destination }) => destination === "action";
+
+/** @param {Task} task */
+export function requestOf(task) {
+  const { destination, method, path, query } = task;
+  // An action's method is always the same, and its query holds only its time limit.
+  const words = isAction(task) ? [path.slice(1)] : [method, query ? `${path}?${query}` : path];
+  return h("code", {}, [destination, ...words].join(" "));
+}
 
 /** @param {Task} task */
 export function tally({ counts }) {

@@ -1,5 +1,8 @@
 // Work that repeats, without ever overlapping itself or outliving its view.
 
+/** Between a call that failed and the next try. */
+export const RETRY_MILLIS = 1000;
+
 /** @param {number} millis */
 export const pause = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
 

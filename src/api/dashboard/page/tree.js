@@ -8,8 +8,9 @@ import { clusterHref } from "./widgets.js";
 
 /** @import { Outline, Row } from "./outline.js" */
 
-const ROW_PIXELS = 36;
 const SPARE_ROWS = 4;
+/** Names that share a start mostly differ in their last characters, so a long one is shortened before these. */
+const KEPT_END = 10;
 
 export class Tree {
   #sheet = h("div", { class: "sheet", role: "none" });
@@ -19,12 +20,13 @@ export class Tree {
   /** @type {Map<string, HTMLElement>} */
   #drawn = new Map();
   #cursor = 0;
+  /** From tree.css, where it depends on the page's width. */
+  #rowPixels = 36;
   #outline;
 
   /** @param {Outline} outline */
   constructor(outline) {
     this.#outline = outline;
-    this.element.style.setProperty("--row", `${ROW_PIXELS}px`);
     this.element.addEventListener("scroll", () => this.draw());
     this.element.addEventListener("keydown", (event) => this.#press(event));
     this.element.addEventListener("click", (event) => this.#click(event));
@@ -41,7 +43,7 @@ export class Tree {
     );
     const depth = this.#rows.reduce((deepest, row) => Math.max(deepest, row.guides.length), 1);
     this.#sheet.style.setProperty("--depth", String(depth));
-    this.#sheet.style.height = `${this.#rows.length * ROW_PIXELS}px`;
+    this.#sheet.style.setProperty("--rows", String(this.#rows.length));
     this.draw();
   }
 
@@ -61,11 +63,13 @@ export class Tree {
    */
   #range(spare) {
     const { scrollTop, clientHeight } = this.element;
-    const end = Math.ceil((scrollTop + clientHeight) / ROW_PIXELS) + spare;
-    return [Math.max(0, Math.floor(scrollTop / ROW_PIXELS) - spare), Math.min(end, this.#rows.length)];
+    const end = Math.ceil((scrollTop + clientHeight) / this.#rowPixels) + spare;
+    return [Math.max(0, Math.floor(scrollTop / this.#rowPixels) - spare), Math.min(end, this.#rows.length)];
   }
 
   draw() {
+    if (!this.element.isConnected) return;
+    this.#rowPixels = parseFloat(getComputedStyle(this.element).getPropertyValue("--row")) || this.#rowPixels;
     const [start, end] = this.#range(SPARE_ROWS);
     // The cursor's row always exists, for a screen reader to name.
     const indices = new Set([this.#cursor, ...Array.from({ length: end - start }, (_, offset) => start + offset)]);
@@ -91,8 +95,8 @@ export class Tree {
   /** @param {number} index */
   #move(index) {
     this.#cursor = Math.max(0, Math.min(index, this.#rows.length - 1));
-    const [top, { scrollTop, clientHeight }] = [this.#cursor * ROW_PIXELS, this.element];
-    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + ROW_PIXELS - clientHeight));
+    const [top, { scrollTop, clientHeight }] = [this.#cursor * this.#rowPixels, this.element];
+    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + this.#rowPixels - clientHeight));
     this.draw();
   }
 
@@ -106,7 +110,7 @@ export class Tree {
   #press(event) {
     const [at, row] = [this.#cursor, this.#rows[this.#cursor]];
     if (!row || event.altKey || event.ctrlKey || event.metaKey) return;
-    const page = Math.floor(this.element.clientHeight / ROW_PIXELS);
+    const page = Math.floor(this.element.clientHeight / this.#rowPixels);
     /** @type {Record<string, () => unknown>} */
     const keys = {
       ArrowDown: () => this.#move(at + 1),
@@ -145,7 +149,8 @@ export class Tree {
 function describe(element, { branch, parent, guides, open, position, siblings }, index, isCurrent) {
   const { cluster, state, matches, below, brokenBelow } = branch;
   const folds = branch.children.length > 0;
-  element.style.top = `${index * ROW_PIXELS}px`;
+  element.style.setProperty("--index", String(index));
+  element.style.setProperty("--level", String(guides.length));
   element.dataset.index = String(index);
   element.classList.toggle("context", !matches);
   element.ariaSelected = String(isCurrent);
@@ -170,17 +175,27 @@ function describe(element, { branch, parent, guides, open, position, siblings },
           h("span", { class: `guide ${more ? "trunk" : ""} ${level + 1 === guides.length ? "twig" : ""}` }),
         ),
         h("span", { class: `twisty ${folds ? "" : "leaf"}` }),
-        h("a", { href: clusterHref(name), tabindex: -1, title: name }, name),
-        ...marks(cluster),
-        folds && !open && h("span", { class: "dim below" }, `+${number(below)}`),
+        h(
+          "div",
+          { class: "label" },
+          h("a", { href: clusterHref(name), tabindex: -1, title: name, "aria-label": name }, ...shortenable(name)),
+          folds && !open && h("span", { class: "dim below" }, `+${number(below)}`),
+          ...marks(cluster),
+        ),
       ),
       h("div", { class: "state" }, stateBadge(state)),
-      h("div", { class: "figure dim" }, age(since)),
+      h("div", { class: "figure since dim" }, age(since)),
       h("div", { class: "figure rtt" }, rtt),
       h("div", { class: "dim version" }, kubernetesVersion),
       h("div", { class: "note", title: note || undefined }, hidden && cluster.online ? badge("warn", note) : note),
     ],
   );
+}
+
+/** @param {string} name */
+function shortenable(name) {
+  const parts = name.length > KEPT_END + 4 ? [name.slice(0, -KEPT_END), name.slice(-KEPT_END)] : [name];
+  return parts.map((part) => h("span", {}, part));
 }
 
 /**

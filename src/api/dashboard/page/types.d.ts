@@ -106,7 +106,23 @@ export interface Task {
   destination: string;
   method: string;
   path: string;
+  query: string | null;
   counts: Partial<Record<TaskState, number>>;
+}
+
+/** At how many clusters a task waits, has been sent, and can run again; and of the last, how many are unknown. */
+export type Choices = Record<"waiting" | "sent" | "retriable" | "unknown", number>;
+
+export interface Ending {
+  exitCode: number | null;
+  signal: number | null;
+  timedOut: boolean;
+}
+
+export interface Ran extends Ending {
+  stdout: string;
+  stderr: string;
+  truncated: boolean;
 }
 
 export interface Result {
@@ -120,6 +136,7 @@ export interface Result {
   truncated: boolean;
   body?: string;
   bodyBase64?: string;
+  ran?: Ran | null;
 }
 
 export interface Token {
@@ -128,4 +145,5 @@ export interface Token {
   name: string | null;
   expires: string;
   uses: number | null;
+  replace: boolean;
 }

@@ -1,14 +1,17 @@
 // The parts that several pages share.
 
-import { explain } from "./api.js";
+import { explain, isTransient } from "./api.js";
 import { fill, h, paint } from "./dom.js";
+import { feed } from "./feed.js";
 import { capital, number } from "./format.js";
-import { coalesced } from "./timing.js";
+import { RETRY_MILLIS, coalesced } from "./timing.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Page } from "./types.js" */
 
 const REST_MILLIS = 300;
+/** A cell with more characters than this may break inside a word, so that its table fits the page. */
+const LONG_CELL = 24;
 
 /** @param {string} name */
 export const clusterHref = (name) => `#/clusters/${encodeURIComponent(name)}`;
@@ -18,6 +21,12 @@ export const clusterHref = (name) => `#/clusters/${encodeURIComponent(name)}`;
  * @param {string} text
  */
 export const link = (href, text) => h("a", { href, "data-key": href }, text);
+
+/**
+ * A cluster's name, which is a link only if the user can open its page.
+ * @param {string} name
+ */
+export const clusterLink = (name) => (feed.clusters.has(name) ? link(clusterHref(name), name) : h("span", {}, name));
 
 /**
  * @param {string} key Keeps the focus on it when it is drawn again.
@@ -47,7 +56,14 @@ export function searchBox(label, changed) {
  */
 export function table(headings, rows) {
   const head = h("thead", {}, h("tr", {}, ...headings.map((heading) => h("th", { scope: "col" }, heading))));
-  const body = h("tbody", {}, ...rows.map((cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell)))));
+  /** @type {(content: Child, column: number) => HTMLElement} */
+  const cell = (content, column) => {
+    // A narrow page has no row of headings, and puts this before a bare value.
+    const element = h("td", { "data-label": typeof content === "string" && headings[column] }, content);
+    element.classList.toggle("long", (element.textContent ?? "").length > LONG_CELL);
+    return element;
+  };
+  const body = h("tbody", {}, ...rows.map((cells) => h("tr", {}, ...cells.map(cell))));
   return h("div", { class: "scrolls" }, h("table", {}, head, body));
 }
 
@@ -67,11 +83,13 @@ export function pager({ total, offset, size, rows }, turn) {
   /** @type {(label: string, to: number) => HTMLElement} */
   const step = (label, to) => {
     const possible = to >= 0 && to < total;
+    const go = () => {
+      element.closest(".card")?.scrollIntoView({ block: "start" });
+      turn(to);
+    };
+    const element = button(label, () => possible && go(), label);
     // A button that is truly disabled would drop the focus.
-    return Object.assign(
-      button(label, () => possible && turn(to), label),
-      { ariaDisabled: String(!possible) },
-    );
+    return Object.assign(element, { ariaDisabled: String(!possible) });
   };
   const place = h(
     "span",
@@ -80,6 +98,12 @@ export function pager({ total, offset, size, rows }, turn) {
   );
   return h("div", { class: "pager" }, place, step("Previous", offset - size), step("Next", offset + size));
 }
+
+/**
+ * The root's words as a sentence, without their remedy, which is for the command line.
+ * @param {string} reason
+ */
+export const cause = (reason) => `${capital(reason.split("; ")[0] ?? "")}.`;
 
 /** Where a failure is told. It takes no room while empty. */
 export const alertBox = () => h("p", { class: "notice bad", role: "alert" });
@@ -95,12 +119,24 @@ export async function attempt(box, work) {
 }
 
 /**
- * A function that has `load` run soon.
+ * A function that has `load` run soon, and again for as long as it fails for a cause that may pass.
  * @param {HTMLElement} box
  * @param {() => Promise<unknown>} load
  * @param {AbortSignal} signal
  */
-export const loader = (box, load, signal) => coalesced(() => attempt(box, load), REST_MILLIS, signal);
+export function loader(box, load, signal) {
+  /** @type {number | undefined} */
+  let retry;
+  const run = () => {
+    clearTimeout(retry);
+    return load().catch((error) => {
+      if (isTransient(error)) retry = setTimeout(reload, RETRY_MILLIS);
+      throw error;
+    });
+  };
+  const reload = coalesced(() => attempt(box, run), REST_MILLIS, signal);
+  return reload;
+}
 
 /**
  * Text to be pasted elsewhere, with a button that copies it.
