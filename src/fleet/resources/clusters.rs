@@ -1,67 +1,85 @@
-//! Keeps one `Cluster` object for each cluster. Only what differs is written, and changes that come faster than the
-//! API server takes them are merged.
+//! Keeps one `Cluster` object for each cluster. Only our own fields are compared and written, and changes that come
+//! faster than the API server takes them are merged.
 
-use std::{
-    collections::BTreeSet,
-    iter,
-    ops::Bound::{Excluded, Unbounded},
-};
+use std::{collections::BTreeSet, iter};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use futures::{StreamExt, future::join_all};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
     runtime::watcher::Event,
 };
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::json;
-use tokio::sync::Notify;
+use serde_json::{Map, Value, json};
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Objects, Trouble,
     definitions::{Cluster, ClusterSpec, ClusterStatus},
+    schedule::Schedule,
     status::seconds,
 };
 use crate::{
     fleet::{Caller, Fleet, types},
     message::{ClusterName, limits::MAX_NAME_BYTES},
     store::objects::{self, CallError},
+    tunnel::sleep_until,
 };
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "clustercontroller");
 const PLAIN: &str = "clustercontroller/plain";
+/// The maps of an object to which others may add keys.
+const SHARED_MAPS: [(&str, &str); 3] = [("metadata", "labels"), ("status", "capacity"), ("status", "allocatable")];
+/// An annotation that lists our keys in those maps, so that one which we no longer want can be told from another's.
+const OWN_KEYS: &str = "clustercontroller/keys";
 const WRITES_AT_ONCE: usize = 8;
 
 /// The clusters whose objects may be out of date.
 #[derive(Default)]
 struct Stale {
-    names: Mutex<BTreeSet<ClusterName>>,
+    schedule: Mutex<Schedule>,
     added: Notify,
 }
 
 impl Stale {
     fn add(&self, names: impl IntoIterator<Item = ClusterName>) {
-        self.names.lock().extend(names);
+        let (mut schedule, now) = (self.schedule.lock(), Instant::now());
+        names.into_iter().for_each(|name| schedule.add(name, now));
         self.added.notify_one();
     }
 
-    /// The next few after `last`, in a circle, so that no name waits for ever behind others that keep changing.
-    async fn take(&self, last: Option<&ClusterName>) -> Vec<ClusterName> {
-        while self.names.lock().is_empty() {
-            self.added.notified().await;
-        }
-        let mut names = self.names.lock();
-        let mut taken: Vec<_> = match last {
-            Some(last) => {
-                names.extract_if((Excluded(last.clone()), Unbounded), |_| true).take(WRITES_AT_ONCE).collect()
+    /// The next few that may be written.
+    async fn take(&self) -> Vec<ClusterName> {
+        loop {
+            let (due, deadline) = {
+                let (mut schedule, now) = (self.schedule.lock(), Instant::now());
+                let due: Vec<_> = iter::from_fn(|| schedule.poll_due(now)).take(WRITES_AT_ONCE).collect();
+                (due, schedule.poll_deadline())
+            };
+            if !due.is_empty() {
+                return due;
             }
-            None => Vec::new(),
+            tokio::select! { () = self.added.notified() => {}, () = sleep_until(deadline.map(Instant::into_std)) => {} }
+        }
+    }
+
+    /// Notes what came of one write. The error is handed back if it is the API server's, and not this object's.
+    fn handle_written(&self, name: ClusterName, written: Result<bool, CallError>) -> Option<CallError> {
+        if matches!(written, Ok(false)) {
+            return None;
+        }
+        let is_slowest = self.schedule.lock().handle_write(name.clone(), Instant::now());
+        self.add(written.is_err().then(|| name.clone()));
+        let cause = match written {
+            Err(error) if !matches!(error.code, Some(400 | 409 | 413 | 422)) => return Some(error),
+            Err(error) => error.to_string(),
+            Ok(_) => "the cluster keeps changing, or something else keeps editing the root's fields".into(),
         };
-        let room = WRITES_AT_ONCE - taken.len();
-        taken.extend(iter::from_fn(|| names.pop_first()).take(room));
-        taken
+        if is_slowest {
+            tracing::warn!(cluster = %name, %cause, "writes to a Cluster object are slowed down");
+        }
+        None
     }
 }
 
@@ -83,7 +101,7 @@ pub(super) async fn publish(fleet: Fleet, objects: Objects) {
                     unseen.remove(&name);
                     // An object of OTE-Stack's, for a cluster that has not moved to this root, is left alone.
                     let is_ours = object.labels().get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1);
-                    if fleet.cluster(&name).map_or(is_ours, |cluster| !shows(&object, &wanted(cluster))) {
+                    if fleet.cluster(&name).map_or(is_ours, |cluster| difference(&object, &wanted(cluster)).is_some()) {
                         stale.add([name]);
                     }
                 }
@@ -97,17 +115,16 @@ pub(super) async fn publish(fleet: Fleet, objects: Objects) {
     };
     let write = async {
         listed.notified().await;
-        let (mut trouble, mut last) = (Trouble::new("write Cluster objects".into()), None);
+        let mut trouble = Trouble::new("write Cluster objects".into());
         loop {
-            let names = stale.take(last.as_ref()).await;
+            let names = stale.take().await;
             if fleet.leads().is_err() {
                 return;
             }
-            last = names.last().cloned();
             let written = join_all(names.iter().map(|name| write(&api, name, fleet.cluster(name)))).await;
-            let failed = names.into_iter().zip(written).filter_map(|(name, written)| Some((name, written.err()?)));
-            let (again, mut errors): (Vec<_>, Vec<_>) = failed.unzip();
-            stale.add(again);
+            let written = names.into_iter().zip(written);
+            let mut errors: Vec<_> =
+                written.filter_map(|(name, written)| stale.handle_written(name, written)).collect();
             match errors.pop() {
                 Some(error) => trouble.wait(Some(error.to_string())).await,
                 None => trouble.ended(),
@@ -117,19 +134,38 @@ pub(super) async fn publish(fleet: Fleet, objects: Objects) {
     tokio::select! { () = follow_fleet => {}, () = follow_objects => {}, () = write => {} }
 }
 
-async fn write(api: &Api<DynamicObject>, name: &ClusterName, cluster: Option<types::Cluster>) -> Result<(), CallError> {
+/// True if anything had to be written.
+async fn write(
+    api: &Api<DynamicObject>,
+    name: &ClusterName,
+    cluster: Option<types::Cluster>,
+) -> Result<bool, CallError> {
     let name = object_name(name);
     let Some(wanted) = cluster.map(wanted) else {
-        return objects::call(api.delete_opt(&name, &DeleteParams::default())).await.map(drop);
+        return objects::call(api.delete_opt(&name, &DeleteParams::default())).await.map(|_| true);
     };
-    // Where the definition has no status subresource, the first call writes the status too.
-    let (params, patch) = (PatchParams::apply(MANAGED_BY.1).force(), Patch::Apply(json!(wanted)));
-    if shows(&objects::call(api.patch(&name, &params, &patch)).await?, &wanted) {
-        return Ok(());
+    // A root has the right to list these objects, and none to get one.
+    let only = ListParams::default().fields(&format!("metadata.name={name}"));
+    let (mut object, mut has_written) = match objects::call(api.list(&only)).await?.items.pop() {
+        Some(object) => (object, false),
+        None => {
+            let new = serde_json::from_value(json!(wanted)).expect("every object is a dynamic one");
+            (objects::call(api.create(&PostParams::default(), &new)).await?, true)
+        }
+    };
+    // The status goes first, while the annotation still lists the keys that must leave it.
+    let params = PatchParams { field_manager: Some(MANAGED_BY.1.into()), ..PatchParams::default() };
+    if let Some(status) = difference(&object, &wanted).and_then(|mut patch| patch.as_object_mut()?.remove("status")) {
+        match objects::call(api.patch_status(&name, &params, &Patch::Merge(json!({ "status": status })))).await {
+            Ok(patched) => (object, has_written) = (patched, true),
+            // OTE-Stack's definition has no status subresource, and there the next call writes the status too.
+            Err(error) if error.code == Some(404) => {}
+            Err(error) => return Err(error),
+        }
     }
-    match objects::call(api.patch_status(&name, &params, &patch)).await {
-        Err(error) if error.code != Some(404) => Err(error),
-        _ => Ok(()),
+    match difference(&object, &wanted) {
+        Some(patch) => objects::call(api.patch(&name, &params, &Patch::Merge(patch))).await.map(|_| true),
+        None => Ok(has_written),
     }
 }
 
@@ -154,14 +190,34 @@ fn wanted(mut cluster: types::Cluster) -> Cluster {
         capacity,
         allocatable,
     });
+    let json = json!(object);
+    let keys =
+        |(part, map): (&str, &str)| Some((map.to_owned(), json[part][map].as_object()?.keys().cloned().collect()));
+    let keys: Map<_, _> = SHARED_MAPS.into_iter().filter_map(keys).collect();
+    object.annotations_mut().insert(OWN_KEYS.into(), Value::from(keys).to_string());
     object
 }
 
-/// A label of somebody else's makes this false, which costs one write that changes nothing.
-fn shows(object: &DynamicObject, wanted: &Cluster) -> bool {
-    object.labels() == wanted.labels()
-        && object.data["spec"]["name"] == wanted.spec.name
-        && ClusterStatus::deserialize(&object.data["status"]).ok() == wanted.status
+/// The merge patch that puts our fields right and touches no other, if any is wrong.
+fn difference(object: &DynamicObject, wanted: &Cluster) -> Option<Value> {
+    let mut wanted = json!({ "metadata": wanted.metadata, "spec": wanted.spec, "status": wanted.status });
+    let written = object.annotations().get(OWN_KEYS).and_then(|keys| serde_json::from_str::<Value>(keys).ok());
+    for (part, map) in SHARED_MAPS {
+        for key in written.iter().filter_map(|keys| keys[map].as_array()).flatten().filter_map(Value::as_str) {
+            // Null removes the key, unless it is still wanted.
+            let value = wanted[part][map][key].take();
+            wanted[part][map][key] = value;
+        }
+    }
+    lacking(&json!(object), &wanted)
+}
+
+/// The part of `wanted` that `found` does not have.
+fn lacking(found: &Value, wanted: &Value) -> Option<Value> {
+    let Some(fields) = wanted.as_object() else { return (found != wanted).then(|| wanted.clone()) };
+    let fields: Map<_, _> =
+        fields.iter().filter_map(|(key, it)| Some((key.clone(), lacking(&found[key], it)?))).collect();
+    (!fields.is_empty()).then(|| fields.into())
 }
 
 fn cluster_of(object: &DynamicObject) -> Option<ClusterName> {

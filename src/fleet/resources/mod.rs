@@ -6,6 +6,7 @@
 mod clusters;
 mod controllers;
 mod definitions;
+mod schedule;
 mod status;
 
 use std::time::Duration;
