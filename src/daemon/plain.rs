@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use tokio::{
+    io::AsyncWriteExt,
     net::TcpListener,
     sync::{mpsc, watch},
     time::{sleep, timeout},
@@ -39,7 +40,14 @@ fn listen(
             let handshake = async move {
                 match carrier::accept(socket).await? {
                     Accepted::Plain(call) => receive(*call, from).await,
-                    Accepted::Fleet(_) => Err(Reason::new(Code::TLS, "this port takes only plain links")),
+                    Accepted::Fleet(mut io) => {
+                        // OTE-Stack answers TLS so too, and the caller then asks what this port is. Its hello is read
+                        // to the end, as a close with bytes unread would be a reset, which may discard the answer.
+                        let _ = io.write_all(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n").await;
+                        let _ = io.shutdown().await;
+                        let _ = tokio::io::copy(&mut io, &mut tokio::io::sink()).await;
+                        Err(Reason::new(Code::TLS, "this port takes only plain links"))
+                    }
                 }
             };
             tokio::spawn(async move {
@@ -152,12 +160,16 @@ pub async fn run_shim(
     kube: Kube,
     helm: Option<Address>,
     verbosity: u32,
+    warnings: Vec<String>,
 ) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
     let listener = address
         .bind()
         .map_err(|error| anyhow::anyhow!("cannot listen on {address}: {error}; give --listen another address"))?;
     logs::start(LogFormat::Text, verbosity);
+    for warning in warnings {
+        warn!("{warning}");
+    }
     let bound = listener.local_addr()?;
     info!(listener = %"shim", address = %bound, "listening");
     if !bound.ip().is_loopback() {

@@ -8,7 +8,12 @@ use super::book::Target;
 use crate::{
     identity::{Certificate, Issued, Key, Member, Petition, Trust, tls::Anchor},
     message::{ClusterName, Code, Credential, Reason},
-    tunnel::{self, Callee, Greeted, Hello, carrier::Dialer},
+    ote,
+    tunnel::{
+        self, Callee, Greeted, Hello,
+        carrier::{Dialer, ParentAddress},
+        tls_failure,
+    },
 };
 
 #[derive(Clone)]
@@ -59,11 +64,21 @@ impl Phone {
         petition: Option<Bytes>,
     ) -> Result<Call, Reason> {
         let carrier = self.dialer.connect(&target.address).await?;
-        let callee = Callee::secure(carrier.io, anchor, member, &self.metrics).await?;
+        let callee = match Callee::secure(carrier.io, anchor, member, &self.metrics).await {
+            Err(reason) if reason == tls_failure::not_tls() => {
+                return Err(Box::pin(self.recognise(&target.address)).await.unwrap_or(reason));
+            }
+            secured => secured?,
+        };
         let (parent, credential, trust) = (callee.name.clone(), callee.peer.credential, callee.trust.clone());
         judge(target, &trust, &parent, &credential)?;
         let reply = callee.greet(&self.name, &Hello::new(self.heartbeat, trust.serial(), petition)).await;
         Ok(Call { parent, credential, trust, local_ip: carrier.local_ip, reply })
+    }
+
+    async fn recognise(&self, parent: &ParentAddress) -> Option<Reason> {
+        let ParentAddress::Direct(address) = parent else { return None };
+        ote::recognise(Box::new(self.dialer.connect(parent).await.ok()?.io), address, &self.name).await
     }
 
     pub async fn call_as(&self, target: &Target, member: &Member, petition: Option<Bytes>) -> Result<Call, Reason> {

@@ -1,23 +1,23 @@
-//! Serves a gateway stream with one request and its answer, which is all that a plain link carries.
+//! Serves a gateway stream with whole requests and answers, which are all that a plain link carries.
 
-use super::translate::unsupported;
+use super::{kubectl, translate::unsupported};
 use crate::message::{
     Code, Reason,
     limits::{MAX_REQUEST_BODY_BYTES, MIB},
     payload::{Answer, NoAnswer, Request},
     pipe::Pipe,
-    stream::{self, Declined, Http, Open, Opened, Sends},
+    stream::{self, Http, Open, Opened, Sends},
 };
 
-pub async fn serve<F: Future<Output = Result<Answer, NoAnswer>>>(
-    open: Open,
-    pipe: Pipe,
-    ask: impl FnOnce(Request) -> F,
-) {
+pub async fn serve<F: Future<Output = Result<Answer, NoAnswer>>>(open: Open, pipe: Pipe, ask: impl Fn(Request) -> F) {
     let asking = async {
         match open {
-            Open::Http(http) if !matches!(http.sends, Sends::Upgrade(_)) => ask(request(http, &pipe).await?).await,
-            _ => Err(unsupported("streams, such as exec, attach, cp and forwarded ports")),
+            Open::Http(http) if !matches!(http.sends, Sends::Upgrade(_)) => {
+                let accept = http.headers.iter().find(|(name, _)| name == "accept").map(|(_, value)| value.clone());
+                let request = request(http, &pipe).await?;
+                kubectl::call(request, &String::from_utf8_lossy(&accept.unwrap_or_default()), &ask).await
+            }
+            _ => Err(unsupported("streams, such as exec, attach, cp and forwarded ports").into()),
         }
     };
     let result = tokio::select! {
@@ -30,7 +30,7 @@ pub async fn serve<F: Future<Output = Result<Answer, NoAnswer>>>(
             stream::write_reply(&pipe, &Ok(Opened { code, headers }));
             pipe.push(body);
         }
-        Err(why) => stream::write_reply(&pipe, &Err(Declined::new(why.status(), why.reason.to_string()))),
+        Err(declined) => stream::write_reply(&pipe, &Err(declined)),
     }
     pipe.finish();
 }

@@ -22,6 +22,7 @@ use super::{
 use crate::message::{Address, ClusterName, Code, Reason, text};
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(20);
+const NO_HEADERS: &str = "a plain child sends the headers name and listen-addr";
 
 /// A request for a websocket, not yet answered.
 pub struct Call {
@@ -43,7 +44,7 @@ impl Call {
         let name: ClusterName = name.parse().map_err(|error| refuse(format!("{error}")))?;
         let header = |name| self.request.headers().get(name)?.to_str().ok().filter(|value| !value.is_empty());
         let listen = header("name").and(header("listen-addr"));
-        let listen = listen.ok_or_else(|| refuse("a plain child sends the headers name and listen-addr".into()))?;
+        let listen = listen.ok_or_else(|| refuse(NO_HEADERS.into()))?;
         // `:8287` and `0.0.0.0:8287` are of no use to anyone else, so the caller's own address stands in.
         let port = listen.strip_prefix(':').or(listen.strip_prefix("0.0.0.0:")).or(listen.strip_prefix("[::]:"));
         let seen = |port: &str| {
@@ -97,6 +98,30 @@ impl Call {
 pub enum Dialled {
     Linked(Link),
     Redirect(Address),
+}
+
+/// Why a site cannot have an enrolled link to `address`, if what listens there takes only plain ones.
+///
+/// It asks for a plain link without a child's headers. A parent refuses that in its own words, and registers nothing.
+pub async fn recognise(io: Box<dyn Duplex>, address: &Address, name: &ClusterName) -> Option<Reason> {
+    let path = format!("/access/{name}");
+    let asking = tokio_tungstenite::client_async(format!("ws://{address}{path}"), io);
+    let Ok(Err(Error::Http(response))) = tokio::time::timeout(DIAL_DEADLINE, asking).await else { return None };
+    let said = response.body().as_deref().unwrap_or_default();
+    let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
+    let is_follower = location.is_some_and(|location| location.starts_with("//") && location.ends_with(&path));
+    let what = if is_follower || said.starts_with(b"listenAddr is not specified") {
+        "runs OTE-Stack"
+    } else if said.starts_with(NO_HEADERS.as_bytes()) {
+        "is not enrolled, and speaks OTE-Stack's protocol"
+    } else {
+        return None;
+    };
+    let text = format!(
+        "{address} {what}, so it takes only plain links; move and enrol that parent first, or give -p the root or an \
+         enrolled site. Until then, a site that is not enrolled can run below it with --insecure and no token"
+    );
+    Some(Reason::new(Code::TLS, text))
 }
 
 /// Asks for the websocket at `path`, over a connection to `address`.

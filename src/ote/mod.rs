@@ -6,9 +6,12 @@ mod allowance;
 mod bodies;
 pub mod gateway;
 mod handshake;
+mod kubectl;
 mod link;
+mod openapi;
 pub mod selector;
 mod socket;
+mod strategic;
 mod subtree;
 #[cfg(test)]
 mod tests;
@@ -18,7 +21,7 @@ mod wire;
 
 pub use allowance::Pacer;
 pub use bodies::{Neighbours, Registration, edge_reports};
-pub use handshake::{Call, Dialled, dial};
+pub use handshake::{Call, Dialled, dial, recognise};
 pub use link::{Link, Outbox};
 pub use socket::Pulse;
 pub use subtree::{MAX_SUBTREE, Subtree};

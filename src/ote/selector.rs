@@ -17,8 +17,7 @@ pub fn anchored<'a>(names: impl IntoIterator<Item = &'a ClusterName>) -> String 
 }
 
 /// Whether a relay that rewrites a selector into the bare `name` also selects `other`. A dot matches any character.
-pub(super) fn also_selects(name: &ClusterName, other: &str) -> bool {
-    let name = name.as_str();
+pub(super) fn also_selects(name: &str, other: &str) -> bool {
     if !name.contains('.') {
         return other.contains(name);
     }
@@ -28,6 +27,11 @@ pub(super) fn also_selects(name: &ClusterName, other: &str) -> bool {
 
 fn items(selector: &str) -> impl Iterator<Item = &str> {
     selector.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The items that are names without anchors.
+pub fn bare_names(selector: &str) -> impl Iterator<Item = ClusterName> {
+    items(selector).filter_map(|item| item.parse().ok())
 }
 
 /// An item that `name_in` finds no name in is an expression.
@@ -81,6 +85,11 @@ impl Selector {
 
     pub fn selects(&self, name: &ClusterName) -> bool {
         self.0.matches(name, &Labels::new())
+    }
+
+    /// The clusters that it names exactly.
+    pub fn names(&self) -> impl Iterator<Item = &ClusterName> {
+        self.0.names.iter().flat_map(NameList::exact)
     }
 
     /// The names, if it holds nothing else, so that a caller need not try a whole fleet.

@@ -108,6 +108,22 @@ impl Subtree {
         }
     }
 
+    /// The clusters that a request for `name` also runs on.
+    pub fn also_run(&self, name: &ClusterName) -> impl Iterator<Item = ClusterName> {
+        self.in_branch_of(name, also_selects)
+    }
+
+    /// Those, and the clusters whose requests also run on `name`.
+    pub fn overlapping(&self, name: &ClusterName) -> impl Iterator<Item = ClusterName> {
+        self.in_branch_of(name, |name, other| also_selects(name, other) || also_selects(other, name))
+    }
+
+    fn in_branch_of(&self, name: &ClusterName, is_wanted: fn(&str, &str) -> bool) -> impl Iterator<Item = ClusterName> {
+        let (name, branch) = (name.as_str(), self.nodes.get(name.as_str()).map(|node| &node.branch));
+        let others = self.nodes.iter().filter(move |(other, node)| Some(&node.branch) == branch && *other != name);
+        others.filter(move |(other, _)| is_wanted(name, other)).filter_map(|(other, _)| other.parse().ok())
+    }
+
     /// Of the clusters that one request is for, those that must be left out, each with the reason.
     ///
     /// The child honours anchors, and hands each branch bare names. A name that matches a refused one also matches
@@ -119,7 +135,7 @@ impl Subtree {
         }
         let clash = |name: &ClusterName| {
             let branch = bystanders.get(self.nodes.get(name.as_str())?.branch.as_str())?;
-            let other = text::line(branch.iter().find(|other| also_selects(name, other))?);
+            let other = text::line(branch.iter().find(|other| also_selects(name.as_str(), other))?);
             let text = format!(
                 "the plain relay {} would also run a request for {name} on {other}; ask both at once, rename one, or \
                  enrol the relay",

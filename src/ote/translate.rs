@@ -20,9 +20,15 @@ pub(super) fn unix_seconds() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64
 }
 
+const ENROL: &str = "enrol the cluster with a token, and run it without -r";
+
 pub fn unsupported(what: &str) -> NoAnswer {
-    let remedy = "enrol the cluster with a token, and run it without -r";
-    NoAnswer::not_sent(Code::UNSUPPORTED, format!("OTE-Stack's plain protocol carries no {what}; {remedy}"))
+    NoAnswer::not_sent(Code::UNSUPPORTED, format!("OTE-Stack's plain protocol carries no {what}; {ENROL}"))
+}
+
+/// For what has a remedy short of enrolling the cluster.
+pub fn unsupported_or(what: &str, remedy: &str) -> NoAnswer {
+    NoAnswer::not_sent(Code::UNSUPPORTED, format!("OTE-Stack's plain protocol carries no {what}; {remedy}, or {ENROL}"))
 }
 
 /// Refuses what may not be asked over a plain link, in either direction.

@@ -226,9 +226,11 @@ impl Shim {
         let serve =
             |work: BoxFuture<'static, ()>| drop(tokio::spawn(self.0.closed.clone().run_until_cancelled_owned(work)));
         match Open::decode(&message.payload) {
-            Ok(open @ Open::Http(_)) if let Some(remote) = self.remote().cloned() => serve(Box::pin(
-                crate::ote::gateway::serve(open, pipe, |request| async move { remote.call(request).await }),
-            )),
+            Ok(open @ Open::Http(_)) if let Some(remote) = self.remote().cloned() => {
+                serve(Box::pin(
+                    async move { crate::ote::gateway::serve(open, pipe, |request| remote.call(request)).await },
+                ))
+            }
             Ok(Open::Http(open)) => {
                 serve(Box::pin(async move { streams::http(&inner.destinations, open, pipe).await }))
             }

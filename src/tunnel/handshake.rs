@@ -5,12 +5,13 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use rustls::{AlertDescription, CertificateError, ServerConfig, pki_types::ServerName};
+use rustls::{ServerConfig, pki_types::ServerName};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
+        self,
         handshake::server::{ErrorResponse, Request, Response},
         protocol::WebSocketConfig,
     },
@@ -22,10 +23,11 @@ use super::{
     frame::{TLS_BUFFER_BYTES, violation},
     meter::Meter,
     socket::Socket,
+    tls_failure,
 };
 use crate::{
     identity::{Issued, Member, Peer, Trust, tls},
-    message::{Address, ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec, text},
+    message::{Address, ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec},
 };
 
 /// For each of TLS, the upgrade and the hello: several round trips of a satellite link, with losses.
@@ -142,27 +144,13 @@ async fn receive<T: DeserializeOwned>(socket: &mut Socket) -> Result<T, Reason> 
     Ok(codec::decode(&socket.receive().await?)?)
 }
 
-fn tls_failure(error: &std::io::Error) -> Reason {
-    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => Reason::new(
-            Code::OTHER_FLEET,
-            "the parent belongs to another fleet than this site's token or identity; check the address, or use a token \
-             from that fleet's root with an empty data folder, as also after over 30 rotations of its CA. If an \
-             ingress ends TLS there, write the address as wss://",
-        ),
-        Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA)) => Reason::new(
-            Code::OTHER_FLEET,
-            "the caller's token or identity is from another fleet; give it a token from this fleet's root",
-        ),
-        _ => Reason::new(
-            Code::TLS,
-            format!(
-                "TLS failed: {}; check that both ends are clustercontroller tunnels, and if an ingress ends TLS between \
-                 them, write the parent's address as wss://",
-                text::causes(error)
-            ),
-        ),
-    }
+fn upgrade_failure(error: tungstenite::Error) -> Reason {
+    let cause = match &error {
+        // In TLS 1.3, a refusal of the client comes only with the first read.
+        tungstenite::Error::Io(error) => tls_failure::cause(error),
+        error => error.to_string(),
+    };
+    Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {cause}"))
 }
 
 /// A parent that has proved its fleet and its name, and has been told nothing yet but the child's certificate.
@@ -191,7 +179,8 @@ impl Callee {
         let connector = TlsConnector::from(tls::client(anchor.clone(), member));
         let server_name = ServerName::try_from("clustercontroller").expect("it is a DNS name");
         let connecting = connector.connect(server_name, Meter::new(io, metrics));
-        let tls = phase(Code::TLS, "TLS", async { connecting.await.map_err(|error| tls_failure(&error)) }).await?;
+        let tls =
+            phase(Code::TLS, "TLS", async { connecting.await.map_err(|error| tls_failure::reason(&error)) }).await?;
         let chain = tls.get_ref().1.peer_certificates().unwrap_or_default();
         let trust = anchor.resolve(chain)?;
         let peer = trust.meet(chain)?;
@@ -205,12 +194,8 @@ impl Callee {
     pub async fn greet(self, own_name: &ClusterName, hello: &Hello) -> Result<Greeted, Reason> {
         let url = format!("ws://clustercontroller/access/{own_name}");
         let upgrading = tokio_tungstenite::client_async_with_config(url, self.tls, socket_config());
-        let (upgraded, _) = phase(Code::UPGRADE, "the websocket upgrade", async {
-            upgrading
-                .await
-                .map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))
-        })
-        .await?;
+        let (upgraded, _) =
+            phase(Code::UPGRADE, "the websocket upgrade", async { upgrading.await.map_err(upgrade_failure) }).await?;
         let mut socket = socket(upgraded, Side::Child);
         let reply = phase(Code::HELLO, "the hello", async {
             send(&mut socket, hello).await?;
@@ -248,7 +233,7 @@ impl Caller {
         metrics: &Metrics,
     ) -> Result<Self, Reason> {
         let accepting = TlsAcceptor::from(config).accept(Meter::new(io, metrics));
-        let tls = accepting.await.map_err(|error| tls_failure(&error))?;
+        let tls = accepting.await.map_err(|error| tls_failure::reason(&error))?;
         let peer = tls.get_ref().1.peer_certificates().map(|chain| trust.meet(chain));
         let mut name = None;
         let read_name = |request: &Request, response: Response| {
@@ -259,8 +244,7 @@ impl Caller {
             if name.is_some() { Ok(response) } else { Err(refusal) }
         };
         let upgraded = tokio_tungstenite::accept_hdr_async_with_config(tls.into(), read_name, socket_config()).await;
-        let upgraded =
-            upgraded.map_err(|error| Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {error}")))?;
+        let upgraded = upgraded.map_err(upgrade_failure)?;
         let mut socket = socket(upgraded, Side::Parent);
         let name = name.ok_or_else(|| violation("it gave no name"))?;
         let hello = receive(&mut socket).await?;

@@ -15,6 +15,7 @@ mod signals;
 mod socket;
 mod spare;
 mod stream;
+pub mod tls_failure;
 mod window;
 
 pub use budget::Reservation;

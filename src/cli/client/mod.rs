@@ -35,7 +35,7 @@ use crate::{
     daemon::Usage,
     identity::API_SERVER_NAME,
     message::{Address, Code, limits::KIB, text},
-    tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Dialer},
+    tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Dialer, tls_failure},
 };
 
 const HEADING: &str = "Finding the root";
@@ -237,9 +237,10 @@ impl Client {
         })?;
         self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(carrier.io)).await.map_err(|error| {
             anyhow!(
-                "{server} did not answer as this fleet's operator API (TLS: {error}); check that {file} is from this \
+                "{server} did not answer as this fleet's operator API (TLS: {}); check that {file} is from this \
                  root, that no more than 6 rotations of the CA have followed it, and that its server is the root's \
-                 --api-listen"
+                 --api-listen",
+                tls_failure::cause(&error)
             )
         })
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, ArgAction, ArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 
 const SWITCHES: [&str; 7] = [
     "add_dir_header",
@@ -44,6 +44,31 @@ pub fn arguments() -> impl Iterator<Item = Arg> {
     let hidden = |name| Arg::new(name).long(name).hide(true).action(ArgAction::Append);
     let switches = SWITCHES.map(|name| hidden(name).num_args(0..=1).require_equals(true));
     switches.into_iter().chain(VALUES.map(hidden))
+}
+
+/// For a command other than the controller.
+pub struct KlogFlags {
+    pub warning: Option<String>,
+}
+
+impl clap::Args for KlogFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(arguments())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for KlogFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self { warning: warning(matches) })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
 }
 
 /// Someone who asks for a log file would otherwise look for it in vain.

@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, builder::PossibleValuesParser};
 
-pub use klog::with_two_dashes;
+pub use klog::{KlogFlags, with_two_dashes};
 use layers::{Environment, Layers};
 pub use resolve::{default_data_dir, helm_address};
 use table::{SETTINGS, Setting, Shape};

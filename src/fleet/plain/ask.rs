@@ -19,12 +19,12 @@ use crate::{
         payload::{Answer, NoAnswer, Request},
         pipe::Pipe,
         stream::Open,
-        task::{self, Ending, Kept, Order, Terms, Ticket},
+        task::{self, Ending, Kept, Order, TaskId, Terms, Ticket},
     },
     ote::{self, Command, Head, Message, selector, translate},
 };
 
-type Answering = BoxFuture<'static, Result<Answer, NoAnswer>>;
+pub(super) type Answering = BoxFuture<'static, Result<Answer, NoAnswer>>;
 
 /// A plain link has no way to cancel, so whoever stops waiting only forgets.
 struct Forget(Arc<Line>, (String, ClusterName));
@@ -78,7 +78,11 @@ impl Fleet {
     }
 
     /// One message for each link, with the names behind it.
-    fn send_plain(&self, task: &Result<Bytes, NoAnswer>, names: &[ClusterName]) -> Vec<(ClusterName, Answering)> {
+    pub(super) fn send_plain(
+        &self,
+        task: &Result<Bytes, NoAnswer>,
+        names: &[ClusterName],
+    ) -> Vec<(ClusterName, Answering)> {
         let refused = |name: &ClusterName, why| (name.clone(), std::future::ready(Err(why)).boxed());
         let not_sent = |reason| NoAnswer { may_have_run: false, reason };
         let offline = || NoAnswer::not_sent(Code::OFFLINE, "the cluster is not attached to the tree now");
@@ -135,7 +139,7 @@ impl Fleet {
         replies
     }
 
-    fn ask_one_plain(&self, name: &ClusterName, request: Request) -> Answering {
+    pub(super) fn ask_one_plain(&self, name: &ClusterName, request: Request) -> Answering {
         self.send_plain(&translate::task(request), std::slice::from_ref(name)).swap_remove(0).1
     }
 
@@ -144,21 +148,30 @@ impl Fleet {
         let (order, fleet) = (codec::decode(order).map_err(unreadable), self.clone());
         Box::pin(async move {
             let reply = match order? {
-                Order::Ask(_) => task::Reply::Ready { ticket: Ticket::NO_JOURNAL, forgotten: 0 },
-                Order::Run(_, terms, request) => fleet.run_plain(&name, terms, request).await?,
+                Order::Ask(attempt) => {
+                    fleet.check_turn(&attempt.task, &name)?;
+                    task::Reply::Ready { ticket: Ticket::NO_JOURNAL, forgotten: 0 }
+                }
+                Order::Run(attempt, terms, request) => fleet.run_plain(&attempt.task, &name, terms, request).await?,
             };
             Ok(ClusterMessage::new(Kind::TASK_RESULT, 0, Route::Answer(vec![name]), &reply))
         })
     }
 
-    async fn run_plain(&self, name: &ClusterName, terms: Terms, request: Request) -> Result<task::Reply, NoAnswer> {
+    async fn run_plain(
+        &self,
+        id: &TaskId,
+        name: &ClusterName,
+        terms: Terms,
+        request: Request,
+    ) -> Result<task::Reply, NoAnswer> {
         if terms.start_within_millis == 0 {
             return Err(NoAnswer::not_sent(Code::TIMEOUT, "the task expired before it was sent"));
         }
+        let answering = self.send_together(id, name, &terms, request).await;
         let (start, patience) = (Instant::now(), Duration::from_millis(terms.timeout_millis));
         let late = |_| Err(NoAnswer::unknown(Code::TIMEOUT, format!("no answer within {patience:?}; it may have run")));
-        let result = match tokio::time::timeout(patience, self.ask_one_plain(name, request)).await.unwrap_or_else(late)
-        {
+        let result = match tokio::time::timeout(patience, answering).await.unwrap_or_else(late) {
             // Only these refusals would be the same next time.
             Err(why) if !why.may_have_run && !matches!(why.reason.code, Code::UNSUPPORTED | Code::FORBIDDEN) => {
                 return Err(why);

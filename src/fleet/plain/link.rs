@@ -29,6 +29,8 @@ use crate::{
 
 /// Each is a stream, and the link from the root to its child must keep room for the gateway's.
 const MAX_LINKS_THROUGH_A_CHILD: usize = 1000;
+/// Of the few siblings that a child is told of, this many may be enrolled parents that its children had before.
+const MAX_EARLIER_PARENTS: usize = 4;
 /// How soon a name that has become free, or has been enrolled or removed, is noticed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// A review walks the whole subtree, so a run of registrations shares one.
@@ -186,12 +188,38 @@ impl Driver {
             self.place_subtree(state)?;
             let siblings = state.plain.children.get(&self.parent).into_iter().flatten();
             let dialable = siblings.filter_map(|(name, at)| Some((name.to_string(), at.as_ref()?.to_string())));
-            Ok(Neighbours { childs: Neighbours::few(dialable), ..Neighbours::default() })
+            Ok(Neighbours {
+                childs: Neighbours::few(self.enrolled_fallbacks(state).into_iter().chain(dialable)),
+                ..Neighbours::default()
+            })
         })?;
         if neighbours != self.told && self.line.outbox.try_send(neighbours.message()).is_ok() {
             self.told = neighbours;
         }
         Ok(())
+    }
+
+    /// Enrolled clusters to name as the child's siblings, so that its own children fail over to them too.
+    ///
+    /// OTE-Stack forgets its configured parent when it fails over. Knowing only plain parents, it would be stranded when
+    /// the last of them is enrolled without `--insecure`. These are the parents that those children had before, which
+    /// they can reach, and the child's own parent, which is known to take plain links.
+    fn enrolled_fallbacks(&self, state: &State) -> Vec<(String, String)> {
+        if self.below.is_empty() {
+            return Vec::new();
+        }
+        let below = self.below.iter().filter_map(|name| state.registry.get(name));
+        let children = below.filter(|record| record.parent.as_ref() == Some(&self.hello.name));
+        let earlier: BTreeSet<_> = children.flat_map(|it| &it.history).filter_map(|it| it.parent.as_deref()).collect();
+        let dialable = |name: &str| {
+            let address = match state.registry.find(name) {
+                Some(record) => record.address.as_ref().filter(|_| !record.plain && record.offline.is_none()),
+                None => self.fleet.0.config.advertise.as_ref().filter(|_| name == "root"),
+            };
+            Some((name.to_owned(), address?.to_string()))
+        };
+        let earlier = earlier.into_iter().filter_map(dialable).take(MAX_EARLIER_PARENTS);
+        earlier.chain(dialable(self.parent.as_str())).collect()
     }
 
     fn place_subtree(&mut self, state: &mut State) -> Result<(), Reason> {

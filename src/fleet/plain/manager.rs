@@ -1,18 +1,27 @@
 //! OTE-Stack's controller manager: registrations and edge reports flow to it, and its requests go out as an admin's.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use tokio::sync::{Semaphore, oneshot};
 
+use super::not_connected;
 use crate::{
     fleet::{Fleet, Pace, check_request},
     message::{
         ClusterName, Code, Kind, Reason, codec,
         limits::{KIB, MIB},
-        payload::NoAnswer,
+        payload::{Answer, NoAnswer},
         text,
     },
-    ote::{Command, Head, Link, Message, Outbox, Registration, Task, selector::Selector, translate},
+    ote::{
+        Command, Head, Link, Message, Outbox, Registration, Task,
+        selector::{self, Selector},
+        translate,
+    },
 };
 
 /// The requests that run at once, where a small one counts as a 64th. The rest wait unread in the socket.
@@ -86,7 +95,7 @@ impl Fleet {
             let (task, selector) = (message.task()?, Selector::parse(&message.head.selector)?);
             let weight = (message.body.len() / KIB).max(RUNNING_KIB / 64) as u32;
             let turn = running.clone().acquire_many_owned(weight).await;
-            let (fleet, outbox, names) = (self.clone(), link.outbox().clone(), self.chosen(&selector));
+            let (fleet, outbox, names) = (self.clone(), link.outbox().clone(), self.chosen(&message.head, &selector));
             let head = Head { parent: "root".into(), ..message.head };
             self.spawn(async move {
                 fleet.carry_out(&head, task, names, &outbox).await;
@@ -96,17 +105,28 @@ impl Fleet {
     }
 
     /// Like OTE-Stack, a pattern selects only clusters that are online. One that is named is answered for.
-    fn chosen(&self, selector: &Selector) -> Vec<ClusterName> {
-        let (state, root) = (self.0.state.lock(), ClusterName::root());
-        match selector.only_names() {
-            Some(names) => {
-                names.iter().filter(|it| it.is_root() || state.registry.get(it).is_some()).cloned().collect()
-            }
-            None => state.registry.online().chain([&root]).filter(|name| selector.selects(name)).cloned().collect(),
+    fn chosen(&self, head: &Head, selector: &Selector) -> BTreeSet<ClusterName> {
+        let (state, mut names) = (self.0.state.lock(), BTreeSet::from_iter(selector.names().cloned()));
+        if selector.only_names().is_none() {
+            names.extend(state.registry.online().filter(|name| selector.selects(name)).cloned());
         }
+        // With -r, the root's `api` is the shim's cluster, which the manager takes for one of the fleet.
+        if head.selector.trim().is_empty() && self.0.config.local.shim().remote().is_some() {
+            names.insert(ClusterName::root());
+        }
+        // The manager sends a new cluster its namespaces in a multi-request, and would never hear of a refusal. To the
+        // manager `g1` selects `g10` too, so where a plain relay cannot part the two, both get it.
+        for name in selector::bare_names(&head.selector).filter(|_| head.command() == Command::ControlMultiReq) {
+            if let Some(line) = state.holder(&name) {
+                names.extend(line.subtree.lock().also_run(&name).filter(|other| state.is_held_by(other, line)));
+            }
+        }
+        names
     }
 
-    async fn carry_out(&self, head: &Head, task: Task, names: Vec<ClusterName>, outbox: &Outbox) {
+    async fn carry_out(&self, head: &Head, task: Task, names: BTreeSet<ClusterName>, outbox: &Outbox) {
+        let is_known = |name: &ClusterName| name.is_root() || self.0.state.lock().registry.get(name).is_some();
+        let (names, unknown): (Vec<_>, Vec<_>) = names.into_iter().partition(is_known);
         let path = text::line(task.uri.split('?').next().unwrap_or_default());
         let (method, destination) = (text::line(&task.method), text::line(&task.destination));
         tracing::info!(%method, %destination, %path, clusters = names.len(), "a controller manager sent a request");
@@ -118,6 +138,9 @@ impl Fleet {
             Err(why) => tracing::warn!(cluster = %name, %path, reason = %why.reason, "a multi-request got no answer"),
             Ok(_) => {}
         };
+        for name in &unknown {
+            tell(name, Ok(Answer::text(404, not_connected(name)))).await;
+        }
         for request in translate::requests(task) {
             let checked = check_request(&request).map_err(|it| NoAnswer::not_sent(Code::UNSUPPORTED, it.text));
             if let Err(why) = checked.and_then(|()| translate::check(&request)) {

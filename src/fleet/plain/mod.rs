@@ -8,6 +8,7 @@ mod link;
 mod manager;
 mod names;
 mod reports;
+mod together;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -29,6 +30,12 @@ pub struct Plain {
     /// Plain clusters that this term has added to the registry.
     added: usize,
     managers: manager::Managers,
+    groups: together::Groups,
+}
+
+/// Why nothing was sent to a name that an object or the controller manager gave, and that the root does not know.
+pub(super) fn not_connected(name: &ClusterName) -> String {
+    format!("{name} has not connected to this root, or was removed; check the name, and ask again once it is online")
 }
 
 impl Fleet {

@@ -32,7 +32,7 @@ use crate::{
         Caller, Fleet, Refusal, Refused, Timestamp, check_request,
         tasks::{Submission, TaskId},
     },
-    message::{Selector, limits::MIB, payload::Request, text},
+    message::{ClusterName, Labels, Selector, limits::MIB, payload::Request, text},
     ote::selector,
     store::objects,
 };
@@ -94,6 +94,8 @@ struct Worker {
     object_bytes: usize,
     /// A hash of the status that the object has.
     shown: u64,
+    /// The entries of the status that are not the task's: those of names that were unknown when it was submitted.
+    unknown: Results,
 }
 
 fn hash(status: &Results) -> u64 {
@@ -110,8 +112,22 @@ fn passes(refusal: &Refusal) -> bool {
 impl Worker {
     fn new(fleet: Fleet, api: Api<DynamicObject>, turns: Arc<Semaphore>, id: TaskId, object: &DynamicObject) -> Self {
         let object_bytes = status::stored_len(&json!([object.annotations(), object.data["spec"]]).to_string());
-        let shown = hash(&Results::deserialize(&object.data["status"]).unwrap_or_default());
-        Self { fleet, api, turns, id, name: object.name_any(), object_bytes, shown }
+        let status = Results::deserialize(&object.data["status"]).unwrap_or_default();
+        let shown = hash(&status);
+        // These start as too many, and `share` takes out the task's clusters. Once written, an edit cannot add to them.
+        let unknown = match read_spec(&object.data["spec"]) {
+            Ok((Selector { names: Some(names), .. }, _)) if status.0.is_empty() => {
+                status::of_unknown(names.exact().iter())
+            }
+            _ => status,
+        };
+        Self { fleet, api, turns, id, name: object.name_any(), object_bytes, shown, unknown }
+    }
+
+    /// The room for the answer of each of the task's clusters.
+    fn share<'a>(&mut self, clusters: impl ExactSizeIterator<Item = &'a ClusterName> + Clone) -> Option<usize> {
+        clusters.clone().for_each(|name| drop(self.unknown.0.remove(name.as_str())));
+        status::share(self.object_bytes + json!(self.unknown).to_string().len(), clusters)
     }
 
     async fn run(mut self, object: DynamicObject, deleted: CancellationToken) {
@@ -140,7 +156,7 @@ impl Worker {
         }
     }
 
-    async fn submit(&self, object: &DynamicObject) -> Result<(), Refusal> {
+    async fn submit(&mut self, object: &DynamicObject) -> Result<(), Refusal> {
         let created = object.creation_timestamp().and_then(|time| u64::try_from(time.0.as_second()).ok());
         let age = Timestamp::now().since(Timestamp::from_unix(Duration::from_secs(created.unwrap_or(0))));
         if age >= FRESH_FOR {
@@ -148,9 +164,14 @@ impl Worker {
         }
         let (selector, request) = read_spec(&object.data["spec"]).map_err(|fault| Refused::Invalid.because(fault))?;
         check_request(&request)?;
-        let clusters = self.fleet.select_by(&Caller::admin(), &selector)?;
+        // A name that the root does not know may be of a cluster that has been offline since the move from OTE-Stack.
+        let mut clusters = self.fleet.names(&Caller::admin());
+        clusters.retain(|name| selector.matches(name, &Labels::new()));
+        if clusters.is_empty() {
+            clusters = self.fleet.select_by(&Caller::admin(), &selector)?;
+        }
         let count = clusters.len();
-        if status::share(self.object_bytes, clusters.iter()).is_none() {
+        if self.share(clusters.iter()).is_none() {
             return Err(Refused::TooLarge.because(format!(
                 "with the codes of its clusters ({count}), this object would be over {} MiB; select fewer, send less, \
                  or use `request --queue`",
@@ -183,11 +204,12 @@ impl Worker {
 
     async fn show_results(&mut self) -> Result<(), String> {
         let _turn = self.turns.clone().acquire_owned().await;
-        let get = |limit| self.fleet.tasks().get(&self.id, limit);
-        let results = get(0).await.map_err(|refusal| refusal.text)?.results;
-        let share = status::share(self.object_bytes, results.iter().map(|result| &result.cluster)).unwrap_or(0);
-        let results = get(share).await.map_err(|refusal| refusal.text)?.results;
-        self.show(status::of_task(results, share)).await
+        let results = self.fleet.tasks().get(&self.id, 0).await.map_err(|refusal| refusal.text)?.results;
+        let share = self.share(results.iter().map(|result| &result.cluster)).unwrap_or(0);
+        let results = self.fleet.tasks().get(&self.id, share).await.map_err(|refusal| refusal.text)?.results;
+        let mut status = status::of_task(results, share);
+        status.0.extend(self.unknown.0.clone());
+        self.show(status).await
     }
 
     async fn show(&mut self, status: Results) -> Result<(), String> {

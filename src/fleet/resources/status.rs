@@ -6,6 +6,7 @@ use super::definitions::{ClusterResult, Results};
 use crate::{
     fleet::{
         Timestamp,
+        plain::not_connected,
         tasks::types::{TaskResult, TaskState},
     },
     message::{ClusterName, limits::KIB},
@@ -66,15 +67,24 @@ pub fn of_task(results: Vec<TaskResult>, share: usize) -> Results {
     Results(results.into_iter().filter(|result| result.state != TaskState::Pending).map(entry).collect())
 }
 
-pub fn of_error(code: u16, cause: &str) -> Results {
-    let error = ClusterResult {
+fn failure(code: u16, body: String) -> ClusterResult {
+    ClusterResult {
         timestamp: seconds(Timestamp::now()),
         code: code.into(),
-        body: format!("{cause}. To run it, delete this object and create it again"),
+        body,
         state: TaskState::Failed.to_string(),
         truncated: false,
-    };
+    }
+}
+
+pub fn of_error(code: u16, cause: &str) -> Results {
+    let error = failure(code, format!("{cause}. To run it, delete this object and create it again"));
     Results([(ERROR_KEY.to_owned(), error)].into())
+}
+
+/// For names that the root does not know.
+pub fn of_unknown<'a>(names: impl Iterator<Item = &'a ClusterName>) -> Results {
+    Results(names.map(|name| (name.to_string(), failure(404, not_connected(name)))).collect())
 }
 
 #[cfg(test)]

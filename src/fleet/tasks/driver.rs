@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::{
-    courier,
-    queue::{Action, Changes},
+    TaskId, Tasks, courier,
+    queue::{Action, Changes, Hindrance},
     records,
     types::TaskState,
 };
@@ -35,6 +35,26 @@ impl Drop for Term<'_> {
         let mut state = self.0.tasks().state.lock();
         state.flushes = None;
         state.watchers.clear();
+    }
+}
+
+/// An attempt that has not ended at a cluster.
+pub struct Pending {
+    pub serial: u64,
+    /// Whether an earlier task is still pending there.
+    pub is_behind: bool,
+}
+
+impl Tasks {
+    /// For a call that must go out together with the same task's call to another cluster.
+    pub fn pending(&self, id: &TaskId, cluster: &ClusterName) -> Option<Pending> {
+        self.read(|queue| {
+            let slot = queue.task(id)?.slots().get(cluster).filter(|slot| slot.ended().is_none())?;
+            Some(Pending {
+                serial: slot.serial,
+                is_behind: matches!(queue.hindrance(id, cluster), Hindrance::Behind(_)),
+            })
+        })
     }
 }
 

@@ -1,11 +1,20 @@
 //! Real processes with plain peers that behave as the recording of OTE-Stack does.
 
 mod children;
+mod kubectl;
+mod moving;
+mod objects;
+mod original;
 mod peer;
 mod shims;
 mod sites;
 
-use crate::support::Controller;
+use std::sync::LazyLock;
+
+use crate::support::{Controller, Lab};
+
+/// The Kubernetes that OTE-Stack was built for.
+static LAB_1_17: LazyLock<Lab> = LazyLock::new(|| Lab::version("1.17.5"));
 
 /// For a test that has an election already.
 pub fn assert_redirects(follower: &Controller, leader: &Controller) {

@@ -1,6 +1,7 @@
 //! One end of a plain link. It shares no code with the product.
 
 use std::{
+    fmt::Display,
     io::ErrorKind,
     net::{TcpListener, TcpStream},
     sync::{Arc, Mutex, Weak},
@@ -134,10 +135,10 @@ impl Sender {
 
 impl Peer {
     /// A refusal is its status, and its `Location` or else its text.
-    pub fn dial(port: &Port, path: &str, headers: &[(&'static str, &str)]) -> Result<Self, (u16, String)> {
+    pub fn dial(port: &impl Display, path: &str, headers: &[(&'static str, &str)]) -> Result<Self, (u16, String)> {
         let mut request = format!("ws://{port}{path}").into_client_request().unwrap();
         headers.iter().for_each(|(name, value)| drop(request.headers_mut().insert(*name, value.parse().unwrap())));
-        let stream = TcpStream::connect(port.address()).map_err(|error| (0, error.to_string()))?;
+        let stream = TcpStream::connect(port.to_string()).map_err(|error| (0, error.to_string()))?;
         match tungstenite::client(request, stream) {
             Ok((socket, _)) => Ok(Self::start(socket)),
             Err(HandshakeError::Failure(Error::Http(response))) => {
@@ -164,7 +165,7 @@ impl Peer {
         (Self::start(socket), asked.unwrap())
     }
 
-    fn start(mut socket: WebSocket<TcpStream>) -> Self {
+    pub fn start(mut socket: WebSocket<TcpStream>) -> Self {
         socket.get_ref().set_read_timeout(Some(Duration::from_millis(5))).unwrap();
         let shared = Arc::<Shared>::default();
         let weak = Arc::downgrade(&shared);
@@ -217,8 +218,17 @@ impl Peer {
         })
     }
 
+    /// All that has come since the last call.
+    pub fn take(&self) -> Vec<Message> {
+        std::mem::take(&mut self.0.received.lock().unwrap())
+    }
+
+    pub fn is_closed(&self) -> bool {
+        *self.0.is_closed.lock().unwrap()
+    }
+
     #[track_caller]
     pub fn wait_closed(&self) {
-        eventually("the plain link to be closed", || *self.0.is_closed.lock().unwrap());
+        eventually("the plain link to be closed", || self.is_closed());
     }
 }

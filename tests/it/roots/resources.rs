@@ -61,6 +61,12 @@ fn objects_show_the_fleet_and_run_once() {
     });
     home.kubectl(&["-n", "kube-system", "delete", CLUSTERS, "c1", "--wait=false"]).ok();
     wait_shown(&home, "c1", "online");
+    home.kubectl(&["-n", "kube-system", "label", CLUSTERS, "c1", "team=theirs"]).ok();
+    first.cli(&["cluster", "label", "c1", "tier-"]).ok();
+    eventually("the fleet's label to go, and the other to stay", || {
+        let labels = home.get(CLUSTERS, "c1")["metadata"]["labels"].take();
+        if labels["tier"].is_null() && labels["team"] == "theirs" { Ok(()) } else { Err(labels) }
+    });
 
     create(&home, "exact", spec("c1", "/exact"));
     create(&home, "large", spec("", "/large"));
@@ -74,7 +80,7 @@ fn objects_show_the_fleet_and_run_once() {
     }
     for (name, spec, fault) in [
         ("pattern", spec("(", "/bad"), "regular expression"),
-        ("stranger", spec("c1,c2", "/bad"), "no cluster named c2"),
+        ("stranger", spec("c2", "/bad"), "no cluster named c2"),
         ("misspelt", json!({ "clusterSelecter": "c1", "destination": "helm", "url": "/bad" }), "clusterSelecter"),
         ("aimless", json!({ "clusterSelector": "c1" }), "url is missing"),
         ("method", json!({ "url": "/bad", "method": "NO SUCH" }), "method"),
@@ -88,9 +94,9 @@ fn objects_show_the_fleet_and_run_once() {
     c10.kill();
     wait_shown(&home, "c10", "offline");
     create(&home, "dropped", spec("c1,c10", "/dropped"));
-    create(&home, "handed-over", spec("^c1", "/once"));
+    create(&home, "handed-over", spec("^c1,c9", "/once"));
     status(&home, "dropped", &["c1"]);
-    status(&home, "handed-over", &["c1"]);
+    let stranger = status(&home, "handed-over", &["c1", "c9"])["c9"].take();
     let dropped = home.get("ccs", "dropped")["metadata"]["uid"].as_str().unwrap().to_owned();
     home.kubectl(&["-n", "kube-system", "delete", "ccs", "dropped"]).ok();
     eventually("its task to be cancelled", || {
@@ -99,7 +105,7 @@ fn objects_show_the_fleet_and_run_once() {
     first.terminate().ok();
     home.wait_leader(&[&second]);
     c10.start();
-    status(&home, "handed-over", &["c1", "c10"]);
+    assert_eq!(status(&home, "handed-over", &["c1", "c10", "c9"])["c9"], stranger);
     second.cli(&["cluster", "remove", "c10"]).ok();
     eventually("the removed cluster's object to go", || home.get(CLUSTERS, "c10").is_null());
 
