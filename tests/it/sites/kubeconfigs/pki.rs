@@ -59,7 +59,7 @@ impl Pki {
     /// Self-signed, with a P-256 key, and of X.509 version 1 until it is given an extension.
     pub fn certificate<'a>(&'a self, name: &'a str) -> Certificate<'a> {
         let subject = format!("/CN={name}");
-        Certificate { pki: self, name, subject, key: "P-256", made: "+0", options: Vec::new() }
+        Certificate { pki: self, name, subject, key: "P-256", made: None, options: Vec::new() }
     }
 }
 
@@ -68,7 +68,7 @@ pub struct Certificate<'a> {
     name: &'a str,
     subject: String,
     key: &'a str,
-    made: &'a str,
+    made: Option<&'a str>,
     options: Vec<String>,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Certificate<'a> {
 
     /// When its year of validity starts, as faketime writes an offset.
     pub fn made(self, made: &'a str) -> Self {
-        Self { made, ..self }
+        Self { made: Some(made), ..self }
     }
 
     /// Further options of `openssl req`.
@@ -109,8 +109,13 @@ impl<'a> Certificate<'a> {
             LazyLock::new(|| run(tool("openssl").args(["req", "-help"])).stderr.contains("-x509v1"));
         let Self { pki, name, subject, key, made, options } = self;
         let is_v1 = !options.iter().any(|option| option == "-addext");
-        let mut openssl = tool("faketime");
-        openssl.current_dir(pki.folder()).args(["-f", made, "openssl", "req", "-config", "/dev/null", "-nodes"]);
+        let mut openssl = tool("openssl");
+        if let Some(offset) = made {
+            // The program `faketime` fails if a process that was killed has left a semaphore under the same pid.
+            let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+            openssl.env("LD_PRELOAD", library).env("FAKETIME", offset);
+        }
+        openssl.current_dir(pki.folder()).args(["req", "-config", "/dev/null", "-nodes"]);
         openssl.args([if is_v1 && *HAS_V1_FLAG { "-x509v1" } else { "-x509" }, "-days", "365", "-subj", &subject]);
         if key.starts_with("rsa:") || key == "ed25519" {
             openssl.args(["-newkey", key]);
