@@ -54,8 +54,8 @@ pub fn task(request: Request) -> Result<Bytes, NoAnswer> {
     check(&request)?;
     let Request { destination, method, uri, headers, body, user } = request;
     if user.is_some() && destination == API {
-        let text = "OTE-Stack's plain protocol cannot impersonate a user, so only an admin may use this cluster's \
-                    Kubernetes API; enrol the cluster with a token, and run it without -r";
+        let text = "OTE-Stack's plain protocol cannot impersonate a user, so only an admin without --as may use this \
+                    cluster's Kubernetes API; enrol the cluster with a token, and run it without -r";
         return Err(NoAnswer::not_sent(Code::FORBIDDEN, text));
     }
     let body = body.strip_prefix("\u{feff}".as_bytes()).map_or(body.clone(), |rest| body.slice_ref(rest));

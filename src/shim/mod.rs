@@ -43,7 +43,7 @@ use self::{
 use crate::message::{
     Address, ClusterMessage, ClusterName, Code, Kind, Reason, Route, VERSION, codec,
     limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
-    payload::{Answer, NoAnswer, Request},
+    payload::{Answer, Impersonation, NoAnswer, Request},
     pipe::Pipe,
     stream::{Declined, Open},
 };
@@ -186,6 +186,11 @@ impl Shim {
         if request.body.len() > MAX_REQUEST_BODY_BYTES {
             let text = format!("a request body has at most {} MiB; send less", MAX_REQUEST_BODY_BYTES / MIB);
             return Err(NoAnswer::not_sent(Code::TOO_LARGE, text));
+        }
+        // A root of release 0.1.0 passes the headers on unread, also those of a task that a later root accepted.
+        if request.user.is_none() && request.headers.iter().any(|(name, _)| Impersonation::is_header(name)) {
+            let text = "the root that sent this cannot act as another user; upgrade every root";
+            return Err(NoAnswer::not_sent(Code::FORBIDDEN, text));
         }
         let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         let mut head = match guard::request(destination.audience(), &request.method, &request.uri, headers) {

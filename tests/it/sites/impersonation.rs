@@ -127,3 +127,16 @@ fn nothing_runs_for_a_caller_who_may_not_act_as_another_or_names_nobody() {
     assert_holds(tree.root.cli(&["task", "wait", &task, "-o", "json"]).stdout, "only an admin may act as another user");
     assert!(api.requests().iter().all(|request| !request.uri.contains("asked")));
 }
+
+/// As happens to a task when a root that is not yet upgraded takes the lead.
+#[test]
+fn a_site_refuses_the_headers_from_a_root_that_does_not_know_them() {
+    let root = Controller::new("root").released().started();
+    root.wait_ready();
+    let _site = root.join(SITE, &root, &["-k", Lab::shared(0).kubeconfig()]);
+    let [_, request, task] = identities(&root, SITE, &USER);
+    for identity in [request, task] {
+        let (code, text) = identity.unwrap_err();
+        assert!(code == 403 && text.contains("upgrade every root"), "{code} {text}");
+    }
+}
