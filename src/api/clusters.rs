@@ -24,7 +24,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(Method::GET, CLUSTERS, Role::Viewer, "cluster.list", "List clusters", |call| {
             Box::pin(list(call))
         })
-        .query::<ClusterQuery>()
+        .query_with_targets::<ClusterQuery>()
         .gives::<Vec<Cluster>>(),
         Endpoint::new(Method::GET, &one, Role::Viewer, "cluster.get", "Show one cluster", |call| Box::pin(get(call)))
             .query::<ProbeQuery>()
@@ -49,10 +49,12 @@ fn name(call: &Call) -> Result<ClusterName, Refusal> {
     call.param("name").parse().map_err(Refusal::invalid)
 }
 
-async fn list(call: Call) -> Result<Response, Refusal> {
+async fn list(mut call: Call) -> Result<Response, Refusal> {
+    let long = call.long_targets().await?;
     let ClusterQuery { clusters, labels, all, probe, brief } = call.query()?;
     let Call { fleet, caller, .. } = call;
-    let names = fleet.listed(&caller, &Targets { clusters, labels, all })?;
+    let names = fleet
+        .listed(&caller, &Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
     if probe || names.len() <= CLUSTERS_PER_PIECE {
         let mut clusters = fleet.show(&caller, &names, !brief);
         if probe {

@@ -48,6 +48,8 @@ pub struct Endpoint {
     pub(super) summary: &'static str,
     pub(super) handler: Handler,
     pub(super) query: Option<SchemaOf>,
+    /// Whether it also takes the method `QUERY`, for [`Call::long_targets`].
+    has_targets: bool,
     pub(super) body: Option<SchemaOf>,
     pub(super) status: StatusCode,
     /// The media type of a reply that has a body, and its schema if it has one.
@@ -65,7 +67,19 @@ impl Endpoint {
     ) -> Self {
         let status = if method == Method::DELETE { StatusCode::NO_CONTENT } else { StatusCode::OK };
         let (method, path) = (Some(method), path.into());
-        Self { method, path, role, action, summary, handler, query: None, body: None, status, reply: None }
+        Self {
+            method,
+            path,
+            role,
+            action,
+            summary,
+            handler,
+            query: None,
+            has_targets: false,
+            body: None,
+            status,
+            reply: None,
+        }
     }
 
     pub fn any_method(self) -> Self {
@@ -74,6 +88,14 @@ impl Endpoint {
 
     pub fn query<T: JsonSchema>(self) -> Self {
         Self { query: Some(T::json_schema), ..self }
+    }
+
+    pub fn query_with_targets<T: JsonSchema>(self) -> Self {
+        Self { has_targets: true, ..self.query::<T>() }
+    }
+
+    pub(super) fn takes(&self, method: &Method) -> bool {
+        self.method.as_ref().is_none_or(|own| own == method) || (self.has_targets && method == Method::QUERY)
     }
 
     pub fn body<T: JsonSchema>(self) -> Self {
@@ -126,6 +148,32 @@ impl Call {
             Refusal::invalid(format!("the query is wrong: {cause}; see /v1/openapi.json"))
         });
         query.map(|query| query.0)
+    }
+
+    /// The method `QUERY` has its query in the body. This gives the `clusters` and the `labels` in it, which may be too
+    /// long for a URL, and leaves the rest for [`Call::query`].
+    pub async fn long_targets(&mut self) -> Result<Targets, Refusal> {
+        let mut targets = Targets::default();
+        if self.request.method() != Method::QUERY {
+            return Ok(targets);
+        }
+        let body = read(std::mem::take(self.request.body_mut()), &self.caller.name).await?;
+        let mut rest = form_urlencoded::Serializer::new(String::new());
+        let in_url = self.request.uri().query().unwrap_or_default().as_bytes();
+        for (name, value) in form_urlencoded::parse(in_url).chain(form_urlencoded::parse(&body)) {
+            match &*name {
+                "clusters" if targets.clusters.is_none() => targets.clusters = Some(value.into()),
+                "labels" if targets.labels.is_none() => targets.labels = Some(value.into()),
+                "clusters" | "labels" => {
+                    return Err(Refusal::invalid(format!("the query has {name} twice; join them")));
+                }
+                _ => _ = rest.append_pair(&name, &value),
+            }
+        }
+        let too_long = |_| Refused::TooLarge.because("beside its clusters and labels, a query has at most 64 KiB");
+        *self.request.uri_mut() =
+            format!("{}?{}", self.request.uri().path(), rest.finish()).parse().map_err(too_long)?;
+        Ok(targets)
     }
 
     /// Reads the body, whatever type it is said to have. An empty one is `{}`.

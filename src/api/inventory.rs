@@ -19,7 +19,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(Method::GET, format!("{INVENTORY}/{{kind}}"), Role::Viewer, "inventory.list", summary, |call| {
             Box::pin(list(call))
         })
-        .query::<InventoryQuery>()
+        .query_with_targets::<InventoryQuery>()
         .gives::<Listing>(),
     ]
 }
@@ -28,10 +28,12 @@ fn append(value: &impl Serialize, out: &mut Vec<u8>) {
     serde_json::to_writer(out, value).expect("the API's types have only text keys");
 }
 
-async fn list(call: Call) -> Result<Response, Refusal> {
+async fn list(mut call: Call) -> Result<Response, Refusal> {
     let resource = call.param("kind").parse().map_err(Refusal::invalid)?;
+    let long = call.long_targets().await?;
     let query: InventoryQuery = call.query()?;
-    let targets = Targets { clusters: query.clusters.clone(), labels: query.labels.clone(), all: query.all };
+    let (clusters, labels) = (long.clusters.or(query.clusters.clone()), long.labels.or(query.labels.clone()));
+    let targets = Targets { clusters, labels, all: query.all };
     let (fleet, caller) = (call.fleet, call.caller);
     let excerpts = fleet.inventory(&caller, resource, &targets).await?;
 

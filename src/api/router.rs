@@ -85,8 +85,7 @@ impl Path {
         {
             return file;
         }
-        let takes = |endpoint: &&Endpoint| endpoint.method.as_ref().is_none_or(|method| method == request.method());
-        let endpoint = self.endpoints.iter().find(takes);
+        let endpoint = self.endpoints.iter().find(|endpoint| endpoint.takes(request.method()));
         let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
         let response = match &visitor.desk {
             Desk::Fleet(fleet) => self.call(fleet, visitor, endpoint, request).await,
