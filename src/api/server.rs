@@ -36,7 +36,11 @@ use crate::{
     cluster::{Lobby, Seat},
     fleet::{Fleet, Keys, Refusal, Refused},
     identity::{Peer, tls},
-    message::{Address, limits::KIB, stream::splice},
+    message::{
+        Address,
+        limits::{KIB, MAX_HEADERS},
+        stream::splice,
+    },
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Io},
 };
 
@@ -175,7 +179,8 @@ impl Shared {
         let (guest, mut welcomed) = watch::channel(None);
         let mut visitor = Visitor { desk, from, peer, cluster, sessions: self.sessions.clone(), guest };
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new());
+        // More than a request may have, so that the gateway's refusal can name that limit.
+        builder.timer(TokioTimer::new()).max_headers(2 * MAX_HEADERS);
         if let (Desk::Fleet(fleet), Ok(peer)) = (&visitor.desk, &visitor.peer)
             && let Ok((caller, session)) = fleet.authenticate(peer)
         {

@@ -14,12 +14,11 @@ use http::{
 use percent_encoding::percent_decode;
 
 use crate::message::{
-    limits::{KIB, MAX_REQUEST_HEAD_BYTES},
+    limits::{KIB, MAX_HEADERS, MAX_REQUEST_HEAD_BYTES},
     payload::Impersonation,
     text,
 };
 
-const MAX_HEADERS: usize = 256;
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
