@@ -7,6 +7,7 @@ mod faults;
 mod fleet;
 mod hosts;
 mod inventory;
+mod limits;
 mod plain;
 mod releases;
 mod roots;

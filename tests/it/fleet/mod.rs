@@ -5,7 +5,6 @@ mod audit;
 mod certificates;
 pub mod curl;
 mod enrolment;
-mod limits;
 mod requests;
 mod roles;
 mod users;

@@ -5,7 +5,7 @@ mod kubectl;
 mod moving;
 mod objects;
 mod original;
-mod peer;
+pub mod peer;
 mod shims;
 mod sites;
 

@@ -4,11 +4,8 @@ use std::{fs, io::Write};
 
 use serde_json::{Value, json};
 
-use super::curl::Credentials;
-use crate::support::*;
-
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
+use super::tools::{KIB, MIB, kubeconfig};
+use crate::{fleet::curl::Credentials, support::*};
 
 /// A process that needs more ends at once. The operator's commands of a root get the same cap.
 fn capped(mut controller: Controller) -> Controller {
@@ -40,13 +37,11 @@ fn a_call_at_a_limit_is_served_and_one_far_past_it_is_refused_by_name() {
             .to_string()
             .replace("\"uri\"", &format!(r#""headers":{{"a":[{}""]}},"uri""#, "\"\",".repeat(count - 1)))
     };
-    let kubeconfig = |length: usize| {
-        let cluster = json!({"name": "c", "cluster": {"server": format!("http://{web}")}});
-        let contexts = json!([{"name": "c", "context": {"cluster": "c", "user": "u"}}]);
-        let users = json!([{"name": "u", "user": {}}]);
-        let config = json!({"current-context": "c", "contexts": contexts, "clusters": [cluster], "users": users});
+    let import = |length: usize| {
+        let config = kubeconfig(json!({"server": format!("http://{web}")}));
         json!({"name": "cloud", "kubeconfig": format!("{config}\n#{}", "x".repeat(length))}).to_string()
     };
+    let values = |count: usize| format!(r#"{{"labels": {{{}"a": ""}}}}"#, r#""a": "", "#.repeat(count - 1));
     type Row<'a> = (&'a str, &'a dyn Fn(usize) -> String, usize, &'a [usize], &'a str);
     let rows: &[Row] = &[
         ("tokens", &|n| json!({"name": "a".repeat(n)}).to_string(), 253, &[254, MIB], "253 characters"),
@@ -58,7 +53,8 @@ fn a_call_at_a_limit_is_served_and_one_far_past_it_is_refused_by_name() {
             &[MIB],
             "4096 bytes",
         ),
-        ("clusters", &kubeconfig, 511 * KIB, &[8 * MIB], "512 KiB"),
+        ("tokens", &values, 200_000, &[200_001], "200000 values"),
+        ("clusters", &import, 511 * KIB, &[512 * KIB, 8 * MIB], "512 KiB"),
         ("requests", &headers, 256, &[257, 100_000], "256 headers"),
         ("requests", &headers, 1, &[20 * MIB], "200000 values"),
         ("requests", &|n| site(&"/a".repeat(n / 2)).to_string(), 63 * KIB, &[64 * KIB, 8 * MIB], "64 KiB"),
@@ -163,4 +159,24 @@ fn a_setting_at_a_limit_is_taken_and_one_far_past_it_is_refused_by_name() {
     let admin = fs::read_to_string(root.data_dir().join("admin.kubeconfig")).unwrap();
     site.cli(&["tree", "--credentials", &full("admin", &admin)]).ok();
     site.cli(&["tree", "--credentials", "/dev/zero"]).fails(1, "1 MiB");
+}
+
+#[test]
+fn each_command_takes_its_longest_time() {
+    let root = Controller::root(&["--action", "nothing=true"]);
+    let failed = root.cli(&["request", "--queue", "-c", "root", "-d", "none", "/"]).ok();
+    root.cli(&["task", "wait", &failed]).fails(1, "");
+    for (command, most, past) in [
+        ("request -c root -d status / --timeout", "24h", "24h1s"),
+        ("request -c root -d status / --queue --timeout", "24h", "24h1s"),
+        ("request -c root -d status / --queue --ttl", "365d", "365d1s"),
+        ("action run nothing -c root --timeout", "23h", "23h1s"),
+        ("action run nothing -c root --queue --timeout", "23h", "23h1s"),
+        ("action run nothing -c root --queue --ttl", "365d", "365d1s"),
+        (&format!("task retry {failed} --ttl"), "365d", "365d1s"),
+    ] {
+        let with = |time| root.cli(&Vec::from_iter(command.split(' ').chain([time])));
+        with(past).fails(2, &format!("at most {most}"));
+        with(most).ok();
+    }
 }

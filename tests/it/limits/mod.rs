@@ -1,0 +1,14 @@
+//! Each documented limit, reached at or just below its size by the commands and routes that it applies to, and passed.
+
+mod bodies;
+mod calls;
+mod counts;
+mod coverage;
+mod heads;
+mod inventory;
+mod names;
+mod plain;
+mod rotations;
+mod stores;
+mod targets;
+mod tools;
