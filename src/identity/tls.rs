@@ -27,7 +27,8 @@ pub fn default_provider() -> CryptoProvider {
     rustls::crypto::aws_lc_rs::default_provider()
 }
 
-fn provider() -> Arc<CryptoProvider> {
+/// For TLS within the fleet. Both ends prefer the same key exchange, so that no handshake needs a second round trip.
+pub fn provider() -> Arc<CryptoProvider> {
     use rustls::crypto::aws_lc_rs::{cipher_suite, kx_group};
     // AES-128 is the fastest where there is hardware for it, and as strong as the P-256 keys beside it.
     let cipher_suites = vec![
@@ -35,7 +36,7 @@ fn provider() -> Arc<CryptoProvider> {
         cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
         cipher_suite::TLS13_AES_256_GCM_SHA384,
     ];
-    // A client makes a key in the first group for each dial. The default has P-384 there, which costs over a millisecond.
+    // A client makes a key in the first group for each dial, so that is the cheapest, and one that every release takes.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     Arc::new(CryptoProvider { cipher_suites, kx_groups, ..default_provider() })
 }

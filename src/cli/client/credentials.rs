@@ -107,7 +107,7 @@ impl Credentials {
         roots.add_parsable_certificates(certificates(&self.authorities));
         anyhow::ensure!(!roots.is_empty(), "its certificate-authority-data holds no certificate");
         let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| anyhow!("its client-key-data holds no key"))?;
-        let config = ClientConfig::builder_with_provider(Arc::new(crate::identity::tls::default_provider()))
+        let config = ClientConfig::builder_with_provider(crate::identity::tls::provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_root_certificates(roots)
             .with_client_auth_cert(certificates(&self.certificate).collect(), key)
