@@ -186,9 +186,21 @@ impl Call {
         serde_json::from_slice(if text.is_empty() { b"{}" } else { text }).map_err(|error| {
             // The parser's words may quote the body, so the audit trail gets none of them.
             self.audit.end("the body is not the JSON that the route takes");
-            Refusal::invalid(format!("the body is not the JSON that this route takes: {error}; see /v1/openapi.json"))
+            Refusal::invalid(body_fault(&error))
         })
     }
+}
+
+/// A bad name or duration was typed by a person, who may have written no JSON, and its own error has the remedy. A
+/// body of the wrong shape is a programmer's mistake.
+fn body_fault(error: &serde_json::Error) -> String {
+    // serde has no kinds of error, but every message of its own starts with one of these.
+    const SHAPE_FAULTS: [&str; 4] = ["invalid ", "unknown ", "missing ", "duplicate "];
+    let text = error.to_string();
+    if error.is_data() && !SHAPE_FAULTS.iter().any(|start| text.starts_with(start)) {
+        return text.trim_end_matches(&format!(" at line {} column {}", error.line(), error.column())).to_owned();
+    }
+    format!("the body is not the JSON that this route takes: {text}; see /v1/openapi.json")
 }
 
 /// Counts the commas outside strings.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::scene::Scene;
-use crate::support::*;
+use crate::{fleet::curl::Credentials, support::*};
 
 fn tokens(scene: &Scene) -> Vec<Value> {
     scene.root.json(&["token", "list"]).as_array().unwrap().clone()
@@ -87,4 +87,17 @@ pub fn a_repeated_submit_makes_one_token(scene: &Scene) {
     scene.root.resume();
     scene.sees("pre", "--token");
     assert_eq!((scene.eval("calls"), tokens(scene).len()), (2.into(), before + 2));
+}
+
+pub fn bad_values_get_no_words_of_a_parser(scene: &Scene) {
+    let from_api = Credentials::admin(&scene.root).call("POST", "/v1/users", r#"{"name":"a","ttl":"soon"}"#).json();
+    for said in [
+        is_refused(scene, &[("name", "Shop 1")], "\"Shop 1\" is not a cluster name"),
+        is_refused(scene, &[("ttl", "a week")], "\"a week\" is not a duration"),
+        from_api["error"].as_str().unwrap().to_owned(),
+    ] {
+        assert!(said.starts_with('"') && !["JSON", "json", "column"].iter().any(|word| said.contains(word)), "{said}");
+    }
+    fill(scene, &[("uses", "5000000000")]);
+    assert_eq!(scene.eval("document.querySelector('form').checkValidity()"), false);
 }

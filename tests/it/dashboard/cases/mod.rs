@@ -32,6 +32,7 @@ fn what_the_pages_show_is_true_and_what_they_offer_works() {
         joining::the_command_line_warns_of_what_a_token_cannot_do,
         joining::a_parent_must_be_able_to_take_the_site,
         joining::a_repeated_submit_makes_one_token,
+        joining::bad_values_get_no_words_of_a_parser,
         tasks::cancelling_says_that_it_ends_what_runs,
         tasks::cancelling_can_spare_what_runs,
         tasks::a_request_is_shown_with_its_query,

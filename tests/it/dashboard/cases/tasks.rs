@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use super::scene::Scene;
-use crate::{fleet::curl::Credentials, support::eventually};
+use crate::{fleet::curl::Credentials, support::*};
 
 /// Queues it, and opens its page.
 fn queue(scene: &Scene, command: &str) -> String {
@@ -53,6 +53,16 @@ pub fn a_request_is_shown_with_its_query(scene: &Scene) {
     for command in [&["task", "list"][..], &["task", "cancel", &id]] {
         assert!(scene.root.cli(command).ok().contains(REQUEST), "{command:?}");
     }
+}
+
+#[test]
+fn a_task_from_the_last_release_is_shown_with_its_query() {
+    let mut root = Controller::new("root").released().started();
+    root.wait_ready();
+    let id = root.cli(&["request", "--queue", "-c", "root", "-d", "status", "/?a=b"]).ok();
+    root.upgrade();
+    root.wait_ready();
+    assert_eq!(root.json(&["task", "get", &id])["query"], "a=b");
 }
 
 pub fn an_action_shows_its_exit_code_and_output(scene: &Scene) {
