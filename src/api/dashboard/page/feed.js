@@ -27,6 +27,8 @@ class Feed extends EventTarget {
       const [connection, attempt] = [new AbortController(), new AbortController()];
       const listening = { signal: attempt.signal };
       signal.addEventListener("abort", () => connection.abort(), listening);
+      // A page that is kept for the Back button runs no timers, and would hold its connection for a minute.
+      addEventListener("pagehide", () => connection.abort(), listening);
       /** @type {number | undefined} */
       let unseen;
       const watchVisibility = () => {
