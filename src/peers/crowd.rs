@@ -2,6 +2,8 @@
 
 #[path = "../../tests/it/dashboard/browser.rs"]
 mod browser;
+#[path = "../../tests/it/support/host.rs"]
+mod host;
 #[path = "../../tests/it/support/wait.rs"]
 mod wait;
 
@@ -12,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::{
     browser::Browser,
+    host::HOST_ADDRESSES,
     wait::{PATIENCE, eventually},
 };
 use super::*;

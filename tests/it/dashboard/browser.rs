@@ -10,11 +10,12 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use parking_lot::RwLockReadGuard;
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{PATIENCE, eventually};
+use super::{HOST_ADDRESSES, PATIENCE, eventually};
 
 const KEYS: [(&str, char); 7] = [
     ("<Tab>", '\u{e004}'),
@@ -31,19 +32,20 @@ pub struct Browser {
     port: u16,
     session: String,
     _home: TempDir,
+    _steady: RwLockReadGuard<'static, ()>,
 }
 
 impl Browser {
     /// It has no client certificate, goes past the warning about the fleet's CA, and can reach only loopback.
     pub fn start() -> Self {
-        let home = tempfile::tempdir().unwrap();
+        let (steady, home) = (HOST_ADDRESSES.read(), tempfile::tempdir().unwrap());
         let log = home.path().join("driver.log");
         let mut command = Command::new("chromedriver");
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
         command.env("HOME", home.path()).env("TMPDIR", home.path()).arg("--port=0");
         let driver = command.stdout(File::create(&log).unwrap()).process_group(0).spawn();
         let driver = driver.expect("chromedriver runs; tests/run installs it");
-        let mut browser = Self { driver, port: 0, session: String::new(), _home: home };
+        let mut browser = Self { driver, port: 0, session: String::new(), _home: home, _steady: steady };
         browser.port = eventually("chromedriver to listen", || {
             fs::read_to_string(&log).ok()?.split_once("successfully on port ")?.1.split_once('.')?.0.parse().ok()
         });
@@ -79,14 +81,9 @@ impl Browser {
         if head[0].contains("200") { Ok(value) } else { Err(format!("{path} {body}: {}", value["message"])) }
     }
 
-    /// Chromium gives up what it is loading whenever the host gains or loses an address, as other tests make it do.
     #[track_caller]
     pub fn open(&self, url: &str) {
-        eventually(&format!("{url} to open"), || {
-            self.try_post("/url", json!({ "url": url }))?;
-            let failed = json!({ "script": "return location.protocol === 'chrome-error:'", "args": [] });
-            if self.try_post("/execute/sync", failed)? == true { Err("an error page".to_owned()) } else { Ok(()) }
-        });
+        self.post("/url", json!({ "url": url }));
     }
 
     /// The value of a JavaScript expression, or of the promise that it gives.

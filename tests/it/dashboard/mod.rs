@@ -7,4 +7,4 @@ mod inventory;
 mod pages;
 mod sessions;
 
-use crate::support::{PATIENCE, eventually};
+use crate::support::{HOST_ADDRESSES, PATIENCE, eventually};

@@ -5,6 +5,7 @@
 
 mod controller;
 mod disk;
+mod host;
 mod lab;
 mod network;
 mod operator;
@@ -19,6 +20,7 @@ mod wire;
 
 pub use controller::Controller;
 pub use disk::Disk;
+pub use host::HOST_ADDRESSES;
 pub use lab::Lab;
 pub use network::Network;
 pub use port::Port;
