@@ -30,7 +30,7 @@ fn tokens_are_made_listed_and_deleted_with_credentials_saved_any_way() {
     let root = Controller::root(&[]);
     let created = root.cli(&words("token create --ttl 90m --uses 2 --name a --relay --label x=1,y=2"));
     let token = created.ok();
-    assert_eq!((created.stdout.lines().count(), created.stderr.as_str()), (1, ""));
+    assert_eq!(created.fails(0, "only one site at a time can be a").stdout.lines().count(), 1);
     let id = token.split('.').nth(1).unwrap();
     let listed = root.cli(&words("token list")).ok();
     let row = words(listed.lines().find(|row| row.starts_with(id)).unwrap());

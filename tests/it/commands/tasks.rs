@@ -42,7 +42,7 @@ fn tasks_wait_for_a_site_and_outlive_the_root() {
     root.wait_offline("site");
     let body = root.scratch().join("body");
     std::fs::write(&body, "x".repeat(100_000)).unwrap();
-    let post = format!("-X POST --body {} /first?secret=1", body.display());
+    let post = format!("-X POST --body {} /first?only=1", body.display());
     let [first, expired, cancelled, failed, large] = [&post, "--ttl 1ms /expired", "/cancelled", "/missing", "/large"]
         .map(|arguments| queue(&root, &format!("-c site -d web {arguments}")));
     assert_eq!(result(&ended(&root, &expired)), json!(["expired", "not-sent", 504]));
@@ -60,16 +60,16 @@ fn tasks_wait_for_a_site_and_outlive_the_root() {
     assert_eq!(result(&ended(&root, &failed)), json!(["failed", "answered", 404]));
     root.cli(&["task", "retry", &expired, "--ttl", "1h"]).ok();
     assert_eq!(ended(&root, &expired)["results"][0]["attempt"], 2);
-    assert_eq!(uris(&service), ["/first?secret=1", "/missing", "/large", "/expired"]);
+    assert_eq!(uris(&service), ["/first?only=1", "/missing", "/large", "/expired"]);
 
     assert_eq!(ended(&root, &queue(&root, "-c root,site -d status /"))["counts"], json!({"done": 2}));
     root.restart();
     root.wait_ready();
-    assert_eq!(ended(&root, &first)["results"][0]["body"].as_str().unwrap().len(), 100_015);
+    assert_eq!(ended(&root, &first)["results"][0]["body"].as_str().unwrap().len(), 100_013);
     let list = root.cli(&["task", "list"]).ok();
     let states: Vec<_> = list.lines().skip(1).map(|row| words(row)[1]).collect();
     assert_eq!(states, ["done", "done", "cancelled", "failed", "done", "done"]);
-    assert!(list.contains("POST web:/first\n"), "{list}");
+    assert!(list.contains("POST web:/first?only=1\n"), "{list}");
 }
 
 #[test]

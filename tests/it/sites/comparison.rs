@@ -21,7 +21,9 @@ const WEB_SITE: &str = r#"cd /tmp; mkdir dir cgi-bin; echo inner >dir/index.html
 echo '<link href="/style.css"><a href="/dir/">a</a> <a href="dir">b</a> <a href="/a%20b.txt">c</a>' >index.html
 cgi() { { echo '#!/bin/sh'; cat; } >cgi-bin/$1; chmod +x cgi-bin/$1; }
 cgi echo <<'END'
-printf 'Content-Type: text/plain\r\n\r\n%s\n' "$REQUEST_METHOD $REQUEST_URI cookie=$HTTP_COOKIE"; head -c "${CONTENT_LENGTH:-0}"
+# The API server's proxy may cut an answer that begins before it has sent the whole request.
+body=$(head -c "${CONTENT_LENGTH:-0}")
+printf 'Content-Type: text/plain\r\n\r\n%s\n%s' "$REQUEST_METHOD $REQUEST_URI cookie=$HTTP_COOKIE" "$body"
 END
 cgi go <<'END'
 printf 'HTTP/1.0 302 Found\r\nLocation: %s\r\nContent-Length: 0\r\n\r\n' "$QUERY_STRING"
