@@ -203,7 +203,14 @@ async fn cancel(mut call: Call) -> Result<Response, Refusal> {
     let Cancel { targets, only_waiting } = call.json().await?;
     let (id, tasks) = (id(&call)?, call.fleet.tasks());
     let clusters = names(&narrowed(&call, &id, targets.as_ref())?.results);
-    tasks.cancel_at(&id, &clusters, only_waiting).await?;
+    let cancelled = tasks.cancel_at(&id, &clusters, only_waiting).await?;
+    let state = if only_waiting { "waiting" } else { "pending" };
+    if cancelled.is_empty() {
+        call.audit.end(format!("nothing was {state}"));
+    } else {
+        call.audit.clusters(&cancelled);
+        call.audit.end(format!("cancelled what was {state}"));
+    }
     let task = tasks.outline(&call.caller, &id, true)?;
     // Any other request is soon over, and an action may run for hours.
     if task.destination == action::DESTINATION && !only_waiting {

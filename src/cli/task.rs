@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{
         tasks::{Cancel, NewTask, Retry, TASKS, Task, TaskId, TaskOutcome, TaskState},
-        types::{FLEET, FleetInfo, Span, Timestamp},
+        types::{Span, Timestamp},
     },
     daemon::Usage,
     identity::random,
@@ -127,21 +127,24 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Cancel { one, only_waiting, targets } => {
             let cancel = Cancel { targets: targets.optional()?, only_waiting };
-            // Such a root ignores the body of the call.
-            if cancel != Cancel::default()
-                && one.connection.open()?.get::<FleetInfo>(FLEET).await?.version.starts_with("0.1.")
-            {
-                anyhow::bail!("a root of release 0.1 can only cancel the whole task; upgrade it, or give only the id");
+            let client = one.connection.open()?;
+            if cancel != Cancel::default() {
+                client.refuse_first_release("can only cancel the whole task; upgrade it, or give only the id").await?;
             }
-            change(one, "cancel", &cancel).await?;
+            let before: Task = client.get(&format!("{}?brief=true", route(&one.id))).await?;
+            if change(one, "cancel", &cancel).await?.counts == before.counts {
+                let state = if only_waiting { "waiting" } else { "pending" };
+                output::note(format_args!("nothing was cancelled, as none of those results was {state}"));
+            }
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn change(one: One, verb: &str, body: &impl Serialize) -> anyhow::Result<()> {
+async fn change(one: One, verb: &str, body: &impl Serialize) -> anyhow::Result<Task> {
     let task: Task = one.connection.open()?.call(Method::POST, &format!("{}/{verb}", route(&one.id)), body).await?;
-    one.output.show(&task, || summary(&task))
+    one.output.show(&task, || summary(&task))?;
+    Ok(task)
 }
 
 /// Rides out a restart of the root or a change of leader, once the root has been reached.

@@ -31,7 +31,7 @@ use watchdog::{Body, HANDSHAKE_GRACE, Watchdog};
 
 use super::flags;
 use crate::{
-    api::types::{Problem, Span},
+    api::types::{FLEET, FleetInfo, Problem, Span},
     daemon::Usage,
     identity::API_SERVER_NAME,
     message::{Address, Code, limits::KIB, text},
@@ -129,6 +129,13 @@ impl Client {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
         json(self.fetch(Method::GET, path, None).await?).await
+    }
+
+    /// For a call with a part that a root of release 0.1 would ignore, and so do more than was asked.
+    pub async fn refuse_first_release(&self, cause_and_remedy: &str) -> anyhow::Result<()> {
+        let FleetInfo { version, .. } = self.get(FLEET).await?;
+        anyhow::ensure!(!version.starts_with("0.1."), "a root of release 0.1 {cause_and_remedy}");
+        Ok(())
     }
 
     pub async fn call<T: DeserializeOwned>(

@@ -29,7 +29,10 @@ use crate::{
         types::{CLUSTERS, NewRequest, REQUESTS, RequestSpec, Span, TOTAL_HEADER, body_fields},
     },
     daemon::Usage,
-    message::limits::{MAX_REQUEST_BODY_BYTES, MIB},
+    message::{
+        limits::{MAX_REQUEST_BODY_BYTES, MIB},
+        payload::Impersonation,
+    },
 };
 use progress::Progress;
 use report::{Report, Style};
@@ -123,6 +126,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (body, body_base64) = body.map_or((None, None), |body| body_fields(&body));
     let request = RequestSpec { destination: Some(destination), method: Some(method), uri, headers, body, body_base64 };
     let client = arguments.connection.open()?;
+    if request.headers.keys().any(|name| Impersonation::is_header(name)) {
+        client.refuse_first_release("ignores Impersonate-* headers, and would act as you; upgrade every root").await?;
+    }
     if arguments.queue {
         let task = NewTask { id: None, targets, request, ttl: arguments.ttl.map(Span), timeout: Some(Span(timeout)) };
         return task::submit(&client, task, &output).await.map(|()| ExitCode::SUCCESS);

@@ -205,9 +205,15 @@ impl Tasks {
     }
 
     /// Ends the result at each of `clusters` where it is pending, or with `only_waiting` where it has not been sent.
-    pub async fn cancel_at(&self, id: &TaskId, clusters: &[ClusterName], only_waiting: bool) -> Result<(), Refusal> {
-        self.state.lock().queue.cancel_at(id, clusters, only_waiting, Timestamp::now());
-        self.flush_applied().await
+    /// Says which those are.
+    pub async fn cancel_at(
+        &self,
+        id: &TaskId,
+        clusters: &[ClusterName],
+        only_waiting: bool,
+    ) -> Result<Vec<ClusterName>, Refusal> {
+        let cancelled = self.state.lock().queue.cancel_at(id, clusters, only_waiting, Timestamp::now());
+        self.flush_applied().await.map(|()| cancelled)
     }
 
     /// A new attempt at each of `clusters` whose result is neither pending nor done. Says which those are.

@@ -120,7 +120,13 @@ fn cancelling_what_waits_lets_a_running_action_end() {
 
     let cancelled = root.json(&["task", "cancel", &id, "--only-waiting"]);
     assert_eq!(cancelled["counts"], json!({ "cancelled": 2, "pending": 1 }));
-    root.json(&["task", "cancel", &id, "-c", "a"]);
+    root.cli(&["task", "cancel", &id, "-c", "a"]).fails(0, "nothing was cancelled");
+    let trail = root.json(&["audit"]);
+    let cancels = trail.as_array().unwrap().iter().filter(|entry| entry["action"] == "task.cancel");
+    assert_eq!(
+        json!(Vec::from_iter(cancels.map(|entry| [&entry["clusters"], &entry["outcome"]]))),
+        json!([[["a", "b"], "cancelled what was waiting"], [["a"], "nothing was pending"]])
+    );
     std::fs::write(&gate, "").unwrap();
     assert_eq!(ended(&root, &id)["counts"], json!({ "cancelled": 2, "done": 1 }));
 }

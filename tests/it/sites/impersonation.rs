@@ -131,12 +131,18 @@ fn nothing_runs_for_a_caller_who_may_not_act_as_another_or_names_nobody() {
 /// As happens to a task when a root that is not yet upgraded takes the lead.
 #[test]
 fn a_site_refuses_the_headers_from_a_root_that_does_not_know_them() {
-    let root = Controller::new("root").released().started();
+    let mut root = Controller::new("root").released().started();
     root.wait_ready();
     let _site = root.join(SITE, &root, &["-k", Lab::shared(0).kubeconfig()]);
     let [_, request, task] = identities(&root, SITE, &USER);
     for identity in [request, task] {
         let (code, text) = identity.unwrap_err();
         assert!(code == 403 && text.contains("upgrade every root"), "{code} {text}");
+    }
+
+    // An old site would not refuse them, so this release's command line does not send them to such a root.
+    root.program = BINARY.into();
+    for queue in [&[][..], &["--queue"]] {
+        root.cli(&[&["request", "-c", SITE, "/version"], &USER[..], queue].concat()).fails(1, "would act as you");
     }
 }

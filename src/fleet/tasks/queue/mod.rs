@@ -125,14 +125,23 @@ impl Queue {
     }
 
     /// Ends the result at each of `clusters` where it is pending, or with `only_waiting` where it has not been sent.
-    pub fn cancel_at(&mut self, id: &TaskId, clusters: &[ClusterName], only_waiting: bool, now: Timestamp) {
+    pub fn cancel_at(
+        &mut self,
+        id: &TaskId,
+        clusters: &[ClusterName],
+        only_waiting: bool,
+        now: Timestamp,
+    ) -> Vec<ClusterName> {
+        let mut cancelled = Vec::new();
         for cluster in clusters {
             let is_pending = self.slot(id, cluster).is_some_and(|slot| slot.ended().is_none());
             if is_pending && (!only_waiting || self.is_unsent(id, cluster)) {
                 let reason = Reason::new(Code::CANCELLED, "the task was cancelled");
                 self.withdraw(id, cluster, TaskState::Cancelled, reason, now);
+                cancelled.push(cluster.clone());
             }
         }
+        cancelled
     }
 
     /// A new attempt at each of `clusters` whose result is neither pending nor done. Says which those are.
