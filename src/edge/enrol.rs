@@ -14,19 +14,23 @@ use crate::{
 impl Edge {
     /// Returns at once for a site that is enrolled. Any other tries for ever, and says why it fails.
     pub async fn enrol(&mut self) -> Member {
-        let enrolled_with = self.identity.enrolled.as_ref().map(|enrolled| enrolled.token_id.clone());
+        if self.forget_removed_identity().await {
+            tracing::info!("this cluster was removed from the fleet, and enrols again with its new token");
+        }
         match (self.member.clone(), self.token.take()) {
             (None, Some(token)) => Box::pin(self.petition(&token)).await,
-            // The token that it enrolled with must not undo a removal, though it may still be among its flags.
-            (Some(member), Some(token))
-                if enrolled_with != Some(token.id.clone()) && self.is_removed(&member).await =>
-            {
-                tracing::info!("this cluster was removed from the fleet, and enrols again with its new token");
-                Box::pin(self.petition(&token)).await
-            }
             (Some(member), _) => member,
             (None, None) => unreachable!("`open` refuses a site with neither an identity nor a token"),
         }
+    }
+
+    /// Makes a site that was removed and has a new token one that is not enrolled, and says whether it did. Writes nothing.
+    pub async fn forget_removed_identity(&mut self) -> bool {
+        let (Some(member), Some(token)) = (&self.member, &self.token) else { return false };
+        // The token that it enrolled with must not undo a removal, though it may still be among its flags.
+        let is_new = self.identity.enrolled.as_ref().is_none_or(|enrolled| enrolled.token_id != token.id);
+        let forgets = is_new && self.is_removed(member).await;
+        self.member.take_if(|_| forgets).is_some()
     }
 
     async fn is_removed(&self, member: &Member) -> bool {

@@ -56,7 +56,10 @@ async fn link_up(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Ve
         check.pass("identity", "these flags name no parent; on a site, give doctor the controller's -p or --config");
         return vec![check];
     }
-    let edge = open(settings, dialer, pod).await;
+    let mut edge = open(settings, dialer, pod).await;
+    if let Ok(edge) = &mut edge {
+        edge.forget_removed_identity().await;
+    }
     // Without an identity the way to each parent can still be tried, up to its door.
     let parents = settings.parents.iter().map(|address| parent::check(address, dialer, edge.as_ref().ok()));
     let (parents, replies): (Vec<_>, Vec<_>) = join_all(parents).await.into_iter().unzip();
