@@ -2,12 +2,15 @@
 
 mod cells;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{client::Connection, output, targets::Targets, values};
 use crate::{
     api::types::{Coverage, INVENTORY, InventoryNote, Listing, Row, Timestamp},
-    message::{inventory::Resource, text},
+    message::{
+        inventory::{Facts, Resource},
+        text,
+    },
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -52,6 +55,14 @@ pub async fn run(
         Format::Text => output::print(cells::table(kind, &rows, now))?,
     }
     remarks(kind, &notes, now).into_iter().for_each(output::note);
+    let is_blind = |row: &&Row| matches!(&row.facts, Facts::Deployment(it) if it.rollout.is_none());
+    let blind = Vec::from_iter(BTreeSet::from_iter(rows.iter().filter(is_blind).map(|row| &row.cluster)));
+    if !blind.is_empty() {
+        let clusters = output::some_of(&blind);
+        output::note(format_args!(
+            "{clusters}: a stuck rollout may look healthy, as rollouts are not reported from there; upgrade to 0.2.0"
+        ));
+    }
     Ok(())
 }
 
@@ -94,7 +105,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::message::inventory::{Facts, PodFacts};
+    use crate::message::inventory::PodFacts;
 
     fn row(name: &str, facts: Facts) -> Row {
         let (cluster, name) = ("a".parse().unwrap(), name.to_owned());

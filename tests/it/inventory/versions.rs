@@ -153,8 +153,11 @@ fn rows_pass_between_this_release_and_the_last_and_through_its_store() {
     shows(&root, true, false);
     tap.resume();
     shows(&root, false, false);
+    let warning = || root.cli(&["get", "deployments", "-c", "new,old"]).stderr;
+    assert!(warning().starts_with("old: a stuck rollout may look healthy"), "{}", warning());
     old.upgrade();
     shows(&root, false, true);
+    assert_eq!(warning(), "");
 
     root.program = released().into();
     wait_rows(&root, "pods", "cluster reason stale", &pods);
