@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::{
     Access, Caller, Fleet, Refusal, Refused, Timestamp,
-    registry::Registry,
+    registry::{Enrolled, Registry},
     state::State,
     types::{HIDDEN, Role, Targets},
 };
-use crate::message::{ClusterName, Labels, NameList, Selector};
+use crate::message::{ClusterName, Code, Labels, NameList, Selector};
 
 /// How long after a root begins to lead its sites are expected to attach.
 const ATTACH_TIME: Duration = Duration::from_secs(60);
@@ -61,7 +61,8 @@ impl Registry {
             names.insert(0, ClusterName::root());
         }
         if names.is_empty() {
-            return Err(Refused::NotFound.because("the targets match no cluster; see `clustercontroller cluster list`"));
+            let text = "the targets match no cluster; `clustercontroller cluster list` shows their names and labels";
+            return Err(Refused::NotFound.because(text));
         }
         Ok(names)
     }
@@ -121,11 +122,16 @@ impl Fleet {
         self.0.state.lock().redact(caller, text)
     }
 
-    /// Whether this root has just begun to lead, and the cluster has not yet attached to it.
+    /// Whether this root has just begun to lead, and the cluster was online before, but has not yet attached to it.
     pub fn expects_back(&self, name: &str) -> bool {
         let (started, registry) = (self.0.started, &self.0.state.lock().registry);
-        Timestamp::now().since(started) < ATTACH_TIME
-            && registry.find(name).is_some_and(|record| record.offline.is_some() && record.since <= started)
+        // One that was already offline under the last leader keeps its own reason and time.
+        let was_online = |record: &Enrolled| {
+            record.offline.as_ref().is_some_and(|reason| reason.code == Code::OFFLINE)
+                && record.since <= started
+                && started.since(record.since) < ATTACH_TIME
+        };
+        Timestamp::now().since(started) < ATTACH_TIME && registry.find(name).is_some_and(was_online)
     }
 
     /// Whether a stream may be opened to the cluster `name` now.

@@ -13,7 +13,7 @@ use crate::{
         streams::Contexts,
         values,
     },
-    message::LabelSelector,
+    message::{Address, LabelSelector},
 };
 
 #[derive(clap::Subcommand)]
@@ -39,6 +39,9 @@ pub enum Command {
         /// Write those contexts as `kubeconfig --no-prefix` does
         #[arg(long, requires = "contexts")]
         no_prefix: bool,
+        /// The address to write, such as a load balancer's [default: the root's --api-advertise]
+        #[arg(long, value_name = "HOST:PORT")]
+        server: Option<Address>,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
@@ -70,7 +73,7 @@ fn selector(labels: &str) -> Result<String, String> {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Add { name, role, labels, ttl, replace, contexts, no_prefix, output, connection } => {
+        Command::Add { name, role, labels, ttl, replace, contexts, no_prefix, server, output, connection } => {
             let client = connection.open()?;
             // First, so that a failure leaves no user whose only credentials were never shown.
             let listing = client::with_query(CLUSTERS, &[("labels", labels.as_deref())]);
@@ -80,8 +83,12 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             };
             let new = NewUser { name, role, labels, ttl: Some(Span(ttl)), replace };
             let mut created: CreatedUser = client.call(Method::POST, USERS, &new).await?;
+            let mut credentials = Credentials::parse(&created.kubeconfig, "the root's reply".as_ref())?;
+            if let Some(server) = server {
+                let [issued, wanted] = [&credentials.server, &server].map(|address| format!("https://{address}"));
+                (created.kubeconfig, credentials.server) = (created.kubeconfig.replace(&issued, &wanted), server);
+            }
             if let Some(contexts) = &contexts {
-                let credentials = Credentials::parse(&created.kubeconfig, "the root's reply".as_ref())?;
                 created.kubeconfig = contexts.yaml(&credentials)?;
             }
             output.show(&created, || created.kubeconfig.trim_end())?;

@@ -52,6 +52,7 @@ struct User {
 }
 
 /// The three PEM texts are as the file has them, once its base64 is undone.
+#[derive(Clone)]
 pub struct Credentials {
     pub path: PathBuf,
     pub server: Address,

@@ -15,7 +15,7 @@ use crate::{
         targets::Targets,
     },
     identity::{API_SERVER_NAME, cluster_server_name, sec1_pem},
-    message::ClusterName,
+    message::{Address, ClusterName},
 };
 
 const USER: &str = "clustercontroller";
@@ -27,18 +27,22 @@ pub struct Arguments {
     /// Write servers with no path, for tools that drop it: `kubectl proxy`, and `kubectl get --raw` before 1.34
     #[arg(long)]
     no_prefix: bool,
+    /// The address to write, such as a load balancer's [default: the one in your credentials]
+    #[arg(long, value_name = "HOST:PORT")]
+    server: Option<Address>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Arguments { targets, no_prefix, output, connection }: Arguments) -> anyhow::Result<()> {
+pub async fn run(Arguments { targets, no_prefix, server, output, connection }: Arguments) -> anyhow::Result<()> {
     // Only its exact name targets the root, but a listing with no targets shows it.
     let with_root = targets.optional()?.is_some();
     let client = connection.open()?;
     let contexts = Contexts::fetch(&client, &targets.listing()?, with_root, no_prefix).await?;
-    let config = contexts.kubeconfig(client.credentials())?;
+    let own = client.credentials().clone();
+    let config = contexts.kubeconfig(&Credentials { server: server.unwrap_or(own.server), ..own })?;
     output.show(&config, || yaml(&config))?;
     contexts.note_choice();
     Ok(())

@@ -118,6 +118,19 @@ fn user_add_gives_a_file_for_kubectl_or_kubectl_says_what_to_run() {
     assert_holds(run(&mut file.kubectl(lab, &["auth", "can-i", "--list"])).ok(), "/version");
     assert_holds(root.cli(&["tree", "--credentials", &file.file("kubeconfig")]).ok(), "south");
 
+    let balancer = Tap::start(&root.api);
+    let server = ["--server", &balancer.to_string()];
+    let contexts = |text: String| run(&mut Context::new(&text).kubectl(lab, &["get", "--raw", "/version"]));
+    let credentials = |text: String| root.cli(&["tree", "--credentials", &write(root.scratch(), "balanced", text)]);
+    let passes_the_balancer = |call: &dyn Fn() -> Run| {
+        let before = balancer.accepted();
+        call().ok();
+        assert!(balancer.accepted() > before);
+    };
+    passes_the_balancer(&|| contexts(root.cli(&[&["kubeconfig", "-c", "south"], &server[..]].concat()).ok()));
+    passes_the_balancer(&|| contexts(add(&[&["--contexts", "-l", "region=south"], &server[..]].concat()).ok()));
+    passes_the_balancer(&|| credentials(add(&server).ok()));
+
     let all: Value =
         serde_saphyr::from_str(add(&["--contexts", "-o", "json"]).json()["kubeconfig"].as_str().unwrap()).unwrap();
     assert_eq!(Vec::from_iter(all["contexts"].as_array().unwrap().iter().map(|it| &it["name"])), ["north", "south"]);
@@ -163,8 +176,23 @@ fn followers_carry_a_context_without_a_prefix_and_a_change_of_leader_is_retried(
     assert_answers(&prefixed, 503, true);
     site.resume();
     leader.wait_answers(SITE);
+    drop(followers);
+    let restart = |leader: &mut Controller| {
+        leader.terminate().ok();
+        leader.start();
+        leader.wait_ready();
+    };
+    site.pause();
+    restart(&mut leader);
+    assert_answers(&prefixed, 503, true);
+    site.resume();
+    leader.wait_answers(SITE);
+
+    // A site that was stopped is not worth a wait, also for the next leader.
     site.terminate().ok();
     leader.wait_offline(SITE);
+    assert_answers(&prefixed, 503, false);
+    restart(&mut leader);
     assert_answers(&prefixed, 503, false);
 }
 
