@@ -107,7 +107,8 @@ impl Fleet {
             }
             None if name == ADMIN && self.0.config.keys.is_retired(peer.credential.issuer) => {
                 "these admin credentials come from a CA that `ca rotate` retired; copy admin.kubeconfig from the \
-                 root's data folder again, or run `clustercontroller admin-credentials` there"
+                 root's data folder again, or run `clustercontroller admin-credentials` there, and then \
+                 `clustercontroller kubeconfig` for kubectl"
                     .to_owned()
             }
             None if name == ADMIN => return Ok(None),

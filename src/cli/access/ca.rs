@@ -36,7 +36,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let ca: CaInfo = connection.open()?.call(Method::POST, CA_ROTATE, &serde_json::json!({})).await?;
             output.show(&ca, || describe(&ca))?;
             output::note(
-                "Each root writes a new admin.kubeconfig; copies of the old one stop working when its CA retires.\n\
+                "Each root writes a new admin.kubeconfig; when the old CA retires, copies of the old one stop working,\n\
+                 and so do the files that `kubeconfig` made from it.\n\
                  Take a new backup: sites do not follow a root that is restored to an older CA.",
             );
             Ok(())

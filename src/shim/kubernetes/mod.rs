@@ -142,9 +142,15 @@ impl Kube {
             (StatusCode::UNAUTHORIZED, _) => {
                 let expired = self.session().await?.certificate.as_ref().and_then(|certificate| certificate.expired());
                 let cause = expired.map(|end| format!(", whose client certificate expired on {end}"));
-                format!("refuses the credentials in {}{}; renew them", self.origin(), cause.unwrap_or_default())
+                let remedy =
+                    if cause.is_some() { "renew them" } else { "renew them, or check that they are this cluster's" };
+                format!("refuses the credentials in {}{}; {remedy}", self.origin(), cause.unwrap_or_default())
             }
             (StatusCode::OK, None) => format!("gave no version; check the server in {}", self.origin()),
+            // That is how a Go server answers plain HTTP on a TLS port.
+            (StatusCode::BAD_REQUEST, _) if self.server().starts_with("http://") => {
+                format!("at {} answered {code}; if it serves TLS, write https:// in {}", self.server(), self.origin())
+            }
             (code, _) => format!("answered {code} for /version"),
         };
         Err(Reason::new(Code::DESTINATION, format!("the Kubernetes API {fault}")))
