@@ -58,12 +58,19 @@ impl Watchdog {
         sleep(client.timeout.saturating_sub(*check_deadline).max(CHECK_INTERVAL)).await;
         let longest = client.timeout + BUSY_GRACE;
         while start.elapsed() < longest {
-            if !matches!(timeout(*check_deadline, Box::pin(client.handshake(server))).await, Ok(Ok(_))) {
+            if timeout(*check_deadline, self.answers()).await.is_err() {
                 return anyhow!("the root at {server} has stopped answering; check its process and the network");
             }
             sleep(CHECK_INTERVAL).await;
         }
         anyhow!("the root at {server} is running, but has sent nothing for {}; see its log", Span(longest))
+    }
+
+    /// A handshake that fails at once, as when DNS or a proxy has a passing fault, says nothing of the call.
+    async fn answers(&self) {
+        while Box::pin(self.client.handshake(&self.server)).await.is_err() {
+            sleep(CHECK_INTERVAL).await;
+        }
     }
 }
 

@@ -114,14 +114,17 @@ fn every_command_gives_up_on_a_frozen_root_at_any_point_of_its_call() {
 }
 
 #[test]
-fn a_root_that_waits_for_a_site_is_not_given_up() {
+fn a_root_that_waits_for_a_site_is_not_given_up_though_a_check_on_it_is_refused() {
     let root = Controller::root(&[]);
     let site = root.join("site", &root, &["--action", "work=true", "--heartbeat", "5m"]);
     let tap = Tap::start(&root.api);
     site.pause();
     let command = through(&tap, &root, "action run work --all --timeout 2s");
+    eventually("the command to call", || tap.accepted() > 0);
+    tap.refuse_next();
+    let before = tap.accepted();
     // It checks at most once a second, so its timeout has passed by then.
-    eventually("the command to check on the root three times", || !command.is_running() || tap.accepted() > 3);
+    eventually("the command to check on the root three times", || !command.is_running() || tap.accepted() > before + 2);
     site.resume();
     command.finish().ok();
 }

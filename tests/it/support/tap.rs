@@ -35,6 +35,7 @@ struct State {
     accepted: u64,
     bytes: u64,
     discard_at: Option<u64>,
+    refuses_next: bool,
 }
 
 impl State {
@@ -79,6 +80,11 @@ impl Tap {
         self.cut();
     }
 
+    /// Closes the next new connection at once, and no other.
+    pub fn refuse_next(&self) {
+        self.change(|state| state.refuses_next = true);
+    }
+
     pub fn resume(&self) {
         self.change(|state| state.mode = Mode::Pass);
     }
@@ -120,7 +126,7 @@ impl Shared {
     fn forward(&self, client: TcpStream) -> io::Result<()> {
         let mut state = self.state.lock();
         state.accepted += 1;
-        if state.mode == Mode::Refuse {
+        if std::mem::take(&mut state.refuses_next) || state.mode == Mode::Refuse {
             return Ok(());
         }
         // Under the lock, so that a cut cannot miss a connection that is half made. On loopback it takes no time.
