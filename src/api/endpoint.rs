@@ -170,6 +170,7 @@ impl Call {
                 _ => _ = rest.append_pair(&name, &value),
             }
         }
+        self.audit.listed(targets.clusters.as_deref().unwrap_or_default());
         let too_long = |_| Refused::TooLarge.because("beside its clusters and labels, a query has at most 64 KiB");
         *self.request.uri_mut() =
             format!("{}?{}", self.request.uri().path(), rest.finish()).parse().map_err(too_long)?;

@@ -122,6 +122,11 @@ fn commands_are_found_by_their_cluster_and_escapes_hide_nothing() {
     let expected = ["status GET /a-b", &cancel, &delete, "a=b", "DELETE /v1/clusters/shop-9", gateway];
     assert!(details.ends_with(&expected), "{details:#?}");
 
+    for route in ["/v1/clusters", "/v1/inventory/pods"] {
+        admin.call("QUERY", route, "clusters=shop%2D9").refuses(404, "no cluster named shop-9");
+        assert_eq!(root.json(&["audit", "--limit", "1"])[0]["clusters"], json!(["shop-9"]), "{route}");
+    }
+
     admin.call("DELETE", &format!("/v1/tokens/{}", escaped(token)), "").refuses(404, "no token");
     assert_eq!(root.json(&["audit", "--limit", "1"])[0]["detail"], "DELETE /v1/tokens/cc1");
 }
