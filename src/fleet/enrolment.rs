@@ -131,7 +131,7 @@ impl Fleet {
     pub(super) async fn decide(&self, sealed: &[u8], carrier: &ClusterName) -> Result<Issued, Reason> {
         let petition = Petition::open(sealed);
         if let Some(petition) = petition.as_ref().ok().filter(|petition| petition.is_dry_run) {
-            return Err(self.dry_run(petition));
+            return Err(self.dry_run(petition, carrier));
         }
         let name = petition.as_ref().ok().map(|petition| petition.name.clone());
         let verdict = async { self.grant(&petition?, carrier).await }.await;
@@ -145,14 +145,21 @@ impl Fleet {
         verdict
     }
 
-    fn dry_run(&self, petition: &Petition) -> Reason {
+    fn dry_run(&self, petition: &Petition, carrier: &ClusterName) -> Reason {
         if let Err(refusal) = self.leads() {
             return Reason::new(Code::NOT_LEADER, refusal.text);
         }
-        match self.0.state.lock().admission(petition, Timestamp::now()) {
+        let admission = self.0.state.lock().admission(petition, Timestamp::now());
+        let reason = match admission {
             Ok(_) => Reason::new(Code::WOULD_ENROL, "this was only a check of its token, which the root would accept"),
             Err(reason) => Reason::new(Code::WOULD_REFUSE, reason.to_string()),
+        };
+        let (cluster, code) = (&petition.name, reason.code.label());
+        self.0.config.metrics.count_petition(code);
+        if self.0.state.lock().logged_refusals.take("refused petitions", Instant::now()) {
+            tracing::info!(%cluster, via = %carrier, code, %reason, "checked a token without using it");
         }
+        reason
     }
 
     async fn grant(&self, petition: &Petition, carrier: &ClusterName) -> Result<Issued, Reason> {

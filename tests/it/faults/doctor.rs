@@ -102,6 +102,11 @@ fn doctor_asks_the_root_about_a_token_and_spends_none() {
     assert!(good.stdout.contains("the root would accept its token"), "{good:?}");
     assert_fails(&site("relay", &once), "identity", "belongs to another cluster");
     assert_eq!(root.json(&["cluster", "list"]).as_array().unwrap().len(), 2);
+    // Whoever holds a token must not be able to try it, or names with it, unseen.
+    for code in ["would_enrol", "would_refuse"] {
+        assert_eq!(root.metric(&format!("petitions_total{{result=\"{code}\"}}")), 1.0);
+        root.wait_for_log(code);
+    }
     let _shop = root.admit(site("shop", &once));
     for (token, cause) in [
         (once, "is spent"),
