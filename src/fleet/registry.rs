@@ -263,8 +263,9 @@ impl Registry {
         if above.is_some_and(|above| above.offline.is_some()) || now.unix().abs_diff(start.unix()) < RETURN_GRACE {
             return None;
         }
+        // The text stays, so it must still be true if the parent goes offline again.
         let text = match self.is_online(parent) {
-            true => format!("it has not attached again, though its parent {parent} is online"),
+            true => format!("it did not attach again when its parent {parent} returned"),
             false => "its parent was removed, and it has not attached to another".to_owned(),
         };
         Some(Reason::new(Code::OFFLINE, text))
@@ -339,7 +340,7 @@ mod tests {
             let reason = |name| format!("{name}: {}", registry.get(&name).unwrap().offline.as_ref().unwrap());
             registry.changed.iter().cloned().map(reason).collect::<Vec<_>>()
         };
-        let stranded = "c2: it has not attached again, though its parent c1 is online";
+        let stranded = "c2: it did not attach again when its parent c1 returned";
         let behind = "c3: it is cut off behind c2, which went offline";
 
         let registry = &mut lost_chain();

@@ -42,7 +42,7 @@ fn the_page_shows_a_refused_list_a_site_that_stays_away_and_why_a_rollout_is_stu
     root.wait_online("relay");
     set_clock(&mut root, 61);
     browser.sees("#row-kiosk", "Offline");
-    browser.sees("#row-kiosk", "though its parent relay is online");
+    browser.sees("#row-kiosk", "when its parent relay returned");
 
     let _shop = root.join("shop", &root, &["-k", lab.kubeconfig(), "--inventory-namespaces", "attention"]);
     browser.sees("#row-shop", "unhealthy");

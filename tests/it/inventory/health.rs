@@ -69,7 +69,7 @@ fn a_site_that_does_not_return_with_its_relay_is_offline_also_across_a_restart_o
         set_clock(root, ahead);
         let cluster = root.wait_cluster(site, "offline by itself", |cluster| cluster["health"] == "offline");
         assert_eq!((&cluster["reasonCode"], &cluster["since"]), (&json!("offline"), &since));
-        let cause = format!("it has not attached again, though its parent {} is online", relay.name);
+        let cause = format!("it did not attach again when its parent {} returned", relay.name);
         assert_eq!(listed(root, site), ("offline".into(), cause));
         assert_eq!((down(root, site, "offline"), down(root, site, "cut_off")), (1.0, 0.0));
     };
