@@ -6,7 +6,7 @@ use aws_lc_rs::digest;
 use bytes::Bytes;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyUsagePurpose,
+    KeyUsagePurpose, SanType,
 };
 use time::OffsetDateTime;
 
@@ -19,6 +19,8 @@ use crate::message::{ClusterName, KeyId, codec};
 pub const API_SERVER_NAME: &str = "clustercontroller";
 /// Every name directly below it is in those certificates too, and stands for one cluster's Kubernetes API.
 pub const CLUSTER_DOMAIN: &str = "cluster.clustercontroller";
+/// RFC 6761 keeps this name from ever being a host's.
+const NO_HOST: &str = "invalid";
 /// The last second that X.509 can write, which stands for no expiry.
 const NEVER: u64 = 253_402_300_799;
 
@@ -56,7 +58,8 @@ fn params(name: &str, role: Role, issued: u64, expires: u64) -> CertificateParam
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         }
-        Role::Cluster => {}
+        // Curl and Node.js take the common name for a host's if there is no other, and a site could choose the API's.
+        Role::Cluster => params.subject_alt_names = vec![SanType::DnsName(NO_HOST.try_into().expect("it is ASCII"))],
         Role::User => params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth],
         Role::Api => params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth],
     }
@@ -136,8 +139,8 @@ impl Authority {
             .into_iter()
             .chain(hosts.iter().map(String::as_str))
             .filter_map(|host| match host.parse() {
-                Ok(ip) => Some(rcgen::SanType::IpAddress(ip)),
-                Err(_) => host.try_into().ok().map(rcgen::SanType::DnsName),
+                Ok(ip) => Some(SanType::IpAddress(ip)),
+                Err(_) => host.try_into().ok().map(SanType::DnsName),
             })
             .collect();
         let leaf = sign(&params, &key.public(), &self.key);

@@ -141,3 +141,16 @@ fn a_client_that_checks_the_name_it_dials_accepts_each_api_name() {
     let mut wrong = Controller::new("root").with(&["--api-name", "fleet.example.com:8289"]);
     wrong.spawn().finish().fails(2, "without a port");
 }
+
+/// Whoever holds a token chooses the site's name, and the CA that kubeconfigs trust signs its certificate.
+#[test]
+fn a_site_cannot_pass_for_the_api_by_its_name() {
+    let root = Controller::root(&["--api-name", "fleet.example.com"]);
+    let admin = Context::of(&root, &["-c", "root"]);
+    for name in ["clustercontroller", "fleet.example.com"] {
+        let site = root.join(name, &root, &[]);
+        let mut curl = tool("curl");
+        curl.args(["-sS", "--cacert", &admin.file("ca.pem"), "--connect-to", &format!("::{}", site.tunnel)]);
+        run(curl.arg(format!("https://{name}/"))).fails(60, "subject name");
+    }
+}
