@@ -13,6 +13,8 @@ use super::{
 
 /// What `kubectl config view` prints in place of a secret.
 const HIDDEN: [&str; 2] = ["DATA+OMITTED", "REDACTED"];
+/// As text, and in base64.
+const PEM_STARTS: [&str; 2] = ["-----BEGIN", "LS0tLS1CRUdJT"];
 
 #[derive(PartialEq)]
 pub struct Profile {
@@ -58,7 +60,13 @@ fn file(field: &str, path: &str) -> Result<Option<String>, String> {
 
 /// The text of `FIELD-data`, or else of the file that `FIELD` names.
 pub fn pem(field: &str, path: &str, data: &str) -> Result<Option<String>, String> {
-    let Some(data) = inline(&format!("{field}-data"), data)? else { return file(field, path) };
+    let Some(data) = inline(&format!("{field}-data"), data)? else {
+        // The error for a missing file would quote the key.
+        if PEM_STARTS.iter().any(|start| path.contains(start)) {
+            return Err(format!("its {field} holds PEM, and must name a file; give that in base64 as {field}-data"));
+        }
+        return file(field, path);
+    };
     let decoded = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
     let decoded =
         decoded.map_err(|_| format!("its {field}-data is not base64; give the output of `base64 -w0 FILE`"))?;

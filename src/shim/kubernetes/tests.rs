@@ -86,6 +86,8 @@ fn a_wrong_kubeconfig_is_named_and_never_quoted() {
         (cluster(json!({"server": "http://a", "tls-server-name": "a b"})), "tls-server-name"),
         (user(json!({"client-key": "key"})), "needs both"),
         (user(json!({"client-key": "key", "client-certificate": "key"})), "holds a private key, and no certificate"),
+        (user(json!({"client-key": format!("LS0tLS1CRUdJTiBF{SECRET}"), "client-certificate": "key"})), "key-data"),
+        (user(json!({"client-key": format!("-----BEGIN {SECRET}"), "client-certificate": "key"})), "key-data"),
         (user(json!({"token": format!("{SECRET}\n{SECRET}")})), "line break"),
         (user(json!({"tokenFile": "absent"})), "tokenFile"),
         (user(json!({"auth-provider": {"name": "azure"}})), "auth-provider"),
