@@ -138,13 +138,15 @@ impl Session {
 
 /// A `Location` on the API server itself, as a path below the server's URL, which only the site knows.
 fn below(server: &str, location: &str) -> Option<String> {
+    // The parser would drop it.
+    let fragment = location.find('#').map_or("", |at| &location[at..]);
     let (server, location) = (server.parse::<Uri>().ok()?, location.parse::<Uri>().ok()?);
     let port = |uri: &Uri| uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 443 });
     if location.host().is_some() && (location.host() != server.host() || port(&location) != port(&server)) {
         return None;
     }
     let path = location.path_and_query()?.as_str().strip_prefix(server.path().trim_end_matches('/'))?;
-    path.starts_with('/').then(|| path.to_owned())
+    path.starts_with('/').then(|| format!("{path}{fragment}"))
 }
 
 /// Stands where kube's layer expects a server, to collect the headers that it adds.
@@ -179,6 +181,7 @@ mod tests {
         for (server, location, path) in [
             ("https://k8s:443", "https://k8s/logs/?a=b", Some("/logs/?a=b")),
             ("https://k8s:6443", "/logs/", Some("/logs/")),
+            ("https://k8s:6443", "/proxy/?a#/login", Some("/proxy/?a#/login")),
             ("https://k8s:443/k8s/c1", "https://k8s:443/k8s/c1/logs/", Some("/logs/")),
             ("https://k8s:443/k8s/c1", "/k8s/c1/logs/", Some("/logs/")),
             ("https://k8s:443/k8s/c1", "https://k8s/k8s/c10/logs/", None),
