@@ -2,10 +2,13 @@
 //!
 //! A plain link has no headers, so the document always comes as JSON. Kubectl reads it only as protobuf.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use prost::encoding::{WireType, encode_key, encode_varint};
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+};
 use serde_json::{Value, json};
 
 pub const PATH: &str = "/openapi/v2";
@@ -64,11 +67,34 @@ pub struct Schema {
     pub merge_key: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
 enum Additional {
     Allowed(bool),
     Schema(Box<Schema>),
+}
+
+/// Serde's untagged enums copy all that they hold, which for nested ones is a copy at each level.
+impl<'de> Deserialize<'de> for Additional {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AdditionalVisitor)
+    }
+}
+
+struct AdditionalVisitor;
+
+impl<'de> Visitor<'de> for AdditionalVisitor {
+    type Value = Additional;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a boolean or a schema")
+    }
+
+    fn visit_bool<E>(self, allowed: bool) -> Result<Additional, E> {
+        Ok(Additional::Allowed(allowed))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Additional, A::Error> {
+        Box::deserialize(MapAccessDeserializer::new(fields)).map(Additional::Schema)
+    }
 }
 
 impl Document {
@@ -159,4 +185,18 @@ fn extension(name: &str, value: &Value) -> Vec<u8> {
 
 fn named(schemas: &Schemas) -> Vec<u8> {
     Vec::from_iter(schemas.iter().map(|(name, schema)| field(1, pair(name, schema.to_protobuf())))).concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The parser refuses to copy what is nested this deep, and can only skip it.
+    #[test]
+    fn what_a_schema_does_not_need_is_not_copied() {
+        let values = format!(r#"{{"type": "string", "example": {}{}}}"#, "[".repeat(200), "]".repeat(200));
+        let text = format!(r#"{{"definitions": {{"map": {{"additionalProperties": {values}}}}}}}"#);
+        let document: Document = serde_json::from_str(&text).unwrap();
+        assert_eq!(document.field(&document.definitions["map"], "any").unwrap().kind.as_deref(), Some("string"));
+    }
 }

@@ -1,5 +1,7 @@
 //! Applies a Kubernetes strategic merge patch, which merges the lists that an object's schema gives a key.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value};
 
 use super::openapi::{Document, Schema};
@@ -70,7 +72,7 @@ fn merge_list(list: &mut Vec<Value>, patch: &[Value], schema: &Schema, document:
         list.retain(|item| identity(item, key) != identity(directive, key));
     }
     for item in &items {
-        match position(list, item, key) {
+        match list.iter().position(|other| identity(other, key) == identity(item, key)) {
             Some(at) => merge(&mut list[at], item, schema.items.as_deref(), document)?,
             None => list.push(literal(item)?),
         }
@@ -81,13 +83,13 @@ fn merge_list(list: &mut Vec<Value>, patch: &[Value], schema: &Schema, document:
 
 /// Puts the items that `order` names in that order. Each other item stays before those that it was before in `old`.
 fn reorder(list: &mut Vec<Value>, order: &[Value], old: &[Value], key: Option<&str>) {
-    let (mut named, mut others): (Vec<_>, Vec<_>) = list.drain(..).partition(|it| position(order, it, key).is_some());
-    named.sort_by_key(|item| position(order, item, key));
-    others.sort_by_key(|item| position(old, item, key));
+    let (wanted, earlier) = (positions(order, key), positions(old, key));
+    let (mut named, mut others): (Vec<_>, Vec<_>) = list.drain(..).partition(|item| wanted(item).is_some());
+    named.sort_by_cached_key(&wanted);
+    others.sort_by_cached_key(&earlier);
     let mut others = others.into_iter().peekable();
     for item in named {
-        let was_before =
-            |other: &Value| position(old, other, key).zip(position(old, &item, key)).is_some_and(|(a, b)| a < b);
+        let was_before = |other: &Value| earlier(other).zip(earlier(&item)).is_some_and(|(a, b)| a < b);
         list.extend(std::iter::from_fn(|| others.next_if(was_before)));
         list.push(item);
     }
@@ -98,8 +100,10 @@ fn identity<'a>(item: &'a Value, key: Option<&str>) -> &'a Value {
     key.map_or(item, |key| &item[key])
 }
 
-fn position(list: &[Value], item: &Value, key: Option<&str>) -> Option<usize> {
-    list.iter().position(|other| identity(other, key) == identity(item, key))
+/// Finds where an item first is in `list`.
+fn positions(list: &[Value], key: Option<&str>) -> impl Fn(&Value) -> Option<usize> {
+    let first: HashMap<_, _> = list.iter().enumerate().rev().map(|(at, item)| (identity(item, key), at)).collect();
+    move |item| first.get(identity(item, key)).copied()
 }
 
 /// A part of a patch as a value of its own, where there is nothing to merge it with.
@@ -122,4 +126,21 @@ fn is_directive(name: &str) -> bool {
 
 fn unknown(directive: &Value) -> String {
     format!("{DIRECTIVE} is {directive}, and must be \"replace\" or \"delete\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The list comes from a plain peer. Searching it once for each item would hold a thread of the root very long.
+    #[test]
+    fn a_very_long_list_is_merged() {
+        let document = serde_json::from_value(json!({"definitions": {}})).unwrap();
+        let schema = serde_json::from_value(json!({"x-kubernetes-patch-strategy": "merge"})).unwrap();
+        let mut list = Value::from_iter(0..300_000);
+        merge(&mut list, &json!([-1, 7]), Some(&schema), &document).unwrap();
+        assert!(list == Value::from_iter(-1..300_000));
+    }
 }
