@@ -64,10 +64,11 @@ pub const LOCATION: Parser = Parser {
             reply::head(opened, false).and_then(|head| reply::confine(head, "/clusters/shop", asked.path()))
         {
             // A browser drops tabs from a URL.
-            assert_below(&["clusters", "shop"], &response.headers()["location"].to_str().unwrap().replace('\t', ""));
+            let location = str::from_utf8(response.headers()["location"].as_bytes()).unwrap().replace('\t', "");
+            assert_below(&["clusters", "shop"], &location);
         }
     },
-    seeds: || texts(&["/logs\nlogs/", "/a/b\n/c?d#e", "/a/\n./%2e./x", "/a\n?q", "/\nhttps://other/", "/a\n.\t./b"]),
+    seeds: || texts(&["/logs\nlogs/", "/a/b\n/é?d#e", "/a/\n./%2e./x", "/a\n?q", "/\nhttps://other/", "/a\n.\t./b"]),
 };
 
 /// The length of each chunk, and then the bytes of a stream that breaks after them.

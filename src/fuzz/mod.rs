@@ -3,7 +3,9 @@
 //!
 //! An input that the fuzzer has found joins the seeds of its parser.
 
+mod credentials;
 mod gateway;
+mod kubectl;
 mod link;
 mod plain;
 mod text;
@@ -30,6 +32,10 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("ote-message", plain::MESSAGE),
     ("ote-subtree", plain::SUBTREE),
     ("ote-selector", plain::SELECTOR),
+    ("ote-patch", kubectl::PATCH),
+    ("ote-openapi", kubectl::OPENAPI),
+    ("certificate", credentials::CERTIFICATE),
+    ("kubeconfig", credentials::KUBECONFIG),
     ("token", text::TOKEN),
     ("names", text::NAMES),
     ("labels", text::LABELS),

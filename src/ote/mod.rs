@@ -6,7 +6,7 @@ mod allowance;
 mod bodies;
 pub mod gateway;
 mod handshake;
-mod kubectl;
+pub mod kubectl;
 mod link;
 mod openapi;
 pub mod selector;

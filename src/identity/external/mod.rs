@@ -4,7 +4,7 @@
 //! the stricter rules of the public web: it takes no server certificate that is marked as a CA, as `openssl req -x509`
 //! makes them, and none of X.509 version 1. So [`chain`] applies the rules of Go's crypto/x509, which kubectl uses.
 
-mod chain;
+pub mod chain;
 mod client_certificate;
 mod fault;
 mod names;
