@@ -50,6 +50,10 @@ fn doctor_spends_no_token_disturbs_no_link_and_names_the_first_step_that_fails()
 
     site.set("-k", lab.kubeconfig_via(&closed));
     assert_fails(&site, "api", &closed.to_string());
+    let plain = site.scratch().join("plain");
+    std::fs::write(&plain, std::fs::read_to_string(lab.kubeconfig()).unwrap().replace("https://", "http://")).unwrap();
+    site.set("-k", plain.display());
+    assert_fails(&site, "api", "write https://");
     site.set("-k", site.scratch().join("absent").display());
     assert_fails(&site, "kubeconfig", "absent");
     site.set("-k", "none");
@@ -79,6 +83,10 @@ fn doctor_spends_no_token_disturbs_no_link_and_names_the_first_step_that_fails()
     site.set("-p", &hub);
     root.cli(&["cluster", "remove", "site"]).ok();
     assert_fails(&site, "hello", "removed");
+    site.set("--token", root.token(&["--ttl", "1ms"]));
+    assert_fails(&site, "identity", "expired at");
+    site.set("--token", root.token(&[]));
+    assert!(doctor(&site).ok().contains("the root would accept its token"));
     assert_fails(&Controller::new("new").with(&["-p", &root.tunnel.to_string()]), "identity", "token");
 }
 
