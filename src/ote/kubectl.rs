@@ -133,3 +133,26 @@ fn operations(old: &Value, new: &Value, version: &str) -> Vec<Value> {
     operations.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": version}));
     operations
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_patch_leaves_the_numbers_beside_it_as_they_are() {
+        let object = r#"{"metadata": {"resourceVersion": "1"}, "spec": {"longitude": 93.50901549855263}}"#;
+        let ask = async |Request { method, body, .. }| {
+            Ok(Answer { code: 200, headers: Vec::new(), body: if method == "GET" { object.into() } else { body } })
+        };
+        let request = Request {
+            destination: "api".into(),
+            method: "PATCH".into(),
+            uri: "/apis/example.com/v1/shops/a".into(),
+            headers: vec![("content-type".into(), MERGE_PATCH.into())],
+            body: r#"{"spec": {"open": true}}"#.into(),
+            user: None,
+        };
+        let sent = call(request, "", &ask).await.unwrap().body;
+        assert!(str::from_utf8(&sent).unwrap().contains("93.50901549855263"), "{sent:?}");
+    }
+}
