@@ -42,7 +42,12 @@ fn merge_object(
     for (directive, value) in patch.iter().filter(|(name, _)| is_directive(name)) {
         let listed = value.as_array().ok_or_else(|| format!("{directive} is not a list"))?;
         let Some((_, name)) = directive.split_once('/') else {
-            object.retain(|name, _| listed.iter().any(|kept| kept == name));
+            let is_kept = |name: &String| listed.iter().any(|kept| kept == name);
+            let mut set = patch.iter().filter(|(name, value)| !is_directive(name) && !value.is_null());
+            if let Some((name, _)) = set.find(|(name, _)| !is_kept(name)) {
+                return Err(format!("it sets {name}, which its {RETAIN_KEYS} does not list"));
+            }
+            object.retain(|name, _| is_kept(name));
             continue;
         };
         let Some(Value::Array(list)) = object.get_mut(name) else { continue };
@@ -133,6 +138,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_key_that_is_set_but_not_retained_is_refused() {
+        let document = serde_json::from_value(json!({"definitions": {}})).unwrap();
+        let merged = |patch| {
+            let mut object = json!({"a": 1, "b": 2});
+            merge(&mut object, &patch, None, &document).map(|()| object)
+        };
+        assert_eq!(merged(json!({RETAIN_KEYS: ["c"], "a": null, "c": 3})), Ok(json!({"c": 3})));
+        assert!(merged(json!({RETAIN_KEYS: ["a"], "c": 3})).unwrap_err().contains("sets c"));
+    }
 
     /// The list comes from a plain peer. Searching it once for each item would hold a thread of the root very long.
     #[test]
