@@ -68,8 +68,8 @@ fn the_largest_records_outlast_a_restart_and_a_move_between_the_stores() {
 fn custom_resources_hold_the_largest_values(root: &Controller, lab: &Lab, name: &str) {
     let get = |what: &[&str]| lab.kubectl(&[&["-n", "kube-system", "get", "-o", "json"], what].concat());
     eventually("the cluster's object", || {
-        let mut found = get(&["clusters.ote.baidu.com", "-l", &longest_labels(0..64)]).success().ok()?.json();
-        let object = found["items"][0].take();
+        let found = get(&["clusters.ote.baidu.com", "-l", &longest_labels(0..64)]).success().ok()?.json();
+        let object = &found["items"][0];
         (object["spec"]["name"] == name && object["status"]["status"] == "online").then_some(())
     });
 
