@@ -123,7 +123,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Retry { one, ttl, targets } => {
             let retry = Retry { targets: targets.optional()?, ttl: ttl.map(Span) };
-            change(one, "retry", &retry).await?;
+            change(&one.connection.open()?, &one, "retry", &retry).await?;
         }
         Command::Cancel { one, only_waiting, targets } => {
             let cancel = Cancel { targets: targets.optional()?, only_waiting };
@@ -132,7 +132,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
                 client.refuse_first_release("can only cancel the whole task; upgrade it, or give only the id").await?;
             }
             let before: Task = client.get(&format!("{}?brief=true", route(&one.id))).await?;
-            if change(one, "cancel", &cancel).await?.counts == before.counts {
+            if change(&client, &one, "cancel", &cancel).await?.counts == before.counts {
                 let state = if only_waiting { "waiting" } else { "pending" };
                 output::note(format_args!("nothing was cancelled, as none of those results was {state}"));
             }
@@ -141,8 +141,8 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn change(one: One, verb: &str, body: &impl Serialize) -> anyhow::Result<Task> {
-    let task: Task = one.connection.open()?.call(Method::POST, &format!("{}/{verb}", route(&one.id)), body).await?;
+async fn change(client: &Client, one: &One, verb: &str, body: &impl Serialize) -> anyhow::Result<Task> {
+    let task: Task = client.call(Method::POST, &format!("{}/{verb}", route(&one.id)), body).await?;
     one.output.show(&task, || summary(&task))?;
     Ok(task)
 }

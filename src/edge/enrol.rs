@@ -24,7 +24,7 @@ impl Edge {
         }
     }
 
-    /// Makes a site that was removed and has a new token one that is not enrolled, and says whether it did. Writes nothing.
+    /// If the site was removed and has a new token, it now counts as not enrolled. Says whether so, and writes nothing.
     pub async fn forget_removed_identity(&mut self) -> bool {
         let (Some(member), Some(token)) = (&self.member, &self.token) else { return false };
         // The token that it enrolled with must not undo a removal, though it may still be among its flags.
