@@ -1,4 +1,4 @@
-//! Fuzzes the parser that the variable `PARSER` names. `src/fuzz` has the checks.
+//! Fuzzes the parser that the variable `PARSER` names. `src/testing/fuzz` has the checks.
 //!
 //! One target serves them all, as each further one would cost a link of the whole crate.
 
@@ -10,7 +10,7 @@ use clustercontroller::fuzz::{PARSERS, Parser};
 
 static CHOSEN: LazyLock<&(&str, Parser)> = LazyLock::new(|| {
     let wanted = env::var("PARSER").unwrap_or_default();
-    PARSERS.iter().find(|(name, _)| *name == wanted).expect("PARSER holds a name from src/fuzz/mod.rs")
+    PARSERS.iter().find(|(name, _)| *name == wanted).expect("PARSER holds a name from src/testing/fuzz/mod.rs")
 });
 
 fn plant_seeds() {

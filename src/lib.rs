@@ -4,31 +4,34 @@
 //! The product's interfaces are its command line and its operator API. This library only lets the binary start.
 
 mod api;
+mod channel;
 mod cli;
 mod cluster;
 mod daemon;
 mod edge;
 mod election;
 mod fleet;
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzz;
 mod identity;
+mod limits;
 mod message;
+mod net;
 mod ote;
-#[cfg(test)]
-mod peers;
+mod pipe;
+mod rate_limit;
+mod selector;
 mod shim;
-#[cfg(test)]
-mod sim;
 mod store;
-#[cfg(any(test, feature = "bench"))]
-mod swarm;
+#[cfg(any(test, fuzzing, feature = "bench"))]
+mod testing;
+mod text;
 mod tunnel;
 
 // Without it the fuzzer builds only what it calls.
 #[cfg(not(fuzzing))]
 pub use cli::main;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use testing::fuzz;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
-pub use swarm::Swarm;
+pub use testing::swarm::Swarm;

@@ -19,10 +19,8 @@ use super::{
 };
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
-    message::{
-        ClusterName,
-        limits::{MAX_REQUEST_BODY_BYTES, MIB},
-    },
+    limits::{MAX_REQUEST_BODY_BYTES, MIB},
+    message::ClusterName,
 };
 
 pub const JSON: &str = "application/json";

@@ -1,4 +1,5 @@
-//! The route that lists the inventory. It writes one cluster at a time, so a listing of the whole fleet is never in memory.
+//! The route that lists the inventory. It writes one cluster at a time, so a listing of the whole fleet is never in
+//! memory.
 
 use std::convert::Infallible;
 

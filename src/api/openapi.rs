@@ -5,7 +5,9 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{
-    endpoint::{self, Endpoint, JSON},
+    endpoint::{
+        Endpoint, JSON, {self},
+    },
     types::{OPENAPI, Problem, Role},
 };
 

@@ -16,12 +16,11 @@ use super::{
     types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
-    fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request},
-    message::{
-        Kind, codec,
-        limits::{KIB, MAX_REQUEST_HEAD_BYTES},
-        payload::Request,
+    fleet::{
+        Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request, {self},
     },
+    limits::{KIB, MAX_REQUEST_HEAD_BYTES},
+    message::{Kind, codec, payload::Request},
 };
 
 const MAX_PER_USER: usize = 256;

@@ -3,7 +3,9 @@
 //! An upgraded connection leaves the HTTP server and takes this with it, so no stream can outlive its user's rights.
 
 use std::{
-    io::{self, IoSlice},
+    io::{
+        IoSlice, {self},
+    },
     pin::Pin,
     task::{Context, Poll},
     time::Duration,

@@ -13,16 +13,21 @@ use tokio::sync::watch;
 
 use super::{
     Metrics,
-    dashboard::{self, Guest, Sessions},
+    dashboard::{
+        Guest, Sessions, {self},
+    },
     endpoint::{Call, Endpoint, ask_to_retry, json},
-    gateway::{self, ClusterConnection, Unprefixed},
+    gateway::{
+        ClusterConnection, Unprefixed, {self},
+    },
     subject,
     types::{OPENAPI, Problem, Role},
 };
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
     identity::Peer,
-    message::{Address, payload::Impersonation},
+    message::payload::Impersonation,
+    net::Address,
 };
 
 /// What this root can do for a connection.

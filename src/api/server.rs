@@ -25,22 +25,24 @@ use tower::ServiceExt;
 use super::{
     Metrics,
     dashboard::{Guest, Sessions},
-    gateway::{self, ClusterConnection},
-    hello::{self, Hello},
+    gateway::{
+        ClusterConnection, {self},
+    },
+    hello::{
+        Hello, {self},
+    },
     quota::{Quota, Share},
     revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},
     socket::{Socket, Tether, tune},
 };
 use crate::{
-    cluster::{Lobby, Seat},
+    cluster::{HandshakeLimiter, HandshakePermit},
     fleet::{Fleet, Keys, Refusal, Refused},
     identity::{Peer, tls},
-    message::{
-        Address,
-        limits::{KIB, MAX_HEADERS},
-        stream::splice,
-    },
+    limits::{KIB, MAX_HEADERS},
+    net::Address,
+    pipe::splice,
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Io},
 };
 
@@ -105,7 +107,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
         tls::api_server(&key, &chain)
     };
     let mut authority = shared.keys.changes();
-    let (mut tls, lobby, mut failing) = (certify(), Lobby::default(), false);
+    let (mut tls, handshake_limiter, mut failing) = (certify(), HandshakeLimiter::default(), false);
     loop {
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
@@ -115,7 +117,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
                 if !was_failing {
                     tracing::warn!(%error, "the operator API cannot accept connections");
                 }
-                lobby.evict();
+                handshake_limiter.evict();
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             }
@@ -126,7 +128,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
         }
         tune(&socket);
         let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-        tokio::spawn(shared.clone().visit(socket, from, tls.clone(), lobby.enter(from.ip())));
+        tokio::spawn(shared.clone().visit(socket, from, tls.clone(), handshake_limiter.enter(from.ip())));
     }
 }
 
@@ -143,17 +145,27 @@ async fn pass(
     splice::watch_half_closed(from.as_ref(), other_ended).await
 }
 
-async fn while_seated<T>(seat: &mut Seat, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
+async fn while_permitted<T>(
+    permit: &mut HandshakePermit,
+    deadline: Instant,
+    work: impl Future<Output = T>,
+) -> Option<T> {
     tokio::select! {
         done = timeout_at(deadline, work) => done.ok(),
-        () = seat.evicted() => None,
+        () = permit.evicted() => None,
     }
 }
 
 impl Shared {
-    async fn visit(self: Arc<Self>, mut socket: TcpStream, from: SocketAddr, tls: Arc<ServerConfig>, mut seat: Seat) {
+    async fn visit(
+        self: Arc<Self>,
+        mut socket: TcpStream,
+        from: SocketAddr,
+        tls: Arc<ServerConfig>,
+        mut permit: HandshakePermit,
+    ) {
         let deadline = Instant::now() + STRANGER_DEADLINE;
-        let hello = while_seated(&mut seat, deadline, Box::pin(hello::read(&mut socket, STRANGER_BYTES))).await;
+        let hello = while_permitted(&mut permit, deadline, Box::pin(hello::read(&mut socket, STRANGER_BYTES))).await;
         let Some(Some(Hello { accepted, bytes })) = hello else { return };
         let cluster = accepted.client_hello().server_name().and_then(ClusterConnection::new);
         let mode = self.mode.borrow().clone();
@@ -167,14 +179,14 @@ impl Shared {
             Mode::Redirect(leader) | Mode::Proxy(leader) => match self.reach(&leader, &bytes).await {
                 Ok((upstream, _room)) => {
                     drop((accepted, bytes));
-                    return self.carry(socket, upstream, &leader, seat).await;
+                    return self.carry(socket, upstream, &leader, permit).await;
                 }
                 Err(refusal) => Desk::Closed(refusal),
             },
         };
         drop(bytes);
 
-        let greeted = while_seated(&mut seat, deadline, Box::pin(self.greet(socket, accepted, tls))).await;
+        let greeted = while_permitted(&mut permit, deadline, Box::pin(self.greet(socket, accepted, tls))).await;
         let Some(Some((socket, stream, peer))) = greeted else { return };
         let (guest, mut welcomed) = watch::channel(None);
         let mut visitor = Visitor { desk, from, peer, cluster, sessions: self.sessions.clone(), guest };
@@ -186,7 +198,7 @@ impl Shared {
         {
             match self.connections.take(&caller.name) {
                 Ok(share) => {
-                    drop(seat);
+                    drop(permit);
                     builder.header_read_timeout(IDLE_DEADLINE);
                     let (stream, tether) = (Revocable::new(stream, &session, share), socket.tether(&session));
                     let served = async {
@@ -212,10 +224,10 @@ impl Shared {
             }
         });
         let (_share, guest, rights) = tokio::select! {
-            _ = while_seated(&mut seat, deadline, &mut served) => return,
+            _ = while_permitted(&mut permit, deadline, &mut served) => return,
             Some(welcome) = self.welcome(fleet, &mut welcomed) => welcome,
         };
-        drop(seat);
+        drop(permit);
         tokio::select! {
             () = served => {}
             () = long_ended(rights) => {}
@@ -298,8 +310,8 @@ impl Shared {
     }
 
     /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
-    async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address, seat: Seat) {
-        let (mut mode, sit_down) = (self.mode.clone(), seat.leave());
+    async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address, permit: HandshakePermit) {
+        let (mut mode, sit_down) = (self.mode.clone(), permit.leave());
         let ((from_client, to_client), (from_leader, to_leader)) = (socket.split(), upstream.split());
         let (sent, received) = (CancellationToken::new(), CancellationToken::new());
         let (up, down) =

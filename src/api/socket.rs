@@ -1,7 +1,9 @@
 //! An operator's TCP connection, shared between its TLS and whatever must outlast or watch that.
 
 use std::{
-    io::{self, IoSlice},
+    io::{
+        IoSlice, {self},
+    },
     net::Shutdown,
     pin::Pin,
     sync::{Arc, Weak},
@@ -17,7 +19,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::revocable::long_ended;
-use crate::message::{Code, Reason, limits::KIB, stream::splice};
+use crate::{
+    limits::KIB,
+    message::{Code, Reason},
+    pipe::splice,
+};
 
 const LINGER: Duration = Duration::from_secs(10);
 pub const SESSION_ENDED: &str = "the user's session has ended";

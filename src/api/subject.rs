@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::Deserialize;
 
 use super::types::{TOKENS, Targets, USERS};
-use crate::{fleet::Audit, message::limits::KIB};
+use crate::{fleet::Audit, limits::KIB};
 
 /// These stay escaped, so that no segment can pass for two, or for the end of the path.
 const DELIMITERS: &AsciiSet = &CONTROLS.add(b' ').add(b'/').add(b'?').add(b'#').add(b'%');

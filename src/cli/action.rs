@@ -5,7 +5,10 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use super::{
     client::Connection,
     output::Output,
-    request::{self, report::Style},
+    request::{
+        report::Style,
+        {self},
+    },
     targets::Targets,
     task, values,
 };

@@ -5,8 +5,10 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use regex::Regex;
 
-use super::output::{self, ReaderLeft};
-use crate::{daemon::Usage, message::text};
+use super::output::{
+    ReaderLeft, {self},
+};
+use crate::{daemon::Usage, text};
 
 const WRONG_CALL: u8 = 2;
 

@@ -2,11 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{
+        Read, {self},
+    },
     path::Path,
 };
 
-use crate::message::limits::MIB;
+use crate::limits::MIB;
 
 const MAX_TEXT_BYTES: usize = MIB;
 

@@ -2,14 +2,16 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     time::Duration,
 };
 
 use serde::Serialize;
 
 pub use super::table::Table;
-use crate::message::{Labels, text};
+use crate::{selector::Labels, text};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {

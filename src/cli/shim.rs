@@ -7,9 +7,12 @@ use super::{
     values,
 };
 use crate::{
-    daemon::{self, Usage},
-    message::{ListenAddress, text},
+    daemon::{
+        Usage, {self},
+    },
+    net::ListenAddress,
     shim::Kube,
+    text,
 };
 
 #[derive(clap::Args)]

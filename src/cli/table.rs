@@ -4,7 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::message::text;
+use crate::text;
 
 const GAP: usize = 2;
 

@@ -6,7 +6,8 @@ use super::client;
 use crate::{
     api::types,
     daemon::Usage,
-    message::{ClusterName, LabelSelector, NameList},
+    message::ClusterName,
+    selector::{LabelSelector, NameList},
 };
 
 const HEADING: &str = "Targets";

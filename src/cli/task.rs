@@ -8,8 +8,12 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    client::{self, Client, Connection, NotSent, Refused, USUAL_TIMEOUT},
-    output::{self, Output, Table},
+    client::{
+        Client, Connection, NotSent, Refused, USUAL_TIMEOUT, {self},
+    },
+    output::{
+        Output, Table, {self},
+    },
     request::{progress::Progress, ran, report},
     targets::Targets,
     values,
@@ -21,7 +25,8 @@ use crate::{
     },
     daemon::Usage,
     identity::random,
-    message::{action, text},
+    message::action,
+    text,
 };
 
 /// How often the progress is brought up to date. The end of the task is heard of at once.

@@ -8,14 +8,19 @@ use std::{
 use http::Method;
 
 use super::{
-    client::{self, Connection},
-    output::{self, Output, Table},
+    client::{
+        Connection, {self},
+    },
+    output::{
+        Output, Table, {self},
+    },
     values,
 };
 use crate::{
     api::types::{CreatedToken, NewToken, Span, TOKENS, Timestamp, TokenInfo},
     identity::Token,
-    message::{ClusterName, text},
+    message::ClusterName,
+    text,
 };
 
 #[derive(clap::Subcommand)]

@@ -12,8 +12,12 @@ use http::Method;
 use serde::Serialize;
 
 use super::{
-    client::{self, Client, Connection, Reached},
-    output::{self, Output},
+    client::{
+        Client, Connection, Reached, {self},
+    },
+    output::{
+        Output, {self},
+    },
 };
 use crate::api::{
     dashboard::{LINKS, Link},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::message::{check_label, text};
+use crate::{selector::check_label, text};
 
 /// Far enough for any use, and near enough that no clock overflows when it is added.
 const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);

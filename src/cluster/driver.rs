@@ -6,22 +6,21 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
-    Gate,
-    bulletin::{Bulletin, Reader},
-    gate::Arrival,
+    TunnelServer,
+    broadcaster::{Broadcaster, Reader},
     path_pause::PathPause,
     router::{Action, Router},
+    tunnel_server::Arrival,
 };
 use crate::{
+    channel::{ClusterMessage, Down, LinkId, LowerHalf},
     identity::{Issued, Member, Trust, now},
-    message::{
-        ClusterMessage, ClusterName, Code, KeyId, Kind, Notary, Reason, Route,
-        channel::{Down, LinkId, LowerHalf},
-        payload::NoAnswer,
-        pipe::Pipe,
-        ration::Ration,
+    message::{ClusterName, Code, KeyId, Kind, Reason, Route, RouteVerifier, payload::NoAnswer},
+    pipe::Pipe,
+    rate_limit::RateLimiter,
+    tunnel::{
+        Event, Events, Link, Reservation, {self},
     },
-    tunnel::{self, Event, Events, Link, Reservation},
 };
 
 /// Messages of routes that may wait for the link up. Further changes are merged meanwhile.
@@ -62,21 +61,21 @@ struct Driver {
     router: Router<Trust>,
     children: HashMap<LinkId, Child>,
     next_link: u64,
-    bulletin: Bulletin,
+    broadcaster: Broadcaster,
     path_pause: PathPause,
     /// After a restart all the children connect.
-    logged_links: Ration<600>,
-    /// Callers that wait for the root's verdict, by the id of their petition.
-    petitions: HashMap<u64, oneshot::Sender<Result<Issued, Reason>>>,
+    logged_links: RateLimiter<600>,
+    /// Callers that wait for the root's response, by the id of their certificate request.
+    cert_requests: HashMap<u64, oneshot::Sender<Result<Issued, Reason>>>,
     /// The same for plain children, by the id of their hello.
     hellos: HashMap<u64, oneshot::Sender<Result<Pipe, Reason>>>,
     events: Events,
     link_metrics: tunnel::Metrics,
 }
 
-/// Serves the children that come through `gate` until `stop`, and then tells each of them its reason.
+/// Serves the children that come through `tunnel_server` until `stop`, and then tells each of them its reason.
 pub async fn run(
-    gate: Option<&Gate>,
+    tunnel_server: Option<&TunnelServer>,
     member: Member,
     config: Config,
     half: LowerHalf,
@@ -84,21 +83,21 @@ pub async fn run(
 ) {
     let LowerHalf { mut edge_to_cluster, cluster_to_edge } = half;
     let (mut arrivals, link_metrics) =
-        gate.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), Gate::open);
+        tunnel_server.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), TunnelServer::open);
     let (events, mut link_events) = mpsc::unbounded_channel();
     let mut trust_changes = member.trust().changes();
     let router = Router::new(member.name().clone(), member.trust().clone(), config.epochs);
-    let (children, petitions, hellos, logged_links, path_pause) = Default::default();
-    let bulletin = Bulletin::new(member.trust(), now());
+    let (children, cert_requests, hellos, logged_links, path_pause) = Default::default();
+    let broadcaster = Broadcaster::new(member.trust(), now());
     let mut driver = Driver {
         member,
         router,
         children,
         next_link: 1,
-        bulletin,
+        broadcaster,
         path_pause,
         logged_links,
-        petitions,
+        cert_requests,
         hellos,
         events,
         link_metrics,
@@ -111,7 +110,7 @@ pub async fn run(
         config.metrics.routes.set(driver.router.routes().routed() as i64);
         config.metrics.owed_answers.set(driver.router.owed_answers() as i64);
         let deadlines =
-            [driver.router.poll_deadline(), driver.bulletin.poll_deadline(), driver.path_pause.poll_deadline()];
+            [driver.router.poll_deadline(), driver.broadcaster.poll_deadline(), driver.path_pause.poll_deadline()];
         let deadline = deadlines.into_iter().flatten().min();
         let room_for_deltas = async { (delta_permits.clone().acquire_owned().await, cluster_to_edge.reserve().await) };
         tokio::select! {
@@ -119,7 +118,7 @@ pub async fn run(
             biased;
             reason = &mut stop => break reason,
             Ok(()) = trust_changes.changed() => {
-                driver.bulletin.handle_change(driver.member.trust(), now());
+                driver.broadcaster.handle_change(driver.member.trust(), now());
                 driver.handle_deadline();
             }
             () = tunnel::sleep_until(deadline) => driver.handle_deadline(),
@@ -177,12 +176,12 @@ impl Driver {
         while let Some(action) = self.router.poll_action() {
             match action {
                 Action::Send(link, message) => {
-                    // These are judged by the newest statement, so they must not overtake one that is pausing.
-                    if matches!(message.head.kind, Kind::TIME | Kind::VERDICT)
+                    // These are judged by the newest trust bundle, so they must not overtake one that is pausing.
+                    if matches!(message.head.kind, Kind::TIME | Kind::CERTIFICATE_RESPONSE)
                         && let trust = self.member.trust()
                         && let Some(child) = self.children.get_mut(&link).filter(|child| child.reader.is_behind(trust))
                     {
-                        child.update(&self.bulletin, trust);
+                        child.update(&self.broadcaster, trust);
                     }
                     let request = matches!(message.head.route, Route::Request(_)).then_some(message.head.id);
                     if let Some(Err(reason)) = self.children.get(&link).map(|child| child.link.send(message))
@@ -207,10 +206,10 @@ impl Driver {
 
     fn handle_deadline(&mut self) {
         let (trust, now) = (self.member.trust(), now());
-        if self.bulletin.poll_deadline().is_some_and(|due| due <= now) {
-            self.bulletin.issue(trust, self.router.routes().routed(), self.children.len(), now);
-            // A child that was removed is sent the statement too, so that its own children learn of it and leave.
-            self.children.values_mut().for_each(|child| child.update(&self.bulletin, trust));
+        if self.broadcaster.poll_deadline().is_some_and(|due| due <= now) {
+            self.broadcaster.issue(trust, self.router.routes().routed(), self.children.len(), now);
+            // A child that was removed is sent the trust bundle too, so that its own children learn of it and leave.
+            self.children.values_mut().for_each(|child| child.update(&self.broadcaster, trust));
             self.router.handle_trust(now);
         }
         if let Some(path) = self.path_pause.handle_deadline(now) {
@@ -229,18 +228,20 @@ impl Driver {
         if let Down::Message(uplink, message) = &mut down {
             let id = message.head.id;
             match &mut message.head.route {
-                Route::Notice(name) if name == self.member.name() && message.head.kind == Kind::VERDICT => {
-                    if let Some(caller) = self.petitions.remove(&id) {
+                Route::Notice(name)
+                    if name == self.member.name() && message.head.kind == Kind::CERTIFICATE_RESPONSE =>
+                {
+                    if let Some(caller) = self.cert_requests.remove(&id) {
                         let _ = caller.send(message.read().unwrap_or_else(|malformed| Err(malformed.into())));
                     }
                     return;
                 }
                 Route::Notice(name) if name == self.member.name() && message.head.kind == Kind::PLAIN_LINK => {
-                    let verdict =
+                    let response =
                         message.read::<Result<(), Reason>>().unwrap_or_else(|malformed| Err(malformed.into()));
                     let bare = || Reason::new(Code::PROTOCOL, "the root's consent came without a stream");
                     if let Some(caller) = self.hellos.remove(&id) {
-                        let _ = caller.send(verdict.and_then(|()| message.stream.take().ok_or_else(bare)));
+                        let _ = caller.send(response.and_then(|()| message.stream.take().ok_or_else(bare)));
                     }
                     return;
                 }
@@ -257,7 +258,7 @@ impl Driver {
         }
         self.router.handle_down(down);
         if !self.router.reaches_root() {
-            self.petitions.clear();
+            self.cert_requests.clear();
             self.hellos.clear();
         }
     }
@@ -265,12 +266,12 @@ impl Driver {
     fn handle_event(&mut self, link: LinkId, event: Event) {
         match event {
             Event::Message(message)
-                if (message.head.kind, &message.head.route) == (Kind::ASK_STATEMENT, &Route::Hop) =>
+                if (message.head.kind, &message.head.route) == (Kind::ASK_TRUST_BUNDLE, &Route::Hop) =>
             {
                 if let Some(child) = self.children.get_mut(&link)
                     && child.reader.handle_misfit()
                 {
-                    child.update(&self.bulletin, self.member.trust());
+                    child.update(&self.broadcaster, self.member.trust());
                 }
             }
             Event::Message(message) => self.router.handle_child(link, message, now()),
@@ -299,40 +300,45 @@ impl Driver {
                 self.next_link += 1;
                 let link = Link::start(id, *connection, self.events.clone(), self.link_metrics.clone());
                 let mut child = Child { name: name.clone(), link, reader: Reader::new(serial) };
-                child.update(&self.bulletin, self.member.trust());
+                child.update(&self.broadcaster, self.member.trust());
                 self.children.insert(id, child);
                 self.router.handle_link_up(id, name, credential, now());
             }
-            Arrival::Petition { sealed, hold, verdict } if self.router.reaches_root() => {
+            Arrival::CertificateRequest { signed, hold, response } if self.router.reaches_root() => {
                 let id = self.member.trust().nonce();
-                self.petitions.retain(|_, caller| !caller.is_closed());
-                self.petitions.insert(id, verdict);
-                let report = ClusterMessage::raw(Kind::PETITION, id, Route::Report(self.member.name().clone()), sealed);
+                self.cert_requests.retain(|_, caller| !caller.is_closed());
+                self.cert_requests.insert(id, response);
+                let report = ClusterMessage::raw(
+                    Kind::CERTIFICATE_REQUEST,
+                    id,
+                    Route::Report(self.member.name().clone()),
+                    signed,
+                );
                 self.router.report(ClusterMessage { hold: Some(hold), ..report });
             }
-            Arrival::Plain { hello, hold, verdict } if self.router.reaches_root() => {
+            Arrival::Plain { hello, hold, response } if self.router.reaches_root() => {
                 let id = self.member.trust().nonce();
                 self.hellos.retain(|_, caller| !caller.is_closed());
-                self.hellos.insert(id, verdict);
+                self.hellos.insert(id, response);
                 let report =
                     ClusterMessage::new(Kind::PLAIN_HELLO, id, Route::Report(self.member.name().clone()), &hello);
                 self.router.report(ClusterMessage { hold: Some(hold), ..report });
             }
-            Arrival::Plain { verdict, .. } => {
+            Arrival::Plain { response, .. } => {
                 let text = format!("{} has no path to the root yet; try again", self.member.name());
-                let _ = verdict.send(Err(Reason::new(Code::NO_PATH, text)));
+                let _ = response.send(Err(Reason::new(Code::NO_PATH, text)));
             }
-            Arrival::Petition { verdict, .. } => {
+            Arrival::CertificateRequest { response, .. } => {
                 let text = format!("{} has no path to the root yet, and only the root can enrol", self.member.name());
-                let _ = verdict.send(Err(Reason::new(Code::NO_PATH, text)));
+                let _ = response.send(Err(Reason::new(Code::NO_PATH, text)));
             }
         }
     }
 }
 
 impl Child {
-    fn update(&mut self, bulletin: &Bulletin, trust: &Trust) {
+    fn update(&mut self, broadcaster: &Broadcaster, trust: &Trust) {
         // A link that cannot take them closes.
-        bulletin.news(trust, &mut self.reader).for_each(|message| drop(self.link.send(message)));
+        broadcaster.news(trust, &mut self.reader).for_each(|message| drop(self.link.send(message)));
     }
 }

@@ -8,7 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use crate::message::{ClusterName, Reason, codec, limits::MAX_UP_PAYLOAD_BYTES, payload::Delta};
+use crate::{
+    limits::MAX_UP_PAYLOAD_BYTES,
+    message::{ClusterName, Reason, codec, payload::Delta},
+};
 
 #[derive(Default)]
 pub struct Export {

@@ -1,19 +1,19 @@
 //! The links down: accept children, learn who is behind each, and carry messages to and from them.
 
-mod bulletin;
-mod door;
+mod acceptor;
+mod broadcaster;
 mod driver;
 mod export;
-mod gate;
-mod lobby;
+mod handshake_limiter;
 mod path_pause;
 mod pending;
 mod plain;
 mod ring;
 pub mod router;
 mod routes;
+mod tunnel_server;
 
-pub use door::Door;
+pub use acceptor::Acceptor;
 pub use driver::{Config, Metrics, run};
-pub use gate::{Follow, Gate};
-pub use lobby::{Lobby, Seat};
+pub use handshake_limiter::{HandshakeLimiter, HandshakePermit};
+pub use tunnel_server::{Follow, TunnelServer};

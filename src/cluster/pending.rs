@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::message::{ClusterName, channel::LinkId};
+use crate::{channel::LinkId, message::ClusterName};
 
 struct Open {
     uplink: LinkId,

@@ -4,14 +4,15 @@ use std::{net::SocketAddr, time::Duration};
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::gate::Arrival;
+use super::tunnel_server::Arrival;
 use crate::{
-    message::{Code, Hold, Reason, pipe::Pipe},
+    message::{Code, Reason},
     ote::{Call, Pulse, trunk},
+    pipe::{Hold, Pipe},
 };
 
 /// Shorter than the handshake's deadline, so that the caller hears why.
-const VERDICT_DEADLINE: Duration = Duration::from_secs(15);
+const RESPONSE_DEADLINE: Duration = Duration::from_secs(15);
 /// Anyone may open one, and together they must leave descriptors for members.
 const MAX_CHILDREN: usize = 4096;
 static CHILDREN: Semaphore = Semaphore::const_new(MAX_CHILDREN);
@@ -34,13 +35,13 @@ pub(super) async fn receive(
     };
     let child = hello.name.clone();
     let asking = async {
-        let (verdict, verdict_receiver) = oneshot::channel::<Result<Pipe, Reason>>();
-        router.send(Arrival::Plain { hello, hold: turn.await?, verdict }).await.ok()?;
-        verdict_receiver.await.ok()
+        let (response, response_receiver) = oneshot::channel::<Result<Pipe, Reason>>();
+        router.send(Arrival::Plain { hello, hold: turn.await?, response }).await.ok()?;
+        response_receiver.await.ok()
     };
-    let verdict = tokio::time::timeout(VERDICT_DEADLINE, asking).await.ok().flatten();
+    let response = tokio::time::timeout(RESPONSE_DEADLINE, asking).await.ok().flatten();
     let silent = || Err(Reason::new(Code::NO_PATH, format!("the root gave no reply about {child}; try again")));
-    let pipe = match verdict.unwrap_or_else(silent) {
+    let pipe = match response.unwrap_or_else(silent) {
         Ok(pipe) => pipe,
         Err(reason) => return Err(call.refuse(reason).await),
     };

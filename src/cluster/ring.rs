@@ -9,7 +9,11 @@ use std::{
     ops::Bound::{Excluded, Unbounded},
 };
 
-use crate::message::{Address, ClusterName, channel::LinkId, payload::Candidate};
+use crate::{
+    channel::LinkId,
+    message::{ClusterName, payload::Candidate},
+    net::Address,
+};
 
 /// As many as a cluster passes on.
 const NAMED: usize = 4;

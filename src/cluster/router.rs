@@ -13,11 +13,14 @@ use super::{
     ring::Ring,
     routes::{Outcome, Routes},
 };
-use crate::message::{
-    ClusterMessage, ClusterName, Code, Credential, Head, Hold, KeyId, Kind, Notary, Reason, Route,
-    channel::{Down, LinkId, Up},
+use crate::{
+    channel::{ClusterMessage, Down, LinkId, Up},
     limits::MAX_DEPTH,
-    payload::{Conflict, Delta, NoAnswer, Path},
+    message::{
+        ClusterName, Code, Credential, Head, KeyId, Kind, Reason, Route, RouteVerifier,
+        payload::{Conflict, Delta, NoAnswer, Path},
+    },
+    pipe::Hold,
 };
 
 /// Twenty requests at once to each of 100,000 clusters.
@@ -54,11 +57,11 @@ pub struct Router<N> {
     reports: VecDeque<ClusterMessage>,
 }
 
-impl<N: Notary> Router<N> {
+impl<N: RouteVerifier> Router<N> {
     /// `epochs` holds the last epoch of each name, where that is stored.
-    pub fn new(own_name: ClusterName, notary: N, epochs: Vec<(ClusterName, KeyId, u64)>) -> Self {
+    pub fn new(own_name: ClusterName, verifier: N, epochs: Vec<(ClusterName, KeyId, u64)>) -> Self {
         Self {
-            routes: Routes::new(own_name.clone(), notary, epochs),
+            routes: Routes::new(own_name.clone(), verifier, epochs),
             path: Path { names: vec![own_name.clone()], ..Path::default() },
             own_name,
             pending: Pending::default(),
@@ -89,8 +92,8 @@ impl<N: Notary> Router<N> {
     }
 
     pub fn handle_link_up(&mut self, link: LinkId, name: ClusterName, credential: Credential, now: Instant) {
-        // The statement may have changed since the handshake.
-        if let Err(reason) = self.routes.notary().admit(&name, &credential) {
+        // The trust bundle may have changed since the handshake.
+        if let Err(reason) = self.routes.verifier().admit(&name, &credential) {
             return self.actions.push_back(Action::Close(link, reason));
         }
         let same = self.links_by_name.range((name.clone(), LinkId(0))..=(name.clone(), LinkId(u64::MAX)));
@@ -144,10 +147,10 @@ impl<N: Notary> Router<N> {
         self.actions.push_back(Action::Close(link, reason));
     }
 
-    /// After a new statement or time, cuts off whoever is no longer trusted.
+    /// After a new trust bundle or time, cuts off whoever is no longer trusted.
     pub fn handle_trust(&mut self, now: Instant) {
         let judge = |(link, child): (&LinkId, &Child)| {
-            self.routes.notary().admit(&child.name, &child.credential).err().map(|reason| (*link, reason))
+            self.routes.verifier().admit(&child.name, &child.credential).err().map(|reason| (*link, reason))
         };
         for (link, reason) in self.children.iter().filter_map(judge).collect::<Vec<_>>() {
             self.close(link, reason, now);
@@ -194,20 +197,21 @@ impl<N: Notary> Router<N> {
                     continue;
                 }
             };
-            let pointer = self.routes.notary().check(signed);
-            let pointer = pointer.map_err(|error| Reason::new(Code::PROTOCOL, error.to_string()))?;
+            let advertisement = self.routes.verifier().check(signed);
+            let advertisement = advertisement.map_err(|error| Reason::new(Code::PROTOCOL, error.to_string()))?;
             let Some(child) = self.children.get_mut(&link) else { break };
-            let is_childs_own = pointer.claim.name == child.name && pointer.credential.key == child.credential.key;
+            let is_childs_own =
+                advertisement.claim.name == child.name && advertisement.credential.key == child.credential.key;
             if is_childs_own {
                 // This is how a renewal reaches a link that is older than it.
-                child.credential = pointer.credential;
+                child.credential = advertisement.credential;
             }
-            if is_childs_own || pointer.claim.parent != self.own_name {
-                self.routes.handle_attached(link, pointer, now);
+            if is_childs_own || advertisement.claim.parent != self.own_name {
+                self.routes.handle_attached(link, advertisement, now);
             } else {
                 // Only its own link can show that a cluster is a child. In a loop an honest peer may offer one too.
                 let moved = Reason::new(Code::MOVED, format!("it moved to {}", self.own_name));
-                self.routes.handle_gone(link, &pointer.claim.name, &moved, now);
+                self.routes.handle_gone(link, &advertisement.claim.name, &moved, now);
             }
         }
         Ok(())
@@ -311,8 +315,10 @@ impl<N: Notary> Router<N> {
     fn review_relays(&mut self, names: Vec<ClusterName>) {
         let mut concerned = BTreeSet::new();
         for name in &names {
-            let pointer = self.routes.notary().is_relay(name).then(|| self.routes.pointer(name)).flatten();
-            let claim = pointer.map(|pointer| &pointer.claim).filter(|claim| claim.parent == self.own_name);
+            let advertisement =
+                self.routes.verifier().is_relay(name).then(|| self.routes.advertisement(name)).flatten();
+            let claim =
+                advertisement.map(|advertisement| &advertisement.claim).filter(|claim| claim.parent == self.own_name);
             concerned.extend(self.ring.set_relay(name, claim.and_then(|claim| claim.address.as_ref())));
         }
         self.tell_path(concerned);

@@ -1,8 +1,8 @@
-//! Which link leads to each cluster below this one, from the signed parent pointers that the links offer.
+//! Which link leads to each cluster below this one, from the signed route advertisements that the links offer.
 //!
 //! Every genuine offer is kept, and the route is derived: an offer leads somewhere only if it is the newest that its
 //! name has ever shown here, its certificate is good, and its parent is reached over the same link. So a relay gains
-//! nothing by replaying the pointers of clusters that have left it, and the routes always form a tree.
+//! nothing by replaying the advertisements of clusters that have left it, and the routes always form a tree.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -10,21 +10,24 @@ use std::{
 };
 
 use super::export::Export;
-use crate::message::{
-    ClusterMessage, ClusterName, Code, Credential, KeyId, Notary, Pointer, ProcessId, Reason, channel::LinkId,
-    limits::MAX_DEPTH, payload::Delta,
+use crate::{
+    channel::{ClusterMessage, LinkId},
+    limits::MAX_DEPTH,
+    message::{
+        ClusterName, Code, Credential, KeyId, ProcessId, Reason, RouteAdvertisement, RouteVerifier, payload::Delta,
+    },
 };
 
 mod contest;
 
 use contest::Contest;
 
-/// How long the subtree of a cluster that has moved is still reached the old way, while its pointers follow.
+/// How long the subtree of a cluster that has moved is still reached the old way, while its advertisements follow.
 const LEAVING_FOR: Duration = Duration::from_secs(10);
 
 struct Offer {
     link: LinkId,
-    pointer: Pointer,
+    advertisement: RouteAdvertisement,
     /// Whether its certificate was good when it was last judged.
     is_admitted: bool,
 }
@@ -37,7 +40,8 @@ struct Way {
     epoch: u64,
 }
 
-/// Kept after its last offer has gone, as the floor is what makes an old pointer worthless, until its key is revoked.
+/// Kept after its last offer has gone, as the floor is what makes an old advertisement worthless, until its key is
+/// revoked.
 struct Entry {
     key: KeyId,
     /// The highest epoch that a holder has shown with this key.
@@ -57,33 +61,33 @@ impl Entry {
     }
 
     /// Says whether any offer is judged otherwise than before.
-    fn rejudge(&mut self, name: &ClusterName, notary: &impl Notary) -> bool {
+    fn rejudge(&mut self, name: &ClusterName, verifier: &impl RouteVerifier) -> bool {
         let mut is_changed = false;
         for offer in &mut self.offers {
-            let is_admitted = notary.admit(name, &offer.pointer.credential).is_ok();
+            let is_admitted = verifier.admit(name, &offer.advertisement.credential).is_ok();
             is_changed |= std::mem::replace(&mut offer.is_admitted, is_admitted) != is_admitted;
         }
         is_changed
     }
 
-    fn is_revoked(&self, name: &ClusterName, notary: &impl Notary) -> bool {
+    fn is_revoked(&self, name: &ClusterName, verifier: &impl RouteVerifier) -> bool {
         let ageless = Credential { key: self.key, issuer: self.key, expires: u64::MAX };
-        notary.admit(name, &ageless).is_err_and(|reason| reason.code == Code::REMOVED)
+        verifier.admit(name, &ageless).is_err_and(|reason| reason.code == Code::REMOVED)
     }
 
-    fn is_held_by(&self, pointer: &Pointer) -> bool {
-        self.holder == Some(pointer.claim.process) && self.key == pointer.credential.key
+    fn is_held_by(&self, advertisement: &RouteAdvertisement) -> bool {
+        self.holder == Some(advertisement.claim.process) && self.key == advertisement.credential.key
     }
 
     /// Whether a process other than the holder is new enough to take the name, should the holder be gone.
-    fn would_yield_to(&self, pointer: &Pointer) -> bool {
-        let epoch = pointer.claim.epoch;
-        self.key != pointer.credential.key || epoch > self.floor || (epoch == self.floor && self.holder.is_none())
+    fn would_yield_to(&self, advertisement: &RouteAdvertisement) -> bool {
+        let epoch = advertisement.claim.epoch;
+        self.key != advertisement.credential.key || epoch > self.floor || (epoch == self.floor && self.holder.is_none())
     }
 
-    fn pointer(&self) -> Option<&Pointer> {
+    fn advertisement(&self) -> Option<&RouteAdvertisement> {
         let way = self.way?;
-        self.offers.iter().find(|offer| offer.link == way.link).map(|offer| &offer.pointer)
+        self.offers.iter().find(|offer| offer.link == way.link).map(|offer| &offer.advertisement)
     }
 }
 
@@ -96,7 +100,7 @@ pub enum Outcome {
 
 pub struct Routes<N> {
     own_name: ClusterName,
-    notary: N,
+    verifier: N,
     /// Boxed, as a tree's nodes stand half empty.
     entries: BTreeMap<ClusterName, Box<Entry>>,
     /// For each link, the names that it offers below each parent.
@@ -108,11 +112,11 @@ pub struct Routes<N> {
     changed_children: Vec<ClusterName>,
 }
 
-impl<N: Notary> Routes<N> {
-    pub fn new(own_name: ClusterName, notary: N, epochs: Vec<(ClusterName, KeyId, u64)>) -> Self {
+impl<N: RouteVerifier> Routes<N> {
+    pub fn new(own_name: ClusterName, verifier: N, epochs: Vec<(ClusterName, KeyId, u64)>) -> Self {
         Self {
             own_name,
-            notary,
+            verifier,
             entries: epochs.into_iter().map(|(name, key, epoch)| (name, Entry::new(key, epoch).into())).collect(),
             below: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -123,16 +127,16 @@ impl<N: Notary> Routes<N> {
         }
     }
 
-    pub fn notary(&self) -> &N {
-        &self.notary
+    pub fn verifier(&self) -> &N {
+        &self.verifier
     }
 
     pub fn link_to(&self, name: &ClusterName) -> Option<LinkId> {
         Some(self.entries.get(name)?.way?.link)
     }
 
-    pub fn pointer(&self, name: &ClusterName) -> Option<&Pointer> {
-        self.entries.get(name)?.pointer()
+    pub fn advertisement(&self, name: &ClusterName) -> Option<&RouteAdvertisement> {
+        self.entries.get(name)?.advertisement()
     }
 
     /// How many clusters have a route.
@@ -145,23 +149,24 @@ impl<N: Notary> Routes<N> {
         std::mem::take(&mut self.changed_children)
     }
 
-    pub fn handle_attached(&mut self, link: LinkId, pointer: Pointer, now: Instant) {
-        let name = pointer.claim.name.clone();
+    pub fn handle_attached(&mut self, link: LinkId, advertisement: RouteAdvertisement, now: Instant) {
+        let name = advertisement.claim.name.clone();
         if name == self.own_name || name.is_root() {
             // A loop has brought it round. The paths will show the loop to its members.
             return;
         }
         self.remove_offer(link, &name);
-        self.below.entry(link).or_default().entry(pointer.claim.parent.clone()).or_default().insert(name.clone());
-        let entry = self.entries.entry(name.clone()).or_insert_with(|| Entry::new(pointer.credential.key, 0).into());
-        if entry.is_held_by(&pointer) {
-            entry.floor = entry.floor.max(pointer.claim.epoch);
+        self.below.entry(link).or_default().entry(advertisement.claim.parent.clone()).or_default().insert(name.clone());
+        let entry =
+            self.entries.entry(name.clone()).or_insert_with(|| Entry::new(advertisement.credential.key, 0).into());
+        if entry.is_held_by(&advertisement) {
+            entry.floor = entry.floor.max(advertisement.claim.epoch);
         } else {
             entry.contest.take_if(|contest| contest.is_resting());
         }
         entry.offers.reserve_exact(1);
-        entry.offers.push(Offer { link, pointer, is_admitted: false });
-        entry.rejudge(&name, &self.notary);
+        entry.offers.push(Offer { link, advertisement, is_admitted: false });
+        entry.rejudge(&name, &self.verifier);
         self.settle([name], None, now);
     }
 
@@ -187,12 +192,13 @@ impl<N: Notary> Routes<N> {
         self.settle(strays, None, now);
     }
 
-    /// Judges every certificate again, after a new statement or time. Only the routes that this changes are derived anew.
+    /// Judges every certificate again, after a new trust bundle or time. Only the routes that this changes are derived
+    /// anew.
     pub fn handle_trust(&mut self, now: Instant) {
         let mut changed = Vec::new();
         self.entries.retain(|name, entry| {
-            changed.extend(entry.rejudge(name, &self.notary).then(|| name.clone()));
-            !entry.offers.is_empty() || !entry.is_revoked(name, &self.notary)
+            changed.extend(entry.rejudge(name, &self.verifier).then(|| name.clone()));
+            !entry.offers.is_empty() || !entry.is_revoked(name, &self.verifier)
         });
         self.settle(changed, None, now);
     }
@@ -238,7 +244,7 @@ impl<N: Notary> Routes<N> {
 
     /// The next changes for the parent, as many as fit one message.
     pub fn poll_deltas(&mut self) -> Vec<Delta> {
-        self.export.take(|name| Some(self.entries.get(name)?.pointer()?.signed.clone()))
+        self.export.take(|name| Some(self.entries.get(name)?.advertisement()?.signed.clone()))
     }
 
     fn children(&self, name: &ClusterName, link: Option<LinkId>) -> impl Iterator<Item = ClusterName> + use<'_, N> {
@@ -248,7 +254,7 @@ impl<N: Notary> Routes<N> {
     fn remove_offer(&mut self, link: LinkId, name: &ClusterName) {
         let Some(entry) = self.entries.get_mut(name) else { return };
         let Some(at) = entry.offers.iter().position(|offer| offer.link == link) else { return };
-        let parent = entry.offers.remove(at).pointer.claim.parent;
+        let parent = entry.offers.remove(at).advertisement.claim.parent;
         if let Some(below) = self.below.get_mut(&link)
             && below.get_mut(&parent).is_some_and(|names| names.remove(name) && names.is_empty())
         {
@@ -258,7 +264,7 @@ impl<N: Notary> Routes<N> {
 
     /// The way that an offer would give, whoever holds the name.
     fn anchor(&self, entry: &Entry, offer: &Offer) -> Option<Way> {
-        let claim = &offer.pointer.claim;
+        let claim = &offer.advertisement.claim;
         let way = |depth| Way { link: offer.link, depth, process: claim.process, epoch: claim.epoch };
         if !offer.is_admitted {
             return None;
@@ -271,12 +277,12 @@ impl<N: Notary> Routes<N> {
         // A link that the parent is leaving keeps the routes that it has, and gains none.
         let is_kept = parent.leaving.is_some_and(|(link, _)| link == offer.link)
             && entry.way.is_some_and(|current| current == way(current.depth));
-        // The limit also ends a ring of pointers, whose depths would otherwise grow for ever.
+        // The limit also ends a ring of advertisements, whose depths would otherwise grow for ever.
         Some(way(above.depth + 1)).filter(|way| (above.link == offer.link || is_kept) && way.depth <= MAX_DEPTH)
     }
 
-    fn anchored<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a Pointer, Way)> {
-        entry.offers.iter().filter_map(|offer| Some((&offer.pointer, self.anchor(entry, offer)?)))
+    fn anchored<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a RouteAdvertisement, Way)> {
+        entry.offers.iter().filter_map(|offer| Some((&offer.advertisement, self.anchor(entry, offer)?)))
     }
 
     /// The rival that gets the name when its holder is gone.
@@ -288,18 +294,21 @@ impl<N: Notary> Routes<N> {
     fn crown(&mut self, name: &ClusterName, (key, way): (KeyId, Way)) {
         if let Some(entry) = self.entries.get_mut(name) {
             (entry.key, entry.floor, entry.holder, entry.contest) = (key, way.epoch, Some(way.process), None);
-            // The process may have moved on already, by a pointer whose parent is still to come.
-            let own = entry.offers.iter().filter(|offer| entry.is_held_by(&offer.pointer));
-            entry.floor = own.map(|offer| offer.pointer.claim.epoch).fold(way.epoch, u64::max);
+            // The process may have moved on already, by an advertisement whose parent is still to come.
+            let own = entry.offers.iter().filter(|offer| entry.is_held_by(&offer.advertisement));
+            entry.floor = own.map(|offer| offer.advertisement.claim.epoch).fold(way.epoch, u64::max);
         }
     }
 
     fn holders_way(&self, name: &ClusterName) -> Option<Way> {
         let entry = self.entries.get(name)?;
-        let current =
-            self.anchored(entry).filter(|(pointer, way)| entry.is_held_by(pointer) && way.epoch >= entry.floor);
-        let parents_link = |pointer: &Pointer| self.link_to(&pointer.claim.parent);
-        current.max_by_key(|(pointer, way)| (parents_link(pointer) == Some(way.link), way.link)).map(|(_, way)| way)
+        let current = self
+            .anchored(entry)
+            .filter(|(advertisement, way)| entry.is_held_by(advertisement) && way.epoch >= entry.floor);
+        let parents_link = |advertisement: &RouteAdvertisement| self.link_to(&advertisement.claim.parent);
+        current
+            .max_by_key(|(advertisement, way)| (parents_link(advertisement) == Some(way.link), way.link))
+            .map(|(_, way)| way)
     }
 
     /// Derives the routes of `names` again, and of whatever hangs on one that changes.
@@ -363,7 +372,7 @@ impl<N: Notary> Routes<N> {
 
     fn why_gone(&self, name: &ClusterName, cause: Option<(&ClusterName, &Reason)>) -> Reason {
         let offers = self.entries.get(name).map_or(&[][..], |entry| &entry.offers);
-        let barred = offers.iter().find_map(|offer| self.notary.admit(name, &offer.pointer.credential).err());
+        let barred = offers.iter().find_map(|offer| self.verifier.admit(name, &offer.advertisement.credential).err());
         match (cause, barred) {
             (Some((gone, reason)), _) if gone == name => reason.clone(),
             (_, Some(barred)) => barred,

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use crate::message::Address;
+use crate::net::Address;
 
 /// What was given; else the address that is bound; else, for every interface, the one on the default route.
 pub fn advertised(given: Option<&Address>, bound: SocketAddr) -> Address {

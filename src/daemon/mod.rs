@@ -25,10 +25,7 @@ pub use root::state;
 pub use settings::{FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
 pub use signals::StopSignals;
 
-use crate::{
-    message::{ListenAddress, VERSION},
-    shim::Kube,
-};
+use crate::{message::VERSION, net::ListenAddress, shim::Kube};
 
 /// Inside the 30 s that Kubernetes allows a pod.
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
@@ -48,7 +45,7 @@ pub struct Context {
 /// Runs a controller until a signal stops it.
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch().context("cannot catch signals")?;
-    let kube = match Kube::find(settings.kube_config.as_deref()).map_err(|error| crate::message::text::causes(&error)) {
+    let kube = match Kube::find(settings.kube_config.as_deref()).map_err(|error| crate::text::causes(&error)) {
         // OTE-Stack does not read the kubeconfig of such a site, so its start line may name one that is not there.
         Err(fault) if settings.remote_shim.is_some() && !settings.is_root() => {
             settings.warnings.push(format!("running with the remote shim alone: {fault}"));
@@ -120,7 +117,8 @@ fn bind(listener: &str, address: Option<&ListenAddress>) -> anyhow::Result<Optio
     })
 }
 
-/// Each child or forwarded connection takes a descriptor, and the usual soft limit of 1024 is there only for programs that use `select`.
+/// Each child or forwarded connection takes a descriptor, and the usual soft limit of 1024 is there only for programs
+/// that use `select`.
 pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {

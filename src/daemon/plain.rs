@@ -14,13 +14,22 @@ use tracing::{debug, info, warn};
 
 use super::{Context, LogFormat, StopSignals, Usage, logs};
 use crate::{
-    cluster::{Door, Lobby},
-    edge::plain::{self, Children, Site},
+    channel::ClusterMessage,
+    cluster::{Acceptor, HandshakeLimiter},
+    edge::plain::{
+        Children, Site, {self},
+    },
     fleet::Fleet,
-    message::{Address, ClusterMessage, ClusterName, Code, Kind, ListenAddress, Reason, Route, pipe::Pipe},
+    message::{ClusterName, Code, Kind, Reason, Route},
+    net::{Address, ListenAddress},
     ote::{Call, Command, Pulse, trunk},
-    shim::{self, Kube, Remote, Responder, Shim},
-    tunnel::carrier::{self, Accepted, Dialer, ParentAddress},
+    pipe::Pipe,
+    shim::{
+        Kube, Remote, Responder, Shim, {self},
+    },
+    tunnel::carrier::{
+        Accepted, Dialer, ParentAddress, {self},
+    },
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
@@ -33,10 +42,10 @@ fn listen(
     listener: TcpListener,
     receive: impl Fn(Call, SocketAddr) -> Receiving + Send + Sync + 'static,
 ) -> AbortOnDropHandle<()> {
-    let (mut door, receive) = (Door::new(listener, Lobby::default()), Arc::new(receive));
+    let (mut acceptor, receive) = (Acceptor::new(listener, HandshakeLimiter::default()), Arc::new(receive));
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
-            let ((socket, from, mut seat), receive) = (door.next().await, receive.clone());
+            let ((socket, from, mut permit), receive) = (acceptor.next().await, receive.clone());
             let handshake = async move {
                 match carrier::accept(socket).await? {
                     Accepted::Plain(call) => receive(*call, from).await,
@@ -55,7 +64,7 @@ fn listen(
                     ended = timeout(HANDSHAKE_DEADLINE, handshake) => if let Ok(Err(reason)) = ended {
                         debug!(%from, %reason, "refused a caller");
                     },
-                    () = seat.evicted() => {}
+                    () = permit.evicted() => {}
                 }
             });
         }

@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use clap::ValueEnum;
 
 use crate::{
-    edge::Failover,
+    edge::FailoverPolicy,
     identity::Token,
-    message::{Address, ClusterName, ListenAddress},
-    shim::{self, Kube, Shim},
+    message::ClusterName,
+    net::{Address, ListenAddress},
+    shim::{
+        Kube, Shim, {self},
+    },
     tunnel::carrier::ParentAddress,
 };
 
@@ -55,7 +58,7 @@ pub struct Settings {
     /// `None` takes no children.
     pub tunnel_listen: Option<ListenAddress>,
     pub advertise: Option<Address>,
-    pub failover: Failover,
+    pub failover: FailoverPolicy,
     pub insecure: bool,
     pub heartbeat: Duration,
     /// A site that is not told its heartbeat takes its parent's for the link up.

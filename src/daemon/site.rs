@@ -7,12 +7,23 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Context, Settings, Usage, apart, plain};
 use crate::{
-    cluster::{self, Gate},
-    edge::{self, Edge, local::Local},
-    message::{Code, Reason, channel, text},
+    channel,
+    cluster::{
+        TunnelServer, {self},
+    },
+    edge::{
+        Edge,
+        local::Local,
+        {self},
+    },
+    message::{Code, Reason},
     shim::Kube,
     store::{DataDir, EmbeddedStore, SiteStore},
-    tunnel::{self, carrier::Dialer},
+    text,
+    tunnel::{
+        carrier::Dialer,
+        {self},
+    },
 };
 
 pub async fn run(context: Context) -> anyhow::Result<()> {
@@ -51,8 +62,11 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let local = Local::new(settings.shim(edge.name().clone(), kube), store).with_inventory(&settings.inventory);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
-    let gate = listener.map(|listener| {
-        Arc::new(Gate::start(listener, member.clone(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure))
+    let tunnel_server = listener.map(|listener| {
+        Arc::new(
+            TunnelServer::start(listener, member.clone(), settings.heartbeat, tunnel_metrics)
+                .insecure(settings.insecure),
+        )
     });
     let (upper, lower) = channel::halves();
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
@@ -63,7 +77,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         reports
     });
     let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, reports };
-    let (open, parent) = (gate.clone(), member.clone());
+    let (open, parent) = (tunnel_server.clone(), member.clone());
     tokio::join!(
         apart(async move { cluster::run(open.as_deref(), parent, config, lower, stopping).await }),
         apart(edge.run(member, local.clone(), upper, stop.clone())),

@@ -7,12 +7,13 @@ use tokio::sync::mpsc;
 
 use super::{
     Edge,
-    book::{Expect, Target},
+    candidates::{Expect, Target},
     dial::Call,
 };
 use crate::{
-    identity::{Key, Member, Petition, tls::Anchor},
-    message::{ClusterName, Code, Kind, Reason, channel::LinkId, payload::Path},
+    channel::LinkId,
+    identity::{CertificateRequest, Key, Member, tls::Anchor},
+    message::{ClusterName, Code, Kind, Reason, payload::Path},
     tunnel::{Connection, Event, Greeted, Link, carrier::ParentAddress},
 };
 
@@ -24,7 +25,7 @@ impl Edge {
     }
 
     /// Goes through the whole handshake, and says who answered. Where that makes a link, it also gives the parent's
-    /// path. The link never carries a pointer, so it displaces no other.
+    /// path. The link never carries an advertisement, so it displaces no other.
     pub async fn check(&self, parent: &ParentAddress) -> Result<(ClusterName, Option<Path>), Reason> {
         match Box::pin(self.visit(self.target_at(parent), self.member.as_ref(), None)).await? {
             (parent, Some(connection)) => Ok((parent, Some(self.hear_path(*connection).await?))),
@@ -39,18 +40,18 @@ impl Edge {
         let token = self.token.as_ref().filter(|_| !self.is_enrolled())?;
         // An enrolment that was cut short has spent its use, and is completed with the same key.
         let key = self.next_key.clone().filter(|_| self.identity.next_name.as_ref() == Some(self.name()));
-        let petition = Petition::seal_dry_run(self.name(), &key.unwrap_or_else(Key::generate), token);
-        Box::pin(self.visit(self.target_at(parent), None, Some(petition))).await.err()
+        let cert_request = CertificateRequest::sign_dry_run(self.name(), &key.unwrap_or_else(Key::generate), token);
+        Box::pin(self.visit(self.target_at(parent), None, Some(cert_request))).await.err()
     }
 
     fn target_at(&self, parent: &ParentAddress) -> Target {
-        let known = self.book.targets().into_iter().find(|target| target.address == *parent);
+        let known = self.candidates.targets().into_iter().find(|target| target.address == *parent);
         known.unwrap_or_else(|| Target { address: parent.clone(), expect: Expect::Anyone })
     }
 
     async fn hear_path(&self, connection: Connection) -> Result<Path, Reason> {
         let (sender, mut events) = mpsc::unbounded_channel();
-        let link = Link::start(LinkId(0), connection, sender, self.phone.metrics.clone());
+        let link = Link::start(LinkId(0), connection, sender, self.connector.metrics.clone());
         let mut heard = Err(Reason::new(Code::HELLO, "the parent took the link, but did not tell its path"));
         // On to the link's end, so that the goodbye is out before the process exits.
         let listen = async {
@@ -82,13 +83,14 @@ impl Edge {
         &self,
         mut target: Target,
         member: Option<&Member>,
-        petition: Option<Bytes>,
+        cert_request: Option<Bytes>,
     ) -> Result<(ClusterName, Option<Box<Connection>>), Reason> {
         let pin = self.token.as_ref().map(|token| Anchor::Pin(token.pin));
         let anchor = member.map(|member| Anchor::Trust(member.trust().clone())).or(pin);
         let anchor = anchor.expect("`open` refuses a site with neither an identity nor a token");
         for _ in 0..2 {
-            let Call { parent, reply, .. } = self.phone.call(&target, anchor.clone(), member, petition.clone()).await?;
+            let Call { parent, reply, .. } =
+                self.connector.call(&target, anchor.clone(), member, cert_request.clone()).await?;
             match reply {
                 Ok(Greeted::Redirect(leader)) => target = Target { address: leader.into(), expect: Expect::NobodyElse },
                 Ok(Greeted::Linked(connection)) => return Ok((parent, Some(connection))),

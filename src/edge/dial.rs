@@ -4,20 +4,20 @@ use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;
 
-use super::book::Target;
+use super::candidates::Target;
 use crate::{
-    identity::{Certificate, Issued, Key, Member, Petition, Trust, tls::Anchor},
+    identity::{Certificate, CertificateRequest, Issued, Key, Member, Trust, tls::Anchor},
     message::{ClusterName, Code, Credential, Reason},
     ote,
     tunnel::{
-        self, Callee, Greeted, Hello,
+        Callee, Greeted, Hello,
         carrier::{Dialer, ParentAddress},
-        tls_failure,
+        tls_failure, {self},
     },
 };
 
 #[derive(Clone)]
-pub struct Phone {
+pub struct Connector {
     pub name: ClusterName,
     pub heartbeat: Option<Duration>,
     pub dialer: Dialer,
@@ -33,7 +33,7 @@ pub struct Call {
     pub reply: Result<Greeted, Reason>,
 }
 
-/// Whether a cluster may be a parent, by the root's latest statement.
+/// Whether a cluster may be a parent, by the root's latest trust bundle.
 pub fn judge(target: &Target, trust: &Trust, parent: &ClusterName, credential: &Credential) -> Result<(), Reason> {
     // The root is where the time comes from: if its certificate seems old, it is this site's idea of the time that is
     // wrong, and only the root can correct it. A site that has long had no word may be as wrong, and would shut out
@@ -54,14 +54,14 @@ pub fn accept(issued: Issued, name: &ClusterName, key: &Key, trust: &Trust) -> R
     Ok(issued.certificate)
 }
 
-impl Phone {
+impl Connector {
     /// Fails if no acceptable parent answers. What that parent replies is in the call.
     pub async fn call(
         &self,
         target: &Target,
         anchor: Anchor,
         member: Option<&Member>,
-        petition: Option<Bytes>,
+        cert_request: Option<Bytes>,
     ) -> Result<Call, Reason> {
         let carrier = self.dialer.connect(&target.address).await?;
         let callee = match Callee::secure(carrier.io, anchor, member, &self.metrics).await {
@@ -72,7 +72,7 @@ impl Phone {
         };
         let (parent, credential, trust) = (callee.name.clone(), callee.peer.credential, callee.trust.clone());
         judge(target, &trust, &parent, &credential)?;
-        let reply = callee.greet(&self.name, &Hello::new(self.heartbeat, trust.serial(), petition)).await;
+        let reply = callee.greet(&self.name, &Hello::new(self.heartbeat, trust.serial(), cert_request)).await;
         Ok(Call { parent, credential, trust, local_ip: carrier.local_ip, reply })
     }
 
@@ -81,8 +81,8 @@ impl Phone {
         ote::recognise(Box::new(self.dialer.connect(parent).await.ok()?.io), address, &self.name).await
     }
 
-    pub async fn call_as(&self, target: &Target, member: &Member, petition: Option<Bytes>) -> Result<Call, Reason> {
-        self.call(target, Anchor::Trust(member.trust().clone()), Some(member), petition).await
+    pub async fn call_as(&self, target: &Target, member: &Member, cert_request: Option<Bytes>) -> Result<Call, Reason> {
+        self.call(target, Anchor::Trust(member.trust().clone()), Some(member), cert_request).await
     }
 
     /// Asks for a link. A certificate that is good only for renewal is renewed first.
@@ -91,7 +91,8 @@ impl Phone {
         if !matches!(&call.reply, Err(reason) if reason.code == Code::RENEWAL_DUE) {
             return Ok(call);
         }
-        let call = self.call_as(target, member, Some(Petition::seal(member.name(), member.key(), None))).await?;
+        let call =
+            self.call_as(target, member, Some(CertificateRequest::sign(member.name(), member.key(), None))).await?;
         let Ok(Greeted::Issued(issued)) = call.reply else { return Ok(call) };
         member.renew(accept(*issued, member.name(), member.key(), member.trust())?);
         tracing::info!("renewed a certificate that was no longer accepted");
@@ -103,8 +104,8 @@ impl Phone {
 mod tests {
     use super::*;
     use crate::{
-        edge::book::Expect,
-        identity::{Authority, Statement, testing, unix_now},
+        edge::candidates::Expect,
+        identity::{Authority, TrustBundle, testing, unix_now},
     };
 
     #[tokio::test(start_paused = true)]
@@ -121,8 +122,8 @@ mod tests {
         tokio::time::advance(Duration::from_secs(31 * 60)).await;
         assert!(is_accepted());
 
-        let removal = Statement { removed: [credential.key].into(), ..testing::statement(&authority, 1) };
-        trust.install_statement(authority.sign_statement(&removal)).unwrap();
+        let removal = TrustBundle { removed: [credential.key].into(), ..testing::bundle(&authority, 1) };
+        trust.install_bundle(authority.sign_bundle(&removal)).unwrap();
         assert!(!is_accepted());
     }
 }

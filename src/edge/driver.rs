@@ -14,23 +14,25 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Edge,
-    book::Target,
-    dial::{self, Call, Phone},
+    candidates::Target,
+    dial::{
+        Call, Connector, {self},
+    },
     errands::Errands,
-    failover::{Action, Climber},
+    failover::{Action, Failover},
     local::Local,
     saved::{Identity, Memory, keep_saved},
     status::Status,
     work::{Work, next_finished},
 };
 use crate::{
+    channel::{ClusterMessage, Down, LinkId, Up, UpperHalf},
     identity::{Member, now},
-    message::{
-        Address, ClusterMessage, ClusterName, Code, Credential, Kind, Reason, Route,
-        channel::{Down, LinkId, Up, UpperHalf},
-        payload::Delta,
+    message::{ClusterName, Code, Credential, Kind, Reason, Route, payload::Delta},
+    net::Address,
+    tunnel::{
+        Event, Events, Greeted, Link, {self},
     },
-    tunnel::{self, Event, Events, Greeted, Link},
 };
 
 mod inbound;
@@ -53,8 +55,8 @@ struct Parent {
 
 struct Driver {
     member: Member,
-    phone: Phone,
-    climber: Climber,
+    connector: Connector,
+    failover: Failover,
     status: Status,
     listen: Option<SocketAddr>,
     advertise: Option<Address>,
@@ -76,7 +78,7 @@ impl Edge {
     /// Keeps the cluster attached until `stop`, and then tells its parent.
     pub async fn run(self, member: Member, local: Local, half: UpperHalf, stop: CancellationToken) {
         let UpperHalf { edge_to_cluster, mut cluster_to_edge } = half;
-        let climber = Climber::new(member.name().clone(), member.process(), self.memory.epoch, self.book);
+        let failover = Failover::new(member.name().clone(), member.process(), self.memory.epoch, self.candidates);
         let (identity, memory) = (watch::Sender::new(self.identity), watch::Sender::new(self.memory));
         let mut savers = JoinSet::new();
         savers.spawn(keep_saved(self.store.clone(), identity.subscribe()));
@@ -85,8 +87,8 @@ impl Edge {
         let mut trust_changes = member.trust().changes();
         let mut driver = Driver {
             member,
-            phone: self.phone,
-            climber,
+            connector: self.connector,
+            failover,
             status: self.status,
             listen: self.listen,
             advertise: self.advertise,
@@ -107,7 +109,7 @@ impl Edge {
             if std::mem::take(&mut driver.needs_review) {
                 timer.as_mut().reset(driver.review(now()).into());
             }
-            let to_root = driver.climber.primary().filter(|_| driver.climber.path().reaches_root());
+            let to_root = driver.failover.primary().filter(|_| driver.failover.path().reaches_root());
             tokio::select! {
                 () = stop.cancelled() => break,
                 () = &mut timer => driver.needs_review = true,
@@ -144,13 +146,13 @@ impl Driver {
     /// do not come through here.
     fn review(&mut self, now: Instant) -> Instant {
         self.rejudge_parents(now);
-        self.climber.set_stale(self.is_stale(now), now);
-        self.climber.handle_deadline(now);
-        while let Some(action) = self.climber.poll_action() {
+        self.failover.set_stale(self.is_stale(now), now);
+        self.failover.handle_deadline(now);
+        while let Some(action) = self.failover.poll_action() {
             self.act(action, now);
         }
-        let mut wake = vec![self.climber.poll_deadline(), self.close_retired(now)];
-        if let Some(link) = self.climber.primary().filter(|_| self.climber.path().reaches_root()) {
+        let mut wake = vec![self.failover.poll_deadline(), self.close_retired(now)];
+        if let Some(link) = self.failover.primary().filter(|_| self.failover.path().reaches_root()) {
             let (reports, next) = self.errands.poll(&self.member, now);
             reports.into_iter().for_each(|report| self.send(link, report));
             wake.push(Some(next));
@@ -168,7 +170,7 @@ impl Driver {
             let issuer = trust.current_authority().unwrap_or(credential.issuer);
             let renewed = Credential { expires: u64::MAX, issuer, ..*credential };
             if let Err(reason) = dial::judge(target, trust, name, &renewed) {
-                self.climber.close(*id, reason, now);
+                self.failover.close(*id, reason, now);
             }
         }
     }
@@ -176,17 +178,17 @@ impl Driver {
     fn act(&mut self, action: Action, now: Instant) {
         match action {
             Action::Dial(id, target) => {
-                let (phone, member) = (self.phone.clone(), self.member.clone());
+                let (connector, member) = (self.connector.clone(), self.member.clone());
                 let dial = async move {
-                    let call = Box::pin(phone.link(&target, &member)).await;
+                    let call = Box::pin(connector.link(&target, &member)).await;
                     (id, target, call)
                 };
                 self.dial_handles.insert(id, self.dials.spawn(dial));
             }
             Action::Abandon(id) => self.dial_handles.remove(&id).iter().for_each(AbortHandle::abort),
             Action::Announce(id, claim) => {
-                let pointer = [Delta::Attached(self.member.sign_claim(&claim))];
-                self.send(id, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &pointer.as_slice()));
+                let advertisement = [Delta::Attached(self.member.sign_claim(&claim))];
+                self.send(id, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &advertisement.as_slice()));
             }
             Action::Attach(id) => {
                 if let Some(Parent { name, target, .. }) = self.parents.get(&id) {
@@ -235,19 +237,19 @@ impl Driver {
         for (id, since) in &retired {
             let is_busy = self.work.is_owed(*id) || self.parents[id].link.is_busy();
             if now >= *since + if is_busy { MAX_DRAIN } else { LINGER } {
-                self.drop_parent(*id, self.climber.not_needed());
+                self.drop_parent(*id, self.failover.not_needed());
             }
         }
         (!retired.is_empty()).then(|| now + Duration::from_secs(1))
     }
 
     fn report_status(&self, now: Instant) {
-        let Some(parent) = self.climber.primary().and_then(|id| self.parents.get(&id)) else {
+        let Some(parent) = self.failover.primary().and_then(|id| self.parents.get(&id)) else {
             return self.status.set_detached();
         };
         let waits_for = if self.is_refused {
             "another process with this cluster's identity to stop".to_owned()
-        } else if !self.climber.path().reaches_root() {
+        } else if !self.failover.path().reaches_root() {
             format!("its parent {} to reach the root", parent.name)
         } else if self.is_stale(now) {
             "word from the root, which has been silent for 30 minutes".to_owned()
@@ -265,10 +267,10 @@ impl Driver {
         });
         self.memory.send_if_modified(|saved| {
             let before = saved.clone();
-            saved.parents.clone_from(self.climber.book.known());
-            saved.set_statement(self.member.trust());
-            if self.climber.epoch() >= saved.epoch {
-                saved.epoch = self.climber.epoch().saturating_add(EPOCH_STEP);
+            saved.parents.clone_from(self.failover.candidates.known());
+            saved.set_bundle(self.member.trust());
+            if self.failover.epoch() >= saved.epoch {
+                saved.epoch = self.failover.epoch().saturating_add(EPOCH_STEP);
             }
             *saved != before
         });
@@ -279,20 +281,21 @@ impl Driver {
         self.needs_review = true;
         let reason = match call {
             Ok(Call { parent: name, credential, local_ip, reply: Ok(Greeted::Linked(connection)), .. }) => {
-                // Of all interfaces, the one that reaches the parent is the likeliest to be reached by its other children.
+                // Of all interfaces, the one that reaches the parent is the likeliest to be reached by its other
+                // children.
                 let listen = |bound: SocketAddr| {
                     SocketAddr::new(if bound.ip().is_unspecified() { local_ip } else { bound.ip() }, bound.port())
                 };
                 let own_address =
                     self.listen.map(|bound| self.advertise.clone().unwrap_or_else(|| listen(bound).into()));
-                self.climber.handle_connected(id, name.clone(), own_address, now());
-                let link = Link::start(id, *connection, self.events.clone(), self.phone.metrics.clone());
+                self.failover.handle_connected(id, name.clone(), own_address, now());
+                let link = Link::start(id, *connection, self.events.clone(), self.connector.metrics.clone());
                 self.parents.insert(id, Parent { link, target, name, credential, retired: None });
                 return;
             }
             Ok(Call { reply: Ok(Greeted::Redirect(leader)), .. }) => {
                 self.status.redirected(&target.address, &leader);
-                return self.climber.handle_redirect(id, leader, now());
+                return self.failover.handle_redirect(id, leader, now());
             }
             Ok(Call { reply: Ok(Greeted::Issued(_)), .. }) => {
                 Reason::new(Code::PROTOCOL, "an unasked certificate came")
@@ -300,20 +303,20 @@ impl Driver {
             Ok(Call { reply: Err(reason), .. }) | Err(reason) => reason,
         };
         self.status.dial_failed(&target.address, &reason);
-        self.climber.handle_dial_failed(id, reason.code, now());
+        self.failover.handle_dial_failed(id, reason.code, now());
     }
 
     fn handle_event(&mut self, id: LinkId, event: tunnel::Event) {
         match event {
             Event::Message(message) if self.parents.contains_key(&id) => {
                 if let Err(reason) = self.handle_message(id, message) {
-                    self.climber.close(id, reason, now());
+                    self.failover.close(id, reason, now());
                     self.needs_review = true;
                 }
             }
             Event::Message(_) => {}
             Event::Closed(reason, _) => {
-                self.climber.handle_closed(id, reason.code, now());
+                self.failover.handle_closed(id, reason.code, now());
                 self.drop_parent(id, reason);
                 self.needs_review = true;
             }
@@ -322,7 +325,7 @@ impl Driver {
 
     fn handle_up(&mut self, id: LinkId, message: ClusterMessage) {
         // `cluster` sends routes only for clusters below, so this is how `edge` learns that it has any.
-        self.climber.book.has_children |= message.head.kind == Kind::ROUTES;
+        self.failover.candidates.has_children |= message.head.kind == Kind::ROUTES;
         self.work.handle_sent(id, &message);
         self.send(id, message);
     }

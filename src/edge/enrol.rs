@@ -2,11 +2,13 @@
 
 use super::{
     Edge,
-    dial::{self, Call},
+    dial::{
+        Call, {self},
+    },
     saved::{Identity, SAVE_RETRY},
 };
 use crate::{
-    identity::{Key, Member, Petition, Token, now, tls::Anchor},
+    identity::{CertificateRequest, Key, Member, Token, now, tls::Anchor},
     message::{Code, Reason},
     tunnel::Greeted,
 };
@@ -18,7 +20,7 @@ impl Edge {
             tracing::info!("this cluster was removed from the fleet, and enrols again with its new token");
         }
         match (self.member.clone(), self.token.take()) {
-            (None, Some(token)) => Box::pin(self.petition(&token)).await,
+            (None, Some(token)) => Box::pin(self.cert_request(&token)).await,
             (Some(member), _) => member,
             (None, None) => unreachable!("`open` refuses a site with neither an identity nor a token"),
         }
@@ -34,40 +36,42 @@ impl Edge {
     }
 
     async fn is_removed(&self, member: &Member) -> bool {
-        for target in self.book.targets().into_iter().filter(|target| self.book.is_configured(&target.address)) {
+        for target in
+            self.candidates.targets().into_iter().filter(|target| self.candidates.is_configured(&target.address))
+        {
             match Box::pin(self.probe(target, Some(member))).await {
                 Err(reason) if reason.code != Code::REMOVED => {}
                 answered => return answered.is_err(),
             }
         }
-        // No parent answers yet, and this is not asked again: go by the last statement that the site heard.
+        // No parent answers yet, and this is not asked again: go by the last trust bundle that the site heard.
         let (trust, certificate) = (member.trust(), member.certificate());
         let admitted =
             trust.identify_certificate(&certificate, &[]).and_then(|peer| trust.admit(&peer.name, &peer.credential));
         admitted.is_err_and(|reason| reason.code == Code::REMOVED)
     }
 
-    async fn petition(&mut self, token: &Token) -> Member {
-        let name = self.phone.name.clone();
+    async fn cert_request(&mut self, token: &Token) -> Member {
+        let name = self.connector.name.clone();
         let key = self.next_key.clone().filter(|_| self.identity.next_name.as_ref() == Some(&name));
         let key = key.unwrap_or_else(Key::generate);
         let (next_key, next_name) = (Some(key.to_pem()), Some(name.clone()));
         self.save_identity(Identity { next_key, next_name, ..self.identity.clone() }).await;
-        let sealed = Petition::seal(&name, &key, Some(token));
+        let signed = CertificateRequest::sign(&name, &key, Some(token));
         loop {
             let (target, at) =
-                self.book.next(self.book.targets(), now()).expect("`open` refuses a site with no parent");
+                self.candidates.next(self.candidates.targets(), now()).expect("`open` refuses a site with no parent");
             tokio::time::sleep_until(at.into()).await;
-            self.book.handle_dial(&target.address, now());
-            let reason = match self.phone.call(&target, Anchor::Pin(token.pin), None, Some(sealed.clone())).await {
+            self.candidates.handle_dial(&target.address, now());
+            let reason = match self.connector.call(&target, Anchor::Pin(token.pin), None, Some(signed.clone())).await {
                 Ok(Call { parent, trust, reply: Ok(Greeted::Issued(issued)), .. }) => {
                     match dial::accept(*issued, &name, &key, &trust) {
                         Ok(certificate) => {
                             let member = Member::new(name, key, certificate, trust);
                             self.save_identity(Identity::of(&member, token.id.clone())).await;
                             tracing::info!(name = %member.name(), through = %parent, "enrolled");
-                            self.book.handle_met(&target.address, &parent);
-                            self.book.handle_enrolled();
+                            self.candidates.handle_met(&target.address, &parent);
+                            self.candidates.handle_enrolled();
                             self.status.succeeded(&target.address);
                             return member;
                         }
@@ -76,7 +80,7 @@ impl Edge {
                 }
                 Ok(Call { reply: Ok(Greeted::Redirect(leader)), .. }) => {
                     self.status.redirected(&target.address, &leader);
-                    self.book.handle_redirect(&target.address, leader, now());
+                    self.candidates.handle_redirect(&target.address, leader, now());
                     continue;
                 }
                 Ok(Call { reply: Ok(Greeted::Linked(_)), .. }) => Reason::new(Code::PROTOCOL, "an unasked link came"),
@@ -84,7 +88,7 @@ impl Edge {
             };
             self.status.dial_failed(&target.address, &reason);
             self.status.set_detached();
-            self.book.handle_failure(&target.address, reason.code, now());
+            self.candidates.handle_failure(&target.address, reason.code, now());
         }
     }
 

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::{
-    identity::{Member, Petition},
-    message::{ClusterMessage, Kind, Notary, Route},
+    channel::ClusterMessage,
+    identity::{CertificateRequest, Member},
+    message::{Kind, Route, RouteVerifier},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -67,8 +68,8 @@ impl Errands {
         }
         let renewal_due = renewal_due(member, now);
         if renewal_due.is_some_and(|due| self.renewal.next(due) <= now) {
-            let petition = Petition::seal(member.name(), member.key(), None);
-            reports.push(self.renewal.send(member, Kind::PETITION, petition, now));
+            let cert_request = CertificateRequest::sign(member.name(), member.key(), None);
+            reports.push(self.renewal.send(member, Kind::CERTIFICATE_REQUEST, cert_request, now));
         }
         let next =
             renewal_due.map(|due| self.renewal.next(due)).into_iter().fold(self.time.next(time_due), Instant::min);

@@ -1,21 +1,23 @@
 //! Decides when to dial whom, and which link is the one up. It has no socket, task or clock.
 //!
-//! A new link is only on trial until its path has been seen: the parent hears no pointer, so nothing is routed over it.
-//! That is how a cluster can look at another parent, or watch its home for a while, without leaving the one it has.
+//! A new link is only on trial until its path has been seen: the parent hears no advertisement, so nothing is routed
+//! over it. That is how a cluster can look at another parent, or watch its home for a while, without leaving the one it
+//! has.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     time::{Duration, Instant},
 };
 
-use super::book::{Book, MAX_ANCESTORS, Target};
+use super::candidates::{MAX_ANCESTORS, ParentCandidates, Target};
 use crate::{
+    channel::LinkId,
+    limits::MAX_DEPTH,
     message::{
-        Address, Claim, ClusterName, Code, ProcessId, Reason, VERSION,
-        channel::LinkId,
-        limits::MAX_DEPTH,
+        Claim, ClusterName, Code, ProcessId, Reason, VERSION,
         payload::{Candidate, Path},
     },
+    net::Address,
     tunnel::carrier::ParentAddress,
 };
 
@@ -57,11 +59,11 @@ struct Uplink {
     rooted_since: Option<Instant>,
 }
 
-pub struct Climber {
+pub struct Failover {
     name: ClusterName,
     process: ProcessId,
     epoch: u64,
-    pub book: Book,
+    pub candidates: ParentCandidates,
     dials: BTreeMap<LinkId, ParentAddress>,
     links: BTreeMap<LinkId, Uplink>,
     primary: Option<LinkId>,
@@ -79,15 +81,15 @@ pub struct Climber {
     actions: VecDeque<Action>,
 }
 
-impl Climber {
-    /// Every epoch that it announces is above `epoch`. Call [`Climber::handle_deadline`] to start it.
-    pub fn new(name: ClusterName, process: ProcessId, epoch: u64, book: Book) -> Self {
+impl Failover {
+    /// Every epoch that it announces is above `epoch`. Call [`Failover::handle_deadline`] to start it.
+    pub fn new(name: ClusterName, process: ProcessId, epoch: u64, candidates: ParentCandidates) -> Self {
         Self {
             own_path: Path { names: vec![name.clone()], ..Path::default() },
             name,
             process,
             epoch,
-            book,
+            candidates,
             dials: BTreeMap::new(),
             links: BTreeMap::new(),
             primary: None,
@@ -125,15 +127,15 @@ impl Climber {
 
     pub fn handle_dial_failed(&mut self, id: LinkId, code: Code, now: Instant) {
         if let Some(address) = self.dials.remove(&id) {
-            self.book.handle_failure(&address, code, now);
+            self.candidates.handle_failure(&address, code, now);
         }
         self.handle_deadline(now);
     }
 
     pub fn handle_redirect(&mut self, id: LinkId, leader: Address, now: Instant) {
         if let Some(address) = self.dials.remove(&id) {
-            self.home_follows |= self.book.home() == Some(&address);
-            self.book.handle_redirect(&address, leader, now);
+            self.home_follows |= self.candidates.home() == Some(&address);
+            self.candidates.handle_redirect(&address, leader, now);
         }
         self.handle_deadline(now);
     }
@@ -141,7 +143,7 @@ impl Climber {
     pub fn handle_connected(&mut self, id: LinkId, parent: ClusterName, own_address: Option<Address>, now: Instant) {
         match self.dials.remove(&id) {
             Some(address) => {
-                self.book.handle_met(&address, &parent);
+                self.candidates.handle_met(&address, &parent);
                 self.links
                     .insert(id, Uplink { address, parent, own_address, opened: now, path: None, rooted_since: None });
             }
@@ -254,7 +256,7 @@ impl Climber {
 
     /// Random, so that a subtree whose top has lost its path does not scatter before that top has found another.
     fn patience(&mut self) -> Duration {
-        Duration::from_millis(self.book.rng.u64(60_000..120_000))
+        Duration::from_millis(self.candidates.rng.u64(60_000..120_000))
     }
 
     fn update_seek(&mut self, now: Instant) {
@@ -271,13 +273,13 @@ impl Climber {
 
     /// Whether the cluster is away, and `address` would take it home. If home is a root, so is any other root.
     fn leads_home(&self, address: &ParentAddress) -> bool {
-        let (Some(link), Some(home)) = (self.primary.and_then(|id| self.links.get(&id)), self.book.home()) else {
+        let (Some(link), Some(home)) = (self.primary.and_then(|id| self.links.get(&id)), self.candidates.home()) else {
             return false;
         };
         match (link.address == *home, link.parent.is_root()) {
             (true, _) => false,
             (false, true) => address == home && !self.home_follows,
-            (false, false) => address == home || (self.book.is_root(home) && self.book.is_root(address)),
+            (false, false) => address == home || (self.candidates.is_root(home) && self.candidates.is_root(address)),
         }
     }
 
@@ -296,7 +298,7 @@ impl Climber {
             if is_seeking || self.has_come(since + HOME_AFTER, now) {
                 self.attach(id, is_seeking, now);
             }
-        } else if self.primary.is_none() && self.book.is_configured(&address) {
+        } else if self.primary.is_none() && self.candidates.is_configured(&address) {
             // The tree forms while the root is away, and is whole the moment that it returns.
             self.attach(id, true, now);
         } else if !is_home {
@@ -304,7 +306,7 @@ impl Climber {
             if self.primary.is_some() {
                 // While the root is down every candidate says this, and a handshake costs a metered link dearly.
                 let until = now + self.patience();
-                self.book.postpone(&address, until);
+                self.candidates.postpone(&address, until);
             }
         }
     }
@@ -314,7 +316,7 @@ impl Climber {
         self.announce();
         self.actions.push_back(Action::Attach(id));
         if let Some((old, link)) = old.and_then(|old| self.links.remove_entry(&old)) {
-            self.book.handle_link_end(&link.address, now - link.opened, Code::MOVED, now);
+            self.candidates.handle_link_end(&link.address, now - link.opened, Code::MOVED, now);
             self.actions.push_back(if is_fleeing {
                 Action::Close(old, self.not_needed())
             } else {
@@ -324,7 +326,7 @@ impl Climber {
         self.update_path();
         self.seek_at.take_if(|_| self.own_path.reaches_root());
         self.update_seek(now);
-        self.book.handle_attached();
+        self.candidates.handle_attached();
     }
 
     pub fn not_needed(&self) -> Reason {
@@ -352,17 +354,17 @@ impl Climber {
 
     fn forget(&mut self, id: LinkId, code: Code, now: Instant) {
         let Some(link) = self.links.remove(&id) else { return };
-        self.book.handle_link_end(&link.address, now - link.opened, code, now);
+        self.candidates.handle_link_end(&link.address, now - link.opened, code, now);
         if self.primary.take_if(|primary| *primary == id).is_some() {
             self.home_follows = false;
-            self.hold_until = Some(now + Duration::from_millis(self.book.rng.u64(..SPREAD_MILLIS)));
+            self.hold_until = Some(now + Duration::from_millis(self.candidates.rng.u64(..SPREAD_MILLIS)));
             self.update_path();
         }
     }
 
     fn dial(&mut self, now: Instant) {
         let is_seeking = self.is_seeking(now);
-        let mut wanted = self.book.targets();
+        let mut wanted = self.candidates.targets();
         wanted.retain(|target| is_seeking || self.leads_home(&target.address));
         let unwanted = self.dials.extract_if(.., |_, address| wanted.iter().all(|target| target.address != *address));
         self.actions.extend(unwanted.map(|(id, _)| Action::Abandon(id)));
@@ -372,13 +374,13 @@ impl Climber {
             let is_waiting = !self.dials.is_empty() || self.links.values().any(|link| link.path.is_none());
             let staggered = self.last_dial.filter(|_| is_waiting).map(|last| last + STAGGER);
             let earliest = staggered.into_iter().chain(self.hold_until).fold(now, Instant::max);
-            let Some((target, at)) = self.book.next(free.cloned(), earliest) else { return };
+            let Some((target, at)) = self.candidates.next(free.cloned(), earliest) else { return };
             if !self.has_come(at, now) {
                 return;
             }
             let id = LinkId(self.next_id);
             (self.next_id, self.last_dial) = (self.next_id + 1, Some(now));
-            self.book.handle_dial(&target.address, now);
+            self.candidates.handle_dial(&target.address, now);
             self.dials.insert(id, target.address.clone());
             self.actions.push_back(Action::Dial(id, target));
         }
@@ -390,7 +392,7 @@ impl Climber {
             && let Some(path) = &link.path
         {
             if path.reaches_root() {
-                self.book.learn(&self.name, &link.address, path);
+                self.candidates.learn(&self.name, &link.address, path);
             }
             // What a parent advertises may be hidden behind NAT, while the address that was dialled is known to work.
             let dialled = if let ParentAddress::Direct(address) = &link.address { Some(address) } else { None };

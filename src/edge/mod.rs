@@ -6,15 +6,16 @@ use tokio::sync::watch;
 
 use crate::{
     identity::{Key, Member, Token, random},
-    message::{Address, ClusterName},
+    message::ClusterName,
+    net::Address,
     store::{SiteStore, StoreError},
     tunnel::{
-        self,
         carrier::{Dialer, ParentAddress},
+        {self},
     },
 };
 
-pub mod book;
+pub mod candidates;
 mod check;
 mod dial;
 mod driver;
@@ -28,15 +29,15 @@ mod saved;
 mod status;
 mod work;
 
-use book::Book;
-use dial::Phone;
+use candidates::ParentCandidates;
+use dial::Connector;
 pub use enrolled::enrolled;
 use saved::{Identity, Memory};
 use status::Status;
 
 /// Where a site may turn when its parent dies.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Failover {
+pub enum FailoverPolicy {
     /// Its -p addresses, then relays and ancestors that it has learned of
     Any,
     /// Only its -p addresses
@@ -47,7 +48,7 @@ pub struct Config {
     pub name: Option<ClusterName>,
     pub parents: Vec<ParentAddress>,
     pub token: Option<Token>,
-    pub failover: Failover,
+    pub failover: FailoverPolicy,
     /// `None` takes the parent's.
     pub heartbeat: Option<Duration>,
     /// The tunnel's listener, as bound.
@@ -84,8 +85,8 @@ impl OpenError {
 }
 
 pub struct Edge {
-    phone: Phone,
-    book: Book,
+    connector: Connector,
+    candidates: ParentCandidates,
     status: Status,
     store: SiteStore,
     identity: Identity,
@@ -117,12 +118,12 @@ impl Edge {
         if name.is_root() {
             return Err(OpenError::Root);
         }
-        member.iter().for_each(|member| memory.install_statement(member.trust()));
-        let known = if member.is_some() { memory.parents.clone() } else { book::Known::default() };
+        member.iter().for_each(|member| memory.install_bundle(member.trust()));
+        let known = if member.is_some() { memory.parents.clone() } else { candidates::Known::default() };
         Ok(Self {
             status: Status::new(parents.clone(), metrics.clone()),
-            book: Book::new(parents, failover, known, u64::from_le_bytes(random())),
-            phone: Phone { name, heartbeat, dialer, metrics },
+            candidates: ParentCandidates::new(parents, failover, known, u64::from_le_bytes(random())),
+            connector: Connector { name, heartbeat, dialer, metrics },
             store,
             identity: stored.unwrap_or_default(),
             memory,
@@ -135,7 +136,7 @@ impl Edge {
     }
 
     pub fn name(&self) -> &ClusterName {
-        &self.phone.name
+        &self.connector.name
     }
 
     /// `Ok` while the site has a path to the root, and otherwise what it waits for.

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::book::Known;
+use super::candidates::Known;
 use crate::{
     identity::{Certificate, Key, Member, Trust},
     message::ClusterName,
@@ -72,8 +72,9 @@ impl Identity {
 pub struct Memory {
     /// No epoch so far has been above this. If it is lost, an ancestor says which to exceed.
     pub epoch: u64,
-    /// The root's latest statement, in base64, so that removals and roles are known before any parent is.
-    statement: Option<String>,
+    /// The root's latest trust bundle, in base64, so that removals and roles are known before any parent is.
+    #[serde(rename = "statement")]
+    bundle: Option<String>,
     pub parents: Known,
 }
 
@@ -83,14 +84,14 @@ impl Document for Memory {
 }
 
 impl Memory {
-    pub fn set_statement(&mut self, trust: &Trust) {
-        self.statement = trust.signed_statement().map(|signed| STANDARD.encode(signed));
+    pub fn set_bundle(&mut self, trust: &Trust) {
+        self.bundle = trust.signed_bundle().map(|signed| STANDARD.encode(signed));
     }
 
-    pub fn install_statement(&self, trust: &Trust) {
+    pub fn install_bundle(&self, trust: &Trust) {
         // One that does not verify is from an earlier identity's fleet, and the parent will send the right one.
-        if let Some(Ok(signed)) = self.statement.as_ref().map(|text| STANDARD.decode(text)) {
-            let _ = trust.install_statement(signed.into());
+        if let Some(Ok(signed)) = self.bundle.as_ref().map(|text| STANDARD.decode(text)) {
+            let _ = trust.install_bundle(signed.into());
         }
     }
 }

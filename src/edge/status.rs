@@ -6,7 +6,11 @@ use tokio::sync::watch;
 
 use crate::{
     message::{Code, Reason},
-    tunnel::{self, Side, carrier::ParentAddress},
+    tunnel::{
+        Side,
+        carrier::ParentAddress,
+        {self},
+    },
 };
 
 /// More than a site has addresses at any one time.
@@ -61,7 +65,7 @@ impl Status {
         }
     }
 
-    pub fn redirected(&mut self, follower: &ParentAddress, leader: &crate::message::Address) {
+    pub fn redirected(&mut self, follower: &ParentAddress, leader: &crate::net::Address) {
         self.dial_failed(follower, &Reason::new(Code::NOT_LEADER, format!("this root follows the leader at {leader}")));
     }
 

@@ -6,7 +6,10 @@ use futures::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::local::Local;
-use crate::message::{ClusterMessage, Kind, Route, channel::LinkId};
+use crate::{
+    channel::{ClusterMessage, LinkId},
+    message::{Kind, Route},
+};
 
 #[derive(Default)]
 struct Open {

@@ -10,13 +10,16 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
 use super::{
-    Lock, Mandate,
+    LeaseGuard, Lock,
     elector::{Elector, Holder, Reply, Role, Timings},
     lock::LOCK_NAME,
 };
 use crate::{
-    message::{Address, text},
-    store::objects::{self, NAMESPACE},
+    net::Address,
+    store::objects::{
+        NAMESPACE, {self},
+    },
+    text,
 };
 
 /// A stop must not hang on a dead API server. An unreleased lock only costs the others its lease.
@@ -24,7 +27,7 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
-    Leading(Mandate),
+    Leading(LeaseGuard),
     /// The addresses are absent if the holder is not a root, or takes no children.
     Following {
         identity: String,
@@ -76,7 +79,7 @@ struct Driver {
     elector: Elector,
     patience: Duration,
     sender: watch::Sender<Standing>,
-    term: Option<(u64, Mandate)>,
+    term: Option<(u64, LeaseGuard)>,
     /// Why the last call failed.
     fault: Option<String>,
     release: Option<CancellationToken>,
@@ -127,8 +130,8 @@ impl Driver {
     fn publish(&mut self, now: Instant) {
         let role = self.elector.role(now);
         let goes_on = |term: u64| matches!(role, Role::Leader { term: current, .. } if current == term);
-        if let Some((_, mandate)) = self.term.take_if(|(term, _)| !goes_on(*term)) {
-            mandate.move_to(now);
+        if let Some((_, lease_guard)) = self.term.take_if(|(term, _)| !goes_on(*term)) {
+            lease_guard.move_to(now);
             let cause = match &role {
                 _ if self.release.is_none() => None,
                 Role::Follower(holder) => Some(format!("{} holds the lock", text::line(&holder.identity))),
@@ -141,9 +144,9 @@ impl Driver {
         }
         let standing = match role {
             Role::Leader { term, until } => {
-                let (_, mandate) = self.term.get_or_insert_with(|| (term, Mandate::until(until)));
-                mandate.move_to(until);
-                Standing::Leading(mandate.clone())
+                let (_, lease_guard) = self.term.get_or_insert_with(|| (term, LeaseGuard::until(until)));
+                lease_guard.move_to(until);
+                Standing::Leading(lease_guard.clone())
             }
             Role::Follower(holder) => following(&holder),
             Role::Candidate => waiting(self.fault.as_deref()),

@@ -2,11 +2,11 @@
 
 mod driver;
 pub mod elector;
+mod lease_guard;
 mod lock;
-mod mandate;
 #[cfg(test)]
 mod tests;
 
 pub use driver::{Election, Standing, identity};
+pub use lease_guard::LeaseGuard;
 pub use lock::{Lock, LockObject};
-pub use mandate::Mandate;

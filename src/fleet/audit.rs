@@ -13,8 +13,10 @@ use super::{
     types::{AuditEntry, AuditQuery},
 };
 use crate::{
-    message::{ClusterName, payload::Impersonation, ration::Ration, text},
+    message::{ClusterName, payload::Impersonation},
+    rate_limit::RateLimiter,
     store::{Record, Store, StoreError},
+    text,
 };
 
 /// Entries are stored by the page, so that a busy second is one write and an old page one delete.
@@ -39,7 +41,7 @@ pub struct Trail {
     pub pages: Table<u64, Page>,
     last_id: u64,
     /// Callers whose credentials are refused must not be able to push everyone else's entries out.
-    strangers: Ration<60>,
+    strangers: RateLimiter<60>,
 }
 
 impl Trail {

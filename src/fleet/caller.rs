@@ -8,9 +8,9 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 
 use super::{Refusal, Refused, types::Role};
-use crate::message::{
-    LabelSelector, Labels,
-    payload::{Impersonation, Request},
+use crate::{
+    message::payload::{Impersonation, Request},
+    selector::{LabelSelector, Labels},
 };
 
 /// The user of `admin.kubeconfig`, who has no record.

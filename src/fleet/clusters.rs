@@ -11,7 +11,11 @@ use super::{
     state::State,
     types::{Change, Cluster, ClusterDetail, ClusterPatch, Conflict, Targets},
 };
-use crate::message::{ClusterName, KeyId, Kind, Labels, VERSION, check_label, limits::MAX_LABELS};
+use crate::{
+    limits::MAX_LABELS,
+    message::{ClusterName, KeyId, Kind, VERSION},
+    selector::{Labels, check_label},
+};
 
 /// Enough for a few satellite hops, and short enough that one half-dead link does not hold up a listing.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);

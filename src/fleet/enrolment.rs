@@ -1,6 +1,6 @@
 //! Who gets a certificate: a site with a good token, or a member with the key that the registry holds.
 //!
-//! Anyone on the path can replay a petition, so granting one twice must change nothing the second time.
+//! Anyone on the path can replay a certificate request, so granting one twice must change nothing the second time.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::{
     types::TokenInfo,
 };
 use crate::{
-    identity::{Issued, Petition, unix_now},
+    identity::{CertificateRequest, Issued, unix_now},
     message::{ClusterName, Code, Reason},
 };
 
@@ -21,7 +21,7 @@ const NEW_TOKEN: &str = "make a new one with `clustercontroller token create`";
 enum Granted {
     Enrolled,
     Replaced,
-    /// Also an enrolment that is repeated because its verdict was lost.
+    /// Also an enrolment that is repeated because its response was lost.
     Renewed,
 }
 
@@ -30,17 +30,17 @@ fn refuse<T>(code: Code, text: String) -> Result<T, Reason> {
 }
 
 impl State {
-    /// The token that lets the petition's key take its name, or `None` if that key has it already.
-    fn admission(&self, petition: &Petition, now: Timestamp) -> Result<Option<TokenInfo>, Reason> {
-        let name = &petition.name;
+    /// The token that lets the certificate request's key take its name, or `None` if that key has it already.
+    fn admission(&self, cert_request: &CertificateRequest, now: Timestamp) -> Result<Option<TokenInfo>, Reason> {
+        let name = &cert_request.name;
         if name.is_root() {
             return refuse(Code::NAME_TAKEN, "the name root is the root's own; choose another with -n".into());
         }
         let holder = self.registry.get(name).filter(|record| !record.plain);
-        if holder.is_some_and(|record| record.key == petition.key.id()) {
+        if holder.is_some_and(|record| record.key == cert_request.key.id()) {
             return Ok(None);
         }
-        let token = self.readmit(petition, self.token_for(petition, now))?;
+        let token = self.readmit(cert_request, self.token_for(cert_request, now))?;
         if self.imports.holds(name) {
             let remedy = "choose another with -n, or remove that cluster first";
             return refuse(Code::NAME_TAKEN, format!("the name {name} belongs to an imported cluster; {remedy}"));
@@ -52,9 +52,14 @@ impl State {
         Ok(Some(token))
     }
 
-    fn judge(&mut self, petition: &Petition, now: Timestamp, cert_ttl: Duration) -> Result<Granted, Reason> {
-        let (name, key, expires) = (&petition.name, petition.key.id(), now.plus(cert_ttl));
-        let Some(token) = self.admission(petition, now)? else {
+    fn judge(
+        &mut self,
+        cert_request: &CertificateRequest,
+        now: Timestamp,
+        cert_ttl: Duration,
+    ) -> Result<Granted, Reason> {
+        let (name, key, expires) = (&cert_request.name, cert_request.key.id(), now.plus(cert_ttl));
+        let Some(token) = self.admission(cert_request, now)? else {
             self.registry.edit_lazily(name).into_iter().for_each(|record| record.expires = record.expires.max(expires));
             return Ok(Granted::Renewed);
         };
@@ -81,15 +86,15 @@ impl State {
         Ok(if earlier { Granted::Replaced } else { Granted::Enrolled })
     }
 
-    fn token_for(&self, petition: &Petition, now: Timestamp) -> Result<TokenInfo, Reason> {
-        let name = &petition.name;
-        let Some(id) = &petition.token_id else {
+    fn token_for(&self, cert_request: &CertificateRequest, now: Timestamp) -> Result<TokenInfo, Reason> {
+        let name = &cert_request.name;
+        let Some(id) = &cert_request.token_id else {
             return refuse(
                 Code::STRANGER,
                 format!("the root does not hold this key for {name}; enrol it with a token"),
             );
         };
-        let Some(token) = self.tokens.get(id).filter(|token| petition.proves(&token.secret)) else {
+        let Some(token) = self.tokens.get(id).filter(|token| cert_request.proves(&token.secret)) else {
             return refuse(
                 Code::TOKEN_UNKNOWN,
                 format!("the root does not know the token, or it was deleted; {NEW_TOKEN}"),
@@ -113,10 +118,14 @@ impl State {
 
     /// A removed key returns only by a token made since, or a replay would undo the removal; and only under its old
     /// name, as its old certificates become good again.
-    fn readmit(&self, petition: &Petition, token: Result<TokenInfo, Reason>) -> Result<TokenInfo, Reason> {
-        let Some(revocation) = self.revoked.get(&key_text(petition.key.id())) else { return token };
+    fn readmit(
+        &self,
+        cert_request: &CertificateRequest,
+        token: Result<TokenInfo, Reason>,
+    ) -> Result<TokenInfo, Reason> {
+        let Some(revocation) = self.revoked.get(&key_text(cert_request.key.id())) else { return token };
         let (name, at) = (revocation.name.clone(), revocation.at);
-        if name != petition.name {
+        if name != cert_request.name {
             let remedy = "empty the data folder to enrol under another name";
             return refuse(Code::REMOVED, format!("this key was removed from the fleet as {name}; {remedy}"));
         }
@@ -127,60 +136,60 @@ impl State {
 }
 
 impl Fleet {
-    /// The verdict on a sealed petition that `carrier` brought.
-    pub(super) async fn decide(&self, sealed: &[u8], carrier: &ClusterName) -> Result<Issued, Reason> {
-        let petition = Petition::open(sealed);
-        if let Some(petition) = petition.as_ref().ok().filter(|petition| petition.is_dry_run) {
-            return Err(self.dry_run(petition, carrier));
+    /// The response on a sealed certificate request that `carrier` brought.
+    pub(super) async fn decide(&self, signed: &[u8], carrier: &ClusterName) -> Result<Issued, Reason> {
+        let cert_request = CertificateRequest::open(signed);
+        if let Some(cert_request) = cert_request.as_ref().ok().filter(|cert_request| cert_request.is_dry_run) {
+            return Err(self.dry_run(cert_request, carrier));
         }
-        let name = petition.as_ref().ok().map(|petition| petition.name.clone());
-        let verdict = async { self.grant(&petition?, carrier).await }.await;
-        if let Err(reason) = &verdict {
-            self.0.config.metrics.count_petition(reason.code.label());
+        let name = cert_request.as_ref().ok().map(|cert_request| cert_request.name.clone());
+        let response = async { self.grant(&cert_request?, carrier).await }.await;
+        if let Err(reason) = &response {
+            self.0.config.metrics.count_cert_request(reason.code.label());
             if self.0.state.lock().logged_refusals.take("refused petitions", Instant::now()) {
                 let cluster = name.as_ref().map(ClusterName::as_str);
                 tracing::warn!(cluster, via = %carrier, code = reason.code.label(), %reason, "refused a certificate");
             }
         }
-        verdict
+        response
     }
 
-    fn dry_run(&self, petition: &Petition, carrier: &ClusterName) -> Reason {
+    fn dry_run(&self, cert_request: &CertificateRequest, carrier: &ClusterName) -> Reason {
         if let Err(refusal) = self.leads() {
             return Reason::new(Code::NOT_LEADER, refusal.text);
         }
-        let admission = self.0.state.lock().admission(petition, Timestamp::now());
+        let admission = self.0.state.lock().admission(cert_request, Timestamp::now());
         let reason = match admission {
             Ok(_) => Reason::new(Code::WOULD_ENROL, "this was only a check of its token, which the root would accept"),
             Err(reason) => Reason::new(Code::WOULD_REFUSE, reason.to_string()),
         };
-        let (cluster, code) = (&petition.name, reason.code.label());
-        self.0.config.metrics.count_petition(code);
+        let (cluster, code) = (&cert_request.name, reason.code.label());
+        self.0.config.metrics.count_cert_request(code);
         if self.0.state.lock().logged_refusals.take("refused petitions", Instant::now()) {
             tracing::info!(%cluster, via = %carrier, code, %reason, "checked a token without using it");
         }
         reason
     }
 
-    async fn grant(&self, petition: &Petition, carrier: &ClusterName) -> Result<Issued, Reason> {
+    async fn grant(&self, cert_request: &CertificateRequest, carrier: &ClusterName) -> Result<Issued, Reason> {
         let keys = &self.0.config.keys;
         self.leads().map_err(|refusal| Reason::new(Code::NOT_LEADER, refusal.text))?;
-        let granted = self.change(|state| state.judge(petition, Timestamp::now(), keys.cert_ttl()))?;
+        let granted = self.change(|state| state.judge(cert_request, Timestamp::now(), keys.cert_ttl()))?;
         // A repeated enrolment may find its first attempt still unsaved. A renewal must outlast a failing store.
-        if petition.token_id.is_some() {
+        if cert_request.token_id.is_some() {
             let unsaved =
                 |refusal| Reason::new(Code::STORAGE, format!("the root cannot save the enrolment: {refusal}"));
             self.commit().await.map_err(unsaved)?;
         }
-        let (cluster, token) = (&petition.name, petition.token_id.as_deref());
+        let (cluster, token) = (&cert_request.name, cert_request.token_id.as_deref());
         match granted {
             Granted::Enrolled => tracing::info!(%cluster, via = %carrier, token, "enrolled a cluster"),
             Granted::Replaced => tracing::info!(%cluster, via = %carrier, token, "replaced a cluster"),
             Granted::Renewed => tracing::info!(%cluster, "renewed a certificate"),
         }
-        self.0.config.metrics.count_petition(if granted == Granted::Renewed { "renewed" } else { "enrolled" });
+        self.0.config.metrics.count_cert_request(if granted == Granted::Renewed { "renewed" } else { "enrolled" });
         let authority = keys.authority();
-        let certificate = authority.issue_cluster(cluster, &petition.key, unix_now(), keys.cert_ttl());
+        let certificate = authority.issue_cluster(cluster, &cert_request.key, unix_now(), keys.cert_ttl());
         Ok(Issued::new(certificate, authority.lineage()))
     }
 }
@@ -208,8 +217,9 @@ mod tests {
     }
 
     fn ask(state: &mut State, second: u64, name: &str, key: &Key, token: Option<&Token>) -> Result<Granted, Code> {
-        let petition = Petition::open(&Petition::seal(&name.parse().unwrap(), key, token)).unwrap();
-        state.judge(&petition, at(second), TTL).map_err(|reason| reason.code)
+        let cert_request =
+            CertificateRequest::open(&CertificateRequest::sign(&name.parse().unwrap(), key, token)).unwrap();
+        state.judge(&cert_request, at(second), TTL).map_err(|reason| reason.code)
     }
 
     #[test]
@@ -246,8 +256,8 @@ mod tests {
         assert_eq!(ask(state, 2, "a", &old, Some(&first)), Ok(Granted::Enrolled));
         assert_eq!(ask(state, 3, "a", &new, Some(&second)), Ok(Granted::Replaced));
         assert_eq!(state.registry.find("a").unwrap().labels["city"], "oslo");
-        let statement = state.take_statement(at(3), &mut Batch::default()).unwrap();
-        assert_eq!((statement.removed, statement.relays.len()), ([old.public().id()].into(), 1));
+        let bundle = state.take_bundle(at(3), &mut Batch::default()).unwrap();
+        assert_eq!((bundle.removed, bundle.relays.len()), ([old.public().id()].into(), 1));
 
         for token in [None, Some(&first), Some(&second)] {
             assert_eq!(ask(state, 4, "a", &old, token), Err(Code::REMOVED));
@@ -256,8 +266,8 @@ mod tests {
         assert_eq!(ask(state, 6, "b", &old, Some(&later)), Err(Code::REMOVED));
         let back = token(state, 5, replacing());
         assert_eq!(ask(state, 6, "a", &old, Some(&back)), Ok(Granted::Replaced));
-        let again = state.take_statement(at(0), &mut Batch::default()).unwrap();
+        let again = state.take_bundle(at(0), &mut Batch::default()).unwrap();
         assert_eq!(again.removed, [new.public().id()].into());
-        assert_eq!(again.serial, statement.serial + 1, "the serial grows though the clock went back");
+        assert_eq!(again.serial, bundle.serial + 1, "the serial grows though the clock went back");
     }
 }

@@ -17,10 +17,10 @@ use tokio::sync::{mpsc::error::TrySendError, oneshot};
 
 use super::{Fleet, LINK};
 use crate::{
+    channel::{ClusterMessage, Down},
     identity::random,
-    message::{
-        ClusterMessage, ClusterName, Code, Hold, Kind, Reason, Route, channel::Down, payload::NoAnswer, pipe::Pipe,
-    },
+    message::{ClusterName, Code, Kind, Reason, Route, payload::NoAnswer},
+    pipe::{Hold, Pipe},
 };
 
 pub type Answered = Result<ClusterMessage, NoAnswer>;

@@ -17,12 +17,16 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Fleet, Refusal, Span, Timestamp,
     exchange::{Answered, Reply},
-    window::{self, Lesson, Window},
+    window::{
+        Lesson, Window, {self},
+    },
 };
-use crate::message::{
-    ClusterName, Code, Kind, Reason,
+use crate::{
     limits::{MAX_DOWN_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
-    payload::{Answer, NoAnswer},
+    message::{
+        ClusterName, Code, Kind, Reason,
+        payload::{Answer, NoAnswer},
+    },
     pipe::Pipe,
 };
 
@@ -38,7 +42,8 @@ const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + window::OWN * (MAX_NAME_BYT
 
 #[derive(Clone, Copy)]
 pub struct Pace {
-    /// For each cluster, from when it is asked. Time that its body spends waiting for its request's others does not count.
+    /// For each cluster, from when it is asked. Time that its body spends waiting for its request's others does not
+    /// count.
     pub timeout: Duration,
     pub concurrency: usize,
 }

@@ -18,10 +18,15 @@ use super::{
     types::{Cluster, NewImport},
 };
 use crate::{
+    channel::ClusterMessage,
     edge::local::Local,
     identity::random,
-    message::{Claim, ClusterMessage, ClusterName, Code, KeyId, Kind, ProcessId, Reason, payload::NoAnswer},
-    shim::{self, Kube, KubeError, Shim, inventory::Scope},
+    message::{Claim, ClusterName, Code, KeyId, Kind, ProcessId, Reason, payload::NoAnswer},
+    shim::{
+        Kube, KubeError, Shim,
+        inventory::Scope,
+        {self},
+    },
     store::{Record, SiteStore, Store, StoreError},
 };
 

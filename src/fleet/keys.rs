@@ -12,7 +12,8 @@ use tokio::sync::{Mutex, watch};
 use super::{Timestamp, caller::ADMIN, types::CaInfo};
 use crate::{
     identity::{API_SERVER_NAME, Authority, Certificate, Key, Member, Trust, sec1_pem, unix_now},
-    message::{Address, ClusterName, KeyId},
+    message::{ClusterName, KeyId},
+    net::Address,
     store::{Batch, DataDir, Record, Store, StoreError},
 };
 
@@ -152,8 +153,8 @@ impl Keys {
         Ok(keys)
     }
 
-    /// Where the store has rotated on from a backup's CA, puts its own in the backup's `records`, and says so. Sites that
-    /// have followed a rotation refuse the older CA, and the store may hold the only copy of the newer key.
+    /// Where the store has rotated on from a backup's CA, puts its own in the backup's `records`, and says so. Sites
+    /// that have followed a rotation refuse the older CA, and the store may hold the only copy of the newer key.
     pub async fn keep_later_authority(
         store: &dyn Store,
         from: &Authority,

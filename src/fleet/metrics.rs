@@ -12,7 +12,7 @@ type Label = [(&'static str, &'static str); 1];
 #[derive(Clone, Default)]
 pub struct Metrics {
     clusters: Family<Label, Gauge>,
-    petitions: Family<Label, Counter>,
+    cert_requests: Family<Label, Counter>,
     results: Family<Label, Counter>,
     task_results: Family<[(&'static str, String); 1], Counter>,
     pub(super) pending_tasks: Gauge,
@@ -24,7 +24,7 @@ impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
         registry.register("clusters", "Enrolled clusters, on the leading root", metrics.clusters.clone());
-        registry.register("petitions", "Requests to enrol or to renew a certificate", metrics.petitions.clone());
+        registry.register("petitions", "Requests to enrol or to renew a certificate", metrics.cert_requests.clone());
         registry.register("request_results", "Results of requests, one for each cluster", metrics.results.clone());
         registry.register(
             "task_results",
@@ -46,8 +46,8 @@ impl Metrics {
         self.clusters.get_or_create(&[("state", "offline")]).set(offline as i64);
     }
 
-    pub(super) fn count_petition(&self, result: &'static str) {
-        self.petitions.get_or_create(&[("result", result)]).inc();
+    pub(super) fn count_cert_request(&self, result: &'static str) {
+        self.cert_requests.get_or_create(&[("result", result)]).inc();
     }
 
     pub(super) fn count_task_result(&self, state: TaskState) {

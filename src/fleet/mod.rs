@@ -51,12 +51,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::{exchange::Exchanges, state::State, subscription::Subscribers, tasks::Tasks, writer::Writer};
 use crate::{
+    channel::{Down, LinkId, UpperHalf},
     edge::local::Local,
-    message::{
-        Address, ClusterName, KeyId,
-        channel::{Down, LinkId, UpperHalf},
-        payload::Path,
-    },
+    message::{ClusterName, KeyId, payload::Path},
+    net::Address,
     store::{Store, StoreError},
 };
 
@@ -97,7 +95,7 @@ struct Shared {
 pub struct Fleet(Arc<Shared>);
 
 impl Fleet {
-    /// Loads the fleet and publishes a new statement. It runs until [`Fleet::stop`].
+    /// Loads the fleet and publishes a new trust bundle. It runs until [`Fleet::stop`].
     pub async fn start(config: Config, half: UpperHalf) -> Result<Self, StoreError> {
         config.keys.reload().await?;
         let started = Timestamp::now();

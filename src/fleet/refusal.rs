@@ -1,6 +1,6 @@
 //! Why the root will not do what an operator asks.
 
-use crate::{message::text, store::StoreError};
+use crate::{store::StoreError, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refused {

@@ -15,7 +15,10 @@ use super::{
     types::{Change, Conflict},
 };
 use crate::{
-    message::{Address, Claim, ClusterName, Code, KeyId, Labels, ProcessId, Reason, limits::MAX_DEPTH},
+    limits::MAX_DEPTH,
+    message::{Claim, ClusterName, Code, KeyId, ProcessId, Reason},
+    net::Address,
+    selector::Labels,
     store::{Batch, Record, Store, StoreError},
 };
 

@@ -11,10 +11,10 @@ use super::{
     types,
 };
 use crate::{
-    identity::{Certificate, now, peek_pointer, unix_now},
+    channel::{ClusterMessage, Up},
+    identity::{Certificate, now, peek_advertisement, unix_now},
     message::{
-        Claim, ClusterMessage, ClusterName, Code, Kind, Reason, Route,
-        channel::Up,
+        Claim, ClusterName, Code, Kind, Reason, Route,
         codec::Malformed,
         payload::{Conflict, Delta},
     },
@@ -44,12 +44,17 @@ impl Fleet {
                 let time = keys.authority().sign_time(keys.member().trust().serial(), unix_now(), Some(id));
                 self.post(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin.clone()), time), message.hold);
             }
-            (Kind::PETITION, Route::Report(origin)) => {
+            (Kind::CERTIFICATE_REQUEST, Route::Report(origin)) => {
                 let (fleet, origin) = (self.clone(), origin.clone());
-                // The petition's hold lasts until the verdict is out, which bounds these tasks.
+                // The certificate request's hold lasts until the response is out, which bounds these tasks.
                 self.spawn(async move {
-                    let verdict = fleet.decide(&message.payload, &origin).await;
-                    let reply = ClusterMessage::new(Kind::VERDICT, message.head.id, Route::Notice(origin), &verdict);
+                    let response = fleet.decide(&message.payload, &origin).await;
+                    let reply = ClusterMessage::new(
+                        Kind::CERTIFICATE_RESPONSE,
+                        message.head.id,
+                        Route::Notice(origin),
+                        &response,
+                    );
                     fleet.post(reply, message.hold);
                 });
             }
@@ -67,7 +72,7 @@ impl Fleet {
     fn apply(&self, delta: Delta) -> Result<(), Malformed> {
         match delta {
             Delta::Attached(signed) => {
-                let (claim, certificate) = peek_pointer(&signed)?;
+                let (claim, certificate) = peek_advertisement(&signed)?;
                 let trust = self.0.config.keys.member().trust().clone();
                 let issuer = || trust.identify_certificate(&certificate, &[]).ok().map(|peer| peer.credential.issuer);
                 let renewed = self.is_rotating() && issuer() == trust.current_authority();

@@ -2,11 +2,11 @@
 
 use super::{Refusal, Refused};
 use crate::{
-    message::{
-        limits::{MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
-        payload::Request,
+    limits::{MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
+    message::payload::Request,
+    shim::guard::{
+        Audience, BadRequest, {self},
     },
-    shim::guard::{self, Audience, BadRequest},
 };
 
 pub fn check_request(request: &Request) -> Result<(), Refusal> {

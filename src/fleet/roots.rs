@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::FOLLOW_INTERVAL;
 use crate::{
-    message::Address,
+    net::Address,
     store::{Batch, Record, Store, StoreError},
 };
 

@@ -1,6 +1,7 @@
 //! Replacing the fleet's CA, and retiring the old one once no online cluster needs it.
 //!
-//! Retiring strands nobody, as a retired CA's certificate is still good for renewal. The wait only spares working links.
+//! Retiring strands nobody, as a retired CA's certificate is still good for renewal. The wait only spares working
+//! links.
 
 use std::time::Duration;
 

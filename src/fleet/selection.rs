@@ -10,7 +10,10 @@ use super::{
     state::State,
     types::{HIDDEN, Role, Targets},
 };
-use crate::message::{ClusterName, Code, Labels, NameList, Selector};
+use crate::{
+    message::{ClusterName, Code},
+    selector::{Labels, NameList, Selector},
+};
 
 /// How long after a root begins to lead its sites are expected to attach.
 const ATTACH_TIME: Duration = Duration::from_secs(60);

@@ -1,4 +1,4 @@
-//! All that the leading root knows, and the statement that follows from it.
+//! All that the leading root knows, and the trust bundle that follows from it.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -13,8 +13,9 @@ use super::{
     users::Users,
 };
 use crate::{
-    identity::Statement,
-    message::{ClusterName, Code, KeyId, Reason, ration::Ration},
+    identity::TrustBundle,
+    message::{ClusterName, Code, KeyId, Reason},
+    rate_limit::RateLimiter,
     store::{Batch, Record, Store, StoreError},
 };
 
@@ -64,11 +65,11 @@ pub struct State {
     pub trail: Trail,
     /// While an older CA waits to retire: who has attached with a certificate from the current one.
     pub renewed: HashSet<ClusterName>,
-    pub logged_refusals: Ration<600>,
+    pub logged_refusals: RateLimiter<600>,
     /// After a restart the whole fleet attaches.
-    pub logged_moves: Ration<600>,
+    pub logged_moves: RateLimiter<600>,
     serial: u64,
-    statement_is_due: bool,
+    bundle_is_due: bool,
 }
 
 impl State {
@@ -87,14 +88,14 @@ impl State {
         })
     }
 
-    /// Has the next write publish a new statement.
+    /// Has the next write publish a new trust bundle.
     pub fn restate(&mut self) {
-        self.statement_is_due = true;
+        self.bundle_is_due = true;
     }
 
-    /// The statement without its CAs, if one is due. Its serial goes into `batch`.
-    pub fn take_statement(&mut self, now: Timestamp, batch: &mut Batch) -> Option<Statement> {
-        if !std::mem::take(&mut self.statement_is_due) {
+    /// The trust bundle without its CAs, if one is due. Its serial goes into `batch`.
+    pub fn take_bundle(&mut self, now: Timestamp, batch: &mut Batch) -> Option<TrustBundle> {
+        if !std::mem::take(&mut self.bundle_is_due) {
             return None;
         }
         // The clock carries the serial past those that a restored backup never saw.
@@ -102,7 +103,7 @@ impl State {
         batch.save(SERIAL_KEY, &Serial { serial: self.serial });
         let relays = self.registry.relays().clone();
         let removed: BTreeSet<_> = self.revoked.values().map(|revocation| revocation.key).collect();
-        Some(Statement { serial: self.serial, removed, relays, ..Statement::default() })
+        Some(TrustBundle { serial: self.serial, removed, relays, ..TrustBundle::default() })
     }
 
     pub fn drain(&mut self, batch: &mut Batch) {

@@ -9,8 +9,8 @@ use std::{
 };
 
 use crate::{
-    message::text,
     store::{Batch, Record, Store, StoreError},
+    text,
 };
 
 /// Lazy changes in one batch, so that an enrolment never waits behind a whole fleet's reconnection.

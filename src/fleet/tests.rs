@@ -10,15 +10,17 @@ use bytes::Bytes;
 
 use super::{types::*, *};
 use crate::{
-    identity::{Issued, Key, Member, Petition, Token, testing},
+    channel::{ClusterMessage, LowerHalf, Up, halves},
+    identity::{CertificateRequest, Issued, Key, Member, Token, testing},
+    limits::MIB,
     message::{
-        Claim, ClusterMessage, Code, Kind, Reason, Route,
-        channel::{LowerHalf, Up, halves},
-        limits::MIB,
+        Claim, Code, Kind, Reason, Route,
         payload::{Answer, Delta, Request},
-        pipe::Pipe,
     },
-    shim::{self, Shim},
+    pipe::Pipe,
+    shim::{
+        Shim, {self},
+    },
     store::{Batch, DataDir, EmbeddedStore, SiteStore},
 };
 
@@ -138,9 +140,9 @@ impl Rig {
         }
     }
 
-    async fn petition(&mut self, cluster: &str, key: &Key, token: Option<&Token>) -> Result<Issued, Code> {
-        let sealed = Petition::seal(&name(cluster), key, token);
-        self.up(ClusterMessage::raw(Kind::PETITION, 7, Route::Report(ClusterName::root()), sealed)).await;
+    async fn cert_request(&mut self, cluster: &str, key: &Key, token: Option<&Token>) -> Result<Issued, Code> {
+        let signed = CertificateRequest::sign(&name(cluster), key, token);
+        self.up(ClusterMessage::raw(Kind::CERTIFICATE_REQUEST, 7, Route::Report(ClusterName::root()), signed)).await;
         self.down().await.read::<Result<Issued, Reason>>().unwrap().map_err(|reason| reason.code)
     }
 
@@ -187,25 +189,25 @@ async fn a_full_disk_acknowledges_nothing_but_still_renews_and_removes() {
     let mut rig = Rig::new().await;
     let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
     let (old, new) = (Key::generate(), Key::generate());
-    rig.petition("old", &old, Some(&token)).await.unwrap();
+    rig.cert_request("old", &old, Some(&token)).await.unwrap();
 
     rig.disk.full.store(true, Ordering::Relaxed);
     for _ in 0..2 {
-        assert_eq!(rig.petition("new", &new, Some(&token)).await, Err(Code::STORAGE));
+        assert_eq!(rig.cert_request("new", &new, Some(&token)).await, Err(Code::STORAGE));
     }
     assert_eq!(rig.fleet.create_token(NewToken::default()).await.err().unwrap().kind, Refused::Storage);
-    let renewed = rig.petition("old", &old, None).await.unwrap();
+    let renewed = rig.cert_request("old", &old, None).await.unwrap();
     assert!(rig.fleet.remove_cluster(&name("old")).await.unwrap_err().text.contains("not saved"));
     let trust = rig.fleet.0.config.keys.member().trust().clone();
     let peer = trust.identify_certificate(&renewed.certificate, &[]).unwrap();
     assert_eq!(trust.admit("old", &peer.credential).unwrap_err().code, Code::REMOVED);
 
     rig.disk.full.store(false, Ordering::Relaxed);
-    rig.petition("new", &new, Some(&token)).await.unwrap();
+    rig.cert_request("new", &new, Some(&token)).await.unwrap();
     let mut rig = rig.crash().await;
     assert_eq!((rig.fleet.key_of(&name("new")), rig.fleet.key_of(&name("old"))), (Some(new.public().id()), None));
     assert_eq!(Vec::from_iter(rig.fleet.tokens().iter().map(|token| token.used)), [2]);
-    assert_eq!(rig.petition("old", &old, Some(&token)).await, Err(Code::REMOVED));
+    assert_eq!(rig.cert_request("old", &old, Some(&token)).await, Err(Code::REMOVED));
     assert!(rig.fleet.0.config.keys.member().trust().serial() > trust.serial());
 }
 
@@ -222,7 +224,7 @@ async fn an_enrolment_fits_its_handshake_after_any_number_of_rotations() {
     let trust = crate::identity::Trust::new(keys.authority().lineage()[120..].to_vec());
     rotate(30).await;
 
-    let issued = rig.petition("site", &Key::generate(), Some(&token)).await.unwrap();
+    let issued = rig.cert_request("site", &Key::generate(), Some(&token)).await.unwrap();
     // The parent's own chain is about as long, and a whole handshake has 64 KiB.
     assert!(crate::message::codec::encode(&issued).len() < 24 * 1024);
     trust.follow(&issued.authorities);
@@ -271,7 +273,7 @@ async fn a_leader_past_its_lease_sends_nothing_and_grants_nothing() {
     rig.fleet.notice(names[0].clone(), Kind::STREAM, Bytes::new(), Some(far)).await;
     assert_eq!(near.left().unwrap().code, Code::NOT_LEADER);
     // The verdict is the next thing to go down, so none of the above did.
-    assert_eq!(rig.petition("late", &Key::generate(), Some(&token)).await, Err(Code::NOT_LEADER));
+    assert_eq!(rig.cert_request("late", &Key::generate(), Some(&token)).await, Err(Code::NOT_LEADER));
 }
 
 #[tokio::test]
@@ -393,11 +395,11 @@ async fn a_cluster_that_never_renews_holds_the_old_ca_for_ten_minutes_and_no_lon
 
     rig.fleet.retire_when_due(since.plus(Duration::from_secs(599))).await;
     assert_eq!((keys.info().retired, trust.admit("c0", &credential)), (0, Ok(())));
-    let mut statements = trust.changes();
+    let mut bundles = trust.changes();
     rig.fleet.retire_when_due(since.plus(Duration::from_secs(600))).await;
     assert_eq!(keys.info().retired, 1);
     while trust.admit("c0", &credential).is_ok() {
-        statements.changed().await.unwrap();
+        bundles.changed().await.unwrap();
     }
     assert_eq!(trust.admit("c0", &credential).unwrap_err().code, Code::RENEWAL_DUE);
     assert_eq!(rig.crash().await.fleet.rotate_ca().await.unwrap().generation, 3);

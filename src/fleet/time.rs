@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, time::Duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{identity::unix_now, message::text};
+use crate::{identity::unix_now, text};
 
 /// The last millisecond that RFC 3339 can write.
 const LATEST_MILLIS: u64 = 253_402_300_799_999;

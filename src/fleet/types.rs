@@ -1,7 +1,8 @@
 //! What operators ask of the fleet and are shown of it. These are the JSON of the operator API, and their doc comments
 //! are its OpenAPI descriptions.
 //!
-//! Fields are only ever added. What is asked refuses unknown fields, as a misspelt limit must not be dropped in silence.
+//! Fields are only ever added. What is asked refuses unknown fields, as a misspelt limit must not be dropped in
+//! silence.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::inventory::types::*;
 use super::{Span, Timestamp};
-use crate::message::{Address, ClusterName, Labels, limits::MAX_NAME_BYTES};
+use crate::{limits::MAX_NAME_BYTES, message::ClusterName, net::Address, selector::Labels};
 
 /// Stands for the name of a cluster outside the caller's labels.
 pub const HIDDEN: &str = "(hidden)";

@@ -57,7 +57,7 @@ impl Fleet {
     }
 }
 
-/// Sends no statement: the next one is shorter, and an idle link stays idle.
+/// Sends no trust bundle: the next one is shorter, and an idle link stays idle.
 fn prune(state: &mut State, started: Timestamp, now: Timestamp) {
     state.registry.settle(started);
     state.tokens.prune(|token| now.since(token.info.expires) > tokens::KEPT_AFTER_EXPIRY);

@@ -16,7 +16,9 @@ use super::{
     types::{CreatedUser, NewUser, Role, User},
 };
 use crate::{
-    identity::{self, Key, Peer},
+    identity::{
+        Key, Peer, {self},
+    },
     message::KeyId,
     store::{Record, Store, StoreError},
 };

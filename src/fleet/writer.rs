@@ -1,4 +1,4 @@
-//! Carries changes to the store, many to one write, and publishes the statement once its serial is saved.
+//! Carries changes to the store, many to one write, and publishes the trust bundle once its serial is saved.
 //!
 //! A failed batch is tried again as it is, and newer changes wait in the state, so an outage costs no memory.
 
@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, Notify, watch};
 
 use super::{Fleet, Refusal, Refused, Timestamp};
 use crate::{
-    identity::{Statement, unix_now},
+    identity::{TrustBundle, unix_now},
     store::Batch,
 };
 
@@ -45,7 +45,7 @@ impl Writer {
 }
 
 impl Fleet {
-    /// Waits until every urgent change so far is durable, and any statement that follows from it is out.
+    /// Waits until every urgent change so far is durable, and any trust bundle that follows from it is out.
     pub async fn commit(&self) -> Result<(), Refusal> {
         let writer = &self.0.writer;
         let ticket = writer.asked.fetch_add(1, Ordering::Relaxed) + 1;
@@ -102,18 +102,18 @@ impl Fleet {
         let mut unsaved = writer.unsaved.lock().await;
         let mut result = self.save(&mut unsaved).await;
         let ticket = writer.asked.load(Ordering::Relaxed);
-        let statement = self.change(|state| {
+        let bundle = self.change(|state| {
             if result.is_ok() {
                 state.drain(&mut unsaved);
             }
-            state.take_statement(Timestamp::now(), &mut unsaved)
+            state.take_bundle(Timestamp::now(), &mut unsaved)
         });
         if result.is_ok() {
             result = self.save(&mut unsaved).await;
         }
         // Also after a failure: a full disk must not keep a removed cluster in the fleet.
-        if let Some(statement) = statement {
-            self.publish(statement);
+        if let Some(bundle) = bundle {
+            self.publish(bundle);
         }
         match (writer.done.send_replace((ticket, result.clone())).1, &result) {
             (Ok(()), Err(error)) if error.kind == Refused::Storage => {
@@ -136,14 +136,14 @@ impl Fleet {
         Ok(())
     }
 
-    fn publish(&self, lists: Statement) {
+    fn publish(&self, lists: TrustBundle) {
         if self.leads().is_err() {
             return self.0.state.lock().restate();
         }
         let keys = &self.0.config.keys;
         let authority = keys.authority();
-        let statement = Statement { authorities: authority.lineage().to_vec(), retired: keys.info().retired, ..lists };
-        if let Err(error) = keys.member().trust().install_statement(authority.sign_statement(&statement)) {
+        let bundle = TrustBundle { authorities: authority.lineage().to_vec(), retired: keys.info().retired, ..lists };
+        if let Err(error) = keys.member().trust().install_bundle(authority.sign_bundle(&bundle)) {
             tracing::error!(%error, "the root does not accept its own statement");
         }
         self.publish_time();

@@ -1,4 +1,4 @@
-//! The fleet's CA, which only roots hold: it issues certificates, and signs statements and the time.
+//! The fleet's CA, which only roots hold: it issues certificates, and signs trust bundles and the time.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::{
-    Certificate, Key, PublicKey, Role, Statement, clock::Time, key::Purpose, random, token::hex, trust::MAX_CHAIN,
+    Certificate, Key, PublicKey, Role, TrustBundle, clock::Time, key::Purpose, random, token::hex, trust::MAX_CHAIN,
 };
 use crate::message::{ClusterName, KeyId, codec};
 
@@ -147,11 +147,11 @@ impl Authority {
         (key, std::iter::once(leaf).chain(self.lineage.iter().rev().cloned()).take(MAX_CHAIN).collect())
     }
 
-    pub fn sign_statement(&self, statement: &Statement) -> Bytes {
-        codec::encode(&self.key.sign(Purpose::Statement, statement))
+    pub fn sign_bundle(&self, bundle: &TrustBundle) -> Bytes {
+        codec::encode(&self.key.sign(Purpose::TrustBundle, bundle))
     }
 
-    /// `serial` is the current statement's, and `nonce` that of the site which asked, if one did.
+    /// `serial` is the current trust bundle's, and `nonce` that of the site which asked, if one did.
     pub fn sign_time(&self, serial: u64, now: Duration, nonce: Option<u64>) -> Bytes {
         let unix_millis = u64::try_from(now.as_millis()).unwrap_or(u64::MAX);
         codec::encode(&self.key.sign(Purpose::Time, &Time { serial, unix_millis, nonce }))

@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::message::{
     KeyId,
-    codec::{self, Malformed},
+    codec::{
+        Malformed, {self},
+    },
 };
 
 /// Bytes from the operating system's generator, for secrets and nonces.
@@ -26,20 +28,20 @@ pub fn random<const N: usize>() -> [u8; N] {
 /// What a signature is for. It is signed too, so that one made for one purpose is good for no other.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
-    Pointer,
+    RouteAdvertisement,
     Proof,
-    Petition,
-    Statement,
+    CertificateRequest,
+    TrustBundle,
     Time,
 }
 
 impl Purpose {
     fn bind(self, message: &[u8]) -> Vec<u8> {
         let purpose = match self {
-            Self::Pointer => "pointer",
+            Self::RouteAdvertisement => "pointer",
             Self::Proof => "proof",
-            Self::Petition => "petition",
-            Self::Statement => "statement",
+            Self::CertificateRequest => "petition",
+            Self::TrustBundle => "statement",
             Self::Time => "time",
         };
         [b"clustercontroller ", purpose.as_bytes(), b"\0", message].concat()

@@ -7,8 +7,8 @@ use parking_lot::RwLock;
 
 use super::{
     Certificate, Key, Trust,
+    advertisement::{SignedAdvertisement, proof_of},
     key::Purpose,
-    pointer::{SignedPointer, proof_of},
     random,
     trust::MAX_CHAIN,
 };
@@ -61,7 +61,10 @@ impl Member {
     }
 
     pub fn sign_claim(&self, claim: &Claim) -> Bytes {
-        codec::encode(&SignedPointer { claim: self.key.sign(Purpose::Pointer, claim), certificate: self.certificate() })
+        codec::encode(&SignedAdvertisement {
+            claim: self.key.sign(Purpose::RouteAdvertisement, claim),
+            certificate: self.certificate(),
+        })
     }
 
     /// Shows an ancestor that this very process lives.

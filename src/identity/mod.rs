@@ -2,29 +2,29 @@
 //!
 //! Peers are judged by CA, name and role, never by host name, and expiry by the root's time, never the local clock.
 
-pub mod amendment;
+mod advertisement;
 mod authority;
+mod bundle;
+pub mod bundle_delta;
+mod cert_request;
 mod certificate;
 mod clock;
 pub mod external;
 mod key;
 mod member;
-mod petition;
-mod pointer;
-mod statement;
 pub mod tls;
 mod token;
 mod trust;
 
-pub use amendment::Amendment;
+pub use advertisement::peek_advertisement;
 pub use authority::{API_SERVER_NAME, Authority, CLUSTER_DOMAIN, cluster_server_name};
+pub use bundle::TrustBundle;
+pub use bundle_delta::BundleDelta;
+pub use cert_request::{CertificateRequest, Issued};
 pub use certificate::{Certificate, Role};
 pub use clock::{Freshness, TIME_INTERVAL, now, unix_now};
 pub use key::{Key, PublicKey, random, sec1_pem};
 pub use member::Member;
-pub use petition::{Issued, Petition};
-pub use pointer::peek_pointer;
-pub use statement::Statement;
 pub use token::{Token, TokenSecret};
 pub use trust::{Peer, Trust};
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Authority, Key, Member, Statement, Trust, unix_now};
+use super::{Authority, Key, Member, Trust, TrustBundle, unix_now};
 use crate::message::ClusterName;
 
-pub fn statement(authority: &Authority, serial: u64) -> Statement {
-    Statement { serial, authorities: authority.lineage().to_vec(), ..Statement::default() }
+pub fn bundle(authority: &Authority, serial: u64) -> TrustBundle {
+    TrustBundle { serial, authorities: authority.lineage().to_vec(), ..TrustBundle::default() }
 }
 
 pub fn member(authority: &Authority, name: &str) -> Member {

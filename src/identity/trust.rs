@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 
 use super::{
-    Amendment, Certificate, Freshness, Role, Statement,
+    BundleDelta, Certificate, Freshness, Role, TrustBundle,
     clock::{FleetClock, Time, now},
     key::{Purpose, Signed},
 };
@@ -33,9 +33,9 @@ impl Peer {
 }
 
 struct State {
-    /// Serial 0 until the root's first statement comes.
-    statement: Statement,
-    signed_statement: Option<Bytes>,
+    /// Serial 0 until the root's first trust bundle comes.
+    bundle: TrustBundle,
+    signed_bundle: Option<Bytes>,
     signed_time: Option<Bytes>,
     clock: FleetClock,
     /// The last certificate that was found genuine, and its CA. A site shows itself the same two over and over.
@@ -75,33 +75,33 @@ pub(super) fn successors<'a>(mut newest: &'a Certificate, offered: &'a [Certific
 impl Trust {
     /// Trusts `authorities`, oldest first, and whichever CAs succeed them.
     pub fn new(authorities: Vec<Certificate>) -> Self {
-        let statement = Statement { authorities, ..Statement::default() };
+        let bundle = TrustBundle { authorities, ..TrustBundle::default() };
         let (clock, last_genuine) = (FleetClock::new(now()), Mutex::default());
-        let state = State { statement, signed_statement: None, signed_time: None, clock, last_genuine };
+        let state = State { bundle, signed_bundle: None, signed_time: None, clock, last_genuine };
         Self { state: Arc::new(RwLock::new(state)), changes: watch::Sender::new(()) }
     }
 
-    /// Changes with each new statement or time.
+    /// Changes with each new trust bundle or time.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
     pub fn authorities(&self) -> Vec<Certificate> {
-        self.state.read().statement.authorities.clone()
+        self.state.read().bundle.authorities.clone()
     }
 
     pub fn serial(&self) -> u64 {
-        self.state.read().statement.serial
+        self.state.read().bundle.serial
     }
 
-    pub fn signed_statement(&self) -> Option<Bytes> {
-        self.state.read().signed_statement.clone()
+    pub fn signed_bundle(&self) -> Option<Bytes> {
+        self.state.read().signed_bundle.clone()
     }
 
-    /// The signed statement with its serial, as of one moment.
-    pub fn numbered_statement(&self) -> Option<(u64, Bytes)> {
+    /// The signed trust bundle with its serial, as of one moment.
+    pub fn numbered_bundle(&self) -> Option<(u64, Bytes)> {
         let state = self.state.read();
-        Some((state.statement.serial, state.signed_statement.clone()?))
+        Some((state.bundle.serial, state.signed_bundle.clone()?))
     }
 
     pub fn signed_time(&self) -> Option<Bytes> {
@@ -118,7 +118,7 @@ impl Trust {
     }
 
     pub fn holds_relay_role(&self, name: &ClusterName) -> bool {
-        self.state.read().statement.relays.contains(name)
+        self.state.read().bundle.relays.contains(name)
     }
 
     /// Says whose the first certificate of a TLS chain is, if this fleet issued it.
@@ -138,7 +138,7 @@ impl Trust {
 
     pub fn identify_certificate(&self, leaf: &Certificate, offered: &[Certificate]) -> Result<Peer, Reason> {
         let state = self.state.read();
-        let known = &state.statement.authorities;
+        let known = &state.bundle.authorities;
         let last = state.last_genuine.lock().clone().filter(|(der, _)| der == leaf.der()).map(|(_, issuer)| issuer);
         let issuer = known.iter().rev().find(|ca| last == Some(ca.key.id()) || leaf.is_signed_by(ca)).or_else(|| {
             let later = successors(known.last()?, offered);
@@ -152,12 +152,12 @@ impl Trust {
 
     /// Whether a genuine certificate is good now. Nothing has expired until the root's time is known.
     pub fn admit(&self, name: &str, credential: &Credential) -> Result<(), Reason> {
-        let State { statement, clock, .. } = &*self.state.read();
-        if statement.removed.contains(&credential.key) {
+        let State { bundle, clock, .. } = &*self.state.read();
+        if bundle.removed.contains(&credential.key) {
             let text = format!("{name} was removed from the fleet or replaced; enrol it again with a new token");
             return Err(Reason::new(Code::REMOVED, text));
         }
-        let mut retired = statement.authorities.iter().take(statement.retired as usize);
+        let mut retired = bundle.authorities.iter().take(bundle.retired as usize);
         if retired.any(|ca| ca.key.id() == credential.issuer) {
             return Err(Reason::new(Code::RENEWAL_DUE, format!("the certificate of {name} comes from a retired CA")));
         }
@@ -169,51 +169,51 @@ impl Trust {
 
     /// The key of the newest CA.
     pub fn current_authority(&self) -> Option<KeyId> {
-        self.state.read().statement.authorities.last().map(|ca| ca.key.id())
+        self.state.read().bundle.authorities.last().map(|ca| ca.key.id())
     }
 
     /// Learns of the CAs among `offered` that succeed the newest one known.
     pub fn follow(&self, offered: &[Certificate]) {
-        let known = &mut self.state.write().statement.authorities;
+        let known = &mut self.state.write().bundle.authorities;
         let later: Vec<_> = known.last().into_iter().flat_map(|ca| successors(ca, offered)).cloned().collect();
         known.extend(later);
     }
 
-    /// Takes the root's statement if it is newer than the one held, and says whether it was.
-    pub fn install_statement(&self, bytes: Bytes) -> Result<bool, Reason> {
+    /// Takes the root's trust bundle if it is newer than the one held, and says whether it was.
+    pub fn install_bundle(&self, bytes: Bytes) -> Result<bool, Reason> {
         let signed: Signed = codec::decode(&bytes)?;
-        let statement: Statement = signed.read()?;
+        let bundle: TrustBundle = signed.read()?;
         let mut state = self.state.write();
-        let known = &state.statement.authorities;
-        let signer = statement.authorities.last().ok_or_else(forged)?;
+        let known = &state.bundle.authorities;
+        let signer = bundle.authorities.last().ok_or_else(forged)?;
         let newest = known.last().ok_or_else(forged)?;
-        if statement.serial <= state.statement.serial || (signer.key != newest.key && known.contains(signer)) {
+        if bundle.serial <= state.bundle.serial || (signer.key != newest.key && known.contains(signer)) {
             return Ok(false);
         }
-        let is_heir = signer.key == newest.key || successors(newest, &statement.authorities).contains(&signer);
+        let is_heir = signer.key == newest.key || successors(newest, &bundle.authorities).contains(&signer);
         if !is_heir {
             // A site that enrolled just after a rotation knows no earlier CA, and its parent may still be behind.
             return Ok(false);
         }
-        if !signer.key.verifies(Purpose::Statement, &signed) {
+        if !signer.key.verifies(Purpose::TrustBundle, &signed) {
             return Err(forged());
         }
-        (state.statement, state.signed_statement) = (statement, Some(bytes));
+        (state.bundle, state.signed_bundle) = (bundle, Some(bytes));
         drop(state);
         self.changes.send_replace(());
         Ok(true)
     }
 
-    /// Says whether it fits the statement that is held, or is no news. If not, nothing has changed.
+    /// Says whether it fits the trust bundle that is held, or is no news. If not, nothing has changed.
     #[must_use]
-    pub fn amend_statement(&self, amendment: &Amendment) -> bool {
-        let amended = || amendment.apply(&self.signed_statement()?);
-        amendment.serial <= self.serial() || amended().is_some_and(|amended| self.install_statement(amended).is_ok())
+    pub fn apply_bundle_delta(&self, bundle_delta: &BundleDelta) -> bool {
+        let updated = || bundle_delta.apply(&self.signed_bundle()?);
+        bundle_delta.serial <= self.serial() || updated().is_some_and(|updated| self.install_bundle(updated).is_ok())
     }
 
     /// Takes the root's time, and says whether it was news. `nonce` is the one that this process is waiting for.
     ///
-    /// A time that cannot be checked is passed over, as one may cross a rotation or overtake its statement.
+    /// A time that cannot be checked is passed over, as one may cross a rotation or overtake its trust bundle.
     pub fn install_time(&self, bytes: Bytes, nonce: Option<u64>) -> bool {
         self.take_time(bytes, |time| nonce.is_some() && time.nonce == nonce)
     }
@@ -227,9 +227,9 @@ impl Trust {
         let Ok(signed) = codec::decode::<Signed>(&bytes) else { return false };
         let Ok(time) = signed.read::<Time>() else { return false };
         let mut state = self.state.write();
-        let genuine = state.statement.authorities.last().is_some_and(|ca| ca.key.verifies(Purpose::Time, &signed));
+        let genuine = state.bundle.authorities.last().is_some_and(|ca| ca.key.verifies(Purpose::Time, &signed));
         // A parent that holds back the lists, with its own removal in them, must not be able to pass on the time.
-        if !genuine || time.serial > state.statement.serial {
+        if !genuine || time.serial > state.bundle.serial {
             return false;
         }
         let reading = Duration::from_millis(time.unix_millis);
@@ -252,7 +252,7 @@ fn forged() -> Reason {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::identity::{Authority, Key, testing::statement};
+    use crate::identity::{Authority, Key, testing::bundle};
 
     const DAY: Duration = Duration::from_secs(86_400);
 
@@ -272,8 +272,8 @@ mod tests {
         let offered = [ours.lineage(), theirs.lineage()].concat();
         assert_eq!(judge(&trust, &site(&ours), &[]), Ok(()));
         assert_eq!(judge(&trust, &site(&theirs), &offered), Err(Code::OTHER_FLEET));
-        assert_eq!(trust.install_statement(theirs.sign_statement(&statement(&theirs, 9))), Ok(false));
-        assert!(trust.install_statement(theirs.sign_statement(&statement(&ours, 9))).is_err());
+        assert_eq!(trust.install_bundle(theirs.sign_bundle(&bundle(&theirs, 9))), Ok(false));
+        assert!(trust.install_bundle(theirs.sign_bundle(&bundle(&ours, 9))).is_err());
         assert!(!trust.install_time(theirs.sign_time(0, DAY, None), None));
     }
 
@@ -284,13 +284,13 @@ mod tests {
         let trust = Trust::new(first.lineage().to_vec());
         assert_eq!(judge(&trust, &site(&third), third.lineage()), Ok(()));
 
-        let retiring = Statement { retired: 2, ..statement(&third, 1) };
-        assert_eq!(trust.install_statement(third.sign_statement(&retiring)), Ok(true));
+        let retiring = TrustBundle { retired: 2, ..bundle(&third, 1) };
+        assert_eq!(trust.install_bundle(third.sign_bundle(&retiring)), Ok(true));
         assert_eq!(judge(&trust, &site(&first), &[]), Err(Code::RENEWAL_DUE));
         let fork = first.rotate();
         assert_eq!(judge(&trust, &site(&fork), fork.lineage()), Err(Code::OTHER_FLEET));
         for signer in [&first, &fork] {
-            assert_eq!(trust.install_statement(signer.sign_statement(&statement(signer, 2))), Ok(false));
+            assert_eq!(trust.install_bundle(signer.sign_bundle(&bundle(signer, 2))), Ok(false));
         }
     }
 
@@ -303,9 +303,9 @@ mod tests {
         assert!(trust.install_time(authority.sign_time(0, 12 * DAY, None), None));
         assert_eq!(judge(&trust, &leaf, &[]), Err(Code::RENEWAL_DUE));
 
-        let removal = Statement { removed: [leaf.key.id()].into(), ..statement(&authority, 2) };
-        assert_eq!(trust.install_statement(authority.sign_statement(&removal)), Ok(true));
-        assert_eq!(trust.install_statement(authority.sign_statement(&statement(&authority, 1))), Ok(false));
+        let removal = TrustBundle { removed: [leaf.key.id()].into(), ..bundle(&authority, 2) };
+        assert_eq!(trust.install_bundle(authority.sign_bundle(&removal)), Ok(true));
+        assert_eq!(trust.install_bundle(authority.sign_bundle(&bundle(&authority, 1))), Ok(false));
         assert_eq!(judge(&trust, &leaf, &[]), Err(Code::REMOVED));
     }
 }

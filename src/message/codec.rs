@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::limits::{KIB, MAX_DOWN_MESSAGE_BYTES};
+use crate::limits::{KIB, MAX_DOWN_MESSAGE_BYTES};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("malformed data: {0}")]
@@ -44,7 +44,7 @@ pub fn decode_prefix<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, usize), Ma
     } else {
         bincode::serde::decode_from_slice(bytes, config.with_limit::<{ MAX_DOWN_MESSAGE_BYTES * WIDENING }>())
     }
-    .map_err(|error| Malformed(super::text::line(&error.to_string())))
+    .map_err(|error| Malformed(crate::text::line(&error.to_string())))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use super::{payload::Impersonation, text};
+use crate::{message::payload::Impersonation, text};
 
 const PREFIX: &str = "impersonate-";
 const USER: &str = "impersonate-user";

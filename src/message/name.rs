@@ -4,7 +4,7 @@ use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{limits::MAX_NAME_BYTES, text};
+use crate::{limits::MAX_NAME_BYTES, text};
 
 const ROOT: &str = "root";
 

@@ -1,4 +1,4 @@
-//! The payload of each [`Kind`](super::Kind) of message, except those that `identity` signs.
+//! The payload of each [`Kind`](crate::message::Kind) of message, except those that `identity` signs.
 //!
 //! Fields are never added, removed or reordered. A payload grows by a new kind, or by tagged extensions after its
 //! last field, which older releases skip.
@@ -6,12 +6,15 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, ClusterName, Code, ProcessId, Reason};
+use crate::{
+    message::{ClusterName, Code, ProcessId, Reason},
+    net::Address,
+};
 
 /// A change in the subtree of the sender. A cluster's parent always comes before it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Delta {
-    /// A signed parent pointer, new or in place of this link's earlier one for the name.
+    /// A signed route advertisement, new or in place of this link's earlier one for the name.
     Attached(Bytes),
     /// Withdraws this link's copy of the name, and of everything below it.
     Gone(ClusterName, Reason),

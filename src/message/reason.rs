@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::text;
+use crate::text;
 
 /// An open set, so that a peer may send a code from a later release.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -101,8 +101,8 @@ impl Reason {
     }
 }
 
-impl From<super::codec::Malformed> for Reason {
-    fn from(error: super::codec::Malformed) -> Self {
+impl From<crate::message::codec::Malformed> for Reason {
+    fn from(error: crate::message::codec::Malformed) -> Self {
         Self::new(Code::PROTOCOL, format!("the peer sent {error}"))
     }
 }

@@ -1,30 +1,29 @@
 //! The payloads that open gateway and forwarded streams.
 //!
-//! The root sends a notice of [`Kind::STREAM`](super::Kind::STREAM) whose payload is an [`Open`], and may write to its
-//! pipe at once, so a stream costs no round trip of its own. The site first writes one reply, with its length before
-//! it. All other bytes are raw, and each direction ends as the pipe's does.
+//! The root sends a notice of [`Kind::STREAM`](crate::message::Kind::STREAM) whose payload is an [`Open`], and may
+//! write to its pipe at once, so a stream costs no round trip of its own. The site first writes one reply, with its
+//! length before it. All other bytes are raw, and each direction ends as the pipe's does.
 
-pub mod splice;
 mod target;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use self::target::Target;
-use super::{
-    Code, Reason,
-    codec::{self, Malformed},
-    limits::KIB,
-    payload::Impersonation,
-    pipe::Pipe,
-    reason::printable,
+use crate::{
+    message::{
+        Reason,
+        codec::{
+            Malformed, {self},
+        },
+        payload::Impersonation,
+        reason::printable,
+    },
     text,
 };
 
 const HTTP: u16 = 1;
 const TCP: u16 = 2;
-/// More than the largest head that a site reads from a destination.
-const MAX_REPLY_BYTES: usize = 256 * KIB;
 
 /// On the wire a kind and then its fields, so that a site can name a kind that it does not know.
 #[derive(Debug, PartialEq)]
@@ -111,7 +110,7 @@ impl Declined {
 impl From<Reason> for Declined {
     fn from(reason: Reason) -> Self {
         let text = reason.to_string();
-        Self { code: super::payload::NoAnswer { may_have_run: true, reason }.status(), text }
+        Self { code: crate::message::payload::NoAnswer { may_have_run: true, reason }.status(), text }
     }
 }
 
@@ -122,37 +121,15 @@ pub fn wire_headers<'a>(
     headers.into_iter().map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes()))).collect()
 }
 
-pub fn write_reply(pipe: &Pipe, reply: &Reply) {
-    let encoded = codec::encode(reply);
-    let mut framed = BytesMut::with_capacity(4 + encoded.len());
-    framed.put_u32(encoded.len() as u32);
-    framed.put_slice(&encoded);
-    pipe.push(framed.freeze());
-}
-
-/// Takes the site's reply and no byte after it, or says why none came.
-pub async fn read_reply(pipe: &Pipe) -> Result<Reply, Reason> {
-    let length = take(pipe, 4).await?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
-    if length > MAX_REPLY_BYTES {
-        return Err(Reason::new(Code::PROTOCOL, format!("the site began a reply of {length} bytes")));
-    }
-    codec::decode(&take(pipe, length).await?).map_err(Reason::from)
-}
-
-async fn take(pipe: &Pipe, length: usize) -> Result<Vec<u8>, Reason> {
-    let mut bytes = Vec::new();
-    while bytes.len() < length {
-        let chunk = std::future::poll_fn(|cx| pipe.poll_take(cx, length - bytes.len())).await?;
-        bytes.extend_from_slice(&chunk.ok_or_else(|| Reason::new(Code::PROTOCOL, "the site sent no whole reply"))?);
-    }
-    Ok(bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
 
     use super::*;
+    use crate::{
+        message::Code,
+        pipe::{Pipe, read_reply, write_reply},
+    };
 
     #[test]
     fn released_forms_keep_their_bytes() {

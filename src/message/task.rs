@@ -10,10 +10,12 @@ use std::{fmt, str::FromStr, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Reason,
+use crate::{
     limits::MIB,
-    payload::{NoAnswer, Request},
+    message::{
+        Reason,
+        payload::{NoAnswer, Request},
+    },
     text,
 };
 
@@ -96,7 +98,7 @@ pub struct Terms {
     pub keep_bytes: u64,
 }
 
-/// The payload of [`Kind::TASK`](super::Kind::TASK).
+/// The payload of [`Kind::TASK`](crate::message::Kind::TASK).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "orders are never kept in numbers")]
 pub enum Order {
@@ -104,7 +106,8 @@ pub enum Order {
     Run(Attempt, Terms, Request),
 }
 
-/// The payload of [`Kind::TASK_RESULT`](super::Kind::TASK_RESULT). The body of an answer may follow in a stream.
+/// The payload of [`Kind::TASK_RESULT`](crate::message::Kind::TASK_RESULT). The body of an answer may follow in a
+/// stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     /// The journal does not hold the attempt. It has dropped entries up to the serial `forgotten`.
@@ -144,26 +147,6 @@ impl Kept {
             // A copy, or the slice would keep the whole body in memory.
             (self.body, self.truncated) = (Bytes::copy_from_slice(&self.body[..end]), true);
         }
-    }
-
-    /// Appends what `stream` holds, up to `limit` bytes in all.
-    pub async fn read(&mut self, stream: Option<super::pipe::Pipe>, limit: usize) -> Result<(), Reason> {
-        let mut outcome = Ok(());
-        if let Some(stream) = stream {
-            let mut body = self.body.to_vec();
-            while body.len() <= limit {
-                match stream.recv().await {
-                    Ok(Some(chunk)) => body.extend_from_slice(&chunk),
-                    end => {
-                        outcome = end.map(drop);
-                        break;
-                    }
-                }
-            }
-            self.body = body.into();
-        }
-        self.cut(limit);
-        outcome
     }
 }
 

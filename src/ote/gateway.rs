@@ -1,12 +1,15 @@
 //! Serves a gateway stream with whole requests and answers, which are all that a plain link carries.
 
 use super::{kubectl, translate::unsupported};
-use crate::message::{
-    Code, Reason,
+use crate::{
     limits::{MAX_REQUEST_BODY_BYTES, MIB},
-    payload::{Answer, NoAnswer, Request},
+    message::{
+        Code, Reason,
+        payload::{Answer, NoAnswer, Request},
+        stream::{Http, Open, Opened, Sends},
+    },
+    pipe,
     pipe::Pipe,
-    stream::{self, Http, Open, Opened, Sends},
 };
 
 pub async fn serve<F: Future<Output = Result<Answer, NoAnswer>>>(open: Open, pipe: Pipe, ask: impl Fn(Request) -> F) {
@@ -27,10 +30,10 @@ pub async fn serve<F: Future<Output = Result<Answer, NoAnswer>>>(open: Open, pip
     match result {
         Ok(Answer { code, headers, body }) => {
             let headers = headers.into_iter().map(|(name, value)| (name, value.into())).collect();
-            stream::write_reply(&pipe, &Ok(Opened { code, headers }));
+            pipe::write_reply(&pipe, &Ok(Opened { code, headers }));
             pipe.push(body);
         }
-        Err(declined) => stream::write_reply(&pipe, &Err(declined)),
+        Err(declined) => pipe::write_reply(&pipe, &Err(declined)),
     }
     pipe.finish();
 }

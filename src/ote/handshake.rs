@@ -16,10 +16,16 @@ use tokio_tungstenite::{
 
 use super::{
     Link, Pulse,
-    socket::{self, Duplex, Watched},
+    socket::{
+        Duplex, Watched, {self},
+    },
     trunk::Hello,
 };
-use crate::message::{Address, ClusterName, Code, Reason, text};
+use crate::{
+    message::{ClusterName, Code, Reason},
+    net::Address,
+    text,
+};
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(20);
 const NO_HEADERS: &str = "a plain child sends the headers name and listen-addr";

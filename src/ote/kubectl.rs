@@ -7,13 +7,17 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    openapi::{self, Document},
+    openapi::{
+        Document, {self},
+    },
     strategic,
     translate::unsupported_or,
 };
-use crate::message::{
-    payload::{Answer, NoAnswer, Request},
-    stream::Declined,
+use crate::{
+    message::{
+        payload::{Answer, NoAnswer, Request},
+        stream::Declined,
+    },
     text,
 };
 

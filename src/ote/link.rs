@@ -8,9 +8,9 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::{MAX_MESSAGE_BYTES, Message};
-use crate::message::{
-    Code, Reason,
+use crate::{
     limits::{KIB, MIB},
+    message::{Code, Reason},
 };
 
 /// Room for the largest message and as much again.

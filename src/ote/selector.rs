@@ -6,7 +6,14 @@
 use std::collections::BTreeSet;
 
 use super::wire::bad;
-use crate::message::{self, ClusterName, Labels, NameList, Reason, limits::MIB, text};
+use crate::{
+    limits::MIB,
+    message::{
+        ClusterName, Reason, {self},
+    },
+    selector::{Labels, NameList},
+    text,
+};
 
 const SYNTAX: &str = r"\^$*+?()[]{}|";
 

@@ -25,8 +25,8 @@ use tokio_tungstenite::{
         protocol::{
             CloseFrame, WebSocketConfig,
             frame::{
-                self,
                 coding::{CloseCode, Data, OpCode},
+                {self},
             },
         },
     },
@@ -38,9 +38,9 @@ use super::{
     link::{Ends, Inbox, Queue, ended},
     wire::bad,
 };
-use crate::message::{
-    Code, Reason,
+use crate::{
     limits::{KIB, MIB},
+    message::{Code, Reason},
 };
 
 /// A long message leaves in fragments, so that its body is never copied whole and a ping can pass it.

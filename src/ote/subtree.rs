@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{Command, Message, Registration, selector::also_selects, wire::bad};
-use crate::message::{
-    Address, ClusterName, Code, Reason,
+use crate::{
     limits::{MAX_NAME_BYTES, MIB},
+    message::{ClusterName, Code, Reason},
+    net::Address,
     text,
 };
 

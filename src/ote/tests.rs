@@ -6,9 +6,11 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{selector::Selector, *};
-use crate::message::{
-    ClusterName, Code, Kind, Reason, codec,
-    payload::{Answer, Impersonation, Request},
+use crate::{
+    message::{
+        ClusterName, Code, Kind, Reason, codec,
+        payload::{Answer, Impersonation, Request},
+    },
     pipe::Pipe,
 };
 

@@ -5,10 +5,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 
 use super::{Command, Head, MAX_MESSAGE_BYTES, Message, Task, wire::Response};
-use crate::message::{
-    Code, Reason,
+use crate::{
     limits::MIB,
-    payload::{Answer, NoAnswer, Request},
+    message::{
+        Code, Reason,
+        payload::{Answer, NoAnswer, Request},
+    },
     text,
 };
 

@@ -13,9 +13,10 @@ use super::{
     Link, MAX_MESSAGE_BYTES, Message,
     link::{Ends, Inbox, Queue, ended},
 };
-use crate::message::{
-    Address, ClusterName, Code, Reason,
+use crate::{
     limits::{KIB, MIB},
+    message::{ClusterName, Code, Reason},
+    net::Address,
     pipe::Pipe,
 };
 

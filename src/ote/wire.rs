@@ -4,9 +4,9 @@ use bytes::Bytes;
 use prost::Message as _;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::message::{
-    Code, Reason,
+use crate::{
     limits::{KIB, MIB},
+    message::{Code, Reason},
 };
 
 /// A plain link cannot split a message, so this also bounds an answer and an edge report.

@@ -8,10 +8,12 @@ use hyper::body::Incoming;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::guard;
-use crate::message::{
-    Code, Reason, codec,
+use crate::{
     limits::{KIB, MAX_HEADERS, MAX_UP_PAYLOAD_BYTES},
-    payload::{Answer, NoAnswer},
+    message::{
+        Code, Reason, codec,
+        payload::{Answer, NoAnswer},
+    },
     pipe::Pipe,
     text,
 };

@@ -13,10 +13,9 @@ use hyper_util::{
 use tower::BoxError;
 
 use super::{answer, connector::Connector};
-use crate::message::{
-    Code,
+use crate::{
     limits::{KIB, MAX_HEADERS},
-    payload::NoAnswer,
+    message::{Code, payload::NoAnswer},
     text,
 };
 

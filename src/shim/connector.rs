@@ -1,7 +1,9 @@
 //! Opens a connection to a destination: TCP, then a proxy and TLS where its kubeconfig has them, under one deadline.
 
 use std::{
-    io::{self, IoSlice},
+    io::{
+        IoSlice, {self},
+    },
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -25,8 +27,11 @@ use tokio::net::TcpStream;
 use tower::{BoxError, Service, ServiceExt};
 
 use crate::{
-    identity::external::{self, ServerKind, TlsClient},
-    message::{proxy::Proxy, text},
+    identity::external::{
+        ServerKind, TlsClient, {self},
+    },
+    net::proxy::Proxy,
+    text,
 };
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

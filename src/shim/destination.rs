@@ -12,10 +12,13 @@ use super::{
     connector::Connector,
     guard::Audience,
 };
-use crate::message::{
-    Address, ClusterName,
-    payload::{Impersonation, NoAnswer},
-    stream::Target,
+use crate::{
+    message::{
+        ClusterName,
+        payload::{Impersonation, NoAnswer},
+        stream::Target,
+    },
+    net::Address,
     text,
 };
 

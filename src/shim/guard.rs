@@ -13,9 +13,9 @@ use http::{
 };
 use percent_encoding::percent_decode;
 
-use crate::message::{
+use crate::{
     limits::{KIB, MAX_HEADERS, MAX_REQUEST_HEAD_BYTES},
-    payload::Impersonation,
+    message::payload::Impersonation,
     text,
 };
 

@@ -40,12 +40,16 @@ use self::{
     destination::{Destination, Destinations},
     status::{ApiCheck, Status},
 };
-use crate::message::{
-    Address, ClusterMessage, ClusterName, Code, Kind, Reason, Route, VERSION, codec,
+use crate::{
+    channel::ClusterMessage,
     limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
-    payload::{Answer, Impersonation, NoAnswer, Request},
+    message::{
+        ClusterName, Code, Kind, Reason, Route, VERSION, codec,
+        payload::{Answer, Impersonation, NoAnswer, Request},
+        stream::{Declined, Open},
+    },
+    net::Address,
     pipe::Pipe,
-    stream::{Declined, Open},
 };
 
 /// Requests at the API server and the exposed services together, until their answers have left.

@@ -17,14 +17,19 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::guard::{self, Audience};
+use super::guard::{
+    Audience, {self},
+};
 use crate::{
+    limits::KIB,
     message::{
-        Address, ClusterName, Code, Reason,
-        limits::KIB,
+        ClusterName, Code, Reason,
         payload::{Answer, NoAnswer, Request},
     },
-    ote::{self, Command, Dialled, Head, Link, MAX_MESSAGE_BYTES, Message, Outbox, Pulse, selector, translate},
+    net::Address,
+    ote::{
+        Command, Dialled, Head, Link, MAX_MESSAGE_BYTES, Message, Outbox, Pulse, selector, translate, {self},
+    },
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);

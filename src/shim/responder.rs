@@ -7,9 +7,9 @@ use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use super::{MAX_BODIES_BYTES, MAX_REQUESTS, Shim};
 use crate::{
+    limits::{KIB, MIB},
     message::{
         Code, Reason,
-        limits::{KIB, MIB},
         payload::{Answer, NoAnswer, Request},
     },
     ote::{Command, Message, Outbox, gateway, translate},

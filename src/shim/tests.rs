@@ -6,14 +6,15 @@ use tokio::{
 };
 
 use super::*;
-use crate::message::{
+use crate::{
     limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_UP_MESSAGE_BYTES},
-    stream::{self, Tcp},
+    message::stream::Tcp,
+    pipe,
 };
 
 /// A shim with the longest name, which exposes the listener as `web`.
 async fn shim() -> (Shim, TcpListener) {
-    let listener = "127.0.0.1:0".parse::<crate::message::ListenAddress>().unwrap().bind().unwrap();
+    let listener = "127.0.0.1:0".parse::<crate::net::ListenAddress>().unwrap().bind().unwrap();
     let exposed = [("web".to_owned(), listener.local_addr().unwrap().into())].into();
     let name = "n".repeat(MAX_NAME_BYTES).parse().unwrap();
     (Shim::new(Config { name, kube: None, exposed, max_answer: MIB as u64 }), listener)
@@ -49,7 +50,7 @@ async fn an_answer_rides_inline_while_it_fits_one_message() {
     for length in [0, 12 * KIB].into_iter().chain(15_850..15_880).chain([200 * KIB]) {
         let body: Vec<_> = (0..length).map(|at| (at % 251) as u8).collect();
         let answer = served(&shim, &listener, 1, &body).await;
-        assert!(answer.payload.len() <= crate::message::limits::MAX_UP_PAYLOAD_BYTES);
+        assert!(answer.payload.len() <= crate::limits::MAX_UP_PAYLOAD_BYTES);
         let mut heard = answer.read::<Answer>().unwrap().body.to_vec();
         match answer.stream {
             Some(mut pipe) => drop(pipe.read_to_end(&mut heard).await.unwrap()),
@@ -135,7 +136,7 @@ async fn a_stream_that_is_unknown_or_one_too_many_is_declined() {
     let open = async |kind, payload| {
         let (near, far) = Pipe::pair();
         shim.notice(ClusterMessage { stream: Some(far), ..ClusterMessage::raw(kind, 1, Route::Hop, payload) }).await;
-        stream::read_reply(&near).await.unwrap_or_else(|reason| Err(reason.into())).map(|_| near)
+        pipe::read_reply(&near).await.unwrap_or_else(|reason| Err(reason.into())).map(|_| near)
     };
     for (kind, payload) in [(Kind::STREAM, Open::Unknown(77).encode()), (Kind(777), Bytes::new())] {
         let declined = open(kind, payload).await.err().unwrap();

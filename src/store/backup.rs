@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use super::{
     Batch, Store, StoreError,
-    sealed::{self, Format},
+    checksummed::{
+        Format, {self},
+    },
 };
 
 const FORMAT: Format = Format { kind: "backup", version: 1 };
@@ -15,8 +17,8 @@ pub const RESTORED: (&str, &str) = ("meta", "restored");
 pub async fn encode(store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     let mut bytes = FORMAT.start();
     // Each record is freed as it is written, so that its room can serve again.
-    sealed::append_each(store.export().await?.0, &mut bytes);
-    Ok(sealed::seal(bytes))
+    checksummed::append_each(store.export().await?.0, &mut bytes);
+    Ok(checksummed::add_checksum(bytes))
 }
 
 /// Whether a file that begins with these bytes is meant as a backup, of any version.
@@ -26,7 +28,7 @@ pub fn begins(bytes: &[u8]) -> bool {
 
 /// The batch that writes the backup's records. `place` names the backup in an error.
 pub fn decode(bytes: Bytes, place: &str) -> Result<Batch, StoreError> {
-    sealed::decode_each(&FORMAT.open(bytes, place)?, place).map(Batch)
+    checksummed::decode_each(&FORMAT.open(bytes, place)?, place).map(Batch)
 }
 
 /// Makes `records` all that the store holds, in one step.

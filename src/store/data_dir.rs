@@ -2,8 +2,12 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Write},
+    fs::{
+        DirBuilder, File, TryLockError, {self},
+    },
+    io::{
+        Write, {self},
+    },
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,

@@ -2,8 +2,8 @@
 //!
 //! The folder's lock makes this process the only writer, so there is nobody to fence. Other processes may read.
 //!
-//! Reading never needs a write, so it works on a full disk. A file that was not closed, after a crash or a failed write,
-//! is read through a repair that stays in memory.
+//! Reading never needs a write, so it works on a full disk. A file that was not closed, after a crash or a failed
+//! write, is read through a repair that stays in memory.
 
 use std::{
     fs,
@@ -23,11 +23,11 @@ use tokio::sync::Mutex;
 use super::{
     Batch, DataDir, Store, StoreError,
     data_dir::{blocking, replace},
+    dry_run::DryRun,
     error::place_of,
     records::Pending,
-    rehearsal::Rehearsal,
 };
-use crate::message::{limits::MIB, text};
+use crate::{limits::MIB, text};
 
 const FILE: &str = "fleet.redb";
 const VERSION: u32 = 1;
@@ -57,7 +57,7 @@ enum Handle {
     Writer(Database),
     Reader(ReadOnlyDatabase),
     /// Only for reading. It keeps every writer out of the file.
-    Rehearsal(Database),
+    DryRun(Database),
 }
 
 #[derive(PartialEq)]
@@ -140,7 +140,7 @@ fn initialise(file: fs::File) -> Result<(), redb::Error> {
     Ok(database.close()?)
 }
 
-/// Blocks. A rehearsal's lock covers the whole file, so to redb it may also look like that of another redb release.
+/// Blocks. A dry run's lock covers the whole file, so to redb it may also look like that of another redb release.
 fn waiting_for_lock<T>(open: impl Fn() -> Result<T, StoreError>) -> Result<T, StoreError> {
     let deadline = Instant::now() + LOCK_DEADLINE;
     loop {
@@ -171,13 +171,13 @@ impl Handle {
             Ok(reader) => return Ok(Self::Reader(reader)),
             Err(refusal) => refusal,
         };
-        let opened = match Rehearsal::open(path).map_err(|error| StoreError::io(path, &error))? {
+        let opened = match DryRun::open(path).map_err(|error| StoreError::io(path, &error))? {
             Some(file) => builder().set_concurrency_mode(ConcurrencyMode::ExclusiveWriter).create_with_backend(file),
             // A writer has the file, and is still repairing it.
             None if matches!(refusal, DatabaseError::RepairAborted) => Err(DatabaseError::DatabaseAlreadyOpen),
             None => Err(refusal),
         };
-        opened.map(Self::Rehearsal).map_err(|error| failure(path, error.into()))
+        opened.map(Self::DryRun).map_err(|error| failure(path, error.into()))
     }
 
     fn checked(self, path: &Path) -> Result<Self, StoreError> {
@@ -191,7 +191,7 @@ impl Handle {
 
     fn read(&self) -> Result<ReadTransaction, redb::Error> {
         Ok(match self {
-            Self::Writer(database) | Self::Rehearsal(database) => database.begin_read()?,
+            Self::Writer(database) | Self::DryRun(database) => database.begin_read()?,
             Self::Reader(database) => database.begin_read()?,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use crate::message::text;
+use crate::text;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {

@@ -4,15 +4,15 @@
 //! is: only what is absent reads as `None`.
 
 pub mod backup;
+pub mod checksummed;
 mod data_dir;
+mod dry_run;
 mod embedded;
 mod error;
 mod kubernetes;
 pub mod objects;
 mod pod;
 mod records;
-mod rehearsal;
-pub mod sealed;
 mod site;
 #[cfg(test)]
 mod tests;

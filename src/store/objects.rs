@@ -6,7 +6,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 
 use super::StoreError;
-use crate::message::text;
+use crate::text;
 
 /// Where the lock, the root's store and the custom resources are. It is fixed, so that roots which share the lock
 /// cannot fail to share the store.

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{StoreError, versioned};
-use crate::message::text;
+use crate::text;
 
 pub type Pending<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 

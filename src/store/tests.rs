@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::*;
-use crate::message::limits::{KIB, MIB};
+use crate::limits::{KIB, MIB};
 
 type Model = BTreeMap<(String, String), Bytes>;
 

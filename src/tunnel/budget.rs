@@ -10,7 +10,10 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::message::{Code, Reason, limits::MIB};
+use crate::{
+    limits::MIB,
+    message::{Code, Reason},
+};
 
 const LINK_WINDOW_BYTES: usize = 16 * MIB;
 const PROCESS_WINDOW_BYTES: usize = 256 * MIB;

@@ -6,9 +6,9 @@
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{
-    Code, Reason, codec,
+use crate::{
     limits::{KIB, MAX_PIECE_BYTES},
+    message::{Code, Reason, codec},
 };
 
 /// A batch takes no more frames once it is this long.

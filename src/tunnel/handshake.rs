@@ -11,9 +11,9 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
-        self,
         handshake::server::{ErrorResponse, Request, Response},
         protocol::WebSocketConfig,
+        {self},
     },
 };
 
@@ -27,7 +27,8 @@ use super::{
 };
 use crate::{
     identity::{Issued, Member, Peer, Trust, tls},
-    message::{Address, ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec},
+    message::{ClusterName, Code, Reason, VERSION, WIRE_VERSIONS, codec},
+    net::Address,
 };
 
 /// For each of TLS, the upgrade and the hello: several round trips of a satellite link, with losses.
@@ -41,21 +42,21 @@ pub struct Hello {
     pub release: String,
     /// `None` takes the parent's.
     pub heartbeat_millis: Option<u64>,
-    /// Of the statement that the child holds, which then need not be sent again.
+    /// Of the trust bundle that the child holds, which then need not be sent again.
     pub serial: u64,
     /// Asks for a certificate instead of a link.
-    pub petition: Option<Bytes>,
+    pub cert_request: Option<Bytes>,
 }
 
 impl Hello {
-    pub fn new(heartbeat: Option<Duration>, serial: u64, petition: Option<Bytes>) -> Self {
+    pub fn new(heartbeat: Option<Duration>, serial: u64, cert_request: Option<Bytes>) -> Self {
         Self {
             oldest_wire: *WIRE_VERSIONS.start(),
             newest_wire: *WIRE_VERSIONS.end(),
             release: VERSION.into(),
             heartbeat_millis: heartbeat.map(|heartbeat| heartbeat.as_millis() as u64),
             serial,
-            petition,
+            cert_request,
         }
     }
 
@@ -204,7 +205,7 @@ impl Callee {
         match reply.await? {
             Reply::Refused(reason) => Err(reason),
             Reply::Redirect(leader) if self.name.is_root() => Ok(Greeted::Redirect(leader)),
-            Reply::Issued(issued) if hello.petition.is_some() => Ok(Greeted::Issued(Box::new(issued))),
+            Reply::Issued(issued) if hello.cert_request.is_some() => Ok(Greeted::Issued(Box::new(issued))),
             Reply::Welcome { wire, heartbeat_millis } if (hello.oldest_wire..=hello.newest_wire).contains(&wire) => {
                 let heartbeat = heartbeat(heartbeat_millis);
                 Ok(Greeted::Linked(Box::new(Connection { socket, side: Side::Child, heartbeat })))

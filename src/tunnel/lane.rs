@@ -10,10 +10,11 @@ use super::{
     signals::{Receipt, Signals},
     window::{Allowance, Moment, Window},
 };
-use crate::message::{
-    ClusterMessage, Hold, Reason, Route,
+use crate::{
+    channel::ClusterMessage,
     limits::{KIB, MAX_PIECE_BYTES},
-    pipe::Pipe,
+    message::{Reason, Route},
+    pipe::{Hold, Pipe},
 };
 
 pub const LANES: usize = 3;

@@ -25,7 +25,11 @@ use super::{
     socket::Socket,
     spare,
 };
-use crate::message::{ClusterMessage, Code, Reason, channel::LinkId, limits::MAX_PIECE_BYTES};
+use crate::{
+    channel::{ClusterMessage, LinkId},
+    limits::MAX_PIECE_BYTES,
+    message::{Code, Reason},
+};
 
 /// Batches each way before other tasks get their turn.
 const BATCHES_PER_STEP: usize = 2;

@@ -14,7 +14,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Metrics, ReadAhead, carrier::Io};
-use crate::message::limits::KIB;
+use crate::limits::KIB;
 
 const MAX_HANDSHAKE_BYTES: usize = 64 * KIB;
 

@@ -19,9 +19,11 @@ pub mod tls_failure;
 mod window;
 
 pub use budget::Reservation;
-pub use frame::TLS_BUFFER_BYTES;
 #[cfg(any(test, fuzzing))]
-pub use frame::{FlowId, Frame};
+pub use frame::FlowId;
+#[cfg(any(test, fuzzing))]
+pub use frame::Frame;
+pub use frame::TLS_BUFFER_BYTES;
 pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
 pub use heartbeat::HEARTBEAT_RANGE;
 pub use link::{Event, Events, Link, sleep_until};

@@ -19,9 +19,10 @@ use super::{
     stream::Stream,
     window::{Allowance, Moment, Window},
 };
-use crate::message::{
-    ClusterMessage, Code, Reason, Route,
+use crate::{
+    channel::ClusterMessage,
     limits::{MAX_DOWN_MESSAGE_BYTES, MAX_PIECE_BYTES, MAX_UP_MESSAGE_BYTES, MIB},
+    message::{Code, Reason, Route},
     pipe::{COPY_BELOW_BYTES, Pipe},
 };
 

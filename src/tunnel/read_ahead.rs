@@ -1,7 +1,9 @@
 //! Sits under TLS, which asks for 4 KiB at a time, and makes one system call serve many of its reads.
 
 use std::{
-    io::{self, IoSlice},
+    io::{
+        IoSlice, {self},
+    },
     pin::Pin,
     task::{Context, Poll},
 };

@@ -5,7 +5,9 @@
 
 use std::{
     future::poll_fn,
-    io::{self, Cursor},
+    io::{
+        Cursor, {self},
+    },
     ops::Range,
     pin::Pin,
     sync::Arc,
@@ -27,7 +29,10 @@ use super::{
     meter::Pulse,
     spare,
 };
-use crate::message::{Code, Reason, text};
+use crate::{
+    message::{Code, Reason},
+    text,
+};
 
 const MAX_HEADER_BYTES: usize = 14;
 type Mask = Option<[u8; 4]>;

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, sync::Once};
 
 use super::frame::{FULL_BATCH_BYTES, MAX_BATCH_BYTES};
-use crate::message::limits::MIB;
+use crate::limits::MIB;
 
 pub const SPARE_BYTES: usize = MAX_BATCH_BYTES;
 /// One for reading and one for writing are enough, unless several connections are busy at once.

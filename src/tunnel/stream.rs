@@ -19,9 +19,9 @@ use super::{
     signals::{Bell, Signals},
     window::{Allowance, Moment, Window},
 };
-use crate::message::{
-    Reason,
+use crate::{
     limits::{KIB, MAX_PIECE_BYTES},
+    message::Reason,
     pipe::Pipe,
 };
 

@@ -1,10 +1,15 @@
 //! Why the fleet's own TLS failed, in words. Rustls's texts for this are the names of its enum variants.
 
-use std::io::{self, ErrorKind};
+use std::io::{
+    ErrorKind, {self},
+};
 
 use rustls::{AlertDescription, CertificateError, Error, InvalidMessage};
 
-use crate::message::{Code, Reason, text};
+use crate::{
+    message::{Code, Reason},
+    text,
+};
 
 const NOT_TLS: &str = "the peer answered with something other than TLS";
 

@@ -10,9 +10,9 @@ use super::{
     budget::Lease,
     frame::{FlowId, Frame, violation},
 };
-use crate::message::{
-    Reason,
+use crate::{
     limits::{KIB, MIB},
+    message::Reason,
 };
 
 /// The first step above the floor, which a window may take out of the last of the budget.

@@ -7,7 +7,9 @@ use std::{collections::HashSet, convert::Infallible, sync::LazyLock, time::Durat
 use axum::{body::Body, response::Response};
 use futures::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use http::Method;
 use serde::Serialize;

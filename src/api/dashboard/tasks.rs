@@ -12,7 +12,9 @@ use crate::{
         types::Role,
     },
     fleet::{Fleet, Refusal, Refused},
-    message::action::{self, Ran},
+    message::action::{
+        Ran, {self},
+    },
 };
 
 const SHOWN_BODY_BYTES: usize = 256 * 1024;

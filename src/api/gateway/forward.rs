@@ -14,14 +14,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use super::forward_link::{self, Forwarder};
+use super::forward_link::{
+    Forwarder, {self},
+};
 use crate::{
     api::endpoint::Call,
     fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
-        stream::{Declined, Open, Target, Tcp, splice},
+        stream::{Declined, Open, Target, Tcp},
     },
+    pipe::splice,
 };
 
 const PROTOCOL: &str = "clustercontroller-forward";

@@ -20,9 +20,12 @@ use crate::{
     fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
-        pipe::Pipe,
-        stream::{self, Declined, Open, Opened, Target, Tcp, splice},
+        stream::{
+            Declined, Open, Opened, Target, Tcp, {self},
+        },
     },
+    pipe,
+    pipe::{Pipe, splice},
     tunnel::{Connection, Event, Link, Side},
 };
 
@@ -108,7 +111,7 @@ impl Forwarder {
 }
 
 fn decline(client: &Pipe, declined: Declined) {
-    stream::write_reply(client, &Err(declined));
+    pipe::write_reply(client, &Err(declined));
     client.finish();
 }
 
@@ -121,7 +124,7 @@ async fn carry(fleet: &Fleet, caller: &Caller, client: &Pipe, site: &Pipe) -> Re
             decline(client, declined);
             return Err(reason);
         }
-        stream::write_reply(client, &Ok(Opened::CONNECTED));
+        pipe::write_reply(client, &Ok(Opened::CONNECTED));
         let left = splice::pour(site, client).await?;
         // A service that writes as it reads would otherwise never take the rest.
         heard.run_until_cancelled(async { while let Ok(Some(_)) = site.recv().await {} }).await;

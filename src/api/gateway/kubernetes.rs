@@ -16,10 +16,14 @@ use crate::{
     fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
-        pipe::Pipe,
-        stream::{self, Declined, Http, Open, Sends, splice::splice},
+        stream::{
+            Declined, Http, Open, Sends, {self},
+        },
     },
-    shim::guard::{self, Audience},
+    pipe::{Pipe, splice::splice},
+    shim::guard::{
+        Audience, {self},
+    },
 };
 
 pub async fn proxy(call: Call) -> Result<Response, Refusal> {

@@ -27,9 +27,10 @@ use crate::{
     fleet::{Caller, Fleet, Refusal},
     message::{
         ClusterName, Kind,
-        pipe::Pipe,
-        stream::{self, Declined, Open, Reply},
+        stream::{Declined, Open, Reply},
     },
+    pipe,
+    pipe::Pipe,
     shim::guard,
 };
 
@@ -119,7 +120,7 @@ async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open)
 
 /// The site's reply, where a refusal always has an error's code and names no cluster outside the caller's labels.
 async fn read_reply(fleet: &Fleet, caller: &Caller, pipe: &Pipe) -> Reply {
-    let Declined { code, text } = match stream::read_reply(pipe).await {
+    let Declined { code, text } = match pipe::read_reply(pipe).await {
         Ok(Ok(opened)) => return Ok(opened),
         // The site's own words repeat the caller's, so hiding a name in them would tell the caller that it is one.
         Ok(Err(declined)) => declined,

@@ -10,7 +10,9 @@ use http::{
 
 use crate::{
     message::stream::{Declined, Opened},
-    shim::guard::{self, Audience},
+    shim::guard::{
+        Audience, {self},
+    },
 };
 
 const ORIGIN_WIDE: [&str; 7] = [

@@ -12,7 +12,7 @@ use http_body::Frame;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::message::{Reason, pipe::Pipe};
+use crate::{message::Reason, pipe::Pipe};
 
 /// Records why the stream broke, and words it for the caller.
 type Broke = Box<dyn Fn(Reason) -> String + Send>;

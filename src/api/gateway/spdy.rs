@@ -9,11 +9,15 @@ use bytes::{Buf, BufMut, BytesMut};
 use http::{HeaderMap, header::UPGRADE};
 use tokio::io::AsyncWriteExt;
 
-use crate::message::{
-    Code, Reason,
+use crate::{
     limits::KIB,
-    pipe::Pipe,
-    stream::splice::{self, Reader, Writer},
+    message::{Code, Reason},
+    pipe::{
+        Pipe,
+        splice::{
+            Reader, Writer, {self},
+        },
+    },
 };
 
 const HEAD_BYTES: usize = 8;

@@ -3,7 +3,9 @@
 use crate::{
     api::types::{AUDIT, AuditEntry},
     cli::{
-        client::{self, Connection},
+        client::{
+            Connection, {self},
+        },
         output::{Output, Table},
     },
     message::ClusterName,

@@ -6,7 +6,9 @@ use crate::{
     api::types::{CA_ROTATE, CaInfo, FLEET, FleetInfo},
     cli::{
         client::Connection,
-        output::{self, Output},
+        output::{
+            Output, {self},
+        },
     },
 };
 

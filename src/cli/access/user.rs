@@ -8,12 +8,17 @@ use http::Method;
 use crate::{
     api::types::{CLUSTERS, CreatedUser, NewUser, Role, Span, Timestamp, USERS, User},
     cli::{
-        client::{self, Connection, Credentials},
-        output::{self, Output, Table},
+        client::{
+            Connection, Credentials, {self},
+        },
+        output::{
+            Output, Table, {self},
+        },
         streams::Contexts,
         values,
     },
-    message::{Address, LabelSelector},
+    net::Address,
+    selector::LabelSelector,
 };
 
 #[derive(clap::Subcommand)]

@@ -13,7 +13,7 @@ use rustls::{
 };
 use serde::Deserialize;
 
-use crate::{cli::file, message::Address};
+use crate::{cli::file, net::Address};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -34,7 +34,10 @@ use crate::{
     api::types::{FLEET, FleetInfo, Problem, Span},
     daemon::Usage,
     identity::API_SERVER_NAME,
-    message::{Address, Code, limits::KIB, text},
+    limits::KIB,
+    message::Code,
+    net::Address,
+    text,
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Dialer, tls_failure},
 };
 

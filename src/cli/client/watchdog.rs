@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{CUT, Client};
-use crate::{api::types::Span, message::Address};
+use crate::{api::types::Span, net::Address};
 
 /// For a command with no timeout of its own.
 pub const USUAL_TIMEOUT: Duration = Duration::from_secs(30);

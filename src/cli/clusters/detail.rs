@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::{remark, role, round_trip, state};
 use crate::{
     api::types::{Change, ClusterDetail, Coverage, Summary, Tally, Timestamp},
-    cli::output::{self, Table},
+    cli::output::{
+        Table, {self},
+    },
 };
 
 pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {

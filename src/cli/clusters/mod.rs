@@ -7,15 +7,21 @@ pub mod tree;
 use http::Method;
 
 use super::{
-    client::{self, Connection},
-    output::{self, Output, Table},
+    client::{
+        Connection, {self},
+    },
+    output::{
+        Output, Table, {self},
+    },
     targets::Targets,
     values,
 };
 use crate::{
     api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Timestamp},
     daemon::Usage,
-    message::{ClusterName, check_label, text},
+    message::ClusterName,
+    selector::check_label,
+    text,
 };
 
 #[derive(clap::Subcommand)]

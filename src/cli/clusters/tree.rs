@@ -9,9 +9,12 @@ use crate::{
     api::types::{CLUSTERS, Cluster, Timestamp},
     cli::{
         client::Connection,
-        output::{self, Output, Table},
+        output::{
+            Output, Table, {self},
+        },
     },
-    message::{Code, limits::MAX_DEPTH},
+    limits::MAX_DEPTH,
+    message::Code,
 };
 
 /// Less than this is the ordinary drift of a clock without NTP.
@@ -48,7 +51,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Each cluster once, parents first. Last-seen parents may be unknown or form a loop; such clusters start at the margin.
+/// Each cluster once, parents first. Last-seen parents may be unknown or form a loop; such clusters start at the
+/// margin.
 fn rows(clusters: &[Cluster]) -> Vec<Row<'_>> {
     let names: BTreeSet<_> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
     let mut children = BTreeMap::<_, Vec<_>>::new();

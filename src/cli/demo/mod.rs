@@ -10,8 +10,13 @@ use anyhow::ensure;
 use super::{
     client::Client,
     clusters::tree,
-    output::{self, print},
-    request::{self, report::Style},
+    output::{
+        print, {self},
+    },
+    request::{
+        report::Style,
+        {self},
+    },
     ui,
 };
 use crate::{

@@ -13,10 +13,13 @@ use report::{Check, Report};
 use super::{flags::ControllerFlags, output::Output};
 use crate::{
     daemon::{Settings, Usage},
-    edge::{self, Edge},
-    message::{Code, Reason, text},
+    edge::{
+        Edge, {self},
+    },
+    message::{Code, Reason},
     shim::{Kube, KubeError},
     store::SiteStore,
+    text,
     tunnel::carrier::Dialer,
 };
 
@@ -60,7 +63,7 @@ async fn link_up(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Ve
     if let Ok(edge) = &mut edge {
         edge.forget_removed_identity().await;
     }
-    // Without an identity the way to each parent can still be tried, up to its door.
+    // Without an identity the way to each parent can still be tried, up to its acceptor.
     let parents = settings.parents.iter().map(|address| parent::check(address, dialer, edge.as_ref().ok()));
     let (parents, replies): (Vec<_>, Vec<_>) = join_all(parents).await.into_iter().unzip();
     std::iter::once(identity(&edge, replies.into_iter().flatten().next())).chain(parents).collect()
@@ -95,7 +98,7 @@ async fn open(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Resul
         name: settings.name.clone(),
         parents: settings.parents.clone(),
         token: settings.token.clone(),
-        failover: edge::Failover::Configured,
+        failover: edge::FailoverPolicy::Configured,
         heartbeat: None,
         listen: None,
         advertise: None,

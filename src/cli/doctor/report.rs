@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::{cli::output::Table, message::text};
+use crate::{cli::output::Table, text};
 
 #[derive(Clone, Serialize)]
 pub struct Step {

@@ -12,7 +12,7 @@ use std::{
 use toml::{Spanned, Value};
 
 use super::table::{SETTINGS, Setting, Shape, VARIABLE_PREFIX, nearest};
-use crate::{cli::file, daemon::Usage, message::text};
+use crate::{cli::file, daemon::Usage, text};
 
 pub type Environment = BTreeMap<OsString, OsString>;
 

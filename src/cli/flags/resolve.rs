@@ -15,11 +15,12 @@ use crate::{
     cli::{file, values},
     daemon::{Settings, StoreKind, Usage},
     identity::Token,
-    message::{Address, DEFAULT_TUNNEL_PORT, ListenAddress, text},
+    net::{Address, DEFAULT_TUNNEL_PORT, ListenAddress},
     shim::{
-        self,
         inventory::{MAX_NAMESPACES, Scope},
+        {self},
     },
+    text,
     tunnel::HEARTBEAT_RANGE,
 };
 

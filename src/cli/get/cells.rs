@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use crate::{
     api::types::{Row, Timestamp},
-    cli::output::{self, Table},
+    cli::output::{
+        Table, {self},
+    },
     message::inventory::{Facts, Resource},
 };
 

@@ -1,4 +1,5 @@
-//! `get`: the inventory, as a table, JSON or CSV. What is stale or missing is said on standard error, and is no failure.
+//! `get`: the inventory, as a table, JSON or CSV. What is stale or missing is said on standard error, and is no
+//! failure.
 
 mod cells;
 
@@ -7,10 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{client::Connection, output, targets::Targets, values};
 use crate::{
     api::types::{Coverage, INVENTORY, InventoryNote, Listing, Row, Timestamp},
-    message::{
-        inventory::{Facts, Resource},
-        text,
-    },
+    message::inventory::{Facts, Resource},
+    text,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -9,7 +9,7 @@ use super::{
     layout::{Layout, check_prefix},
     ssh::{Session, Ssh},
 };
-use crate::message::text;
+use crate::text;
 
 /// Prints the system, the machine, whether sudo is needed, the checksum of what is installed, and the prefix.
 const LOOK: &str = r#"

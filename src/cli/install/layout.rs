@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::message::text;
+use crate::text;
 
 pub const USUAL_PREFIX: &str = "/usr/local";
 pub const UNIT_NAME: &str = "clustercontroller.service";

@@ -28,7 +28,9 @@ use self::{binary::Binary, dialogue::Extras, hosts::Host, report::Report, ssh::S
 use super::{
     client::{Client, Connection, USUAL_TIMEOUT},
     file, flags,
-    output::{self, Output},
+    output::{
+        Output, {self},
+    },
     request::progress::Progress,
     values,
 };

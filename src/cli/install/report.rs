@@ -6,8 +6,11 @@ use serde::Serialize;
 
 use super::{dialogue::Service, hosts::Host, join::Joined};
 use crate::{
-    cli::output::{self, Output},
-    message::{ClusterName, text},
+    cli::output::{
+        Output, {self},
+    },
+    message::ClusterName,
+    text,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

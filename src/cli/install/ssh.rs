@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{dialogue::MARK, hosts::Target};
-use crate::message::{
+use crate::{
     limits::{KIB, MIB},
     text,
 };

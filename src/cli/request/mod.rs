@@ -19,7 +19,9 @@ use http::{HeaderName, HeaderValue, Method};
 use super::{
     client::{Client, Connection, Lines},
     file,
-    output::{self, Output},
+    output::{
+        Output, {self},
+    },
     targets::Targets,
     task, values,
 };
@@ -29,10 +31,8 @@ use crate::{
         types::{CLUSTERS, NewRequest, REQUESTS, RequestSpec, Span, TOTAL_HEADER, body_fields},
     },
     daemon::Usage,
-    message::{
-        limits::{MAX_REQUEST_BODY_BYTES, MIB},
-        payload::Impersonation,
-    },
+    limits::{MAX_REQUEST_BODY_BYTES, MIB},
+    message::payload::Impersonation,
 };
 use progress::Progress;
 use report::{Report, Style};

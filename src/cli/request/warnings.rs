@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     api::types::{Cluster, Outcome, RequestResult},
     cli::{clusters::tree::is_cut_off, output},
-    message::{limits::MAX_DEPTH, text},
+    limits::MAX_DEPTH,
+    text,
 };
 
 /// The offline cluster that explains this one: itself, or the relay that it is cut off behind.

@@ -9,19 +9,24 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     roots::Roots,
-    uplink::{self, Uplink},
+    uplink::{
+        Uplink, {self},
+    },
 };
 use crate::{
     api::types::CLUSTERS,
     cli::{
-        client::{self, Connection, Refused},
-        output::{self, Output},
+        client::{
+            Connection, Refused, {self},
+        },
+        output::{
+            Output, {self},
+        },
     },
     daemon::{StopSignals, raise_file_limit},
-    message::{
-        ClusterName, ListenAddress,
-        stream::{Target, splice},
-    },
+    message::{ClusterName, stream::Target},
+    net::ListenAddress,
+    pipe::splice,
 };
 
 /// After a failed accept, such as for want of a file descriptor, which trying again at once would not cure.

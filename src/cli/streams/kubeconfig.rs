@@ -11,11 +11,14 @@ use crate::{
     },
     cli::{
         client::{Client, Connection, Credentials},
-        output::{self, Output},
+        output::{
+            Output, {self},
+        },
         targets::Targets,
     },
     identity::{API_SERVER_NAME, cluster_server_name, sec1_pem},
-    message::{Address, ClusterName},
+    message::ClusterName,
+    net::Address,
 };
 
 const USER: &str = "clustercontroller";

@@ -11,10 +11,12 @@ use parking_lot::Mutex;
 use crate::{
     api::types::{FLEET, FleetInfo},
     cli::{
-        client::{self, Client, NotSent, Refused},
+        client::{
+            Client, NotSent, Refused, {self},
+        },
         output,
     },
-    message::Address,
+    net::Address,
 };
 
 /// A root that has only just started is not listed yet, so the first looks come quickly.

@@ -11,15 +11,20 @@ use futures::{
 use http::{Request, header};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::mpsc::{
+    UnboundedReceiver, {self},
+};
 
 use super::roots::Roots;
 use crate::{
     api::gateway::forward_link::{HEARTBEAT, PROTOCOL},
-    message::{
-        ClusterMessage, ClusterName, Code, Kind, Reason, Route, channel::LinkId, pipe::Pipe, stream::read_reply, text,
+    channel::{ClusterMessage, LinkId},
+    message::{ClusterName, Code, Kind, Reason, Route},
+    pipe::{Pipe, read_reply},
+    text,
+    tunnel::{
+        Connection, Event, Link, Side, {self},
     },
-    tunnel::{self, Connection, Event, Link, Side},
 };
 
 /// Shared, so that connections which arrive during a dial wait for that one and not each for its own.

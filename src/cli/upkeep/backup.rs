@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read},
+    io::{
+        IsTerminal, Read, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -14,7 +16,9 @@ use super::{open_to_read, root_settings, size};
 use crate::{
     api::types::BACKUP,
     cli::{
-        client::{self, Client},
+        client::{
+            Client, {self},
+        },
         flags::{ControllerFlags, default_data_dir},
         output,
     },

@@ -13,11 +13,13 @@ use serde_json::{Value, json};
 use super::{flags::ControllerFlags, output::Output};
 use crate::{
     daemon::{Settings, StoreKind, Usage, state},
-    fleet::{self, resources},
+    fleet::{
+        resources, {self},
+    },
     identity::Authority,
-    message::text,
     shim::Kube,
     store::{EmbeddedStore, Store},
+    text,
 };
 
 #[derive(clap::Subcommand)]

@@ -1,7 +1,9 @@
 //! `restore`: the backup is judged whole before the store is touched, and then written in one step.
 
 use std::{
-    io::{self, Read},
+    io::{
+        Read, {self},
+    },
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,7 +14,9 @@ use super::{open_kubernetes, root_settings, size};
 use crate::{
     cli::{flags::ControllerFlags, output},
     daemon::{StoreKind, state},
-    fleet::{self, Timestamp},
+    fleet::{
+        Timestamp, {self},
+    },
     store::{DataDir, EmbeddedStore, Store, backup},
 };
 

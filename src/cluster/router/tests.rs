@@ -7,10 +7,11 @@ use bytes::Bytes;
 use super::*;
 use crate::{
     identity::{
-        Authority, Member, Statement, Trust, peek_pointer,
-        testing::{member, statement},
+        Authority, Member, Trust, TrustBundle, peek_advertisement,
+        testing::{bundle, member},
     },
-    message::{Claim, limits::MAX_UP_MESSAGE_BYTES, payload::Challenge},
+    limits::MAX_UP_MESSAGE_BYTES,
+    message::{Claim, payload::Challenge},
 };
 
 const UPLINK: LinkId = LinkId(0);
@@ -27,7 +28,7 @@ fn name(name: &str) -> ClusterName {
     name.parse().unwrap()
 }
 
-fn pointer(member: &Member, parent: &str, epoch: u64) -> Delta {
+fn advertisement(member: &Member, parent: &str, epoch: u64) -> Delta {
     let (name, parent, process) = (member.name().clone(), name(parent), member.process());
     Delta::Attached(member.sign_claim(&Claim { name, parent, process, epoch, version: "1".into(), address: None }))
 }
@@ -52,7 +53,7 @@ impl Root {
     fn attach(&mut self, link: LinkId, child: &Member) {
         let peer = child.trust().identify_certificate(&child.certificate(), &[]).unwrap();
         self.router.handle_link_up(link, child.name().clone(), peer.credential, self.now);
-        self.offer(link, [pointer(child, "root", 1)]);
+        self.offer(link, [advertisement(child, "root", 1)]);
         self.actions();
     }
 
@@ -88,7 +89,7 @@ impl Root {
 
     fn deltas(&mut self) -> Vec<String> {
         let describe = |delta| match delta {
-            Delta::Attached(signed) => format!("+{}", peek_pointer(&signed).unwrap().0.name),
+            Delta::Attached(signed) => format!("+{}", peek_advertisement(&signed).unwrap().0.name),
             Delta::Gone(name, _) => format!("-{name}"),
         };
         self.router.poll_deltas().unwrap().1.read::<Vec<Delta>>().unwrap().into_iter().map(describe).collect()
@@ -104,12 +105,12 @@ impl Root {
 fn a_relay_cannot_claim_a_cluster_that_is_not_below_it() {
     let (mut root, a, b) = Root::new();
     let (shop, till) = (root.member("shop"), root.member("till"));
-    let once_below_a = [pointer(&shop, "a", 1), pointer(&till, "shop", 1)];
+    let once_below_a = [advertisement(&shop, "a", 1), advertisement(&till, "shop", 1)];
     root.offer(A, once_below_a.clone());
-    root.offer(B, [pointer(&shop, "b", 2), pointer(&till, "shop", 1)]);
+    root.offer(B, [advertisement(&shop, "b", 2), advertisement(&till, "shop", 1)]);
 
     root.offer(A, once_below_a.clone());
-    root.offer(A, [pointer(&b, "root", 1), pointer(&shop, "b", 2), pointer(&till, "shop", 1)]);
+    root.offer(A, [advertisement(&b, "root", 1), advertisement(&shop, "b", 2), advertisement(&till, "shop", 1)]);
     root.offer(A, [Delta::Gone(name("shop"), Reason::new(Code::SHUTDOWN, ""))]);
     assert_eq!([root.link_to("b"), root.link_to("shop"), root.link_to("till")], [Some(B); 3]);
 
@@ -152,7 +153,7 @@ fn a_child_answers_and_reports_only_for_its_own_and_commands_nobody() {
 #[test]
 fn each_link_gets_one_copy_and_each_name_one_truthful_result() {
     let (mut root, ..) = Root::new();
-    root.offer(A, [pointer(&root.member("c1"), "a", 1), pointer(&root.member("c10"), "a", 1)]);
+    root.offer(A, [advertisement(&root.member("c1"), "a", 1), advertisement(&root.member("c10"), "a", 1)]);
     root.ask(7, &["a", "c1", "b", "nowhere"]);
     let sent = |action| if let Action::Send(link, message) = action { Some((link, message.head.route)) } else { None };
     let copies: Vec<_> = root.actions().into_iter().filter_map(sent).collect();
@@ -179,7 +180,7 @@ fn failures_and_routes_of_a_large_fleet_are_split_to_fit_the_link() {
     assert!(failures.iter().all(fits) && failures.iter().map(count).sum::<usize>() == 300);
 
     for each in &names[..60] {
-        root.offer(A, [pointer(&root.member(each), "a", 1)]);
+        root.offer(A, [advertisement(&root.member(each), "a", 1)]);
     }
     let routes: Vec<_> = std::iter::from_fn(|| root.router.poll_deltas()).map(|Up(_, message)| message).collect();
     let deltas = routes.iter().flat_map(|message| message.read::<Vec<Delta>>().unwrap());
@@ -187,13 +188,16 @@ fn failures_and_routes_of_a_large_fleet_are_split_to_fit_the_link() {
 }
 
 #[test]
-fn the_tree_is_at_most_32_deep_and_a_ring_of_pointers_leads_nowhere() {
+fn the_tree_is_at_most_32_deep_and_a_ring_of_advertisements_leads_nowhere() {
     let (mut root, ..) = Root::new();
     let chain: Vec<_> = (2..=33).map(|depth| root.member(&format!("d{depth}"))).collect();
     let parents = std::iter::once("a").chain(chain.iter().map(|member| member.name().as_str()));
-    root.offer(A, chain.iter().zip(parents).map(|(member, parent)| pointer(member, parent, 1)).collect::<Vec<_>>());
+    root.offer(
+        A,
+        chain.iter().zip(parents).map(|(member, parent)| advertisement(member, parent, 1)).collect::<Vec<_>>(),
+    );
     assert_eq!((root.link_to("d32"), root.link_to("d33")), (Some(A), None));
-    root.offer(A, [pointer(&chain[0], "d4", 2)]);
+    root.offer(A, [advertisement(&chain[0], "d4", 2)]);
     assert_eq!(root.router.routes().routed(), 2);
 }
 
@@ -201,11 +205,14 @@ fn the_tree_is_at_most_32_deep_and_a_ring_of_pointers_leads_nowhere() {
 fn a_subtree_that_moves_is_never_without_a_route_and_what_stays_behind_is_dropped() {
     let (mut root, ..) = Root::new();
     let (relay, follows, stays) = (root.member("relay"), root.member("follows"), root.member("stays"));
-    root.offer(A, [pointer(&relay, "a", 1), pointer(&follows, "relay", 1), pointer(&stays, "relay", 1)]);
+    root.offer(
+        A,
+        [advertisement(&relay, "a", 1), advertisement(&follows, "relay", 1), advertisement(&stays, "relay", 1)],
+    );
     root.ups();
-    root.offer(B, [pointer(&relay, "b", 2)]);
+    root.offer(B, [advertisement(&relay, "b", 2)]);
     assert_eq!([root.link_to("relay"), root.link_to("follows")], [Some(B), Some(A)]);
-    root.offer(B, [pointer(&follows, "relay", 1)]);
+    root.offer(B, [advertisement(&follows, "relay", 1)]);
     root.wait(10);
     assert_eq!([root.link_to("follows"), root.link_to("stays")], [Some(B), None]);
     assert_eq!(root.deltas(), ["+relay", "+follows", "-stays"]);
@@ -214,7 +221,7 @@ fn a_subtree_that_moves_is_never_without_a_route_and_what_stays_behind_is_droppe
 #[test]
 fn a_lost_subtree_is_withdrawn_from_its_top_whatever_the_names() {
     let (mut root, ..) = Root::new();
-    let chain = [("z", "a"), ("y", "z"), ("x", "y")].map(|(each, parent)| pointer(&root.member(each), parent, 1));
+    let chain = [("z", "a"), ("y", "z"), ("x", "y")].map(|(each, parent)| advertisement(&root.member(each), parent, 1));
     let gone = [Delta::Gone(name("z"), Reason::new(Code::SHUTDOWN, ""))];
     root.offer(A, chain.clone());
     root.ups();
@@ -231,8 +238,8 @@ fn only_the_holders_own_signature_keeps_a_name_from_a_second_process() {
         let (mut root, a, _) = Root::new();
         let first = root.member("shop");
         let second = Member::new(name("shop"), first.key().clone(), first.certificate(), first.trust().clone());
-        root.offer(A, [pointer(&first, "a", 1)]);
-        root.offer(B, [pointer(&second, "b", 2)]);
+        root.offer(A, [advertisement(&first, "a", 1)]);
+        root.offer(B, [advertisement(&second, "b", 2)]);
         let mut reply = |link, signer: &Member| {
             let Some(Action::Send(to, challenge)) = root.router.poll_action() else { return None };
             assert_eq!(to, link);
@@ -252,10 +259,10 @@ fn only_the_holders_own_signature_keeps_a_name_from_a_second_process() {
 fn a_removed_cluster_is_cut_off_even_behind_a_relay_that_keeps_it() {
     let (mut root, _, b) = Root::new();
     let shop = root.member("shop");
-    root.offer(A, [pointer(&shop, "a", 1), pointer(&root.member("till"), "shop", 1)]);
+    root.offer(A, [advertisement(&shop, "a", 1), advertisement(&root.member("till"), "shop", 1)]);
     let removed = [&shop, &b].map(|member| member.key().public().id()).into();
-    let signed = root.authority.sign_statement(&Statement { removed, ..statement(&root.authority, 1) });
-    root.router.routes().notary().install_statement(signed).unwrap();
+    let signed = root.authority.sign_bundle(&TrustBundle { removed, ..bundle(&root.authority, 1) });
+    root.router.routes().verifier().install_bundle(signed).unwrap();
     root.router.handle_trust(root.now);
     assert_eq!(root.closed(), [(B, Code::REMOVED)]);
     assert_eq!((root.router.routes().routed(), root.link_to("a")), (1, Some(A)));

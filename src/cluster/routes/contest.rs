@@ -7,9 +7,12 @@
 use std::time::{Duration, Instant};
 
 use super::{Entry, Outcome, Routes, Way};
-use crate::message::{
-    ClusterMessage, ClusterName, Kind, Notary, Pointer, Route,
-    payload::{CatchUp, Challenge},
+use crate::{
+    channel::ClusterMessage,
+    message::{
+        ClusterName, Kind, Route, RouteAdvertisement, RouteVerifier,
+        payload::{CatchUp, Challenge},
+    },
 };
 
 const PROOF_DEADLINE: Duration = Duration::from_secs(10);
@@ -18,8 +21,8 @@ const REST: Duration = Duration::from_secs(30);
 enum Phase {
     /// The holder has been challenged with this nonce.
     Probing(u64),
-    /// The rivals have been refused with this nonce. Only one that proves itself is reported, so that a stale pointer
-    /// raises no alarm.
+    /// The rivals have been refused with this nonce. Only one that proves itself is reported, so that a stale
+    /// advertisement raises no alarm.
     Refused(u64),
     Resting,
 }
@@ -40,10 +43,10 @@ fn challenge(name: &ClusterName, way: Way, nonce: u64, refused: bool) -> Outcome
     Outcome::Send(way.link, ClusterMessage::new(Kind::CHALLENGE, nonce, Route::Notice(name.clone()), &challenge))
 }
 
-impl<N: Notary> Routes<N> {
-    fn rivals<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a Pointer, Way)> {
-        let strangers = entry.offers.iter().filter(|offer| !entry.is_held_by(&offer.pointer));
-        strangers.filter_map(|offer| Some((&offer.pointer, self.anchor(entry, offer)?)))
+impl<N: RouteVerifier> Routes<N> {
+    fn rivals<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a RouteAdvertisement, Way)> {
+        let strangers = entry.offers.iter().filter(|offer| !entry.is_held_by(&offer.advertisement));
+        strangers.filter_map(|offer| Some((&offer.advertisement, self.anchor(entry, offer)?)))
     }
 
     fn enter(&mut self, name: &ClusterName, phase: Phase, until: Instant) {
@@ -71,7 +74,7 @@ impl<N: Notary> Routes<N> {
         self.outcomes.extend(behind);
         match holder {
             Some(way) => {
-                let nonce = self.notary.nonce();
+                let nonce = self.verifier.nonce();
                 self.outcomes.push_back(challenge(name, way, nonce, false));
                 self.enter(name, Phase::Probing(nonce), now + PROOF_DEADLINE);
             }
@@ -92,11 +95,11 @@ impl<N: Notary> Routes<N> {
     /// Says whether the proof was for this cluster, and not for one further up.
     pub fn handle_proof(&mut self, name: &ClusterName, nonce: u64, proof: &[u8], now: Instant) -> bool {
         let Some(entry) = self.entries.get(name) else { return false };
-        let proves = |pointer: &Pointer| self.notary.check_proof(pointer, nonce, proof);
+        let proves = |advertisement: &RouteAdvertisement| self.verifier.check_proof(advertisement, nonce, proof);
         match entry.contest.as_ref().map(|contest| &contest.phase) {
             Some(Phase::Probing(asked)) if *asked == nonce => {
-                if entry.pointer().is_some_and(proves) {
-                    let nonce = self.notary.nonce();
+                if entry.advertisement().is_some_and(proves) {
+                    let nonce = self.verifier.nonce();
                     let refusals: Vec<_> =
                         self.rivals(entry).map(|(_, way)| challenge(name, way, nonce, true)).collect();
                     self.outcomes.extend(refusals);

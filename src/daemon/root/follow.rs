@@ -10,12 +10,13 @@ use crate::{
     cluster::Follow,
     daemon::{FollowerMode, LockKind},
     election::{
-        self, Election, Lock, LockObject, Standing,
+        Election, Lock, LockObject, Standing,
         elector::{Holder, Timings},
+        {self},
     },
     fleet,
     identity::random,
-    message::Address,
+    net::Address,
     shim::Kube,
     store::DataDir,
 };
@@ -65,8 +66,8 @@ impl Root {
         let in_pod = self.kube.as_ref().is_some_and(Kube::in_pod) && self.settings.advertise.is_none();
         let proxy = self.settings.follower_mode.map_or(in_pod, |mode| mode == FollowerMode::Proxy);
         self.managing.send_replace(address.clone().map_or(Managing::Wait, Managing::Follow));
-        if let Some(gate) = &self.gate {
-            gate.follow(address.map_or(Follow::Wait, if proxy { Follow::Proxy } else { Follow::Redirect }));
+        if let Some(tunnel_server) = &self.tunnel_server {
+            tunnel_server.follow(address.map_or(Follow::Wait, if proxy { Follow::Proxy } else { Follow::Redirect }));
         }
         self.api.serve(api_address.map_or(Mode::Wait, if proxy { Mode::Proxy } else { Mode::Redirect }));
         self.ready.send_modify(|current| *current = ready);

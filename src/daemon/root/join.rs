@@ -10,7 +10,8 @@ use tracing::info;
 
 use crate::{
     fleet::{Fleet, types::NewToken},
-    message::{Address, text},
+    net::Address,
+    text,
 };
 
 static SHOWN: AtomicBool = AtomicBool::new(false);

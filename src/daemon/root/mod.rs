@@ -13,15 +13,22 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
-use super::plain::{Managing, serve_managers};
-use super::{Context, Settings, StoreKind, advertised};
+use super::{
+    Context, Settings, StoreKind, advertised,
+    plain::{Managing, serve_managers},
+};
 use crate::{
     api,
-    cluster::{self, Gate},
+    cluster::{
+        TunnelServer, {self},
+    },
     edge::local::Local,
-    election::{Election, Mandate, Standing},
-    fleet::{self, AdminFile, Keys},
-    message::{Address, ClusterName},
+    election::{Election, LeaseGuard, Standing},
+    fleet::{
+        AdminFile, Keys, {self},
+    },
+    message::ClusterName,
+    net::Address,
     shim::Kube,
     store::{DataDir, SiteStore, Store, StoreError},
     tunnel,
@@ -36,7 +43,7 @@ struct Root {
     store: Arc<dyn Store>,
     keys: Keys,
     local: Local,
-    gate: Option<Arc<Gate>>,
+    tunnel_server: Option<Arc<TunnelServer>>,
     api: api::Server,
     managing: watch::Sender<Managing>,
     advertise: Option<Address>,
@@ -73,9 +80,10 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
         Root {
             leading,
             local: Local::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
-            gate: tunnel.map(|tunnel| {
+            tunnel_server: tunnel.map(|tunnel| {
                 Arc::new(
-                    Gate::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics).insecure(settings.insecure),
+                    TunnelServer::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)
+                        .insecure(settings.insecure),
                 )
             }),
             managing,
@@ -151,7 +159,7 @@ async fn patiently<T, F: Future<Output = anyhow::Result<T>>>(
 
 impl Root {
     async fn lead_alone(&self) -> anyhow::Result<()> {
-        self.lead(Mandate::permanent(), pending()).await?;
+        self.lead(LeaseGuard::permanent(), pending()).await?;
         if !self.stop.is_cancelled() {
             bail!(
                 "another root, or a restore, has taken over {}; run roots that share a store with --leader-election",
@@ -166,11 +174,11 @@ impl Root {
         while !self.stop.is_cancelled() {
             let current = standing.borrow_and_update().clone();
             self.follow(&current);
-            let Standing::Leading(mandate) = current else {
+            let Standing::Leading(lease_guard) = current else {
                 self.stop.run_until_cancelled(standing.changed()).await.transpose()?;
                 continue;
             };
-            self.lead(mandate, async { drop(standing.changed().await) }).await?;
+            self.lead(lease_guard, async { drop(standing.changed().await) }).await?;
             // A root that was fenced while it holds the lock claims the store again, but not in a tight loop.
             if standing.borrow().is_leading() {
                 self.stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;

@@ -12,7 +12,8 @@ use crate::{
     daemon::{Settings, StoreKind, Usage},
     fleet,
     identity::Authority,
-    message::{Address, KeyId},
+    message::KeyId,
+    net::Address,
     shim::Kube,
     store::{DataDir, Document, EmbeddedStore, KubernetesStore, SiteStore, Store, StoreError},
 };

@@ -9,19 +9,19 @@ use tracing::{info, warn};
 use super::{Managing, Root, join, patiently};
 use crate::{
     api::Mode,
+    channel::{LowerHalf, halves},
     cluster,
     daemon::apart,
-    election::Mandate,
-    fleet::{self, Fleet},
-    message::{
-        ClusterName, Code, Reason,
-        channel::{LowerHalf, halves},
+    election::LeaseGuard,
+    fleet::{
+        Fleet, {self},
     },
+    message::{ClusterName, Code, Reason},
 };
 
 impl Root {
     /// Returns once the process is stopping, `deposed` has ended, or the store has another writer.
-    pub(super) async fn lead(&self, mandate: Mandate, deposed: impl Future<Output = ()>) -> anyhow::Result<()> {
+    pub(super) async fn lead(&self, lease_guard: LeaseGuard, deposed: impl Future<Output = ()>) -> anyhow::Result<()> {
         let not_leader = || Reason::new(Code::NOT_LEADER, "this root no longer leads");
         let over = async {
             tokio::select! {
@@ -33,7 +33,7 @@ impl Root {
         let (fleet, lower) = tokio::select! {
             biased;
             _ = &mut over => return Ok(()),
-            started = patiently(self.settings.store, &self.ready, || self.start_fleet(&mandate)) => started?,
+            started = patiently(self.settings.store, &self.ready, || self.start_fleet(&lease_guard)) => started?,
         };
         if let Some(kube) = self.kube.as_ref().filter(|kube| self.serves_resources(kube.in_pod())) {
             fleet::resources::start(&fleet, kube.client());
@@ -75,13 +75,16 @@ impl Root {
             fleet.stop().await;
             let _ = ending.send(reason);
         };
-        let (gate, member) = (self.gate.clone(), self.keys.member());
+        let (tunnel_server, member) = (self.tunnel_server.clone(), self.keys.member());
         let stop = async move { ended.await.unwrap_or_else(|_| not_leader()) };
-        tokio::join!(apart(async move { cluster::run(gate.as_deref(), member, config, lower, stop).await }), end);
+        tokio::join!(
+            apart(async move { cluster::run(tunnel_server.as_deref(), member, config, lower, stop).await }),
+            end
+        );
         Ok(())
     }
 
-    async fn start_fleet(&self, mandate: &Mandate) -> anyhow::Result<(Fleet, LowerHalf)> {
+    async fn start_fleet(&self, lease_guard: &LeaseGuard) -> anyhow::Result<(Fleet, LowerHalf)> {
         self.store.claim().await?;
         let stored = fleet::load_authority(&*self.store).await?.map(|authority| authority.fleet_id());
         ensure!(
@@ -90,7 +93,7 @@ impl Root {
              --data-dir",
             self.store.place()
         );
-        let (mandate, (upper, lower)) = (mandate.clone(), halves());
+        let (lease_guard, (upper, lower)) = (lease_guard.clone(), halves());
         let config = fleet::Config {
             store: self.store.clone(),
             keys: self.keys.clone(),
@@ -99,7 +102,7 @@ impl Root {
             api_advertise: self.api_advertise.clone(),
             max_answer: self.settings.max_answer,
             insecure: self.settings.insecure,
-            leads: Arc::new(move || mandate.holds()),
+            leads: Arc::new(move || lease_guard.holds()),
             metrics: self.fleet_metrics.clone(),
         };
         Ok((Fleet::start(config, upper).await?, lower))

@@ -4,11 +4,11 @@ use bytes::Bytes;
 
 use super::{Driver, LINGER, now};
 use crate::{
+    channel::{ClusterMessage, Down, LinkId},
     edge::dial,
     identity::Issued,
     message::{
-        ClusterMessage, ClusterName, Code, Head, Kind, Reason, Route,
-        channel::{Down, LinkId},
+        ClusterName, Code, Head, Kind, Reason, Route,
         payload::{CatchUp, Challenge, NoAnswer},
     },
     tunnel::Reservation,
@@ -48,7 +48,7 @@ impl Driver {
     fn bar(&self, link: LinkId) -> Option<Reason> {
         let lingers =
             || self.parents.get(&link).and_then(|parent| parent.retired).is_some_and(|at| now() < at + LINGER);
-        (self.climber.primary() != Some(link) && !lingers()).then(|| self.climber.not_needed())
+        (self.failover.primary() != Some(link) && !lingers()).then(|| self.failover.not_needed())
     }
 
     fn bar_own(&self) -> Option<Reason> {
@@ -61,15 +61,15 @@ impl Driver {
     fn handle_hop(&mut self, link: LinkId, message: ClusterMessage) -> Result<(), Reason> {
         match message.head.kind {
             Kind::PATH => {
-                self.climber.handle_path(link, message.read()?, now());
+                self.failover.handle_path(link, message.read()?, now());
                 self.needs_review = true;
             }
-            Kind::STATEMENT => drop(self.member.trust().install_statement(message.payload)?),
-            Kind::AMENDMENT => {
-                // During a move, the other parent may have brought a statement that this one knows nothing of.
-                let fits = self.member.trust().amend_statement(&message.read()?);
+            Kind::TRUST_BUNDLE => drop(self.member.trust().install_bundle(message.payload)?),
+            Kind::BUNDLE_DELTA => {
+                // During a move, the other parent may have brought a trust bundle that this one knows nothing of.
+                let fits = self.member.trust().apply_bundle_delta(&message.read()?);
                 if !fits {
-                    self.send(link, ClusterMessage::raw(Kind::ASK_STATEMENT, 0, Route::Hop, Bytes::new()));
+                    self.send(link, ClusterMessage::raw(Kind::ASK_TRUST_BUNDLE, 0, Route::Hop, Bytes::new()));
                 }
             }
             Kind::TIME => {
@@ -117,9 +117,11 @@ impl Driver {
                 let nonce = self.errands.time.id();
                 self.member.trust().install_time(message.payload, nonce);
             }
-            Kind::VERDICT if self.errands.renewal.id() == Some(id) => self.handle_verdict(message.read()?),
+            Kind::CERTIFICATE_RESPONSE if self.errands.renewal.id() == Some(id) => {
+                self.handle_cert_response(message.read()?)
+            }
             // For a site that enrols through this one, or a plain child that has dialled it.
-            Kind::VERDICT | Kind::PLAIN_LINK => {
+            Kind::CERTIFICATE_RESPONSE | Kind::PLAIN_LINK => {
                 self.downs.push_back(Down::Message(link, message));
                 return Ok(());
             }
@@ -130,14 +132,14 @@ impl Driver {
                     self.send(link, ClusterMessage::raw(Kind::PROOF, id, route, self.member.prove(id)));
                     if refused {
                         self.is_refused = true;
-                        self.climber.handle_refused(now());
+                        self.failover.handle_refused(now());
                     }
                 }
             }
             Kind::CATCH_UP => {
                 let CatchUp { process, epoch } = message.read()?;
                 if process == self.member.process() {
-                    self.climber.handle_catch_up(epoch);
+                    self.failover.handle_catch_up(epoch);
                 }
             }
             _ => {}
@@ -146,14 +148,14 @@ impl Driver {
         Ok(())
     }
 
-    fn handle_verdict(&mut self, verdict: Result<Issued, Reason>) {
+    fn handle_cert_response(&mut self, response: Result<Issued, Reason>) {
         let member = &self.member;
-        match verdict.and_then(|issued| dial::accept(issued, member.name(), member.key(), member.trust())) {
+        match response.and_then(|issued| dial::accept(issued, member.name(), member.key(), member.trust())) {
             Ok(certificate) => {
                 tracing::info!("renewed the certificate");
                 member.renew(certificate);
                 self.errands.renewal.finish();
-                self.climber.announce();
+                self.failover.announce();
             }
             Err(reason) => tracing::warn!(code = reason.code.label(), %reason, "cannot renew the certificate"),
         }

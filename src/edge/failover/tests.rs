@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::edge::{
-    Failover,
-    book::{Expect, Known},
+    FailoverPolicy,
+    candidates::{Expect, Known},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -18,7 +18,7 @@ enum Parent {
 }
 
 struct Site {
-    climber: Climber,
+    failover: Failover,
     start: Instant,
     now: Instant,
     /// Any other host refuses the connection.
@@ -43,11 +43,16 @@ fn path(names: &[&str], siblings: &[&str]) -> Path {
 }
 
 impl Site {
-    fn new(configured: &[&str], policy: Failover, parents: impl Into<BTreeMap<&'static str, Parent>>) -> Self {
-        let book = Book::new(configured.iter().map(|host| address(host).into()).collect(), policy, Known::default(), 1);
-        let (climber, now) = (Climber::new("shop".parse().unwrap(), ProcessId(1), 0, book), Instant::now());
+    fn new(configured: &[&str], policy: FailoverPolicy, parents: impl Into<BTreeMap<&'static str, Parent>>) -> Self {
+        let candidates = ParentCandidates::new(
+            configured.iter().map(|host| address(host).into()).collect(),
+            policy,
+            Known::default(),
+            1,
+        );
+        let (failover, now) = (Failover::new("shop".parse().unwrap(), ProcessId(1), 0, candidates), Instant::now());
         Self {
-            climber,
+            failover,
             start: now,
             now,
             parents: parents.into(),
@@ -60,15 +65,15 @@ impl Site {
     fn run(&mut self, seconds: u32) {
         let end = self.now + seconds * SECOND;
         loop {
-            self.climber.handle_deadline(self.now);
-            while let Some(action) = self.climber.poll_action() {
+            self.failover.handle_deadline(self.now);
+            while let Some(action) = self.failover.poll_action() {
                 match action {
                     Action::Dial(id, target) => self.answer(id, target.address.host()),
                     Action::Retire(_) => self.retired += 1,
                     _ => {}
                 }
             }
-            self.now = self.climber.poll_deadline().unwrap_or(end).min(end);
+            self.now = self.failover.poll_deadline().unwrap_or(end).min(end);
             if self.now == end {
                 return;
             }
@@ -78,30 +83,30 @@ impl Site {
     fn answer(&mut self, id: LinkId, host: &str) {
         self.dials.push((self.now - self.start, host.into()));
         match self.parents.get(host) {
-            None => self.climber.handle_dial_failed(id, Code::TCP, self.now),
+            None => self.failover.handle_dial_failed(id, Code::TCP, self.now),
             Some(Parent::Hangs) => {}
-            Some(Parent::Follows(leader)) => self.climber.handle_redirect(id, address(leader), self.now),
+            Some(Parent::Follows(leader)) => self.failover.handle_redirect(id, address(leader), self.now),
             Some(Parent::ClosesAtOnce) => {
-                self.climber.handle_connected(id, ClusterName::root(), None, self.now);
-                self.climber.handle_path(id, path(&["root"], &[]), self.now);
-                self.climber.handle_closed(id, Code::CONNECTION_LOST, self.now);
+                self.failover.handle_connected(id, ClusterName::root(), None, self.now);
+                self.failover.handle_path(id, path(&["root"], &[]), self.now);
+                self.failover.handle_closed(id, Code::CONNECTION_LOST, self.now);
             }
             Some(Parent::Serves(names, siblings)) => {
                 self.links.insert(id, host.into());
-                self.climber.handle_connected(id, names.last().unwrap().parse().unwrap(), None, self.now);
-                self.climber.handle_path(id, path(names, siblings), self.now);
+                self.failover.handle_connected(id, names.last().unwrap().parse().unwrap(), None, self.now);
+                self.failover.handle_path(id, path(names, siblings), self.now);
             }
         }
     }
 
     fn parent(&self) -> Option<&str> {
-        self.climber.primary().map(|id| self.links[&id].as_str())
+        self.failover.primary().map(|id| self.links[&id].as_str())
     }
 
     fn kill_parent(&mut self) {
         let host = self.parent().unwrap().to_owned();
         self.parents.remove(host.as_str());
-        self.climber.handle_closed(self.climber.primary().unwrap(), Code::CONNECTION_LOST, self.now);
+        self.failover.handle_closed(self.failover.primary().unwrap(), Code::CONNECTION_LOST, self.now);
         self.dials.clear();
     }
 
@@ -117,7 +122,7 @@ const ROOT: Parent = Parent::Serves(&["root"], &[]);
 
 #[test]
 fn it_tries_its_own_addresses_then_siblings_then_ancestors_and_goes_home_after_30_s() {
-    let mut site = Site::new(&["a", "spare"], Failover::Any, [("a", A), ("root", ROOT)]);
+    let mut site = Site::new(&["a", "spare"], FailoverPolicy::Any, [("a", A), ("root", ROOT)]);
     site.run(20);
     site.kill_parent();
     site.run(1);
@@ -133,7 +138,7 @@ fn it_tries_its_own_addresses_then_siblings_then_ancestors_and_goes_home_after_3
 
 #[test]
 fn configured_keeps_a_site_to_its_own_addresses() {
-    let mut site = Site::new(&["a"], Failover::Configured, [("a", A), ("b", B), ("root", ROOT)]);
+    let mut site = Site::new(&["a"], FailoverPolicy::Configured, [("a", A), ("b", B), ("root", ROOT)]);
     site.run(20);
     site.kill_parent();
     site.run(600);
@@ -143,9 +148,9 @@ fn configured_keeps_a_site_to_its_own_addresses() {
 #[test]
 fn a_living_parent_is_left_only_after_60_to_120_s_and_only_for_a_path() {
     for (sibling, expected) in [(B, "b"), (Parent::Serves(&["b"], &[]), "a")] {
-        let mut site = Site::new(&["a"], Failover::Any, [("a", A), ("b", sibling)]);
+        let mut site = Site::new(&["a"], FailoverPolicy::Any, [("a", A), ("b", sibling)]);
         site.run(20);
-        site.climber.handle_path(site.climber.primary().unwrap(), path(&["a"], &[]), site.now);
+        site.failover.handle_path(site.failover.primary().unwrap(), path(&["a"], &[]), site.now);
         site.run(59);
         assert_eq!(site.dials.len(), 1);
         site.run(62);
@@ -155,16 +160,16 @@ fn a_living_parent_is_left_only_after_60_to_120_s_and_only_for_a_path() {
 
 #[test]
 fn a_stale_site_leaves_at_once_a_parent_that_claims_a_path() {
-    let mut site = Site::new(&["a"], Failover::Any, [("a", A), ("b", B)]);
+    let mut site = Site::new(&["a"], FailoverPolicy::Any, [("a", A), ("b", B)]);
     site.run(20);
-    site.climber.set_stale(true, site.now);
+    site.failover.set_stale(true, site.now);
     site.run(1);
     assert_eq!((site.parent(), site.retired), (Some("b"), 0));
 }
 
 #[test]
 fn an_address_that_hangs_costs_two_seconds() {
-    let mut site = Site::new(&["hole", "a"], Failover::Any, [("hole", Parent::Hangs), ("a", A)]);
+    let mut site = Site::new(&["hole", "a"], FailoverPolicy::Any, [("hole", Parent::Hangs), ("a", A)]);
     site.run(3);
     assert_eq!((site.dials[1].0, site.parent()), (2 * SECOND, Some("a")));
 }
@@ -174,8 +179,8 @@ fn backoff_grows_across_short_links_up_to_its_limit() {
     for (parent, has_children, limit) in
         [(Parent::ClosesAtOnce, false, 30), (Parent::ClosesAtOnce, true, 5), (Parent::Follows("dead"), false, 2)]
     {
-        let mut site = Site::new(&["first"], Failover::Any, [("first", parent)]);
-        site.climber.book.has_children = has_children;
+        let mut site = Site::new(&["first"], FailoverPolicy::Any, [("first", parent)]);
+        site.failover.candidates.has_children = has_children;
         site.run(600);
         let longest = site.longest_gap("first");
         assert!(longest <= limit * SECOND && longest > limit * SECOND * 3 / 4, "{longest:?} for {limit}");
@@ -184,11 +189,11 @@ fn backoff_grows_across_short_links_up_to_its_limit() {
 
 #[test]
 fn a_root_that_sent_or_was_named_is_remembered_and_the_leader_counts_as_home() {
-    let mut site = Site::new(&["one"], Failover::Configured, [("one", Parent::Follows("two")), ("two", ROOT)]);
+    let mut site = Site::new(&["one"], FailoverPolicy::Configured, [("one", Parent::Follows("two")), ("two", ROOT)]);
     site.run(600);
     assert_eq!((site.parent(), site.dials.len()), (Some("two"), 2));
     site.parents.remove("one");
-    site.climber.handle_closed(site.climber.primary().unwrap(), Code::CONNECTION_LOST, site.now);
+    site.failover.handle_closed(site.failover.primary().unwrap(), Code::CONNECTION_LOST, site.now);
     site.run(1);
     assert_eq!(site.parent(), Some("two"));
 }
@@ -197,10 +202,10 @@ fn a_root_that_sent_or_was_named_is_remembered_and_the_leader_counts_as_home() {
 fn a_loop_or_a_path_past_the_limit_is_refused() {
     let deep: Vec<_> = std::iter::once("root").chain(["x"; 31]).chain(["a"]).collect();
     for (names, code) in [(&["shop", "a"][..], Some(Code::LOOP)), (&deep, Some(Code::TOO_DEEP)), (&deep[1..], None)] {
-        let mut site = Site::new(&["a"], Failover::Any, [("a", A)]);
+        let mut site = Site::new(&["a"], FailoverPolicy::Any, [("a", A)]);
         site.run(1);
-        site.climber.handle_path(site.climber.primary().unwrap(), path(names, &[]), site.now);
-        let closed = std::iter::from_fn(|| site.climber.poll_action())
+        site.failover.handle_path(site.failover.primary().unwrap(), path(names, &[]), site.now);
+        let closed = std::iter::from_fn(|| site.failover.poll_action())
             .find_map(|action| if let Action::Close(_, reason) = action { Some(reason.code) } else { None });
         assert_eq!(closed, code);
     }
@@ -208,9 +213,9 @@ fn a_loop_or_a_path_past_the_limit_is_refused() {
 
 #[test]
 fn at_an_address_it_accepts_whom_it_first_met_the_root_or_a_relay() {
-    let mut site = Site::new(&["a"], Failover::Any, [("a", A)]);
+    let mut site = Site::new(&["a"], FailoverPolicy::Any, [("a", A)]);
     site.run(1);
-    let targets = site.climber.book.targets();
+    let targets = site.failover.candidates.targets();
     let accepts = |at: usize, name: &str, is_relay| targets[at].expect.judge(&name.parse().unwrap(), is_relay).is_ok();
     assert!(accepts(0, "a", false) && accepts(0, "root", false) && accepts(0, "other", true));
     assert!(!accepts(0, "other", false));

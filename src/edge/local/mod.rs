@@ -10,13 +10,14 @@ mod tests;
 use std::time::Duration;
 
 use crate::{
+    channel::ClusterMessage,
+    limits::{KIB, MAX_UP_PAYLOAD_BYTES},
     message::{
-        ClusterMessage, Kind, Route,
-        limits::{KIB, MAX_UP_PAYLOAD_BYTES},
+        Kind, Route,
         payload::NoAnswer,
-        pipe::Pipe,
         task::{Ending, Reply},
     },
+    pipe::Pipe,
     shim::{
         Shim,
         inventory::{Collector, Scope},

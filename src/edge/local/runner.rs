@@ -21,6 +21,7 @@ use crate::{
         payload::{NoAnswer, Request},
         task::{Attempt, Ending, Kept, MAX_KEPT_ANSWER_BYTES, Order, Reply, Terms},
     },
+    pipe::read_kept,
     shim::Shim,
     store::{SiteStore, StoreError},
 };
@@ -126,7 +127,7 @@ impl Runner {
         let call = async {
             let (answer, stream) = self.shim.call(request).await?;
             let mut kept = Kept { code: answer.code, body: answer.body, truncated: false };
-            kept.read(stream, limit).await.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
+            read_kept(&mut kept, stream, limit).await.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
             Ok(kept)
         };
         let result = tokio::time::timeout(timeout, Box::pin(call)).await.unwrap_or_else(|_| {

@@ -10,12 +10,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    message::{Address, ClusterName, Code, Reason, payload::NoAnswer},
+    message::{ClusterName, Code, Reason, payload::NoAnswer},
+    net::Address,
     ote::{
-        self, Call, Command, Head, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Pacer, Pulse, Registration, Subtree,
-        selector::{self, Selector},
+        Call, Command, Head, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Pacer, Pulse, Registration, Subtree,
+        selector::{
+            Selector, {self},
+        },
         translate,
         trunk::Hello,
+        {self},
     },
 };
 
@@ -63,9 +67,9 @@ impl Drop for Attached<'_> {
 }
 
 /// Frees a child's names however its task ends.
-struct Seat(Children, ClusterName);
+struct HandshakePermit(Children, ClusterName);
 
-impl Drop for Seat {
+impl Drop for HandshakePermit {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.links.remove(&self.1);
@@ -146,10 +150,11 @@ impl Children {
 
     /// Returns once the child is linked or refused.
     pub async fn receive(self, call: Call) -> Result<(), Reason> {
-        let (seat, Hello { name, listen }) = match call.hello().and_then(|hello| Ok((self.seat(&hello.name)?, hello))) {
-            Ok(seated) => seated,
-            Err(reason) => return Err(call.refuse(reason).await),
-        };
+        let (permit, Hello { name, listen }) =
+            match call.hello().and_then(|hello| Ok((self.permit(&hello.name)?, hello))) {
+                Ok(permitted) => permitted,
+                Err(reason) => return Err(call.refuse(reason).await),
+            };
         let mut link = call.accept(Pulse::of(self.heartbeat)).await?;
         let shown = listen.as_ref().map(ToString::to_string).unwrap_or_default();
         let child = Child { outbox: link.outbox().clone(), listen, subtree: Subtree::new(name.clone()) };
@@ -161,13 +166,13 @@ impl Children {
             let Err(reason) = self.serve(&name, &mut link).await;
             tracing::warn!(child = %name, code = reason.code.label(), %reason, "lost a plain child");
             link.close(reason);
-            drop(seat);
+            drop(permit);
             self.pass_up(registration().message(false)).await;
         });
         Ok(())
     }
 
-    fn seat(&self, name: &ClusterName) -> Result<Seat, Reason> {
+    fn permit(&self, name: &ClusterName) -> Result<HandshakePermit, Reason> {
         let mut state = self.state.lock();
         if !self.may_have(name) || state.routes.contains_key(name) {
             return Err(Reason::new(Code::NAME_TAKEN, format!("the name {name} is in use; give the site another")));
@@ -181,7 +186,7 @@ impl Children {
         }
         state.links.insert(name.clone(), None);
         state.routes.insert(name.clone(), name.clone());
-        Ok(Seat(self.clone(), name.clone()))
+        Ok(HandshakePermit(self.clone(), name.clone()))
     }
 
     /// With no link up it is dropped: the table says the same of routes, and whoever asked has lost this site too.

@@ -12,7 +12,11 @@ pub use self::children::Children;
 use super::saved::{Identity, SAVE_RETRY};
 use crate::{
     message::{ClusterName, Code, Reason},
-    ote::{self, Command, Dialled, Link, Message, Neighbours, Pulse, selector::Selector},
+    ote::{
+        Command, Dialled, Link, Message, Neighbours, Pulse,
+        selector::Selector,
+        {self},
+    },
     shim::{Responder, Shim},
     store::SiteStore,
     tunnel::carrier::{Dialer, ParentAddress},
@@ -28,7 +32,7 @@ const MAX_REDIRECTS: usize = 3;
 pub struct Site {
     pub shim: Shim,
     pub parents: Vec<ParentAddress>,
-    pub failover: super::Failover,
+    pub failover: super::FailoverPolicy,
     pub heartbeat: Duration,
     /// What the parent is told as this site's listener.
     pub listen: String,
@@ -123,10 +127,10 @@ impl Site {
         match message.head.command() {
             Command::NeighborRoute => {
                 let Neighbours { childs, neighbor, .. } = message.json()?;
-                if self.failover == super::Failover::Any {
+                if self.failover == super::FailoverPolicy::Any {
                     let uncles = Neighbours::few(neighbor.unwrap_or_default()).unwrap_or_default().into_values();
                     let is_dialable = |it: &ParentAddress| !matches!(it.host(), "0.0.0.0" | "::");
-                    let addresses = uncles.filter_map(|it| it.parse::<crate::message::Address>().ok());
+                    let addresses = uncles.filter_map(|it| it.parse::<crate::net::Address>().ok());
                     *learned = addresses.map(Into::into).filter(is_dialable).collect();
                 }
                 self.children.set_siblings(childs.unwrap_or_default());

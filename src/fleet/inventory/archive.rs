@@ -19,14 +19,14 @@ use super::{
 };
 use crate::{
     fleet::{Fleet, Timestamp},
+    limits::{KIB, MIB},
     message::{
         ClusterName, codec,
         inventory::{Resource, RowSet},
-        limits::{KIB, MIB},
     },
     store::{
         Batch, Record, StoreError,
-        sealed::{Format, seal},
+        checksummed::{Format, add_checksum},
     },
 };
 
@@ -147,7 +147,7 @@ impl Archive {
 fn encode(rows: &RowSet) -> Vec<u8> {
     let mut bytes = ROWS_FORMAT.start();
     codec::append(&rows.since(&[]), &mut bytes);
-    seal(bytes)
+    add_checksum(bytes)
 }
 
 fn decode(bytes: Bytes, place: &str) -> Result<RowSet, StoreError> {

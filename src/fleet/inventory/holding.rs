@@ -8,12 +8,10 @@ use super::{
 };
 use crate::{
     fleet::Timestamp,
-    message::{
-        inventory::{
-            ApiState, Change, Facts, Held, Item, Part, Pull, Quantities, Resource, RowSet, Unfit, Update, WatchState,
-        },
-        text,
+    message::inventory::{
+        ApiState, Change, Facts, Held, Item, Part, Pull, Quantities, Resource, RowSet, Unfit, Update, WatchState,
     },
+    text,
 };
 
 /// Where rows come from.

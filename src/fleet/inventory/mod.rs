@@ -27,10 +27,10 @@ use super::{
     types::{Role, Targets},
 };
 use crate::{
+    limits::MIB,
     message::{
         ClusterName, Code, Reason,
         inventory::{ApiState, Item, Resource, RowSet},
-        limits::MIB,
     },
     shim::inventory::Collector,
     store::Batch,

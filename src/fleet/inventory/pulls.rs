@@ -10,12 +10,12 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::holding::{Holding, Next};
 use crate::{
     fleet::{Fleet, Timestamp},
+    limits::KIB,
     message::{
         ClusterName, Code, Kind, Reason, codec,
         inventory::{ApiState, MAX_UPDATE_BYTES, Pull, Update},
-        limits::KIB,
-        pipe::Pipe,
     },
+    pipe::Pipe,
     shim::{
         Shim,
         inventory::{Collector, Scope},

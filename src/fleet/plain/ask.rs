@@ -12,16 +12,21 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::link::Line;
 use crate::{
+    channel::ClusterMessage,
     fleet::{Fleet, exchange::Reply},
     identity::random,
     message::{
-        ClusterMessage, ClusterName, Code, Kind, Route, codec,
+        ClusterName, Code, Kind, Route, codec,
         payload::{Answer, NoAnswer, Request},
-        pipe::Pipe,
         stream::Open,
-        task::{self, Ending, Kept, Order, TaskId, Terms, Ticket},
+        task::{
+            Ending, Kept, Order, TaskId, Terms, Ticket, {self},
+        },
     },
-    ote::{self, Command, Head, Message, selector, translate},
+    ote::{
+        Command, Head, Message, selector, translate, {self},
+    },
+    pipe::Pipe,
 };
 
 pub(super) type Answering = BoxFuture<'static, Result<Answer, NoAnswer>>;

@@ -13,18 +13,22 @@ use tokio::{
 };
 
 use crate::{
+    channel::ClusterMessage,
     fleet::{Fleet, state::State},
     identity::random,
     message::{
-        ClusterMessage, ClusterName, Code, Hold, Kind, Reason, Route,
+        ClusterName, Code, Kind, Reason, Route,
         payload::{Answer, NoAnswer},
-        pipe::Pipe,
-        text,
     },
     ote::{
-        self, Command, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Subtree, translate,
-        trunk::{self, Hello},
+        Command, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Subtree, translate,
+        trunk::{
+            Hello, {self},
+        },
+        {self},
     },
+    pipe::{Hold, Pipe},
+    text,
 };
 
 /// Each is a stream, and the link from the root to its child must keep room for the gateway's.
@@ -68,9 +72,9 @@ impl Fleet {
     pub(in crate::fleet) fn greet_plain(&self, parent: ClusterName, id: u64, hello: Hello, hold: Option<Hold>) {
         let (near, far) = Pipe::pair();
         let link = trunk::start(near);
-        let verdict = self.admit_plain(&parent, hello, &link).map(|driver| self.spawn(driver.run(link)));
-        let mut reply = ClusterMessage::new(Kind::PLAIN_LINK, id, Route::Notice(parent), &verdict);
-        reply.stream = verdict.is_ok().then_some(far);
+        let response = self.admit_plain(&parent, hello, &link).map(|driver| self.spawn(driver.run(link)));
+        let mut reply = ClusterMessage::new(Kind::PLAIN_LINK, id, Route::Notice(parent), &response);
+        reply.stream = response.is_ok().then_some(far);
         self.post(reply, hold);
     }
 
@@ -201,9 +205,9 @@ impl Driver {
 
     /// Enrolled clusters to name as the child's siblings, so that its own children fail over to them too.
     ///
-    /// OTE-Stack forgets its configured parent when it fails over. Knowing only plain parents, it would be stranded when
-    /// the last of them is enrolled without `--insecure`. These are the parents that those children had before, which
-    /// they can reach, and the child's own parent, which is known to take plain links.
+    /// OTE-Stack forgets its configured parent when it fails over. Knowing only plain parents, it would be stranded
+    /// when the last of them is enrolled without `--insecure`. These are the parents that those children had before,
+    /// which they can reach, and the child's own parent, which is known to take plain links.
     fn enrolled_fallbacks(&self, state: &State) -> Vec<(String, String)> {
         if self.below.is_empty() {
             return Vec::new();

@@ -11,17 +11,19 @@ use tokio::sync::{Semaphore, oneshot};
 use super::not_connected;
 use crate::{
     fleet::{Fleet, Pace, check_request},
+    limits::{KIB, MIB},
     message::{
         ClusterName, Code, Kind, Reason, codec,
-        limits::{KIB, MIB},
         payload::{Answer, NoAnswer},
-        text,
     },
     ote::{
         Command, Head, Link, Message, Outbox, Registration, Task,
-        selector::{self, Selector},
+        selector::{
+            Selector, {self},
+        },
         translate,
     },
+    text,
 };
 
 /// The requests that run at once, where a small one counts as a 64th. The rest wait unread in the socket.

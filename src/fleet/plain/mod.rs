@@ -17,7 +17,7 @@ use std::{
 
 use self::link::Line;
 use super::Fleet;
-use crate::message::{Address, ClusterName};
+use crate::{message::ClusterName, net::Address};
 
 #[derive(Default)]
 pub struct Plain {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::link::Line;
 use crate::{
     fleet::{Timestamp, registry::Enrolled, reports::may_log_move, state::State},
-    message::{Address, Claim, ClusterName, Code, KeyId, ProcessId, Reason, limits::MAX_DEPTH},
+    limits::MAX_DEPTH,
+    message::{Claim, ClusterName, Code, KeyId, ProcessId, Reason},
+    net::Address,
 };
 
 /// Anyone may make up names, and each is stored.

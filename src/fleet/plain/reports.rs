@@ -5,9 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::{
+    channel::ClusterMessage,
     fleet::Fleet,
-    message::{ClusterMessage, ClusterName, Reason},
-    ote::{self, Command, Head, Message, trunk},
+    message::{ClusterName, Reason},
+    ote::{
+        Command, Head, Message, trunk, {self},
+    },
 };
 
 /// For the largest report on a slow link. The site sends it again.

@@ -22,8 +22,11 @@ use super::{
 };
 use crate::{
     fleet::{Caller, Fleet, types},
-    message::{ClusterName, limits::MAX_NAME_BYTES},
-    store::objects::{self, CallError},
+    limits::MAX_NAME_BYTES,
+    message::ClusterName,
+    store::objects::{
+        CallError, {self},
+    },
     tunnel::sleep_until,
 };
 

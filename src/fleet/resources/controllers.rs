@@ -32,9 +32,12 @@ use crate::{
         Caller, Fleet, Refusal, Refused, Timestamp, check_request,
         tasks::{Submission, TaskId},
     },
-    message::{ClusterName, Labels, Selector, limits::MIB, payload::Request, text},
+    limits::MIB,
+    message::{ClusterName, payload::Request},
     ote::selector,
+    selector::{Labels, Selector},
     store::objects,
+    text,
 };
 
 /// As with OTE-Stack, an older object is not started. It is also how long one waits for clusters that are offline.

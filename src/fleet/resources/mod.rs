@@ -13,21 +13,27 @@ use std::time::Duration;
 
 use futures::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, CustomResourceExt, ResourceExt,
     api::{DynamicObject, PostParams},
-    runtime::watcher::{self, Event, watcher},
+    runtime::watcher::{
+        Event, watcher, {self},
+    },
 };
 use tracing::{info, warn};
 
 pub use self::definitions::{definitions, definitions_yaml};
 use super::Fleet;
 use crate::{
-    message::text,
-    store::objects::{self, NAMESPACE},
+    store::objects::{
+        NAMESPACE, {self},
+    },
+    text,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);

@@ -9,7 +9,8 @@ use crate::{
         plain::not_connected,
         tasks::types::{TaskResult, TaskState},
     },
-    message::{ClusterName, limits::KIB},
+    limits::KIB,
+    message::ClusterName,
 };
 
 /// No cluster can have this name.

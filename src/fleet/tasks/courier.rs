@@ -6,13 +6,15 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{queue::Call, records};
 use crate::{
+    channel::ClusterMessage,
     fleet::Fleet,
+    limits::{KIB, MIB},
     message::{
-        ClusterMessage, Code, Kind, Reason, codec,
-        limits::{KIB, MIB},
+        Code, Kind, Reason, codec,
         payload::{Answer, NoAnswer, Request},
         task::{Ending, MAX_KEPT_ANSWER_BYTES, Order, Reply},
     },
+    pipe::read_kept,
 };
 
 /// Beyond the time that the request itself may take. Giving up loses nothing, as the site is asked again.
@@ -73,7 +75,7 @@ async fn read(message: ClusterMessage) -> Result<Reply, NoAnswer> {
     }
     let mut reply = message.read().map_err(|error| broken(error.into()))?;
     if let Reply::Ended(Ending { result: Ok(kept), .. }) = &mut reply {
-        kept.read(message.stream, MAX_KEPT_ANSWER_BYTES).await.map_err(broken)?;
+        read_kept(&mut kept, message.stream, MAX_KEPT_ANSWER_BYTES).await.map_err(broken)?;
     }
     Ok(reply)
 }

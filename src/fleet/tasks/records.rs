@@ -10,7 +10,8 @@ use super::{
     types,
 };
 use crate::{
-    message::{ClusterName, codec, limits::KIB, payload::Request, task::TaskId},
+    limits::KIB,
+    message::{ClusterName, codec, payload::Request, task::TaskId},
     store::{Batch, Record, Store, StoreError, backup::RESTORED},
 };
 
@@ -32,13 +33,14 @@ fn key(id: &TaskId, cluster: &ClusterName) -> String {
 }
 
 fn damaged(store: &dyn Store, table: &str, key: &str, fault: &str) -> StoreError {
-    StoreError::damaged(format!("the record {table}/{} in {}", crate::message::text::line(key), store.place()), fault)
+    StoreError::damaged(format!("the record {table}/{} in {}", crate::text::line(key), store.place()), fault)
 }
 
 /// Every task, and whether they come from a backup.
 pub async fn load(store: &dyn Store) -> Result<(Vec<Task>, bool), StoreError> {
     let mut specs = store.load_all::<Spec>("").await?;
-    // A larger request would be a call to the Kubernetes store, and a root must not wait for thousands to take the lead.
+    // A larger request would be a call to the Kubernetes store, and a root must not wait for thousands to take the
+    // lead.
     for (_, spec) in specs.iter_mut().filter(|(_, spec)| spec.query.is_none() && spec.request_bytes <= KIB) {
         spec.query = request(store, &spec.id).await.ok().map(|request| types::Task::query_of(&request.uri));
     }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     fleet::{Span, Timestamp},
-    message::{ClusterName, task::TaskId, text},
+    message::{ClusterName, task::TaskId},
+    text,
 };
 
 impl JsonSchema for TaskId {

@@ -1,9 +1,12 @@
-//! Tasks as an operator sees them. A result stays pending until its end is stored, so no crash takes back what was shown.
+//! Tasks as an operator sees them. A result stays pending until its end is stored, so no crash takes back what was
+//! shown.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    queue::{self, Hindrance, Phase, Queue, Slot},
+    queue::{
+        Hindrance, Phase, Queue, Slot, {self},
+    },
     types::{Task, TaskOutcome, TaskResult, TaskState},
 };
 use crate::message::{

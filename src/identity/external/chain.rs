@@ -14,7 +14,9 @@ use super::{
     ServerKind,
     fault::{Fault, title},
     names,
-    signature::{self, Algorithm},
+    signature::{
+        Algorithm, {self},
+    },
 };
 
 /// Go's bound on the work that one server can cause. It also bounds the depth of the search.
@@ -162,7 +164,8 @@ fn check_authority(issuer: &X509Certificate, below: usize, is_trusted: bool, kin
     let constraints = issuer.basic_constraints().map_err(|_| malformed(issuer))?.map(|extension| extension.value);
     let is_ca = match constraints {
         Some(constraints) => constraints.ca,
-        // Version 1 has no way to say so, and curl also takes the key usage for it. Neither will do for an intermediate.
+        // Version 1 has no way to say so, and curl also takes the key usage for it. Neither will do for an
+        // intermediate.
         None => is_trusted && (issuer.version() == X509Version::V1 || (kind == ServerKind::Ingress && signs.is_some())),
     };
     if !is_ca || signs == Some(false) {

@@ -6,7 +6,7 @@ use rustls::{AlertDescription as Alert, CertificateError, Error};
 use x509_parser::{time::ASN1Time, x509::X509Name};
 
 use super::{ServerKind, signature::USABLE_KEYS};
-use crate::message::text;
+use crate::text;
 
 /// What is wrong with the certificates that a server showed.
 #[derive(Debug, thiserror::Error)]

@@ -15,7 +15,7 @@ use super::{
     fault::{Fault, title},
     signature::elements,
 };
-use crate::message::text;
+use crate::text;
 
 const MAX_NAMES_SHOWN: usize = 8;
 /// Go's bound on names times constraints.

@@ -11,7 +11,9 @@ use rustls::{
 
 use super::{
     ServerKind,
-    chain::{self, Demand, Roots},
+    chain::{
+        Demand, Roots, {self},
+    },
     fault::Fault,
     signature,
 };

@@ -9,8 +9,10 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::message::{
-    codec::{self, Malformed},
+use crate::{
+    message::codec::{
+        Malformed, {self},
+    },
     text,
 };
 

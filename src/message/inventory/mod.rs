@@ -14,9 +14,11 @@ pub use self::{
     rows::{MAX_ROWS, MAX_SET_BYTES, RowSet, Unfit, has_room},
 };
 
-use super::{
-    codec::{self, Malformed},
+use crate::{
     limits::KIB,
+    message::codec::{
+        Malformed, {self},
+    },
 };
 
 /// Every row of every kind replaced, and the words around them.
@@ -42,7 +44,8 @@ pub struct Update {
 }
 
 impl Update {
-    /// Reads only the parts that this release knows, as a long list of empty ones would take far more memory than bytes.
+    /// Reads only the parts that this release knows, as a long list of empty ones would take far more memory than
+    /// bytes.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let ((api, count), mut at) = codec::decode_prefix::<(ApiState, u64)>(bytes)?;
         let part = |_| codec::decode_prefix(&bytes[at..]).inspect(|(_, used)| at += used).map(|(part, _)| part);

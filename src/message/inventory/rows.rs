@@ -9,7 +9,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 
 use super::{Diff, Item};
-use crate::message::limits::MIB;
+use crate::limits::MIB;
 
 pub const MAX_ROWS: usize = 20_000;
 pub const MAX_SET_BYTES: usize = 3 * MIB;

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::text;
+use crate::text;
 
 /// Travels as its text, so that whoever decodes one has checked it: each part is safe in a URL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

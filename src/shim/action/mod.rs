@@ -12,11 +12,13 @@ use tokio::{process::Command, sync::Semaphore};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use crate::message::{
-    ClusterName, Code,
-    action::{Ran, TIMEOUT_KEY},
-    payload::{Answer, NoAnswer, Request},
-    stream::Target,
+use crate::{
+    message::{
+        ClusterName, Code,
+        action::{Ran, TIMEOUT_KEY},
+        payload::{Answer, NoAnswer, Request},
+        stream::Target,
+    },
     text,
 };
 

@@ -1,10 +1,11 @@
-//! Keeps the start and the end of an output of any length, which is where a command says what it does and why it failed.
+//! Keeps the start and the end of an output of any length, which is where a command says what it does and why it
+//! failed.
 
 use std::collections::VecDeque;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::message::{limits::KIB, task::MAX_KEPT_ANSWER_BYTES};
+use crate::{limits::KIB, message::task::MAX_KEPT_ANSWER_BYTES};
 
 const HEAD_BYTES: usize = 16 * KIB;
 const TAIL_BYTES: usize = 64 * KIB;

@@ -1,20 +1,22 @@
 //! What the site knows, and what it has offered the root. A plain state machine.
 //!
-//! A kind is offered only once each of its watches has had a whole list, so a site that has just started never makes the
-//! root drop what it holds.
+//! A kind is offered only once each of its watches has had a whole list, so a site that has just started never makes
+//! the root drop what it holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
 use super::{Scope, extract, table::Table};
-use crate::message::{
-    codec,
-    inventory::{
-        ApiState, Change, Held, Item, MAX_ROWS, MAX_SET_BYTES, Part, Pull, Resource, RowSet, Update, WatchState,
-        has_room,
-    },
+use crate::{
     limits::MIB,
+    message::{
+        codec,
+        inventory::{
+            ApiState, Change, Held, Item, MAX_ROWS, MAX_SET_BYTES, Part, Pull, Resource, RowSet, Update, WatchState,
+            has_room,
+        },
+    },
 };
 
 const NOT_LISTED: &str = "it has yet to list them";

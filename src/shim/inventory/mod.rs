@@ -22,11 +22,14 @@ use self::{
     watch::Watch,
 };
 use super::{Kube, Shim, status::ApiCheck};
-use crate::message::{
-    ClusterMessage, ClusterName, Kind, Route, codec,
-    inventory::{ApiState, Pull, Resource, Update},
+use crate::{
+    channel::ClusterMessage,
     limits::KIB,
-    payload::NoAnswer,
+    message::{
+        ClusterName, Kind, Route, codec,
+        inventory::{ApiState, Pull, Resource, Update},
+        payload::NoAnswer,
+    },
     pipe::Pipe,
 };
 

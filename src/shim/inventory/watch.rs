@@ -14,13 +14,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Shared, extract, ledger::Subject, table::Table};
 use crate::{
+    limits::MIB,
     message::{
         codec,
         inventory::{Resource, WatchState},
-        limits::MIB,
-        text,
     },
     shim::{Kube, endpoints},
+    text,
 };
 
 const PAGE_OBJECTS: usize = 200;

@@ -27,11 +27,15 @@ use tower::BoxError;
 
 pub use self::portable::inline_kubeconfig;
 use self::{profile::Profile, session::Session, source::Source, throttle::Throttle};
-use super::client::{self, Body};
-use crate::message::{
-    ClusterName, Code, Reason,
+use super::client::{
+    Body, {self},
+};
+use crate::{
     limits::MIB,
-    payload::{Impersonation, NoAnswer},
+    message::{
+        ClusterName, Code, Reason,
+        payload::{Impersonation, NoAnswer},
+    },
     text,
 };
 

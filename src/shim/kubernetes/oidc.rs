@@ -17,11 +17,13 @@ use tokio::sync::Mutex;
 use super::{kubeconfig::AuthProvider, profile, proxy, read_json, session::EXPIRY_MARGIN};
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
-    message::text,
     shim::{
-        client::{self, Client},
+        client::{
+            Client, {self},
+        },
         connector::Connector,
     },
+    text,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -12,7 +12,7 @@ use super::{
     profile::Profile,
     source::Source,
 };
-use crate::message::{limits::KIB, text};
+use crate::{limits::KIB, text};
 
 /// Room for a bundle of authorities.
 const MAX_BYTES: usize = 512 * KIB;

@@ -7,7 +7,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 
 use super::profile::Profile;
 use crate::{
-    message::proxy::{Proxy, ProxyRules},
+    net::proxy::{Proxy, ProxyRules},
     shim::connector::Via,
 };
 

@@ -12,7 +12,7 @@ use super::{
     portable,
     profile::{Profile, read_text},
 };
-use crate::message::{ClusterName, text};
+use crate::{message::ClusterName, text};
 
 /// Where to look when `-k` is not given, in order.
 pub struct Places {

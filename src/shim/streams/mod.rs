@@ -21,23 +21,33 @@ use tower::BoxError;
 
 use super::{
     answer,
-    client::{self, Body},
+    client::{
+        Body, {self},
+    },
     connector,
     destination::{Destination, Destinations},
-    guard::{self, Audience},
+    guard::{
+        Audience, {self},
+    },
 };
-use crate::message::{
-    Address, Code, Reason,
-    pipe::Pipe,
-    stream::{
-        self, Declined, Http, Opened, Sends, Target, Tcp,
+use crate::{
+    message::{
+        Code, Reason,
+        stream::{
+            Declined, Http, Opened, Sends, Target, Tcp, {self},
+        },
+    },
+    net::Address,
+    pipe,
+    pipe::{
+        Pipe,
         splice::{splice, splice_tcp},
     },
     text,
 };
 
 pub fn decline(pipe: &Pipe, declined: Declined) {
-    stream::write_reply(pipe, &Err(declined));
+    pipe::write_reply(pipe, &Err(declined));
     pipe.finish();
 }
 
@@ -59,7 +69,7 @@ pub async fn http(destinations: &Destinations, open: Http, pipe: Pipe) {
     if switches {
         headers.extend(stream::wire_headers(response.headers().iter().filter(|(name, _)| **name == UPGRADE)));
     }
-    stream::write_reply(&pipe, &Ok(Opened { code: code.as_u16(), headers }));
+    pipe::write_reply(&pipe, &Ok(Opened { code: code.as_u16(), headers }));
     let carried = async {
         if !switches {
             return answer::pour(response.into_body(), &pipe, 0, u64::MAX).await;
@@ -116,7 +126,7 @@ enum Connection {
 
 pub async fn tcp(destinations: &Destinations, open: Tcp, pipe: Pipe) {
     let Some(connection) = opened(&pipe, Box::pin(connect(destinations, open))).await else { return };
-    stream::write_reply(&pipe, &Ok(Opened::CONNECTED));
+    pipe::write_reply(&pipe, &Ok(Opened::CONNECTED));
     match connection {
         Connection::Unused => pipe.finish(),
         Connection::Direct(tcp) => drop(splice_tcp(&pipe, tcp).await),

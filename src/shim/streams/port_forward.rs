@@ -22,13 +22,9 @@ use tokio_tungstenite::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    message::{
-        Code, Reason,
-        limits::{KIB, MIB},
-        payload::Impersonation,
-        pipe::Pipe,
-        stream::Declined,
-    },
+    limits::{KIB, MIB},
+    message::{Code, Reason, payload::Impersonation, stream::Declined},
+    pipe::Pipe,
     shim::{Kube, client, kubernetes},
 };
 

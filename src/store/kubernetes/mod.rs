@@ -18,7 +18,7 @@ use self::{
     secrets::{Secrets, parts_of, place},
     view::{Entry, Extent, Head, Name, Pack, Plan, Value, View, pack_values},
 };
-use super::{Batch, Store, StoreError, records::Pending, sealed};
+use super::{Batch, Store, StoreError, checksummed, records::Pending};
 use crate::identity::random;
 
 /// How often a step is tried while another process keeps changing the store under it.
@@ -116,7 +116,7 @@ impl KubernetesStore {
     }
 
     async fn read_segment(&self, pack: Pack) -> Result<Vec<Entry>, StoreError> {
-        sealed::decode_each(&self.secrets.read_extent(Extent { pack, offset: 0, len: pack.len }).await?, &place())
+        checksummed::decode_each(&self.secrets.read_extent(Extent { pack, offset: 0, len: pack.len }).await?, &place())
     }
 
     /// Applies `changes` and sets the writer. False if the head had moved, in which case the view has caught up.
@@ -160,7 +160,7 @@ impl KubernetesStore {
     ) -> Result<Vec<Entry>, StoreError> {
         let (values_id, index_id, mut index) = (new_id(), new_id(), Vec::new());
         let values = pack_values(&mut entries, values_id);
-        sealed::append_each(&entries, &mut index);
+        checksummed::append_each(&entries, &mut index);
         let packs = [(values_id, &values), (index_id, &index)].map(|(id, bytes)| Pack { id, len: bytes.len() as u64 });
         turn.doubtful.extend(packs);
         let written = async {

@@ -13,11 +13,16 @@ use tracing::debug;
 
 use super::view::{Extent, Head, Pack};
 use crate::{
-    message::{codec, limits::KIB},
+    limits::KIB,
+    message::codec,
     store::{
         StoreError,
-        objects::{self, NAMESPACE, PART_LABEL},
-        sealed::{self, Format},
+        checksummed::{
+            Format, {self},
+        },
+        objects::{
+            NAMESPACE, PART_LABEL, {self},
+        },
     },
 };
 
@@ -82,7 +87,7 @@ impl Secrets {
     pub async fn write_head(&self, head: &Head, replaces: Option<String>) -> Result<Option<String>, StoreError> {
         let mut content = HEAD.start();
         codec::append(head, &mut content);
-        let mut secret = objects::secret(HEAD_NAME, "store", KEY, sealed::seal(content));
+        let mut secret = objects::secret(HEAD_NAME, "store", KEY, checksummed::add_checksum(content));
         let exists = replaces.is_some();
         secret.metadata.resource_version = replaces;
         let written = if exists {
@@ -101,7 +106,10 @@ impl Secrets {
         for (number, part) in (0..).zip(bytes.chunks(PART_BYTES)) {
             let (name, mut content) = (name_of((id, number)), PART.start());
             content.extend_from_slice(part);
-            let secret = Secret { immutable: Some(true), ..objects::secret(&name, "pack", KEY, sealed::seal(content)) };
+            let secret = Secret {
+                immutable: Some(true),
+                ..objects::secret(&name, "pack", KEY, checksummed::add_checksum(content))
+            };
             let created = objects::call(self.api.create(&PostParams::default(), &secret)).await;
             created.map_err(|error| error.at(place_of(&name)))?;
         }

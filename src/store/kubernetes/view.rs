@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::message::limits::{KIB, MIB};
+use crate::limits::{KIB, MIB};
 
 /// A larger value leaves memory when it leaves the head.
 const MAX_INLINE_BYTES: usize = KIB;

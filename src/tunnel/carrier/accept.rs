@@ -1,4 +1,5 @@
-//! The parent's side: tells a child's TLS from an ingress's websocket and a plain one, and tells anyone else what this port is.
+//! The parent's side: tells a child's TLS from an ingress's websocket and a plain one, and tells anyone else what this
+//! port is.
 
 use http::{HeaderValue, StatusCode, header};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
@@ -15,9 +16,13 @@ use tokio_tungstenite::{
 
 use super::{
     Io,
-    head::{self, HeadError},
+    head::{
+        HeadError, {self},
+    },
     tcp,
-    websocket::{self, ByteSocket},
+    websocket::{
+        ByteSocket, {self},
+    },
 };
 use crate::{
     message::{Code, Reason},

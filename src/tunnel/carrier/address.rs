@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Address, DEFAULT_TUNNEL_PORT};
+use crate::net::{Address, DEFAULT_TUNNEL_PORT};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]

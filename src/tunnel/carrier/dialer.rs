@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use super::{Carrier, Io, ParentAddress, dns::Resolver, ingress, proxy, public_tls, tcp};
-use crate::message::{
-    Code, Reason,
-    proxy::{ProxyError, ProxyRules},
+use crate::{
+    message::{Code, Reason},
+    net::proxy::{ProxyError, ProxyRules},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Phase {
 }
 
 #[cfg(feature = "bench")]
-type Pipes = dyn Fn(&crate::message::Address) -> Option<Box<dyn Io>> + Send + Sync;
+type Pipes = dyn Fn(&crate::net::Address) -> Option<Box<dyn Io>> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Dialer {

@@ -7,11 +7,15 @@ use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest, handshake
 
 use super::{
     Io, ParentAddress,
-    websocket::{self, ByteSocket},
+    websocket::{
+        ByteSocket, {self},
+    },
     within,
 };
 use crate::{
-    identity::external::{self, ServerKind},
+    identity::external::{
+        ServerKind, {self},
+    },
     message::{Code, Reason, VERSION},
 };
 

@@ -7,10 +7,15 @@ use tokio::io::AsyncWriteExt;
 
 use super::{
     Io,
-    head::{self, HeadError},
+    head::{
+        HeadError, {self},
+    },
     within,
 };
-use crate::message::{Address, Code, Reason, VERSION, proxy::Proxy};
+use crate::{
+    message::{Code, Reason, VERSION},
+    net::{Address, proxy::Proxy},
+};
 
 /// It covers the proxy's own lookup and connection.
 const DEADLINE: Duration = Duration::from_secs(20);

@@ -7,7 +7,8 @@ use rustls::pki_types::ServerName;
 use super::{Io, within};
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
-    message::{Address, Code, Reason},
+    message::{Code, Reason},
+    net::Address,
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::*;
-use crate::message::proxy::ProxyRules;
+use crate::net::proxy::ProxyRules;
 
 async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -1,7 +1,9 @@
 //! A byte stream over the outer websocket's binary messages, whose boundaries mean nothing.
 
 use std::{
-    io::{self, IoSlice},
+    io::{
+        IoSlice, {self},
+    },
     pin::Pin,
     task::{Context, Poll, ready},
 };

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, Waker};
 
 use super::*;
-use crate::message::{Kind, limits::KIB};
+use crate::{limits::KIB, message::Kind};
 
 struct End {
     mux: Mux,

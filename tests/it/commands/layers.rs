@@ -47,7 +47,8 @@ fn modules_use_only_the_layers_below_them() {
 
     let mut faults = Vec::new();
     for (module, row) in &rows {
-        for file in files_below(&format!("src/{module}")) {
+        let single = source(&format!("src/{module}.rs"));
+        for file in if single.exists() { vec![single] } else { files_below(&format!("src/{module}")) } {
             let code = fs::read_to_string(&file).unwrap();
             let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let is_test = file.iter().rev().take(2).any(|part| part == "tests" || part == "tests.rs");

@@ -1,7 +1,9 @@
 //! Real Chromium, through ChromeDriver. The library's test of a large fleet includes this file too.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     os::unix::process::CommandExt,

@@ -1,8 +1,12 @@
 //! The files that a host should have: its config, its token, its actions and its unit.
 
 use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
+    fs::{
+        Permissions, {self},
+    },
+    io::{
+        Write, {self},
+    },
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };

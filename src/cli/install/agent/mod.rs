@@ -19,8 +19,8 @@ use super::{
 use crate::{
     cli::output,
     edge,
-    message::text,
     store::{DataDir, EmbeddedStore, SiteStore, StoreError},
+    text,
 };
 
 #[derive(clap::Args)]

@@ -4,7 +4,9 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io::{Read, Seek, SeekFrom},
     os::unix::{
         fs::{MetadataExt, OpenOptionsExt},
@@ -24,8 +26,9 @@ use crate::{
         dialogue::Service,
         layout::{Layout, UNIT_NAME},
     },
-    message::{limits::KIB, text},
+    limits::KIB,
     store::{DataDir, StoreError},
+    text,
 };
 
 /// Longer than a controller takes to give up on a clean stop.

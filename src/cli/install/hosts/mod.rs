@@ -12,11 +12,10 @@ pub use target::Target;
 
 use crate::{
     cli::values,
-    message::{
-        ClusterName, Labels,
-        limits::{MAX_DEPTH, MAX_LABELS},
-        text,
-    },
+    limits::{MAX_DEPTH, MAX_LABELS},
+    message::ClusterName,
+    selector::Labels,
+    text,
     tunnel::carrier::ParentAddress,
 };
 

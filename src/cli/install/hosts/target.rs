@@ -2,7 +2,7 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
-use crate::message::{ClusterName, limits::MAX_NAME_BYTES, text};
+use crate::{limits::MAX_NAME_BYTES, message::ClusterName, text};
 
 /// `[USER@]HOST[:PORT]`, where the host may be an alias from the user's ssh config.
 #[derive(Clone, Debug, PartialEq)]

@@ -70,7 +70,8 @@ impl Queue {
         }
     }
 
-    /// The site's journal does not hold the attempt. That proves it has not run only if the journal cannot have lost it.
+    /// The site's journal does not hold the attempt. That proves it has not run only if the journal cannot have lost
+    /// it.
     fn offer(&mut self, id: &TaskId, cluster: &ClusterName, ticket: Ticket, forgotten: u64, now: Timestamp) {
         let Some(Slot { serial, phase, .. }) = self.slot(id, cluster) else { return };
         let doubt = match phase {

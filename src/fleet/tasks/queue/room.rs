@@ -8,7 +8,7 @@ use std::{
 use super::{Queue, Spec, Task};
 use crate::{
     fleet::{Timestamp, types::Role},
-    message::limits::MIB,
+    limits::MIB,
 };
 
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);

@@ -6,8 +6,8 @@ use super::{lanes::MAX_BUSY, room::KEPT_FOR, *};
 use crate::{
     edge::local::journal::{Journal, MAX_ENTRIES, Pages, Verdict},
     fleet::{Span, types::Role},
+    limits::MIB,
     message::{
-        limits::MIB,
         payload::Request,
         task::{Ending, Kept, Order, Reply},
     },

@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 pub use self::deployment::{pod_problems, with_pod_problems};
-use crate::message::{
-    inventory::{Facts, Item, NodeFacts, Resource, ServiceFacts},
+use crate::{
     limits::MAX_NAME_BYTES,
+    message::inventory::{Facts, Item, NodeFacts, Resource, ServiceFacts},
 };
 
 const MAX_ENTRIES: usize = 24;

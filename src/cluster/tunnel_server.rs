@@ -1,0 +1,299 @@
+//! The tunnel's listener. It judges each caller, and hands members to the running router; on a root that follows, it
+//! sends them to the leader.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio::{
+    io::{
+        AsyncWriteExt, {self},
+    },
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, mpsc, oneshot, watch},
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Acceptor, HandshakeLimiter, HandshakePermit};
+use crate::{
+    identity::{CertificateRequest, Issued, Member, now, tls},
+    limits::KIB,
+    message::{ClusterName, Code, Credential, Reason},
+    net::Address,
+    ote::{Call, trunk},
+    pipe::{Hold, Pipe},
+    rate_limit::RateLimiter,
+    tunnel::{
+        Caller, Connection, Reply, Side,
+        carrier::{
+            Accepted, Dialer, Io, {self},
+        },
+        {self},
+    },
+};
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
+/// Shorter than the caller's own deadline, so that it hears why.
+const RESPONSE_DEADLINE: Duration = Duration::from_secs(15);
+const MAX_CERT_REQUEST_BYTES: usize = 2 * KIB;
+/// Anyone may certificate request, so only this many wait for the link up at once.
+const MAX_QUEUED_CERT_REQUESTS: usize = 16;
+/// Ends the chain of connections between two followers that for a moment each take the other for the leader.
+const MAX_CARRIED: usize = 8192;
+
+/// What a tunnel server does while no router runs behind it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Follow {
+    #[default]
+    Wait,
+    Redirect(Address),
+    Proxy(Address),
+}
+
+pub(super) enum Arrival {
+    Child { name: ClusterName, credential: Credential, serial: u64, from: SocketAddr, connection: Box<Connection> },
+    CertificateRequest { signed: Bytes, hold: Hold, response: oneshot::Sender<Result<Issued, Reason>> },
+    Plain { hello: trunk::Hello, hold: Hold, response: oneshot::Sender<Result<Pipe, Reason>> },
+}
+
+struct Shared {
+    member: Member,
+    tls: Arc<ServerConfig>,
+    heartbeat: Duration,
+    metrics: tunnel::Metrics,
+    handshake_limiter: HandshakeLimiter,
+    router: Mutex<Option<mpsc::Sender<Arrival>>>,
+    follow: watch::Sender<Follow>,
+    cert_requests: Arc<Semaphore>,
+    carried: Semaphore,
+    is_insecure: AtomicBool,
+    /// Apart from the certificate requests, so that plain callers cannot keep a site from enrolling.
+    plain_hellos: Arc<Semaphore>,
+    /// Strangers must not be able to fill the disk through the log.
+    warnings: Mutex<RateLimiter<60>>,
+}
+
+/// Accepts connections until it is dropped.
+pub struct TunnelServer {
+    shared: Arc<Shared>,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+impl TunnelServer {
+    pub fn start(listener: TcpListener, member: Member, heartbeat: Duration, metrics: tunnel::Metrics) -> Self {
+        let shared = Arc::new(Shared {
+            tls: tls::tunnel_server(&member),
+            member,
+            heartbeat,
+            metrics,
+            handshake_limiter: HandshakeLimiter::default(),
+            router: Mutex::new(None),
+            follow: watch::Sender::default(),
+            cert_requests: Arc::new(Semaphore::new(MAX_QUEUED_CERT_REQUESTS)),
+            carried: Semaphore::new(MAX_CARRIED),
+            is_insecure: AtomicBool::new(false),
+            plain_hellos: Arc::new(Semaphore::new(MAX_QUEUED_CERT_REQUESTS)),
+            warnings: Mutex::default(),
+        });
+        Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared }
+    }
+
+    /// Whether plain OTE-Stack children are taken too.
+    pub fn insecure(self, is_insecure: bool) -> Self {
+        self.shared.is_insecure.store(is_insecure, Relaxed);
+        self
+    }
+
+    /// A change ends the connections that were being carried to the old leader.
+    pub fn follow(&self, follow: Follow) {
+        self.shared.follow.send_if_modified(|current| std::mem::replace(current, follow.clone()) != follow);
+    }
+
+    /// A connection to this tunnel server in memory.
+    #[cfg(feature = "bench")]
+    pub fn pipe(&self) -> tokio::io::DuplexStream {
+        let ((near, far), shared) = (tokio::io::duplex(64 * KIB), self.shared.clone());
+        tokio::spawn(async move { shared.receive_member(Box::new(far), ([127, 0, 0, 1], 0).into()).await });
+        near
+    }
+
+    /// Callers go to the receiver for as long as it is open.
+    pub(super) fn open(&self) -> (mpsc::Receiver<Arrival>, tunnel::Metrics) {
+        let (sender, receiver) = mpsc::channel(64);
+        *self.shared.router.lock() = Some(sender);
+        self.shared.handshake_limiter.expect_crowd();
+        self.follow(Follow::Wait);
+        (receiver, self.shared.metrics.clone())
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let mut acceptor = Acceptor::new(listener, shared.handshake_limiter.clone());
+    loop {
+        let (socket, from, permit) = acceptor.next().await;
+        tokio::spawn(shared.clone().receive(socket, from, permit));
+    }
+}
+
+impl Shared {
+    fn router(&self) -> Option<mpsc::Sender<Arrival>> {
+        self.router.lock().clone().filter(|router| !router.is_closed())
+    }
+
+    fn note_refusal(&self, from: SocketAddr, name: Option<&ClusterName>, reason: &Reason) {
+        self.metrics.handshake_failed(Side::Parent, reason.code);
+        let (child, code) = (name.map(tracing::field::display), reason.code.label());
+        // A load balancer's probe, and a child that looks for the leader, are routine.
+        if !matches!(reason.code, Code::CONNECTION_LOST | Code::NOT_LEADER)
+            && self.warnings.lock().take("refused callers", now())
+        {
+            tracing::warn!(child, %from, code, %reason, "refused a caller");
+        } else {
+            tracing::debug!(child, %from, code, %reason, "refused a caller");
+        }
+    }
+
+    async fn receive(self: Arc<Self>, socket: TcpStream, from: SocketAddr, mut permit: HandshakePermit) {
+        let mut follow = self.follow.subscribe();
+        let following = follow.borrow_and_update().clone();
+        if let (Follow::Proxy(leader), None) = (following, self.router()) {
+            drop(permit);
+            tokio::select! {
+                _ = follow.changed() => {}
+                carried = self.carry(socket, leader) => carried.unwrap_or_else(|reason| self.note_refusal(from, None, &reason)),
+            }
+            return;
+        }
+        let reason = tokio::select! {
+            result = timeout(HANDSHAKE_DEADLINE, Box::pin(self.shake_hands(socket, from))) => match result {
+                Ok(Ok(())) => return,
+                Ok(Err(reason)) => reason,
+                Err(_) => Reason::new(Code::TIMEOUT, format!("its handshake took over {HANDSHAKE_DEADLINE:?}")),
+            },
+            () = permit.evicted() => Reason::new(Code::OVERLOADED, "too many handshakes are under way"),
+        };
+        self.note_refusal(from, None, &reason);
+    }
+
+    async fn carry(&self, mut socket: TcpStream, leader: Address) -> Result<(), Reason> {
+        let full = |_| Reason::new(Code::OVERLOADED, format!("this follower carries its limit of {MAX_CARRIED} links"));
+        let _permit = self.carried.try_acquire().map_err(full)?;
+        let _ = socket.set_nodelay(true);
+        let mut carrier = Dialer::direct().connect(&leader.into()).await?;
+        let ((mut from_child, mut to_child), (mut from_leader, mut to_leader)) =
+            (socket.split(), io::split(&mut carrier.io));
+        let up = async {
+            io::copy(&mut from_child, &mut to_leader).await?;
+            to_leader.shutdown().await?;
+            std::future::pending::<io::Result<()>>().await
+        };
+        // The leader alone can tell a stranger, and bounds them by hanging up. One that stays must not keep its place.
+        tokio::select! {
+        _ = up => {}
+        _ = io::copy(&mut from_leader, &mut to_child) => {}
+        }
+        Ok(())
+    }
+
+    async fn shake_hands(&self, socket: TcpStream, from: SocketAddr) -> Result<(), Reason> {
+        match carrier::accept(socket).await? {
+            Accepted::Fleet(io) => self.receive_member(io, from).await,
+            Accepted::Plain(call) => self.receive_plain(*call, from).await,
+        }
+    }
+
+    async fn receive_member(&self, io: Box<dyn Io>, from: SocketAddr) -> Result<(), Reason> {
+        let caller = Caller::listen(io, self.tls.clone(), self.member.trust(), &self.metrics).await?;
+        let following = self.follow.borrow().clone();
+        let reply = match (caller.hello.agree(), self.router(), following) {
+            (Err(reason), ..) => Reply::Refused(reason),
+            (_, None, Follow::Redirect(leader)) => Reply::Redirect(leader),
+            (_, None, _) if self.member.name().is_root() => {
+                Reply::Refused(Reason::new(Code::NOT_LEADER, "this root does not lead, and knows of no leader yet"))
+            }
+            (_, None, _) => Reply::Refused(Reason::new(Code::SHUTDOWN, "this cluster is starting or stopping")),
+            (_, Some(router), _) => match (caller.hello.cert_request.clone(), self.judge(&caller)) {
+                (Some(signed), _) => {
+                    self.cert_request(signed, &router).await.map_or_else(Reply::Refused, Reply::Issued)
+                }
+                (None, Err(reason)) => Reply::Refused(reason),
+                (None, Ok(credential)) => {
+                    let (name, serial) = (caller.name.clone(), caller.hello.serial);
+                    let connection = Box::new(caller.welcome(self.heartbeat).await?);
+                    self.handshake_limiter.handle_member();
+                    let _ = router.send(Arrival::Child { name, credential, serial, from, connection }).await;
+                    return Ok(());
+                }
+            },
+        };
+        if let Reply::Refused(reason) = &reply {
+            self.note_refusal(from, Some(&caller.name), reason);
+        }
+        caller.dismiss(&reply).await;
+        Ok(())
+    }
+
+    async fn receive_plain(&self, call: Call, from: SocketAddr) -> Result<(), Reason> {
+        let following = self.follow.borrow().clone();
+        let (code, text) = match (self.router(), following) {
+            _ if call.path() == "/controller" => {
+                (Code::FORBIDDEN, "/controller commands the fleet, so a root serves it only on --controller-listen")
+            }
+            _ if !self.is_insecure.load(Relaxed) => (
+                Code::STRANGER,
+                "plain OTE-Stack links are refused: enrol this site with a token, or start its parent with --insecure",
+            ),
+            (Some(router), _) => {
+                let turn = async { Some(Box::new(self.plain_hellos.clone().acquire_owned().await.ok()?) as Hold) };
+                return super::plain::receive(call, from, router, turn, self.heartbeat).await;
+            }
+            (None, Follow::Redirect(leader)) => {
+                call.redirect(&leader).await;
+                return Ok(());
+            }
+            (None, _) => (Code::NOT_LEADER, "this cluster is starting or stopping, or is a root that does not lead"),
+        };
+        Err(call.refuse(Reason::new(code, text)).await)
+    }
+
+    fn judge(&self, caller: &Caller) -> Result<Credential, Reason> {
+        let stranger = |fault: &str| {
+            let text = format!("{} {fault}; start it with a token from `clustercontroller token create`", caller.name);
+            Reason::new(Code::STRANGER, text)
+        };
+        let peer = caller.peer.clone().ok_or_else(|| stranger("is a stranger: it showed no certificate"))??;
+        if peer.cluster_name()? != caller.name || caller.name.is_root() {
+            return Err(stranger("is not the name of a site in its certificate"));
+        }
+        if caller.name == *self.member.name() {
+            return Err(Reason::new(Code::LOOP, format!("{} cannot be its own parent; correct its -p", caller.name)));
+        }
+        self.member.trust().admit(&peer.name, &peer.credential)?;
+        Ok(peer.credential)
+    }
+
+    async fn cert_request(&self, signed: Bytes, router: &mpsc::Sender<Arrival>) -> Result<Issued, Reason> {
+        if signed.len() > MAX_CERT_REQUEST_BYTES {
+            return Err(Reason::new(Code::TOO_LARGE, "the request for a certificate is too long"));
+        }
+        CertificateRequest::open(&signed)?;
+        let asking = async {
+            let hold = Box::new(self.cert_requests.clone().acquire_owned().await.ok()?);
+            let (response, response_receiver) = oneshot::channel();
+            router.send(Arrival::CertificateRequest { signed, hold, response }).await.ok()?;
+            response_receiver.await.ok()
+        };
+        timeout(RESPONSE_DEADLINE, asking).await.ok().flatten().unwrap_or_else(|| {
+            Err(Reason::new(Code::NO_PATH, format!("the root gave {} no reply; trying again", self.member.name())))
+        })
+    }
+}

@@ -1,0 +1,258 @@
+//! The addresses that a child may dial, whom it accepts at each, and when each may be dialled again.
+//!
+//! Each address backs off by itself, so a parent that keeps failing never delays the dial of one that works.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::FailoverPolicy;
+use crate::{
+    message::{ClusterName, Code, Reason, payload::Path},
+    net::Address,
+    tunnel::carrier::ParentAddress,
+};
+
+const MAX_LEARNED: usize = 8;
+const MAX_ROOTS: usize = 8;
+pub const MAX_ANCESTORS: usize = 4;
+
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+/// A whole subtree waits on a cluster with children.
+const MAX_RELAY_DELAY: Duration = Duration::from_secs(5);
+const MAX_ELECTION_DELAY: Duration = Duration::from_secs(2);
+/// A link that lasted this long was a success, whatever ended it.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Learned {
+    pub name: ClusterName,
+    pub address: Address,
+    /// An ancestor is above the cluster already, so it needs no relay role.
+    pub ancestor: bool,
+}
+
+/// What a child keeps across restarts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Known {
+    pub learned: Vec<Learned>,
+    /// Roots that it was sent by or to, the latest first.
+    pub roots: Vec<ParentAddress>,
+    /// Who first answered at each `-p` address.
+    pub met: BTreeMap<ParentAddress, ClusterName>,
+}
+
+/// Whom a child accepts at an address, beside the root.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expect {
+    Anyone,
+    NobodyElse,
+    Relays,
+    RelaysOr(ClusterName),
+}
+
+impl Expect {
+    pub fn judge(&self, parent: &ClusterName, holds_relay_role: bool) -> Result<(), Reason> {
+        let text = match self {
+            _ if parent.is_root() => return Ok(()),
+            Self::Anyone => return Ok(()),
+            Self::Relays | Self::RelaysOr(_) if holds_relay_role => return Ok(()),
+            Self::RelaysOr(name) if name == parent => return Ok(()),
+            Self::NobodyElse => format!("{parent} answers at an address that was a root's"),
+            Self::Relays => format!("{parent} does not hold the relay role"),
+            Self::RelaysOr(name) => format!(
+                "{parent} answers where {name} did, and does not hold the relay role; if that is meant, run \
+                 `clustercontroller cluster set {parent} --relay true`"
+            ),
+        };
+        Err(Reason::new(Code::WRONG_PARENT, text))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub address: ParentAddress,
+    pub expect: Expect,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Retry {
+    failures: u32,
+    not_before: Option<Instant>,
+    dialled: Option<Instant>,
+    /// Dials since the cluster last attached. The address with fewest goes next, so that none is starved.
+    turns: u32,
+}
+
+pub struct ParentCandidates {
+    configured: Vec<ParentAddress>,
+    policy: FailoverPolicy,
+    known: Known,
+    retries: BTreeMap<ParentAddress, Retry>,
+    election_until: Option<Instant>,
+    pub has_children: bool,
+    pub rng: fastrand::Rng,
+}
+
+impl ParentCandidates {
+    pub fn new(configured: Vec<ParentAddress>, policy: FailoverPolicy, mut known: Known, seed: u64) -> Self {
+        known.met.retain(|address, _| configured.contains(address));
+        let (retries, rng) = (BTreeMap::new(), fastrand::Rng::with_seed(seed));
+        Self { configured, policy, known, retries, election_until: None, has_children: false, rng }
+    }
+
+    pub fn known(&self) -> &Known {
+        &self.known
+    }
+
+    pub fn home(&self) -> Option<&ParentAddress> {
+        self.configured.first()
+    }
+
+    pub fn is_configured(&self, address: &ParentAddress) -> bool {
+        self.configured.contains(address)
+    }
+
+    pub fn is_root(&self, address: &ParentAddress) -> bool {
+        self.known.roots.contains(address) || self.known.met.get(address).is_some_and(ClusterName::is_root)
+    }
+
+    /// Every address, in the order of preference.
+    pub fn targets(&self) -> Vec<Target> {
+        let configured = self.configured.iter().map(|address| {
+            let expect = self.known.met.get(address).cloned().map_or(Expect::Anyone, Expect::RelaysOr);
+            Target { address: address.clone(), expect }
+        });
+        let roots = self.known.roots.iter().map(|root| Target { address: root.clone(), expect: Expect::NobodyElse });
+        let learned = self.known.learned.iter().map(|learned| Target {
+            address: learned.address.clone().into(),
+            expect: if learned.ancestor { Expect::RelaysOr(learned.name.clone()) } else { Expect::Relays },
+        });
+        // To a child of the root, the other roots stand in for its `-p`. To any other they are the last resort.
+        let is_roots_child = self.known.met.values().any(ClusterName::is_root);
+        let mut all: Vec<_> = configured.chain(roots.clone().filter(|_| is_roots_child)).collect();
+        if self.policy == FailoverPolicy::Any {
+            all.extend(learned.chain(roots));
+        }
+        let mut seen = std::collections::BTreeSet::new();
+        all.retain(|target| seen.insert(target.address.clone()));
+        all
+    }
+
+    /// The one of `targets` to dial next, and when.
+    pub fn next(&self, targets: impl IntoIterator<Item = Target>, now: Instant) -> Option<(Target, Instant)> {
+        let with_retry = targets.into_iter().map(|target| {
+            let retry = self.retries.get(&target.address).copied().unwrap_or_default();
+            (target, retry.not_before.unwrap_or(now).max(now), retry.turns)
+        });
+        with_retry.min_by_key(|(_, at, turns)| (*at, *turns)).map(|(target, at, _)| (target, at))
+    }
+
+    fn retry(&mut self, address: &ParentAddress) -> &mut Retry {
+        self.retries.entry(address.clone()).or_default()
+    }
+
+    pub fn handle_dial(&mut self, address: &ParentAddress, now: Instant) {
+        let retry = self.retry(address);
+        (retry.dialled, retry.turns) = (Some(now), retry.turns.saturating_add(1));
+    }
+
+    pub fn handle_met(&mut self, address: &ParentAddress, parent: &ClusterName) {
+        if self.is_configured(address) {
+            self.known.met.entry(address.clone()).or_insert_with(|| parent.clone());
+        }
+    }
+
+    /// What failed before there was a certificate says nothing of the dials to come.
+    pub fn handle_enrolled(&mut self) {
+        self.retries.clear();
+    }
+
+    pub fn handle_attached(&mut self) {
+        let targets = self.targets();
+        self.retries.retain(|address, _| targets.iter().any(|target| target.address == *address));
+        self.retries.values_mut().for_each(|retry| retry.turns = 0);
+    }
+
+    pub fn handle_failure(&mut self, address: &ParentAddress, code: Code, now: Instant) {
+        if code == Code::NOT_LEADER {
+            self.election_until = Some(now + 3 * MAX_ELECTION_DELAY);
+        }
+        let is_root = self.is_root(address);
+        let is_electing = code == Code::NOT_LEADER || (is_root && self.election_until.is_some_and(|until| now < until));
+        let longest = match (is_electing, self.has_children) {
+            (true, _) => MAX_ELECTION_DELAY,
+            (_, true) => MAX_RELAY_DELAY,
+            _ => MAX_DELAY,
+        };
+        let jitter = 0.5 + self.rng.f32() / 2.0;
+        let retry = self.retry(address);
+        retry.not_before = Some(now + (FIRST_DELAY * (1 << retry.failures)).min(longest).mul_f32(jitter));
+        retry.failures = (retry.failures + 1).min(6);
+    }
+
+    /// A link that dies at once counts as a failure, or a parent that accepts and closes would be dialled without rest.
+    pub fn handle_link_end(&mut self, address: &ParentAddress, lasted: Duration, code: Code, now: Instant) {
+        let retry = self.retry(address);
+        if lasted >= STABLE_AFTER {
+            (retry.failures, retry.not_before) = (0, None);
+            return;
+        }
+        if lasted >= Duration::from_secs(1) {
+            retry.failures /= 2;
+        }
+        self.handle_failure(address, code, now);
+    }
+
+    pub fn postpone(&mut self, address: &ParentAddress, until: Instant) {
+        self.retry(address).not_before = Some(until);
+    }
+
+    pub fn handle_redirect(&mut self, follower: &ParentAddress, leader: Address, now: Instant) {
+        let leader = ParentAddress::from(leader);
+        self.handle_met(follower, &ClusterName::root());
+        for root in [follower, &leader] {
+            if !self.known.roots.contains(root) {
+                self.known.roots.insert(0, root.clone());
+            }
+        }
+        self.known.roots.truncate(MAX_ROOTS);
+        // Two followers may each name the other for a moment, so the leader is not dialled twice in a second.
+        let retry = self.retry(&leader);
+        (retry.not_before, retry.turns) = (retry.dialled.map(|dialled| dialled + Duration::from_secs(1)), 0);
+        self.handle_failure(follower, Code::NOT_LEADER, now);
+    }
+
+    /// Takes the candidates from the path of the parent at `address`.
+    pub fn learn(&mut self, own_name: &ClusterName, address: &ParentAddress, path: &Path) {
+        let entry = |ancestor| {
+            move |found: &crate::message::payload::Candidate| Learned {
+                name: found.name.clone(),
+                address: found.address.clone(),
+                ancestor,
+            }
+        };
+        let (parent, earlier): (Vec<_>, Vec<_>) = std::mem::take(&mut self.known.learned)
+            .into_iter()
+            .partition(|learned| ParentAddress::from(learned.address.clone()) == *address);
+        let ancestors: Vec<_> = path.ancestors.iter().take(MAX_ANCESTORS).map(entry(true)).collect();
+        let mut siblings: Vec<_> = path.siblings.iter().take(MAX_LEARNED).map(entry(false)).collect();
+        // The children of one relay spread over its siblings, and each keeps to its own order.
+        let turn = own_name.as_str().bytes().map(usize::from).sum::<usize>().checked_rem(siblings.len());
+        siblings.rotate_left(turn.unwrap_or(0));
+        siblings.truncate(MAX_LEARNED.saturating_sub(parent.len() + ancestors.len()));
+        // What is no longer named may still be the only way back, but an ancestor of old now needs the relay role.
+        let earlier = earlier.into_iter().map(|learned| Learned { ancestor: false, ..learned });
+        for learned in parent.into_iter().chain(siblings).chain(ancestors).chain(earlier) {
+            let list = &mut self.known.learned;
+            let is_new = list.iter().all(|listed| listed.address != learned.address);
+            if is_new && learned.name != *own_name && list.len() < MAX_LEARNED {
+                list.push(learned);
+            }
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! A two-way byte stream inside the process, whose ends are held by links or by local code.
+//!
+//! A relay hands the far end of one link's stream to the next link, so bytes cross it uncopied, with no task of
+//! their own. Each direction ends cleanly only by [`Pipe::finish`]; an end that is dropped before that resets it.
+
+mod payloads;
+pub mod splice;
+
+use std::{
+    collections::VecDeque,
+    io::{
+        IoSlice, {self},
+    },
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::{Buf, Bytes, BytesMut};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+pub use self::payloads::{read_kept, read_reply, write_reply};
+use crate::{
+    limits::KIB,
+    message::{Code, Reason},
+};
+
+/// A local writer waits while this much is unread. A link does not: its peer's credit bounds it.
+const WRITE_AHEAD_BYTES: usize = 64 * KIB;
+/// Smaller chunks are copied together, or a few bytes could pin the whole buffer that they arrived in.
+pub const COPY_BELOW_BYTES: usize = 4 * KIB;
+
+/// Something that is dropped when a message has left the process, such as the credit of the link that brought it.
+/// This is what bounds the queues on the way up.
+pub type Hold = Box<dyn Send + Sync>;
+/// Chunks in one system call.
+const MAX_SLICES: usize = 32;
+
+#[derive(Default)]
+struct Direction {
+    chunks: VecDeque<Bytes>,
+    /// Small chunks that come after all of `chunks`.
+    tail: BytesMut,
+    unread: usize,
+    /// Bytes read since the writer last asked.
+    drained: usize,
+    finished: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+    /// The writer, while it waits only for the other end to leave.
+    watcher: Option<Waker>,
+}
+
+impl Direction {
+    /// Whether bytes are waiting. `false` is the clean end.
+    fn poll_unread(&mut self, cx: &mut Context<'_>, left: Option<&Reason>) -> Poll<Result<bool, Reason>> {
+        match left {
+            _ if self.unread > 0 || self.finished => Poll::Ready(Ok(self.unread > 0)),
+            Some(reason) => Poll::Ready(Err(reason.clone())),
+            None => {
+                register(&mut self.reader, cx.waker());
+                Poll::Pending
+            }
+        }
+    }
+
+    fn count_read(&mut self, bytes: usize) {
+        self.unread -= bytes;
+        self.drained += bytes;
+        wake(&mut self.writer);
+    }
+
+    fn discard(&mut self) {
+        self.chunks = VecDeque::new();
+        self.tail = BytesMut::new();
+        self.drained += std::mem::take(&mut self.unread);
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    /// Indexed by the side that writes.
+    directions: [Direction; 2],
+    /// Why one of the ends has left.
+    left: Option<Reason>,
+    holds: Vec<Hold>,
+}
+
+fn register(slot: &mut Option<Waker>, waker: &Waker) {
+    if !slot.as_ref().is_some_and(|registered| registered.will_wake(waker)) {
+        *slot = Some(waker.clone());
+    }
+}
+
+fn wake(waker: &mut Option<Waker>) {
+    if let Some(waker) = waker.take() {
+        waker.wake();
+    }
+}
+
+/// One end of a pipe.
+pub struct Pipe {
+    shared: Arc<Mutex<Shared>>,
+    side: usize,
+}
+
+impl Pipe {
+    pub fn pair() -> (Self, Self) {
+        let shared = Arc::<Mutex<Shared>>::default();
+        (Self { shared: shared.clone(), side: 0 }, Self { shared, side: 1 })
+    }
+
+    /// Writes without waiting. Once the other end has left, the bytes count as read.
+    pub fn push(&self, chunk: Bytes) {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        let out = &mut directions[self.side];
+        if left.is_some() {
+            out.drained += chunk.len();
+            return wake(&mut out.writer);
+        }
+        out.unread += chunk.len();
+        if chunk.len() < COPY_BELOW_BYTES {
+            out.tail.extend_from_slice(&chunk);
+        } else {
+            if !out.tail.is_empty() {
+                out.chunks.push_back(std::mem::take(&mut out.tail).freeze());
+            }
+            out.chunks.push_back(chunk);
+        }
+        wake(&mut out.reader);
+    }
+
+    /// Waits until a write is welcome, or fails once the other end has left.
+    pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        let out = &mut directions[self.side];
+        match left {
+            Some(reason) => Poll::Ready(Err(reason.clone())),
+            None if out.unread < WRITE_AHEAD_BYTES => Poll::Ready(Ok(())),
+            None => {
+                register(&mut out.writer, cx.waker());
+                Poll::Pending
+            }
+        }
+    }
+
+    pub async fn send(&self, chunk: Bytes) -> Result<(), Reason> {
+        std::future::poll_fn(|cx| self.poll_room(cx)).await?;
+        self.push(chunk);
+        Ok(())
+    }
+
+    /// How many bytes the other end has read since the last call. `waker` is woken when it reads more, or leaves.
+    pub fn drained(&self, waker: &Waker) -> usize {
+        let out = &mut self.shared.lock().directions[self.side];
+        register(&mut out.writer, waker);
+        std::mem::take(&mut out.drained)
+    }
+
+    /// Up to `max` bytes, or `None` at the clean end. With a `max` of 0, an empty chunk says that bytes are waiting.
+    pub fn poll_take(&self, cx: &mut Context<'_>, max: usize) -> Poll<Result<Option<Bytes>, Reason>> {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        let from = &mut directions[1 - self.side];
+        if !ready!(from.poll_unread(cx, left.as_ref()))? {
+            return Poll::Ready(Ok(None));
+        }
+        if max == 0 {
+            return Poll::Ready(Ok(Some(Bytes::new())));
+        }
+        let mut chunk = from.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut from.tail).freeze());
+        if chunk.len() > max {
+            from.chunks.push_front(chunk.split_off(max));
+        }
+        from.count_read(chunk.len());
+        Poll::Ready(Ok(Some(chunk)))
+    }
+
+    /// Shows `write` what is waiting, and takes as many bytes as it does. `false` is the clean end. `write` must not
+    /// use this pipe.
+    pub fn poll_offer(
+        &self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(&mut Context<'_>, &[IoSlice<'_>]) -> Poll<Result<usize, Reason>>,
+    ) -> Poll<Result<bool, Reason>> {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        let from = &mut directions[1 - self.side];
+        if !ready!(from.poll_unread(cx, left.as_ref()))? {
+            return Poll::Ready(Ok(false));
+        }
+        let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+        let parts = from.chunks.iter().map(|chunk| &chunk[..]).chain([&from.tail[..]]).filter(|part| !part.is_empty());
+        let count = slices.iter_mut().zip(parts).map(|(slice, part)| *slice = IoSlice::new(part)).count();
+        let mut taken = ready!(write(cx, &slices[..count]))?;
+        from.count_read(taken);
+        while let Some(chunk) = from.chunks.pop_front_if(|chunk| chunk.len() <= taken) {
+            taken -= chunk.len();
+        }
+        match from.chunks.front_mut() {
+            Some(chunk) => chunk.advance(taken),
+            None if taken == from.tail.len() => from.tail = BytesMut::new(),
+            None => from.tail.advance(taken),
+        }
+        Poll::Ready(Ok(true))
+    }
+
+    /// The next chunk, or `None` at the clean end.
+    pub async fn recv(&self) -> Result<Option<Bytes>, Reason> {
+        std::future::poll_fn(|cx| self.poll_take(cx, usize::MAX)).await
+    }
+
+    /// Why the other end has left, if it has.
+    pub fn left(&self) -> Option<Reason> {
+        self.shared.lock().left.clone()
+    }
+
+    /// Waits until the other end has left, for a writer that is itself waiting for something to write.
+    pub async fn abandoned(&self) -> Reason {
+        std::future::poll_fn(|cx| self.poll_abandoned(cx)).await
+    }
+
+    pub fn poll_abandoned(&self, cx: &mut Context<'_>) -> Poll<Reason> {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        register(&mut directions[self.side].watcher, cx.waker());
+        left.clone().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Ends this direction cleanly. The other stays open.
+    pub fn finish(&self) {
+        let out = &mut self.shared.lock().directions[self.side];
+        out.finished = true;
+        wake(&mut out.reader);
+    }
+
+    /// Keeps `hold` for as long as the pipe may hold bytes.
+    pub fn keep(&self, hold: Hold) {
+        self.shared.lock().holds.push(hold);
+    }
+
+    /// Leaves with a reason. What this end wrote is still delivered if it has finished, and is discarded if not.
+    pub fn reset(self, reason: Reason) {
+        self.leave(|| reason);
+    }
+
+    /// [`Pipe::reset`] for an end that is shared.
+    pub fn abort(&self, reason: Reason) {
+        self.leave(|| reason);
+    }
+
+    fn leave(&self, reason: impl FnOnce() -> Reason) {
+        let Shared { directions, left, .. } = &mut *self.shared.lock();
+        left.get_or_insert_with(reason);
+        for (side, direction) in directions.iter_mut().enumerate() {
+            if side != self.side || !direction.finished {
+                direction.discard();
+            }
+            wake(&mut direction.reader);
+            wake(&mut direction.writer);
+            wake(&mut direction.watcher);
+        }
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        self.leave(|| Reason::new(Code::CANCELLED, "the other end closed the stream"));
+    }
+}
+
+fn broken(reason: Reason) -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionReset, reason)
+}
+
+impl AsyncRead for Pipe {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if let Some(chunk) = ready!(self.poll_take(cx, buf.remaining())).map_err(broken)? {
+            buf.put_slice(&chunk);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Pipe {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.poll_room(cx)).map_err(broken)?;
+        let taken = bytes.len().min(WRITE_AHEAD_BYTES);
+        self.push(Bytes::copy_from_slice(&bytes[..taken]));
+        Poll::Ready(Ok(taken))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.finish();
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_half_close_leaves_the_other_direction_open() {
+        let (near, far) = Pipe::pair();
+        near.push("ask".into());
+        near.finish();
+        assert_eq!(far.recv().await, Ok(Some("ask".into())));
+        assert_eq!(far.recv().await, Ok(None));
+        far.send("reply".into()).await.unwrap();
+        far.finish();
+        drop(far);
+        assert_eq!(near.recv().await, Ok(Some("reply".into())));
+        assert_eq!(near.recv().await, Ok(None));
+    }
+
+    #[tokio::test]
+    async fn leaving_unfinished_is_never_a_clean_end() {
+        let (near, far) = Pipe::pair();
+        near.push("half".into());
+        drop(near);
+        assert_eq!(far.recv().await.unwrap_err().code, Code::CANCELLED);
+        assert_eq!(far.send("x".into()).await.unwrap_err().code, Code::CANCELLED);
+    }
+
+    #[tokio::test]
+    async fn small_and_large_chunks_keep_their_order_and_a_writer_waits() {
+        let (near, far) = Pipe::pair();
+        let parts = [vec![1; 10], vec![2; WRITE_AHEAD_BYTES], vec![3; 10]];
+        parts.iter().for_each(|part| near.push(part.clone().into()));
+        assert!(near.send("more".into()).now_or_never().is_none());
+        near.finish();
+        let mut read = Vec::new();
+        while let Some(chunk) = far.recv().await.unwrap() {
+            read.extend_from_slice(&chunk);
+        }
+        assert_eq!(read, parts.concat());
+        assert_eq!(near.drained(Waker::noop()), read.len());
+    }
+}

@@ -1,0 +1,264 @@
+//! The bytes of wire version 1. Every later release must read and write them, so no line here ever changes.
+
+use std::fmt::Debug;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::*;
+use crate::{
+    identity::{Certificate, Trust, TrustBundle},
+    message::{
+        Head, KeyId, ProcessId, RouteVerifier, codec,
+        payload::{Answer, Candidate, CatchUp, Challenge, Conflict, Impersonation, NoAnswer, Request},
+    },
+    tunnel::{FlowId, Frame, Reply},
+};
+
+#[track_caller]
+fn holds<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, bytes: &[u8]) {
+    assert_eq!(codec::encode(&value), Bytes::copy_from_slice(bytes));
+    assert_eq!(codec::decode::<T>(&[bytes, b"\x07an extension"].concat()).unwrap(), value);
+}
+
+fn reason() -> Reason {
+    Reason::new(Code::LOOP, "r")
+}
+
+#[test]
+fn handshake_and_frames() {
+    assert_eq!(crate::api::gateway::forward_link::HEARTBEAT, Duration::from_secs(30));
+    let (release, cert_request) = ("1.2".into(), Some("p".into()));
+    let hello =
+        Hello { oldest_wire: 1, newest_wire: 2, release, heartbeat_millis: Some(15_000), serial: 3, cert_request };
+    holds(hello, b"\x01\x02\x031.2\x01\xfb\x98\x3a\x03\x01\x01p");
+    holds(Reply::Refused(reason()), b"\0\x07\x01r");
+    holds(Reply::Welcome { wire: 1, heartbeat_millis: 100 }, b"\x01\x01\x64");
+    holds(Reply::Redirect("h:1".parse().unwrap()), b"\x02\x03h:1");
+    let flow = FlowId(4);
+    holds(Frame::Ping, b"\0");
+    holds(Frame::Pong, b"\x01");
+    holds(Frame::Data(flow, 16_384), b"\x02\x04\xfb\0\x40");
+    holds(Frame::Message(FlowId(1), 9, Some(flow)), b"\x03\x01\x09\x01\x04");
+    holds(Frame::Abandon(FlowId(2)), b"\x04\x02");
+    holds(Frame::Credit(flow, 1 << 20), b"\x05\x04\xfc\0\0\x10\0");
+    holds(Frame::Blocked(flow), b"\x06\x04");
+    holds(Frame::Yield(flow, 9), b"\x07\x04\x09");
+    holds(Frame::Fin(flow), b"\x08\x04");
+    holds(Frame::End(flow, Some(reason())), b"\x09\x04\x01\x07\x01r");
+    holds(Frame::Close(reason()), b"\x0a\x07\x01r");
+}
+
+#[test]
+fn heads() {
+    let head = |kind, route| Head { kind, id: 5, route, hops: 2 };
+    holds(head(Kind::ROUTES, Route::Hop), b"\x01\x05\0\x02");
+    holds(head(Kind::REQUEST, Route::Request(vec![name("a"), name("b")])), b"\xfb\0\x01\x05\x01\x02\x01a\x01b\x02");
+    holds(head(Kind::ANSWER, Route::Answer(vec![name("a")])), b"\xfb\x01\x01\x05\x02\x01\x01a\x02");
+    holds(head(Kind::CANCEL, Route::Cancel), b"\xfb\x03\x01\x05\x03\x02");
+    holds(head(Kind::CERTIFICATE_RESPONSE, Route::Notice(name("a"))), b"\x07\x05\x04\x01a\x02");
+    holds(head(Kind::CERTIFICATE_REQUEST, Route::Report(name("a"))), b"\x06\x05\x05\x01a\x02");
+    assert_eq!(ClusterMessage::raw(Kind::PATH, 5, Route::Hop, "abc".into()).encode_head(), b"\x02\x05\0\0\x03");
+    let control =
+        [Kind::TRUST_BUNDLE, Kind::TIME, Kind::ASK_TIME, Kind::CHALLENGE, Kind::PROOF, Kind::CATCH_UP, Kind::CONFLICT];
+    assert_eq!(control.map(|kind| kind.0), [3, 4, 5, 8, 9, 10, 11]);
+    let others = [Kind::NO_ANSWER, Kind::PROBE, Kind::TASK, Kind::TASK_RESULT, Kind::STREAM];
+    assert_eq!(others.map(|kind| kind.0), [258, 260, 261, 262, 263]);
+}
+
+#[test]
+fn payloads() {
+    holds(vec![Delta::Attached("s".into()), Delta::Gone(name("a"), reason())], b"\x02\0\x01s\x01\x01a\x07\x01r");
+    let (address, process): (Address, _) = ("h:1".parse().unwrap(), ProcessId(6));
+    let one = |each| vec![Candidate { name: name(each), address: address.clone() }];
+    let (relays, siblings, ancestors) = (one("r"), one("s"), one("t"));
+    holds(
+        Path { names: vec![name("a")], address: Some(address.clone()), relays, siblings, ancestors },
+        b"\x01\x01a\x01\x03h:1\x01\x01r\x03h:1\x01\x01s\x03h:1\x01\x01t\x03h:1",
+    );
+    let claim =
+        Claim { name: name("a"), parent: name("b"), process, epoch: 7, version: "v".into(), address: Some(address) };
+    holds(claim, b"\x01a\x01b\x06\x07\x01v\x01\x03h:1");
+    holds(Challenge { process, refused: true }, b"\x06\x01");
+    holds(CatchUp { process, epoch: 7 }, b"\x06\x07");
+    holds(Conflict { name: name("a"), parent: name("b") }, b"\x01a\x01b");
+    let (headers, user) =
+        (vec![("k".into(), "v".into())], Some(Impersonation { user: "u".into(), groups: vec!["g".into()] }));
+    holds(
+        Request {
+            destination: "d".into(),
+            method: "M".into(),
+            uri: "/".into(),
+            headers: headers.clone(),
+            body: "b".into(),
+            user,
+        },
+        b"\x01d\x01M\x01/\x01\x01k\x01v\x01b\x01\x01u\x01\x01g",
+    );
+    holds(Answer { code: 200, headers, body: "b".into() }, b"\xc8\x01\x01k\x01v\x01b");
+    holds(NoAnswer { may_have_run: true, reason: reason() }, b"\x01\x07\x01r");
+    let (removed, relays) = ([KeyId([b'k'; 16])].into(), [name("a")].into());
+    holds(
+        TrustBundle { serial: 1, authorities: Vec::new(), retired: 2, removed, relays },
+        b"\x01\0\x02\x01kkkkkkkkkkkkkkkk\x01\x01a",
+    );
+    use crate::identity::bundle_delta::{BundleDelta, Edit};
+    let (removed, relays) = (Edit(vec![KeyId([b'k'; 16])], vec![]), Edit(vec![], vec![name("a")]));
+    holds(
+        BundleDelta { serial: 2, removed, relays, signature: "s".into() },
+        b"\x02\x01kkkkkkkkkkkkkkkk\0\0\x01\x01a\x01s",
+    );
+    assert_eq!([Kind::BUNDLE_DELTA.0, Kind::ASK_TRUST_BUNDLE.0], [12, 13]);
+}
+
+#[test]
+fn inventory() {
+    use crate::message::inventory::*;
+    let kinds = [Kind::INVENTORY_PULL, Kind::INVENTORY_UPDATE, Kind::INVENTORY_NEWS];
+    assert_eq!(
+        (kinds.map(|kind| kind.0), Resource::ALL.map(Resource::name)),
+        ([270, 271, 272], ["nodes", "pods", "services", "deployments"])
+    );
+    holds(Pull(vec![Held { digest: 7, buckets: vec![3, 4] }]), b"\x01\x07\x02\x03\x04");
+    holds([ApiState::Unknown, ApiState::Ready("v".into()), ApiState::Down("d".into())], b"\0\x01\x01v\x02\x01d");
+    use WatchState::*;
+    holds([Current, Capped, Forbidden, Listing, Failing, Off, NoKubernetes], b"\0\x01\x02\x03\x04\x05\x06");
+    // The SHA-256 of "abc" begins with these eight bytes, and the first of them is even.
+    let (set, hash) = (RowSet::new([&b"abc"[..]]), b"\xba\x78\x16\xbf\x8f\x01\xcf\xea");
+    holds(set.since(&[9]), &[b"\xfd", &hash[..], b"\0\x08\x09\0\0\0\0\0\0\0\x05\x03\0abc"].concat());
+    holds(set.against(&[0, 0]), &[b"\xfd", &hash[..], b"\x02\x01\0\0\x05\x03\0abc"].concat());
+    let parts = [Change::None, Change::Lost, Change::Diff(Diff::default())].map(|change| Part {
+        state: Capped,
+        note: "n".into(),
+        change,
+    });
+    let (update, bytes) = (
+        Update { api: ApiState::Unknown, parts: parts.into() },
+        b"\0\x03\x01\x01n\0\x01\x01n\x01\x01\x01n\x02\0\0\0\0",
+    );
+    assert_eq!(Update::decode(bytes).as_ref(), Ok(&update));
+    holds(update, bytes);
+
+    let (list, map) = (|text: &str| vec![text.to_owned()], |key: &str| [(key.to_owned(), "1".to_owned())].into());
+    let [kubelet_version, runtime_version, kernel_version, os_image, architecture] =
+        ["k", "r", "l", "o", "x"].map(String::from);
+    let node = NodeFacts {
+        ready: true,
+        schedulable: false,
+        conditions: map("c"),
+        roles: list("w"),
+        addresses: list("i"),
+        kubelet_version,
+        runtime_version,
+        kernel_version,
+        os_image,
+        architecture,
+        capacity: map("p"),
+        allocatable: map("q"),
+    };
+    let pod = PodFacts {
+        phase: "P".into(),
+        ready: true,
+        ready_containers: 2,
+        containers: 3,
+        restarts: 4,
+        node: Some("n".into()),
+        reason: None,
+        ..PodFacts::default()
+    };
+    let service =
+        ServiceFacts { r#type: "T".into(), cluster_ip: Some("i".into()), ports: list("p"), ready_endpoints: Some(2) };
+    let deployment = DeploymentFacts {
+        replicas: 1,
+        ready_replicas: 2,
+        updated_replicas: 3,
+        available_replicas: 4,
+        images: list("i"),
+        ..DeploymentFacts::default()
+    };
+    let extended_pod = PodFacts { images: list("i"), deployment: Some("d".into()), ..pod.clone() };
+    let extended_deployment = DeploymentFacts {
+        rollout: Some("r".into()),
+        old_replicas: Some(5),
+        pod_problems: list("p"),
+        ..deployment.clone()
+    };
+    let rows: [(_, &[u8]); 6] = [
+        (
+            Facts::Node(Box::new(node)),
+            b"\x01\0\x01\x01c\x011\x01\x01w\x01\x01i\x01k\x01r\x01l\x01o\x01x\x01\x01p\x011\x01\x01q\x011",
+        ),
+        (Facts::Pod(pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0"),
+        (Facts::Service(service), b"\x01T\x01\x01i\x01\x01p\x01\x02"),
+        (Facts::Deployment(deployment), b"\x01\x02\x03\x04\x01\x01i"),
+        (Facts::Pod(extended_pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0\x01\x06\x01\x01i\x01\x01d"),
+        (Facts::Deployment(extended_deployment), b"\x01\x02\x03\x04\x01\x01i\x01\x08\x01\x01r\x01\x05\x01\x01p"),
+    ];
+    for (resource, (facts, bytes)) in Resource::ALL.into_iter().chain([Resource::Pods, Resource::Deployments]).zip(rows)
+    {
+        let item = Item { problem: Some("!".into()), namespace: "a".into(), name: "b".into(), facts };
+        let row = [b"\x01\x01!\x01a\x01b", bytes].concat();
+        assert_eq!(item.encode(), row);
+        assert_eq!(Item::decode(resource, &[&row[..], b"\x07an extension"].concat()), Ok(item));
+    }
+}
+
+/// Signatures are random, so these were made once, by a fleet whose keys were then thrown away.
+#[test]
+fn signed_forms() {
+    let sample = |what: &str| {
+        let line = include_str!("signed-v1.txt").lines().find_map(|line| line.strip_prefix(what)?.strip_prefix(' '));
+        Bytes::from(base64::Engine::decode(&base64::engine::general_purpose::STANDARD, line.unwrap()).unwrap())
+    };
+    let Ok(Reply::Issued(Issued { certificate, authorities })) = codec::decode(&sample("issued")) else { panic!() };
+    assert_eq!(codec::decode::<Result<Issued, Reason>>(&sample("verdict")).unwrap().unwrap().certificate, certificate);
+    let trust = Trust::new(authorities);
+    assert_eq!(trust.install_bundle(sample("statement")), Ok(true));
+    assert!(trust.install_time(sample("time"), Some(9)) && trust.freshness().confirmed);
+    let advertisement = trust.check(sample("pointer")).unwrap();
+    assert!(advertisement.claim.epoch == 7 && trust.check_proof(&advertisement, 9, &sample("proof")));
+    let token: Token = str::from_utf8(&sample("token")).unwrap().parse().unwrap();
+    let cert_request = CertificateRequest::open(&sample("petition")).unwrap();
+    let Certificate { name, key, .. } = certificate;
+    assert!(cert_request.proves(&token.secret) && cert_request.name.as_str() == name && cert_request.key == key);
+    assert_eq!((Some(token.pin), token.name), (trust.current_authority(), Some(cert_request.name)));
+}
+
+/// Tasks and the opening of a stream are held beside their types, and OTE-Stack's own forms by its recording.
+#[test]
+fn plain_trunks_and_actions() {
+    use futures::FutureExt;
+
+    use crate::{
+        message::action,
+        ote::{
+            trunk, {self},
+        },
+        pipe::Pipe,
+    };
+    let kinds = [Kind::PLAIN_HELLO, Kind::PLAIN_LINK, Kind::BREAK_OFF, Kind::EDGE_REPORT];
+    assert_eq!(kinds.map(|kind| kind.0), [32, 33, 264, 288]);
+    holds(trunk::Hello { name: name("a"), listen: "h:1".parse().ok() }, b"\x01a\x01\x03h:1");
+    holds([Ok(()), Err(reason())], b"\0\x01\x07\x01r");
+    let message = ote::Message { head: ote::Head::of(ote::Command::EdgeReport), body: "[]".into() };
+    let ((relay, root), bytes) = (Pipe::pair(), b"\0\0\0\x04\0\0\0\x02\x0a\x02\x10\x09[]");
+    trunk::write(&relay, message.clone());
+    assert_eq!(Vec::from_iter(std::iter::from_fn(|| root.recv().now_or_never()?.unwrap())).concat(), bytes);
+    relay.push(bytes[..].into());
+    assert!(trunk::read(&root).now_or_never() == Some(Ok(message)));
+
+    let json = r#"{"exitCode":3,"signal":null,"timedOut":true,"stdout":"o","stderr":"e","truncated":false}"#;
+    let (stdout, stderr) = ("o".into(), "e".into());
+    let ran = action::Ran { exit_code: Some(3), signal: None, timed_out: true, stdout, stderr, truncated: false };
+    assert_eq!(serde_json::to_string(&ran).unwrap(), json);
+    assert_eq!(serde_json::from_str::<action::Ran>(&json.replace('}', r#","later":1}"#)).unwrap(), ran);
+    assert_eq!([action::DESTINATION, action::TIMEOUT_KEY], ["action", "timeout"]);
+}
+
+#[test]
+fn every_kind_has_its_number_here() {
+    let kinds = include_str!("../../message/envelope.rs").split("pub const ").skip(1);
+    let kinds = Vec::from_iter(kinds.filter_map(|rest| Some(rest.split_once(": Self = Self(")?.0)));
+    let is_held = |kind| regex::Regex::new(&format!(r"Kind::{kind}\b")).unwrap().is_match(include_str!("golden.rs"));
+    assert!(kinds.contains(&"ROUTES"));
+    assert_eq!(Vec::from_iter(kinds.into_iter().filter(|kind| !is_held(*kind))), [""; 0]);
+}

@@ -1,0 +1,238 @@
+//! What outlives a process: the clock, the machines and their disks, the lock, and the root's store.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use super::{
+    SECOND,
+    root::Stored,
+    rules::{Ledger, Sabotage},
+    wires::{Wire, WireId},
+};
+use crate::{
+    channel::LinkId,
+    edge::{
+        FailoverPolicy,
+        candidates::{Known, Target},
+        local::journal::Pages,
+    },
+    election::elector::{Call, Record, Reply, Version},
+    message::{
+        ClusterName, Code, Credential, KeyId, ProcessId, Reason, RouteAdvertisement, RouteVerifier, Unproven, codec,
+    },
+    net::Address,
+    tunnel::carrier::ParentAddress,
+};
+
+pub type Pid = u64;
+
+pub enum Event {
+    Boot(usize),
+    Fault,
+    Operate,
+    Dial(Pid, LinkId, Target),
+    Lock(Pid, Call),
+    For(Pid, Input),
+}
+
+pub enum Input {
+    Wake,
+    Batch(WireId, Bytes),
+    Dead(WireId, Code),
+    Accepted(WireId, ClusterName),
+    Connected(LinkId, WireId, ClusterName),
+    Redirected(LinkId, Address),
+    DialFailed(LinkId, Code),
+    /// A retired link has had its time.
+    Drained(LinkId),
+    /// The destination has answered this request.
+    Answered(LinkId, u64),
+    TaskEnded(LinkId, u64),
+    Lock(Reply),
+    /// A write of this term has reached the store.
+    Written(u64),
+    Operate {
+        everyone: bool,
+    },
+}
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    pub epoch: u64,
+    pub known: Known,
+    pub journal: Pages,
+}
+
+pub struct Machine {
+    pub name: ClusterName,
+    pub address: Address,
+    /// The first is home, and the homes form a tree. The others may point anywhere, so loops do form.
+    pub parents: Vec<ParentAddress>,
+    pub home: ClusterName,
+    pub policy: FailoverPolicy,
+    pub disk: Disk,
+    pub backup: Disk,
+    pub process: Option<Pid>,
+    /// With its power off, a dial hangs instead of being refused.
+    pub is_dark: bool,
+    /// How far a root's date is from the true one, in seconds.
+    pub clock_error: i64,
+    pub cut_from_lock_until: Instant,
+}
+
+pub const CREDENTIAL: Credential = Credential { key: KeyId([0; 16]), issuer: KeyId([0; 16]), expires: u64::MAX };
+
+/// Signs by merely encoding, as nobody here forges.
+#[derive(Clone)]
+pub struct Stamp {
+    relays: Rc<BTreeSet<ClusterName>>,
+    nonces: Rc<Cell<u64>>,
+}
+
+pub fn proof(process: ProcessId, nonce: u64) -> Bytes {
+    codec::encode(&(process, nonce))
+}
+
+impl RouteVerifier for Stamp {
+    fn check(&self, signed: Bytes) -> Result<RouteAdvertisement, Unproven> {
+        let claim = codec::decode(&signed).map_err(|error| Unproven(error.to_string()))?;
+        Ok(RouteAdvertisement { claim, credential: CREDENTIAL, signed })
+    }
+
+    fn admit(&self, _: &ClusterName, _: &Credential) -> Result<(), Reason> {
+        Ok(())
+    }
+
+    fn nonce(&self) -> u64 {
+        self.nonces.replace(self.nonces.get() + 1)
+    }
+
+    fn check_proof(&self, advertisement: &RouteAdvertisement, nonce: u64, given: &[u8]) -> bool {
+        proof(advertisement.claim.process, nonce) == given
+    }
+
+    fn is_relay(&self, name: &ClusterName) -> bool {
+        self.relays.contains(name)
+    }
+}
+
+pub struct World {
+    pub start: Instant,
+    pub now: Instant,
+    pub rng: fastrand::Rng,
+    agenda: BTreeMap<(Instant, u64), Event>,
+    pub machines: Vec<Machine>,
+    pub wires: Vec<Wire>,
+    pub stamp: Stamp,
+    lock: Option<(Record, u64)>,
+    pub stored: Stored,
+    pub backup: Stored,
+    /// The last term to have claimed the store, which fences the writes of all others.
+    pub store_owner: u64,
+    pub ledger: Ledger,
+    pub sabotage: Option<Sabotage>,
+    pub is_healed: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        let (mut rng, now) = (fastrand::Rng::with_seed(seed), Instant::now());
+        let (roots, sites) = (rng.usize(1..=3), rng.usize(3..=8));
+        let name = |at: usize| if at < roots { ClusterName::root() } else { format!("n{at}").parse().unwrap() };
+        let address = |at: usize| format!("n{at}:1").parse::<Address>().unwrap();
+        let machines = (0..roots + sites).map(|at| {
+            let home = rng.usize(roots - 1..at.max(roots));
+            let mut parents: Vec<_> = if home < roots { (0..roots).collect() } else { vec![home] };
+            rng.shuffle(&mut parents);
+            parents.extend(
+                Some(rng.usize(roots..roots + sites)).filter(|other| rng.bool() && ![at, home].contains(other)),
+            );
+            Machine {
+                name: name(at),
+                address: address(at),
+                parents: parents.into_iter().map(|parent| address(parent).into()).collect(),
+                home: name(home),
+                policy: if rng.u8(..5) == 0 { FailoverPolicy::Configured } else { FailoverPolicy::Any },
+                disk: Disk::default(),
+                backup: Disk::default(),
+                process: None,
+                is_dark: false,
+                clock_error: 0,
+                cut_from_lock_until: now,
+            }
+        });
+        let machines = machines.collect();
+        let relays = Rc::new((roots..roots + sites).filter(|_| rng.bool()).map(name).collect());
+        Self {
+            start: now,
+            now,
+            rng,
+            agenda: BTreeMap::new(),
+            machines,
+            wires: Vec::new(),
+            stamp: Stamp { relays, nonces: Rc::default() },
+            lock: None,
+            stored: Stored::default(),
+            backup: Stored::default(),
+            store_owner: 0,
+            ledger: Ledger::default(),
+            sabotage,
+            is_healed: false,
+        }
+    }
+
+    /// Never the same twice, and always greater.
+    pub fn unique(&self) -> u64 {
+        self.stamp.nonce() + 1
+    }
+
+    pub fn up_to(&mut self, longest: Duration) -> Duration {
+        Duration::from_millis(self.rng.u64(1..=longest.as_millis() as u64))
+    }
+
+    pub fn at(&mut self, when: Instant, event: Event) {
+        self.agenda.insert((when.max(self.now), self.unique()), event);
+    }
+
+    pub fn after(&mut self, delay: Duration, event: Event) {
+        self.at(self.now + delay, event);
+    }
+
+    pub fn next_before(&mut self, end: Instant) -> Option<Event> {
+        let next = self.agenda.first_entry().filter(|first| first.key().0 <= end).map(|first| first.remove_entry());
+        self.now = next.as_ref().map_or(end, |((when, _), _)| *when);
+        next.map(|(_, event)| event)
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.iter().filter(|machine| !machine.name.is_root())
+    }
+
+    /// The API server's part. A root that is cut off gets no reply in time, though its write may apply.
+    pub fn apply_to_lock(&mut self, pid: Pid, call: Call) {
+        let machine = self.machines.iter().find(|machine| machine.process == Some(pid));
+        let is_cut = machine.is_some_and(|machine| self.now < machine.cut_from_lock_until);
+        let version = |number: u64| Version(number.to_string());
+        let reply = match call {
+            Call::Write { .. } if is_cut && self.rng.u8(..4) > 0 => Reply::Failed,
+            Call::Write { replaces, .. } if replaces != self.lock.as_ref().map(|lock| version(lock.1)) => {
+                Reply::Conflict
+            }
+            call => {
+                if let Call::Write { record, .. } = call {
+                    self.lock = Some((record, self.unique()));
+                }
+                self.lock.clone().map_or(Reply::Absent, |(record, number)| Reply::Holds(record, version(number)))
+            }
+        };
+        let (reply, delay) = if is_cut { (Reply::Failed, 5 * SECOND) } else { (reply, SECOND / 10) };
+        let delay = self.up_to(delay);
+        self.after(delay, Event::For(pid, Input::Lock(reply)));
+    }
+}
