@@ -3,6 +3,8 @@
 //!
 //! The product's interfaces are its command line and its operator API. This library only lets the binary start.
 
+#[allow(dead_code, unused_imports)]
+mod admission;
 mod api;
 mod channel;
 mod cli;
