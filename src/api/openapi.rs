@@ -5,9 +5,7 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{
-    endpoint::{
-        Endpoint, JSON, {self},
-    },
+    endpoint::{self, Endpoint, JSON},
     types::{OPENAPI, Problem, Role},
 };
 

@@ -16,9 +16,7 @@ use super::{
     types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
-    fleet::{
-        Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request, {self},
-    },
+    fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request},
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
     message::{Kind, codec, payload::Request},
 };

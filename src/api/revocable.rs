@@ -3,9 +3,7 @@
 //! An upgraded connection leaves the HTTP server and takes this with it, so no stream can outlive its user's rights.
 
 use std::{
-    io::{
-        IoSlice, {self},
-    },
+    io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll},
     time::Duration,

@@ -13,13 +13,9 @@ use tokio::sync::watch;
 
 use super::{
     Metrics,
-    dashboard::{
-        Guest, Sessions, {self},
-    },
+    dashboard::{self, Guest, Sessions},
     endpoint::{Call, Endpoint, ask_to_retry, json},
-    gateway::{
-        ClusterConnection, Unprefixed, {self},
-    },
+    gateway::{self, ClusterConnection, Unprefixed},
     subject,
     types::{OPENAPI, Problem, Role},
 };

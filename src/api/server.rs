@@ -25,12 +25,8 @@ use tower::ServiceExt;
 use super::{
     Metrics,
     dashboard::{Guest, Sessions},
-    gateway::{
-        ClusterConnection, {self},
-    },
-    hello::{
-        Hello, {self},
-    },
+    gateway::{self, ClusterConnection},
+    hello::{self, Hello},
     quota::{Quota, Share},
     revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},

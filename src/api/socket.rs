@@ -1,9 +1,7 @@
 //! An operator's TCP connection, shared between its TLS and whatever must outlast or watch that.
 
 use std::{
-    io::{
-        IoSlice, {self},
-    },
+    io::{self, IoSlice},
     net::Shutdown,
     pin::Pin,
     sync::{Arc, Weak},

@@ -5,10 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use super::{
     client::Connection,
     output::Output,
-    request::{
-        report::Style,
-        {self},
-    },
+    request::{self, report::Style},
     targets::Targets,
     task, values,
 };

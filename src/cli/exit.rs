@@ -5,9 +5,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use regex::Regex;
 
-use super::output::{
-    ReaderLeft, {self},
-};
+use super::output::{self, ReaderLeft};
 use crate::{daemon::Usage, text};
 
 const WRONG_CALL: u8 = 2;

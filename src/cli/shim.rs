@@ -7,9 +7,7 @@ use super::{
     values,
 };
 use crate::{
-    daemon::{
-        Usage, {self},
-    },
+    daemon::{self, Usage},
     net::ListenAddress,
     shim::Kube,
     text,

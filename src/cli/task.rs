@@ -8,12 +8,8 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    client::{
-        Client, Connection, NotSent, Refused, USUAL_TIMEOUT, {self},
-    },
-    output::{
-        Output, Table, {self},
-    },
+    client::{self, Client, Connection, NotSent, Refused, USUAL_TIMEOUT},
+    output::{self, Output, Table},
     request::{progress::Progress, ran, report},
     targets::Targets,
     values,

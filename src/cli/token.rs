@@ -8,12 +8,8 @@ use std::{
 use http::Method;
 
 use super::{
-    client::{
-        Connection, {self},
-    },
-    output::{
-        Output, Table, {self},
-    },
+    client::{self, Connection},
+    output::{self, Output, Table},
     values,
 };
 use crate::{

@@ -12,12 +12,8 @@ use http::Method;
 use serde::Serialize;
 
 use super::{
-    client::{
-        Client, Connection, Reached, {self},
-    },
-    output::{
-        Output, {self},
-    },
+    client::{self, Client, Connection, Reached},
+    output::{self, Output},
 };
 use crate::api::{
     dashboard::{LINKS, Link},

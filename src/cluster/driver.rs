@@ -18,9 +18,7 @@ use crate::{
     message::{ClusterName, Code, KeyId, Kind, Reason, Route, RouteVerifier, payload::NoAnswer},
     pipe::Pipe,
     rate_limit::RateLimiter,
-    tunnel::{
-        Event, Events, Link, Reservation, {self},
-    },
+    tunnel::{self, Event, Events, Link, Reservation},
 };
 
 /// Messages of routes that may wait for the link up. Further changes are merged meanwhile.

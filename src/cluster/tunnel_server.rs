@@ -14,9 +14,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::{
-    io::{
-        AsyncWriteExt, {self},
-    },
+    io::{self, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc, oneshot, watch},
     time::timeout,
@@ -33,11 +31,8 @@ use crate::{
     pipe::{Hold, Pipe},
     rate_limit::RateLimiter,
     tunnel::{
-        Caller, Connection, Reply, Side,
-        carrier::{
-            Accepted, Dialer, Io, {self},
-        },
-        {self},
+        self, Caller, Connection, Reply, Side,
+        carrier::{self, Accepted, Dialer, Io},
     },
 };
 

@@ -16,20 +16,14 @@ use super::{Context, LogFormat, StopSignals, Usage, logs};
 use crate::{
     channel::ClusterMessage,
     cluster::{Acceptor, HandshakeLimiter},
-    edge::plain::{
-        Children, Site, {self},
-    },
+    edge::plain::{self, Children, Site},
     fleet::Fleet,
     message::{ClusterName, Code, Kind, Reason, Route},
     net::{Address, ListenAddress},
     ote::{Call, Command, Pulse, trunk},
     pipe::Pipe,
-    shim::{
-        Kube, Remote, Responder, Shim, {self},
-    },
-    tunnel::carrier::{
-        Accepted, Dialer, ParentAddress, {self},
-    },
+    shim::{self, Kube, Remote, Responder, Shim},
+    tunnel::carrier::{self, Accepted, Dialer, ParentAddress},
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);

@@ -9,9 +9,7 @@ use crate::{
     identity::Token,
     message::ClusterName,
     net::{Address, ListenAddress},
-    shim::{
-        Kube, Shim, {self},
-    },
+    shim::{self, Kube, Shim},
     tunnel::carrier::ParentAddress,
 };
 

@@ -8,22 +8,13 @@ use tokio::sync::{mpsc, watch};
 use super::{Context, Settings, Usage, apart, plain};
 use crate::{
     channel,
-    cluster::{
-        TunnelServer, {self},
-    },
-    edge::{
-        Edge,
-        local::Local,
-        {self},
-    },
+    cluster::{self, TunnelServer},
+    edge::{self, Edge, local::Local},
     message::{Code, Reason},
     shim::Kube,
     store::{DataDir, EmbeddedStore, SiteStore},
     text,
-    tunnel::{
-        carrier::Dialer,
-        {self},
-    },
+    tunnel::{self, carrier::Dialer},
 };
 
 pub async fn run(context: Context) -> anyhow::Result<()> {

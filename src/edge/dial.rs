@@ -10,9 +10,9 @@ use crate::{
     message::{ClusterName, Code, Credential, Reason},
     ote,
     tunnel::{
-        Callee, Greeted, Hello,
+        self, Callee, Greeted, Hello,
         carrier::{Dialer, ParentAddress},
-        tls_failure, {self},
+        tls_failure,
     },
 };
 

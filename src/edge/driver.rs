@@ -15,9 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Edge,
     candidates::Target,
-    dial::{
-        Call, Connector, {self},
-    },
+    dial::{self, Call, Connector},
     errands::Errands,
     failover::{Action, Failover},
     local::Local,
@@ -30,9 +28,7 @@ use crate::{
     identity::{Member, now},
     message::{ClusterName, Code, Credential, Kind, Reason, Route, payload::Delta},
     net::Address,
-    tunnel::{
-        Event, Events, Greeted, Link, {self},
-    },
+    tunnel::{self, Event, Events, Greeted, Link},
 };
 
 mod inbound;

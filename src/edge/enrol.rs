@@ -2,9 +2,7 @@
 
 use super::{
     Edge,
-    dial::{
-        Call, {self},
-    },
+    dial::{self, Call},
     saved::{Identity, SAVE_RETRY},
 };
 use crate::{

@@ -10,8 +10,8 @@ use crate::{
     net::Address,
     store::{SiteStore, StoreError},
     tunnel::{
+        self,
         carrier::{Dialer, ParentAddress},
-        {self},
     },
 };
 

@@ -6,11 +6,7 @@ use tokio::sync::watch;
 
 use crate::{
     message::{Code, Reason},
-    tunnel::{
-        Side,
-        carrier::ParentAddress,
-        {self},
-    },
+    tunnel::{self, Side, carrier::ParentAddress},
 };
 
 /// More than a site has addresses at any one time.

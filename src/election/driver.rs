@@ -16,9 +16,7 @@ use super::{
 };
 use crate::{
     net::Address,
-    store::objects::{
-        NAMESPACE, {self},
-    },
+    store::objects::{self, NAMESPACE},
     text,
 };
 

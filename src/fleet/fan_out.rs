@@ -17,9 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Fleet, Refusal, Span, Timestamp,
     exchange::{Answered, Reply},
-    window::{
-        Lesson, Window, {self},
-    },
+    window::{self, Lesson, Window},
 };
 use crate::{
     limits::{MAX_DOWN_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},

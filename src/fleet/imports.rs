@@ -22,11 +22,7 @@ use crate::{
     edge::local::Local,
     identity::random,
     message::{Claim, ClusterName, Code, KeyId, Kind, ProcessId, Reason, payload::NoAnswer},
-    shim::{
-        Kube, KubeError, Shim,
-        inventory::Scope,
-        {self},
-    },
+    shim::{self, Kube, KubeError, Shim, inventory::Scope},
     store::{Record, SiteStore, Store, StoreError},
 };
 

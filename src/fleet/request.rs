@@ -4,9 +4,7 @@ use super::{Refusal, Refused};
 use crate::{
     limits::{MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
     message::payload::Request,
-    shim::guard::{
-        Audience, BadRequest, {self},
-    },
+    shim::guard::{self, Audience, BadRequest},
 };
 
 pub fn check_request(request: &Request) -> Result<(), Refusal> {

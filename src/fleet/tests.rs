@@ -18,9 +18,7 @@ use crate::{
         payload::{Answer, Delta, Request},
     },
     pipe::Pipe,
-    shim::{
-        Shim, {self},
-    },
+    shim::{self, Shim},
     store::{Batch, DataDir, EmbeddedStore, SiteStore},
 };
 

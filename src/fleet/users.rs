@@ -16,9 +16,7 @@ use super::{
     types::{CreatedUser, NewUser, Role, User},
 };
 use crate::{
-    identity::{
-        Key, Peer, {self},
-    },
+    identity::{self, Key, Peer},
     message::KeyId,
     store::{Record, Store, StoreError},
 };

@@ -13,9 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::message::{
     KeyId,
-    codec::{
-        Malformed, {self},
-    },
+    codec::{self, Malformed},
 };
 
 /// Bytes from the operating system's generator, for secrets and nonces.

@@ -13,9 +13,7 @@ pub use self::target::Target;
 use crate::{
     message::{
         Reason,
-        codec::{
-            Malformed, {self},
-        },
+        codec::{self, Malformed},
         payload::Impersonation,
         reason::printable,
     },

@@ -16,9 +16,7 @@ use tokio_tungstenite::{
 
 use super::{
     Link, Pulse,
-    socket::{
-        Duplex, Watched, {self},
-    },
+    socket::{self, Duplex, Watched},
     trunk::Hello,
 };
 use crate::{

@@ -7,9 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    openapi::{
-        Document, {self},
-    },
+    openapi::{self, Document},
     strategic,
     translate::unsupported_or,
 };

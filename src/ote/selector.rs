@@ -8,9 +8,7 @@ use std::collections::BTreeSet;
 use super::wire::bad;
 use crate::{
     limits::MIB,
-    message::{
-        ClusterName, Reason, {self},
-    },
+    message::{self, ClusterName, Reason},
     selector::{Labels, NameList},
     text,
 };

@@ -25,8 +25,8 @@ use tokio_tungstenite::{
         protocol::{
             CloseFrame, WebSocketConfig,
             frame::{
+                self,
                 coding::{CloseCode, Data, OpCode},
-                {self},
             },
         },
     },

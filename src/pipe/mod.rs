@@ -8,9 +8,7 @@ pub mod splice;
 
 use std::{
     collections::VecDeque,
-    io::{
-        IoSlice, {self},
-    },
+    io::{self, IoSlice},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},

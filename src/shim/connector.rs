@@ -1,9 +1,7 @@
 //! Opens a connection to a destination: TCP, then a proxy and TLS where its kubeconfig has them, under one deadline.
 
 use std::{
-    io::{
-        IoSlice, {self},
-    },
+    io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -27,9 +25,7 @@ use tokio::net::TcpStream;
 use tower::{BoxError, Service, ServiceExt};
 
 use crate::{
-    identity::external::{
-        ServerKind, TlsClient, {self},
-    },
+    identity::external::{self, ServerKind, TlsClient},
     net::proxy::Proxy,
     text,
 };

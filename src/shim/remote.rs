@@ -17,9 +17,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::guard::{
-    Audience, {self},
-};
+use super::guard::{self, Audience};
 use crate::{
     limits::KIB,
     message::{
@@ -27,9 +25,7 @@ use crate::{
         payload::{Answer, NoAnswer, Request},
     },
     net::Address,
-    ote::{
-        Command, Dialled, Head, Link, MAX_MESSAGE_BYTES, Message, Outbox, Pulse, selector, translate, {self},
-    },
+    ote::{self, Command, Dialled, Head, Link, MAX_MESSAGE_BYTES, Message, Outbox, Pulse, selector, translate},
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);

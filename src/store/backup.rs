@@ -4,9 +4,7 @@ use bytes::Bytes;
 
 use super::{
     Batch, Store, StoreError,
-    checksummed::{
-        Format, {self},
-    },
+    checksummed::{self, Format},
 };
 
 const FORMAT: Format = Format { kind: "backup", version: 1 };

@@ -2,12 +2,8 @@
 
 use std::{
     ffi::OsString,
-    fs::{
-        DirBuilder, File, TryLockError, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,

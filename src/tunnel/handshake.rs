@@ -11,9 +11,9 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
+        self,
         handshake::server::{ErrorResponse, Request, Response},
         protocol::WebSocketConfig,
-        {self},
     },
 };
 

@@ -1,9 +1,7 @@
 //! Sits under TLS, which asks for 4 KiB at a time, and makes one system call serve many of its reads.
 
 use std::{
-    io::{
-        IoSlice, {self},
-    },
+    io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll},
 };

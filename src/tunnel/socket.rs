@@ -5,9 +5,7 @@
 
 use std::{
     future::poll_fn,
-    io::{
-        Cursor, {self},
-    },
+    io::{self, Cursor},
     ops::Range,
     pin::Pin,
     sync::Arc,

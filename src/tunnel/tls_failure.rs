@@ -1,8 +1,6 @@
 //! Why the fleet's own TLS failed, in words. Rustls's texts for this are the names of its enum variants.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
 use rustls::{AlertDescription, CertificateError, Error, InvalidMessage};
 

@@ -7,9 +7,7 @@ use std::{collections::HashSet, convert::Infallible, sync::LazyLock, time::Durat
 use axum::{body::Body, response::Response};
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use http::Method;
 use serde::Serialize;

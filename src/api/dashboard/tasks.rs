@@ -12,9 +12,7 @@ use crate::{
         types::Role,
     },
     fleet::{Fleet, Refusal, Refused},
-    message::action::{
-        Ran, {self},
-    },
+    message::action::{self, Ran},
 };
 
 const SHOWN_BODY_BYTES: usize = 256 * 1024;

@@ -14,9 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use super::forward_link::{
-    Forwarder, {self},
-};
+use super::forward_link::{self, Forwarder};
 use crate::{
     api::endpoint::Call,
     fleet::{Access, Refusal, Refused},

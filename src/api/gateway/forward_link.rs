@@ -20,9 +20,7 @@ use crate::{
     fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
-        stream::{
-            Declined, Open, Opened, Target, Tcp, {self},
-        },
+        stream::{self, Declined, Open, Opened, Target, Tcp},
     },
     pipe,
     pipe::{Pipe, splice},

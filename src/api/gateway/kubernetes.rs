@@ -16,14 +16,10 @@ use crate::{
     fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
-        stream::{
-            Declined, Http, Open, Sends, {self},
-        },
+        stream::{self, Declined, Http, Open, Sends},
     },
     pipe::{Pipe, splice::splice},
-    shim::guard::{
-        Audience, {self},
-    },
+    shim::guard::{self, Audience},
 };
 
 pub async fn proxy(call: Call) -> Result<Response, Refusal> {

@@ -10,9 +10,7 @@ use http::{
 
 use crate::{
     message::stream::{Declined, Opened},
-    shim::guard::{
-        Audience, {self},
-    },
+    shim::guard::{self, Audience},
 };
 
 const ORIGIN_WIDE: [&str; 7] = [

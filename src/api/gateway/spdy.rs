@@ -14,9 +14,7 @@ use crate::{
     message::{Code, Reason},
     pipe::{
         Pipe,
-        splice::{
-            Reader, Writer, {self},
-        },
+        splice::{self, Reader, Writer},
     },
 };
 

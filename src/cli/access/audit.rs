@@ -3,9 +3,7 @@
 use crate::{
     api::types::{AUDIT, AuditEntry},
     cli::{
-        client::{
-            Connection, {self},
-        },
+        client::{self, Connection},
         output::{Output, Table},
     },
     message::ClusterName,

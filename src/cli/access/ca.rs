@@ -6,9 +6,7 @@ use crate::{
     api::types::{CA_ROTATE, CaInfo, FLEET, FleetInfo},
     cli::{
         client::Connection,
-        output::{
-            Output, {self},
-        },
+        output::{self, Output},
     },
 };
 

@@ -8,12 +8,8 @@ use http::Method;
 use crate::{
     api::types::{CLUSTERS, CreatedUser, NewUser, Role, Span, Timestamp, USERS, User},
     cli::{
-        client::{
-            Connection, Credentials, {self},
-        },
-        output::{
-            Output, Table, {self},
-        },
+        client::{self, Connection, Credentials},
+        output::{self, Output, Table},
         streams::Contexts,
         values,
     },

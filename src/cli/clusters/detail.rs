@@ -5,9 +5,7 @@ use std::time::Duration;
 use super::{remark, role, round_trip, state};
 use crate::{
     api::types::{Change, ClusterDetail, Coverage, Summary, Tally, Timestamp},
-    cli::output::{
-        Table, {self},
-    },
+    cli::output::{self, Table},
 };
 
 pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {

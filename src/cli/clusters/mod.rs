@@ -7,12 +7,8 @@ pub mod tree;
 use http::Method;
 
 use super::{
-    client::{
-        Connection, {self},
-    },
-    output::{
-        Output, Table, {self},
-    },
+    client::{self, Connection},
+    output::{self, Output, Table},
     targets::Targets,
     values,
 };

@@ -9,9 +9,7 @@ use crate::{
     api::types::{CLUSTERS, Cluster, Timestamp},
     cli::{
         client::Connection,
-        output::{
-            Output, Table, {self},
-        },
+        output::{self, Output, Table},
     },
     limits::MAX_DEPTH,
     message::Code,

@@ -10,13 +10,8 @@ use anyhow::ensure;
 use super::{
     client::Client,
     clusters::tree,
-    output::{
-        print, {self},
-    },
-    request::{
-        report::Style,
-        {self},
-    },
+    output::{self, print},
+    request::{self, report::Style},
     ui,
 };
 use crate::{

@@ -13,9 +13,7 @@ use report::{Check, Report};
 use super::{flags::ControllerFlags, output::Output};
 use crate::{
     daemon::{Settings, Usage},
-    edge::{
-        Edge, {self},
-    },
+    edge::{self, Edge},
     message::{Code, Reason},
     shim::{Kube, KubeError},
     store::SiteStore,

@@ -17,8 +17,8 @@ use crate::{
     identity::Token,
     net::{Address, DEFAULT_TUNNEL_PORT, ListenAddress},
     shim::{
+        self,
         inventory::{MAX_NAMESPACES, Scope},
-        {self},
     },
     text,
     tunnel::HEARTBEAT_RANGE,

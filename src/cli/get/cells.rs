@@ -4,9 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::types::{Row, Timestamp},
-    cli::output::{
-        Table, {self},
-    },
+    cli::output::{self, Table},
     message::inventory::{Facts, Resource},
 };
 

@@ -28,9 +28,7 @@ use self::{binary::Binary, dialogue::Extras, hosts::Host, report::Report, ssh::S
 use super::{
     client::{Client, Connection, USUAL_TIMEOUT},
     file, flags,
-    output::{
-        Output, {self},
-    },
+    output::{self, Output},
     request::progress::Progress,
     values,
 };

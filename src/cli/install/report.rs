@@ -6,9 +6,7 @@ use serde::Serialize;
 
 use super::{dialogue::Service, hosts::Host, join::Joined};
 use crate::{
-    cli::output::{
-        Output, {self},
-    },
+    cli::output::{self, Output},
     message::ClusterName,
     text,
 };

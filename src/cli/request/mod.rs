@@ -19,9 +19,7 @@ use http::{HeaderName, HeaderValue, Method};
 use super::{
     client::{Client, Connection, Lines},
     file,
-    output::{
-        Output, {self},
-    },
+    output::{self, Output},
     targets::Targets,
     task, values,
 };

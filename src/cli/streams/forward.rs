@@ -9,19 +9,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     roots::Roots,
-    uplink::{
-        Uplink, {self},
-    },
+    uplink::{self, Uplink},
 };
 use crate::{
     api::types::CLUSTERS,
     cli::{
-        client::{
-            Connection, Refused, {self},
-        },
-        output::{
-            Output, {self},
-        },
+        client::{self, Connection, Refused},
+        output::{self, Output},
     },
     daemon::{StopSignals, raise_file_limit},
     message::{ClusterName, stream::Target},

@@ -11,9 +11,7 @@ use crate::{
     },
     cli::{
         client::{Client, Connection, Credentials},
-        output::{
-            Output, {self},
-        },
+        output::{self, Output},
         targets::Targets,
     },
     identity::{API_SERVER_NAME, cluster_server_name, sec1_pem},

@@ -11,9 +11,7 @@ use parking_lot::Mutex;
 use crate::{
     api::types::{FLEET, FleetInfo},
     cli::{
-        client::{
-            Client, NotSent, Refused, {self},
-        },
+        client::{self, Client, NotSent, Refused},
         output,
     },
     net::Address,

@@ -11,9 +11,7 @@ use futures::{
 use http::{Request, header};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{
-    UnboundedReceiver, {self},
-};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::roots::Roots;
 use crate::{
@@ -22,9 +20,7 @@ use crate::{
     message::{ClusterName, Code, Kind, Reason, Route},
     pipe::{Pipe, read_reply},
     text,
-    tunnel::{
-        Connection, Event, Link, Side, {self},
-    },
+    tunnel::{self, Connection, Event, Link, Side},
 };
 
 /// Shared, so that connections which arrive during a dial wait for that one and not each for its own.

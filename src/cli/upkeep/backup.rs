@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        IsTerminal, Read, {self},
-    },
+    io::{self, IsTerminal, Read},
     path::{Path, PathBuf},
 };
 
@@ -16,9 +14,7 @@ use super::{open_to_read, root_settings, size};
 use crate::{
     api::types::BACKUP,
     cli::{
-        client::{
-            Client, {self},
-        },
+        client::{self, Client},
         flags::{ControllerFlags, default_data_dir},
         output,
     },

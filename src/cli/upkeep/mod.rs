@@ -13,9 +13,7 @@ use serde_json::{Value, json};
 use super::{flags::ControllerFlags, output::Output};
 use crate::{
     daemon::{Settings, StoreKind, Usage, state},
-    fleet::{
-        resources, {self},
-    },
+    fleet::{self, resources},
     identity::Authority,
     shim::Kube,
     store::{EmbeddedStore, Store},

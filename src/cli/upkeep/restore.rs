@@ -1,9 +1,7 @@
 //! `restore`: the backup is judged whole before the store is touched, and then written in one step.
 
 use std::{
-    io::{
-        Read, {self},
-    },
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,9 +12,7 @@ use super::{open_kubernetes, root_settings, size};
 use crate::{
     cli::{flags::ControllerFlags, output},
     daemon::{StoreKind, state},
-    fleet::{
-        Timestamp, {self},
-    },
+    fleet::{self, Timestamp},
     store::{DataDir, EmbeddedStore, Store, backup},
 };
 

@@ -10,9 +10,8 @@ use crate::{
     cluster::Follow,
     daemon::{FollowerMode, LockKind},
     election::{
-        Election, Lock, LockObject, Standing,
+        self, Election, Lock, LockObject, Standing,
         elector::{Holder, Timings},
-        {self},
     },
     fleet,
     identity::random,

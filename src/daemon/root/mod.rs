@@ -19,14 +19,10 @@ use super::{
 };
 use crate::{
     api,
-    cluster::{
-        TunnelServer, {self},
-    },
+    cluster::{self, TunnelServer},
     edge::local::Local,
     election::{Election, LeaseGuard, Standing},
-    fleet::{
-        AdminFile, Keys, {self},
-    },
+    fleet::{self, AdminFile, Keys},
     message::ClusterName,
     net::Address,
     shim::Kube,

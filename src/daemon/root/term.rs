@@ -13,9 +13,7 @@ use crate::{
     cluster,
     daemon::apart,
     election::LeaseGuard,
-    fleet::{
-        Fleet, {self},
-    },
+    fleet::{self, Fleet},
     message::{ClusterName, Code, Reason},
 };
 

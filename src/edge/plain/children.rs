@@ -13,13 +13,10 @@ use crate::{
     message::{ClusterName, Code, Reason, payload::NoAnswer},
     net::Address,
     ote::{
-        Call, Command, Head, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Pacer, Pulse, Registration, Subtree,
-        selector::{
-            Selector, {self},
-        },
+        self, Call, Command, Head, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Pacer, Pulse, Registration, Subtree,
+        selector::{self, Selector},
         translate,
         trunk::Hello,
-        {self},
     },
 };
 

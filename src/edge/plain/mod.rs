@@ -12,11 +12,7 @@ pub use self::children::Children;
 use super::saved::{Identity, SAVE_RETRY};
 use crate::{
     message::{ClusterName, Code, Reason},
-    ote::{
-        Command, Dialled, Link, Message, Neighbours, Pulse,
-        selector::Selector,
-        {self},
-    },
+    ote::{self, Command, Dialled, Link, Message, Neighbours, Pulse, selector::Selector},
     shim::{Responder, Shim},
     store::SiteStore,
     tunnel::carrier::{Dialer, ParentAddress},

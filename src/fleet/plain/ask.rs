@@ -19,13 +19,9 @@ use crate::{
         ClusterName, Code, Kind, Route, codec,
         payload::{Answer, NoAnswer, Request},
         stream::Open,
-        task::{
-            Ending, Kept, Order, TaskId, Terms, Ticket, {self},
-        },
+        task::{self, Ending, Kept, Order, TaskId, Terms, Ticket},
     },
-    ote::{
-        Command, Head, Message, selector, translate, {self},
-    },
+    ote::{self, Command, Head, Message, selector, translate},
     pipe::Pipe,
 };
 

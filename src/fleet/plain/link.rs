@@ -21,11 +21,8 @@ use crate::{
         payload::{Answer, NoAnswer},
     },
     ote::{
-        Command, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Subtree, translate,
-        trunk::{
-            Hello, {self},
-        },
-        {self},
+        self, Command, Link, MAX_SUBTREE, Message, Neighbours, Outbox, Subtree, translate,
+        trunk::{self, Hello},
     },
     pipe::{Hold, Pipe},
     text,

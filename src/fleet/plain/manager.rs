@@ -18,9 +18,7 @@ use crate::{
     },
     ote::{
         Command, Head, Link, Message, Outbox, Registration, Task,
-        selector::{
-            Selector, {self},
-        },
+        selector::{self, Selector},
         translate,
     },
     text,

@@ -8,9 +8,7 @@ use crate::{
     channel::ClusterMessage,
     fleet::Fleet,
     message::{ClusterName, Reason},
-    ote::{
-        Command, Head, Message, trunk, {self},
-    },
+    ote::{self, Command, Head, Message, trunk},
 };
 
 /// For the largest report on a slow link. The site sends it again.

@@ -24,9 +24,7 @@ use crate::{
     fleet::{Caller, Fleet, types},
     limits::MAX_NAME_BYTES,
     message::ClusterName,
-    store::objects::{
-        CallError, {self},
-    },
+    store::objects::{self, CallError},
     tunnel::sleep_until,
 };
 

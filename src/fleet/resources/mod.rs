@@ -13,26 +13,20 @@ use std::time::Duration;
 
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, CustomResourceExt, ResourceExt,
     api::{DynamicObject, PostParams},
-    runtime::watcher::{
-        Event, watcher, {self},
-    },
+    runtime::watcher::{self, Event, watcher},
 };
 use tracing::{info, warn};
 
 pub use self::definitions::{definitions, definitions_yaml};
 use super::Fleet;
 use crate::{
-    store::objects::{
-        NAMESPACE, {self},
-    },
+    store::objects::{self, NAMESPACE},
     text,
 };
 

@@ -4,9 +4,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    queue::{
-        Hindrance, Phase, Queue, Slot, {self},
-    },
+    queue::{self, Hindrance, Phase, Queue, Slot},
     types::{Task, TaskOutcome, TaskResult, TaskState},
 };
 use crate::message::{

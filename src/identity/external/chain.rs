@@ -14,9 +14,7 @@ use super::{
     ServerKind,
     fault::{Fault, title},
     names,
-    signature::{
-        Algorithm, {self},
-    },
+    signature::{self, Algorithm},
 };
 
 /// Go's bound on the work that one server can cause. It also bounds the depth of the search.

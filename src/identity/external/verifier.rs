@@ -11,9 +11,7 @@ use rustls::{
 
 use super::{
     ServerKind,
-    chain::{
-        Demand, Roots, {self},
-    },
+    chain::{self, Demand, Roots},
     fault::Fault,
     signature,
 };

@@ -10,9 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    message::codec::{
-        Malformed, {self},
-    },
+    message::codec::{self, Malformed},
     text,
 };
 

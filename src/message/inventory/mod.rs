@@ -16,9 +16,7 @@ pub use self::{
 
 use crate::{
     limits::KIB,
-    message::codec::{
-        Malformed, {self},
-    },
+    message::codec::{self, Malformed},
 };
 
 /// Every row of every kind replaced, and the words around them.

@@ -27,9 +27,7 @@ use tower::BoxError;
 
 pub use self::portable::inline_kubeconfig;
 use self::{profile::Profile, session::Session, source::Source, throttle::Throttle};
-use super::client::{
-    Body, {self},
-};
+use super::client::{self, Body};
 use crate::{
     limits::MIB,
     message::{

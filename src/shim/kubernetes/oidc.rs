@@ -18,9 +18,7 @@ use super::{kubeconfig::AuthProvider, profile, proxy, read_json, session::EXPIRY
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
     shim::{
-        client::{
-            Client, {self},
-        },
+        client::{self, Client},
         connector::Connector,
     },
     text,

@@ -21,21 +21,15 @@ use tower::BoxError;
 
 use super::{
     answer,
-    client::{
-        Body, {self},
-    },
+    client::{self, Body},
     connector,
     destination::{Destination, Destinations},
-    guard::{
-        Audience, {self},
-    },
+    guard::{self, Audience},
 };
 use crate::{
     message::{
         Code, Reason,
-        stream::{
-            Declined, Http, Opened, Sends, Target, Tcp, {self},
-        },
+        stream::{self, Declined, Http, Opened, Sends, Target, Tcp},
     },
     net::Address,
     pipe,

@@ -17,12 +17,8 @@ use crate::{
     message::codec,
     store::{
         StoreError,
-        checksummed::{
-            Format, {self},
-        },
-        objects::{
-            NAMESPACE, PART_LABEL, {self},
-        },
+        checksummed::{self, Format},
+        objects::{self, NAMESPACE, PART_LABEL},
     },
 };
 

@@ -12,9 +12,7 @@ use crate::{
     identity::{
         external::{
             ServerKind,
-            chain::{
-                Demand, Roots, {self},
-            },
+            chain::{self, Demand, Roots},
         },
         tls::default_provider,
     },

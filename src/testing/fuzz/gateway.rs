@@ -8,9 +8,7 @@ use crate::{
     api::gateway::{kubernetes, reply, spdy},
     message::{ClusterName, Code, Reason, stream::Opened},
     pipe::Pipe,
-    shim::guard::{
-        Audience, {self},
-    },
+    shim::guard::{self, Audience},
 };
 
 /// Asserts that `uri` stays below `prefix` for a reader that decodes it up to twice, takes a backslash for a slash,

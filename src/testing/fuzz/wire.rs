@@ -13,17 +13,11 @@ use crate::{
         Claim, codec,
         inventory::{Change, Item, Pull, Resource, RowSet, Update},
         payload::{Answer, Delta, NoAnswer, Path, Request},
-        stream::{
-            Open, {self},
-        },
-        task::{
-            Order, {self},
-        },
+        stream::{self, Open},
+        task::{self, Order},
     },
     store::{backup, checksummed},
-    tunnel::{
-        Hello, {self},
-    },
+    tunnel::{self, Hello},
 };
 
 fn owned(seeds: &[&[u8]]) -> Vec<Vec<u8>> {

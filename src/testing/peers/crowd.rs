@@ -19,14 +19,9 @@ use self::{
 };
 use super::*;
 use crate::{
-    api::{
-        dashboard::LINKS,
-        {self},
-    },
+    api::{self, dashboard::LINKS},
     channel::LowerHalf,
-    fleet::{
-        Fleet, Keys, {self},
-    },
+    fleet::{self, Fleet, Keys},
     identity::{API_SERVER_NAME, Key, Trust, tls},
     message::payload::Answer,
     store::{EmbeddedStore, Store},

@@ -230,9 +230,7 @@ fn plain_trunks_and_actions() {
 
     use crate::{
         message::action,
-        ote::{
-            trunk, {self},
-        },
+        ote::{self, trunk},
         pipe::Pipe,
     };
     let kinds = [Kind::PLAIN_HELLO, Kind::PLAIN_LINK, Kind::BREAK_OFF, Kind::EDGE_REPORT];

@@ -15,14 +15,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     channel::{ClusterMessage, Down, LinkId, Up, UpperHalf, halves},
-    cluster::{
-        TunnelServer, {self},
-    },
-    edge::{
-        Edge,
-        local::Local,
-        {self},
-    },
+    cluster::{self, TunnelServer},
+    edge::{self, Edge, local::Local},
     identity::{
         Authority, CertificateRequest, Issued, Member, Token, Trust, peek_advertisement,
         testing::{bundle, member},
@@ -34,16 +28,10 @@ use crate::{
         payload::{Delta, Path},
     },
     net::Address,
-    shim::{
-        Shim, {self},
-    },
+    shim::{self, Shim},
     store::SiteStore,
     testing::swarm::run_site,
-    tunnel::{
-        Callee, Connection, Event, Greeted, Hello, Link,
-        carrier::Dialer,
-        {self},
-    },
+    tunnel::{self, Callee, Connection, Event, Greeted, Hello, Link, carrier::Dialer},
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -9,14 +9,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     channel::halves,
-    cluster::{
-        TunnelServer, {self},
-    },
+    cluster::{self, TunnelServer},
     edge::{Edge, local::Local},
     identity::Member,
-    shim::{
-        Shim, {self},
-    },
+    shim::{self, Shim},
     store::SiteStore,
 };
 

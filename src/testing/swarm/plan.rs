@@ -12,14 +12,12 @@ use tokio::net::TcpListener;
 use super::run_site;
 use crate::{
     cluster::TunnelServer,
-    edge::{
-        Edge, {self},
-    },
+    edge::{self, Edge},
     net::Address,
     store::SiteStore,
     tunnel::{
+        self,
         carrier::{Dialer, Io},
-        {self},
     },
 };
 

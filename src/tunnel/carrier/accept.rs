@@ -16,13 +16,9 @@ use tokio_tungstenite::{
 
 use super::{
     Io,
-    head::{
-        HeadError, {self},
-    },
+    head::{self, HeadError},
     tcp,
-    websocket::{
-        ByteSocket, {self},
-    },
+    websocket::{self, ByteSocket},
 };
 use crate::{
     message::{Code, Reason},

@@ -7,15 +7,11 @@ use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest, handshake
 
 use super::{
     Io, ParentAddress,
-    websocket::{
-        ByteSocket, {self},
-    },
+    websocket::{self, ByteSocket},
     within,
 };
 use crate::{
-    identity::external::{
-        ServerKind, {self},
-    },
+    identity::external::{self, ServerKind},
     message::{Code, Reason, VERSION},
 };
 

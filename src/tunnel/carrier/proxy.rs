@@ -7,9 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::{
     Io,
-    head::{
-        HeadError, {self},
-    },
+    head::{self, HeadError},
     within,
 };
 use crate::{

@@ -1,9 +1,7 @@
 //! A byte stream over the outer websocket's binary messages, whose boundaries mean nothing.
 
 use std::{
-    io::{
-        IoSlice, {self},
-    },
+    io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll, ready},
 };

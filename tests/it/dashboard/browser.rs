@@ -1,9 +1,7 @@
 //! Real Chromium, through ChromeDriver. The library's test of a large fleet includes this file too.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     os::unix::process::CommandExt,

@@ -1,12 +1,8 @@
 //! The files that a host should have: its config, its token, its actions and its unit.
 
 use std::{
-    fs::{
-        Permissions, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs::{self, Permissions},
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };

@@ -4,9 +4,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io::{Read, Seek, SeekFrom},
     os::unix::{
         fs::{MetadataExt, OpenOptionsExt},
