@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use super::wire::bad;
 use crate::{
     limits::MIB,
-    message::{self, ClusterName, Reason},
-    selector::{Labels, NameList},
+    message::{ClusterName, Reason},
+    selector::{self, Labels, NameList},
     text,
 };
 
@@ -40,7 +40,7 @@ pub fn bare_names(selector: &str) -> impl Iterator<Item = ClusterName> {
 }
 
 /// An item that `name_in` finds no name in is an expression.
-fn read(selector: &str, name_in: fn(&str) -> Option<ClusterName>) -> Result<message::Selector, String> {
+fn read(selector: &str, name_in: fn(&str) -> Option<ClusterName>) -> Result<selector::Selector, String> {
     let (mut names, mut patterns) = (BTreeSet::new(), Vec::new());
     for item in items(selector) {
         match name_in(item) {
@@ -52,11 +52,11 @@ fn read(selector: &str, name_in: fn(&str) -> Option<ClusterName>) -> Result<mess
         return Err("its expressions are over 64 KiB".into());
     }
     let names = NameList::new(names, &patterns).map_err(|error| error.to_string())?;
-    Ok(message::Selector { names: (!selector.trim().is_empty()).then_some(names), labels: None })
+    Ok(selector::Selector { names: (!selector.trim().is_empty()).then_some(names), labels: None })
 }
 
 /// A `ClusterController`'s `clusterSelector`. A person wrote it, so what looks like a slip is refused.
-pub fn written(selector: &str) -> Result<message::Selector, String> {
+pub fn written(selector: &str) -> Result<selector::Selector, String> {
     for item in items(selector).filter(|item| item.parse::<ClusterName>().is_err()) {
         let fault = if item.contains('/') {
             "has a slash; write an expression bare, as ^shop-"
@@ -76,7 +76,7 @@ pub fn written(selector: &str) -> Result<message::Selector, String> {
 }
 
 /// One that came in a message, where a name may also be [`anchored`].
-pub struct Selector(message::Selector);
+pub struct Selector(selector::Selector);
 
 impl Selector {
     pub fn parse(selector: &str) -> Result<Self, Reason> {

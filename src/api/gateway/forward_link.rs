@@ -2,7 +2,7 @@
 //!
 //! A new connection then costs no handshake, and the small writes of many share one system call. After the upgrade the
 //! caller is the child of a link. Each stream that it opens is one connection, admitted and audited by itself, and
-//! begins with a [`Reply`](stream::Reply).
+//! begins with a [`Reply`](crate::message::stream::Reply).
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -20,7 +20,7 @@ use crate::{
     fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
-        stream::{self, Declined, Open, Opened, Target, Tcp},
+        stream::{Declined, Open, Opened, Target, Tcp},
     },
     pipe,
     pipe::{Pipe, splice},

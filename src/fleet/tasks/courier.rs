@@ -75,7 +75,7 @@ async fn read(message: ClusterMessage) -> Result<Reply, NoAnswer> {
     }
     let mut reply = message.read().map_err(|error| broken(error.into()))?;
     if let Reply::Ended(Ending { result: Ok(kept), .. }) = &mut reply {
-        read_kept(&mut kept, message.stream, MAX_KEPT_ANSWER_BYTES).await.map_err(broken)?;
+        read_kept(kept, message.stream, MAX_KEPT_ANSWER_BYTES).await.map_err(broken)?;
     }
     Ok(reply)
 }
