@@ -26,13 +26,23 @@ struct Shared {
 impl Budget {
     /// A budget of things, of which one owner may hold `share`. `what` follows a number: "requests running".
     pub fn new(what: &'static str, share: usize) -> Self {
-        Self(Arc::new(Shared { what, share, counts_bytes: false, ledger: Mutex::new(Ledger::new(share)) }))
+        Self(Arc::new(Shared { what, share, counts_bytes: false, ledger: Mutex::new(Ledger::new(share, 2 * share)) }))
     }
 
     /// A budget of bytes. `what` follows a size and "of": "request bodies". `share` should be several times the largest
     /// amount that is asked for at once, so that it still fits while others hold theirs.
     pub fn bytes(what: &'static str, share: usize) -> Self {
-        Self(Arc::new(Shared { what, share, counts_bytes: true, ledger: Mutex::new(Ledger::new(share)) }))
+        Self(Arc::new(Shared { what, share, counts_bytes: true, ledger: Mutex::new(Ledger::new(share, 2 * share)) }))
+    }
+
+    /// Like [`Budget::new`], but owners do not compete. For things so cheap that any number of owners may have a share.
+    pub fn per_owner(what: &'static str, share: usize) -> Self {
+        Self(Arc::new(Shared {
+            what,
+            share,
+            counts_bytes: false,
+            ledger: Mutex::new(Ledger::new(share, usize::MAX / 2)),
+        }))
     }
 
     /// What all owners hold together.

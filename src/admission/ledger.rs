@@ -18,6 +18,7 @@ struct Account {
 #[derive(Default)]
 pub struct Ledger {
     share: usize,
+    total: usize,
     used: usize,
     accounts: HashMap<Owner, Account>,
     /// The owners that wait, admins first. Each gets one grant and then goes to the back.
@@ -26,8 +27,8 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(share: usize) -> Self {
-        Self { share, ..Self::default() }
+    pub fn new(share: usize, total: usize) -> Self {
+        Self { share, total, ..Self::default() }
     }
 
     pub fn used(&self) -> usize {
@@ -42,7 +43,7 @@ impl Ledger {
     pub fn available(&self, owner: &Owner) -> usize {
         let reserve = if owner.is_admin() { self.share.div_ceil(2) } else { 0 };
         let held = self.held(owner);
-        let left_by_others = (2 * self.share + reserve).saturating_sub(self.used - held);
+        let left_by_others = (self.total + reserve).saturating_sub(self.used - held);
         left_by_others.div_ceil(2).min(self.share).saturating_sub(held)
     }
 
@@ -97,7 +98,7 @@ impl Ledger {
     pub fn grant(&mut self) -> Vec<Waker> {
         let (mut granted, mut place) = (Vec::new(), 0);
         // Stopping at an empty budget keeps a release cheap when a whole fleet waits.
-        while let Some(owner) = self.queue.get(place).filter(|it| it.is_admin() || self.used < 2 * self.share) {
+        while let Some(owner) = self.queue.get(place).filter(|it| it.is_admin() || self.used < self.total) {
             let (owner, available) = (owner.clone(), self.available(owner));
             let account = self.accounts.get_mut(&owner).expect("a queued owner keeps its account");
             match account.waiters.first_entry() {

@@ -1,6 +1,6 @@
 //! One row of the route table, and what its handler is given.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use axum::{body::Body, response::Response};
 use futures::future::BoxFuture;
@@ -13,13 +13,10 @@ use http_body_util::BodyExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    quota::Quota,
-    types::{Role, Targets},
-};
+use super::types::{Role, Targets};
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
-    limits::{MAX_REQUEST_BODY_BYTES, MIB},
+    limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
     message::ClusterName,
 };
 
@@ -28,7 +25,8 @@ pub const JSON: &str = "application/json";
 const MAX_JSON_BYTES: usize = 6 * MAX_REQUEST_BODY_BYTES + 16 * MIB;
 /// A value of three bytes takes ten times that once it is parsed.
 const MAX_JSON_VALUES: usize = 200_000;
-const LARGE_BODIES_PER_USER: usize = 16;
+/// This much of a body is not counted, so that a user whose uploads fill their share can still make ordinary calls.
+const UNCOUNTED_BYTES: usize = 16 * KIB;
 /// The longest pause in a body that is read whole.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
 
@@ -155,7 +153,7 @@ impl Call {
         if self.request.method() != Method::QUERY {
             return Ok(targets);
         }
-        let body = read(std::mem::take(self.request.body_mut()), &self.caller.name).await?;
+        let body = read(std::mem::take(self.request.body_mut()), &self.fleet, &self.caller).await?;
         let mut rest = form_urlencoded::Serializer::new(String::new());
         let in_url = self.request.uri().query().unwrap_or_default().as_bytes();
         for (name, value) in form_urlencoded::parse(in_url).chain(form_urlencoded::parse(&body)) {
@@ -177,7 +175,7 @@ impl Call {
 
     /// Reads the body, whatever type it is said to have. An empty one is `{}`.
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
-        let bytes = read(std::mem::take(self.request.body_mut()), &self.caller.name).await?;
+        let bytes = read(std::mem::take(self.request.body_mut()), &self.fleet, &self.caller).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         if has_too_many_values(text) {
             return Err(Refused::TooLarge.because(format!("a call takes at most {MAX_JSON_VALUES} values; send fewer")));
@@ -221,19 +219,19 @@ fn has_too_many_values(json: &[u8]) -> bool {
     commas >= MAX_JSON_VALUES
 }
 
-async fn read(mut body: Body, user: &str) -> Result<Vec<u8>, Refusal> {
-    static LARGE: LazyLock<Quota> = LazyLock::new(|| Quota::new(LARGE_BODIES_PER_USER, "large uploads under way"));
-    let (mut bytes, mut share) = (Vec::new(), None);
+async fn read(mut body: Body, fleet: &Fleet, caller: &Caller) -> Result<Vec<u8>, Refusal> {
+    let (mut bytes, mut permit) = (Vec::new(), None);
     loop {
-        if bytes.len() > MIB && share.is_none() {
-            share = Some(LARGE.take(user)?);
-        }
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > MAX_JSON_BYTES as u64 {
             return Err(Refused::TooLarge.because(format!(
                 "a call takes at most {} MiB of JSON, and a request's body at most {} MiB; send more through the gateway",
                 MAX_JSON_BYTES / MIB,
                 MAX_REQUEST_BODY_BYTES / MIB
             )));
+        }
+        if let Some(counted) = bytes.len().checked_sub(UNCOUNTED_BYTES) {
+            let permit = permit.get_or_insert_with(|| fleet.budgets().uploads.empty_permit(&caller.owner()));
+            permit.try_grow(counted - permit.amount())?;
         }
         match tokio::time::timeout(BODY_PAUSE, body.frame()).await {
             Ok(None) => return Ok(bytes),

@@ -15,7 +15,6 @@ mod inventory;
 mod metrics;
 mod openapi;
 mod pieces;
-mod quota;
 mod requests;
 mod revocable;
 mod router;

@@ -1,6 +1,6 @@
 //! The route that sends one request to many clusters, and streams a line of JSON for each.
 
-use std::{convert::Infallible, sync::LazyLock, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use axum::{body::Body, response::Response};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -11,17 +11,16 @@ use schemars::SchemaGenerator;
 
 use super::{
     endpoint::{Call, Endpoint, typed},
-    quota::{Quota, Share},
     subject::decoded_path,
     types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
+    admission::Permit,
     fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request},
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
     message::{Kind, codec, payload::Request},
 };
 
-const MAX_PER_USER: usize = 256;
 const LINES: &str = "application/x-ndjson";
 /// A body is escaped this much at a time, so that it is never held twice. Base64 needs a multiple of three.
 const PIECE_BYTES: usize = 48 * KIB;
@@ -66,8 +65,7 @@ pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
 }
 
 async fn send(mut call: Call) -> Result<Response, Refusal> {
-    static RUNNING: LazyLock<Quota> = LazyLock::new(|| Quota::new(MAX_PER_USER, "requests running"));
-    let share = RUNNING.take(&call.caller.name)?;
+    let share = call.fleet.budgets().requests.try_acquire(&call.caller.owner(), 1)?;
     let NewRequest { targets, request, timeout, concurrency } = call.json().await?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
     let names = call.select(&targets);
@@ -111,7 +109,7 @@ struct Running {
     succeeded: usize,
     failed: usize,
     unanswered: usize,
-    _share: Share,
+    _share: Permit,
 }
 
 impl Running {

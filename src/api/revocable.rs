@@ -16,7 +16,7 @@ use futures::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::CancellationToken;
 
-use super::quota::Share;
+use crate::admission::Permit;
 
 /// Lets a reply that says why reach the user. No new call is admitted meanwhile.
 pub const GRACE: Duration = Duration::from_millis(500);
@@ -28,7 +28,7 @@ pub struct Revocable<Io> {
     /// One for each direction, as two tasks may wait on them.
     reading: Ending,
     writing: Ending,
-    _share: Share,
+    _permit: Permit,
 }
 
 async fn ended(session: CancellationToken) {
@@ -50,9 +50,9 @@ fn check(ending: &mut Ending, cx: &mut Context<'_>) -> io::Result<()> {
 }
 
 impl<Io> Revocable<Io> {
-    pub fn new(io: Io, session: &CancellationToken, share: Share) -> Self {
+    pub fn new(io: Io, session: &CancellationToken, permit: Permit) -> Self {
         let ending = || ended(session.clone()).boxed().fuse();
-        Self { io, reading: ending(), writing: ending(), _share: share }
+        Self { io, reading: ending(), writing: ending(), _permit: permit }
     }
 }
 

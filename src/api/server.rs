@@ -27,12 +27,12 @@ use super::{
     dashboard::{Guest, Sessions},
     gateway::{self, ClusterConnection},
     hello::{self, Hello},
-    quota::{Quota, Share},
     revocable::{GRACE, Revocable, long_ended},
     router::{Desk, Visitor, router},
     socket::{Socket, Tether, tune},
 };
 use crate::{
+    admission::Permit,
     cluster::{HandshakeLimiter, HandshakePermit},
     fleet::{Fleet, Keys, Refusal, Refused},
     identity::{Peer, tls},
@@ -46,7 +46,6 @@ const STRANGER_DEADLINE: Duration = Duration::from_secs(30);
 const STRANGER_BYTES: usize = 64 * KIB;
 /// How long a user's connection waits for its next call.
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
-const CONNECTIONS_PER_USER: usize = 4096;
 const CARRIED_CONNECTIONS: usize = 8192;
 const LEADER_DEADLINE: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that no file descriptor is free.
@@ -71,7 +70,6 @@ struct Shared {
     keys: Keys,
     router: Router,
     mode: watch::Receiver<Mode>,
-    connections: Quota,
     carried: Semaphore,
     sessions: Arc<Sessions>,
 }
@@ -85,10 +83,9 @@ impl Server {
         hosts.sort();
         hosts.dedup();
         let (mode, watched) = watch::channel(Mode::Wait);
-        let connections = Quota::new(CONNECTIONS_PER_USER, "connections open");
         let carried = Semaphore::new(CARRIED_CONNECTIONS);
         let (router, sessions) = (router(&metrics), Arc::default());
-        let shared = Arc::new(Shared { keys, router, mode: watched, connections, carried, sessions });
+        let shared = Arc::new(Shared { keys, router, mode: watched, carried, sessions });
         Self { mode, _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, hosts, shared))) }
     }
 
@@ -192,7 +189,7 @@ impl Shared {
         if let (Desk::Fleet(fleet), Ok(peer)) = (&visitor.desk, &visitor.peer)
             && let Ok((caller, session)) = fleet.authenticate(peer)
         {
-            match self.connections.take(&caller.name) {
+            match fleet.budgets().connections.try_acquire(&caller.owner(), 1) {
                 Ok(share) => {
                     drop(permit);
                     builder.header_read_timeout(IDLE_DEADLINE);
@@ -206,7 +203,7 @@ impl Shared {
                         () = long_ended(session) => {}
                     };
                 }
-                Err(refusal) => visitor.desk = Desk::Closed(refusal),
+                Err(full) => visitor.desk = Desk::Closed(full.into()),
             }
         }
         builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
@@ -236,10 +233,11 @@ impl Shared {
         &self,
         fleet: Option<Fleet>,
         welcomed: &mut watch::Receiver<Option<Guest>>,
-    ) -> Option<(Share, Guest, CancellationToken)> {
+    ) -> Option<(Permit, Guest, CancellationToken)> {
         let guest = welcomed.wait_for(Option::is_some).await.ok()?.clone()?;
-        let (caller, rights) = fleet?.authenticate(&guest.peer).ok()?;
-        Some((self.connections.take(&caller.name).ok()?, guest, rights))
+        let fleet = fleet?;
+        let (caller, rights) = fleet.authenticate(&guest.peer).ok()?;
+        Some((fleet.budgets().connections.try_acquire(&caller.owner(), 1).ok()?, guest, rights))
     }
 
     /// The rest of the TLS handshake, and whose certificate it showed.

@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Refusal, Refused, types::Role};
 use crate::{
+    admission::Owner,
     message::payload::{Impersonation, Request},
     selector::{LabelSelector, Labels},
 };
@@ -39,6 +40,10 @@ pub enum Access<'a> {
 impl Caller {
     pub fn admin() -> Self {
         Self { name: ADMIN.to_owned(), role: Role::Admin, scope: None }
+    }
+
+    pub fn owner(&self) -> Owner {
+        if self.role == Role::Admin { Owner::admin(&self.name) } else { Owner::user(&self.name) }
     }
 
     pub(super) fn sees_all(&self) -> bool {

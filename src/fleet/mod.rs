@@ -4,6 +4,7 @@
 //! an await, and `writer` carries changes to the store. Nothing is acknowledged before it is durable.
 
 mod audit;
+mod budgets;
 mod caller;
 mod clusters;
 mod enrolment;
@@ -37,6 +38,7 @@ mod writer;
 use std::sync::Arc;
 
 pub use audit::Audit;
+pub use budgets::Budgets;
 pub use caller::{Access, Caller};
 pub use fan_out::{Outcome, Outcomes, Pace};
 pub use keys::{AdminFile, Keys, admin_kubeconfig, authority_in, load_authority};
@@ -79,6 +81,7 @@ struct Shared {
     config: Config,
     state: Mutex<State>,
     writer: Writer,
+    budgets: Budgets,
     exchanges: Exchanges,
     answer_room: fan_out::Room,
     spare_window: window::Spare,
@@ -104,6 +107,7 @@ impl Fleet {
             tasks: Tasks::load(&config.store).await?,
             inventory: Default::default(),
             writer: Writer::default(),
+            budgets: Budgets::default(),
             exchanges: Exchanges::default(),
             answer_room: fan_out::Room::for_all(),
             spare_window: Default::default(),
@@ -157,6 +161,10 @@ impl Fleet {
 
     pub fn store(&self) -> &Arc<dyn Store> {
         &self.0.config.store
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        &self.0.budgets
     }
 
     pub fn tasks(&self) -> &Tasks {

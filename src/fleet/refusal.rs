@@ -1,6 +1,6 @@
 //! Why the root will not do what an operator asks.
 
-use crate::{store::StoreError, text};
+use crate::{admission::Exhausted, store::StoreError, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refused {
@@ -62,6 +62,12 @@ impl Refusal {
 
     pub fn not_leader() -> Self {
         Refused::NotLeader.because("this root no longer leads; try again in a few seconds")
+    }
+}
+
+impl From<Exhausted> for Refusal {
+    fn from(error: Exhausted) -> Self {
+        Refused::Overloaded.because(error.to_string())
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A slow browser holds up nobody, and is sent the latest state of each cluster, not every state between.
 
-use std::{collections::HashSet, convert::Infallible, sync::LazyLock, time::Duration};
+use std::{collections::HashSet, convert::Infallible, time::Duration};
 
 use axum::{body::Body, response::Response};
 use futures::{
@@ -15,16 +15,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::sign_in::guest;
 use crate::{
+    admission::Permit,
     api::{
         endpoint::{Call, Endpoint, typed},
-        quota::{Quota, Share},
         types::{Cluster, Role, Timestamp},
     },
     fleet::{Caller, Fleet, Refusal},
     message::ClusterName,
 };
 
-const FEEDS_PER_USER: usize = 32;
 /// So that a large fleet holds up neither the root nor the page for long.
 const CLUSTERS_PER_LINE: usize = 500;
 /// Gathers a storm of changes into few lines.
@@ -49,7 +48,7 @@ struct Feed {
     due: Vec<ClusterName>,
     /// Only these may be reported gone: any other name may be of a cluster outside the user's labels.
     shown: HashSet<ClusterName>,
-    _share: Share,
+    _permit: Permit,
 }
 
 pub fn endpoints() -> Vec<Endpoint> {
@@ -59,13 +58,12 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 async fn open(call: Call) -> Result<Response, Refusal> {
-    static FEEDS: LazyLock<Quota> = LazyLock::new(|| Quota::new(FEEDS_PER_USER, "dashboards open"));
     let guest = guest(&call)?.clone();
-    let (fleet, share) = (call.fleet, FEEDS.take(&call.caller.name)?);
+    let (permit, fleet) = (call.fleet.budgets().dashboards.try_acquire(&call.caller.owner(), 1)?, call.fleet);
     let (caller, rights) = fleet.authenticate(&guest.peer)?;
     let changes = stream::unfold(fleet.subscribe_all(), |mut it| async { Some((it.next().await, it)) }).boxed();
     let due = fleet.names(&caller);
-    let feed = Feed { fleet, caller, changes, due, shown: HashSet::new(), _share: share };
+    let feed = Feed { fleet, caller, changes, due, shown: HashSet::new(), _permit: permit };
     let lines = stream::unfold((feed, true), |(mut feed, is_first)| async move {
         let line = if is_first { feed.take() } else { feed.next().await };
         let mut text = serde_json::to_vec(&line).expect("it has only text keys");

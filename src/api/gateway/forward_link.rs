@@ -4,7 +4,7 @@
 //! caller is the child of a link. Each stream that it opens is one connection, admitted and audited by itself, and
 //! begins with a [`Reply`](crate::message::stream::Reply).
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use futures::future::try_join;
 use http::Extensions;
@@ -13,10 +13,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{
-        quota::Quota,
-        socket::{SESSION_ENDED, Tether},
-    },
+    api::socket::{SESSION_ENDED, Tether},
     fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
@@ -31,7 +28,6 @@ pub const PROTOCOL: &str = "clustercontroller-link";
 /// Longer than a site's, as a laptop's network may pause, and there is no other parent to move to. No hello tells it
 /// to the other end, so it is part of the protocol.
 pub const HEARTBEAT: Duration = Duration::from_secs(30);
-const LINKS_PER_USER: usize = 256;
 
 pub struct Forwarder {
     pub fleet: Fleet,
@@ -42,8 +38,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn start(self, extensions: &mut Extensions, audit: Audit) -> Result<(), Refusal> {
-        static LINKS: LazyLock<Quota> = LazyLock::new(|| Quota::new(LINKS_PER_USER, "forwards running"));
-        let share = LINKS.take(&self.caller.name)?;
+        let share = self.fleet.budgets().forwards.try_acquire(&self.caller.owner(), 1)?;
         let (upgrading, tether) = super::upgrade(extensions)?;
         tether.tune_for_link();
         tokio::spawn(async move {

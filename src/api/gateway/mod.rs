@@ -11,8 +11,6 @@ mod response_body;
 mod server_name;
 pub mod spdy;
 
-use std::sync::LazyLock;
-
 use axum::{body::Body, response::Response};
 use http::{
     Extensions, HeaderMap, HeaderValue, Method, StatusCode,
@@ -22,8 +20,9 @@ use hyper::upgrade::OnUpgrade;
 use serde_json::{Value, json};
 
 pub use self::server_name::{ClusterConnection, Unprefixed};
-use super::{endpoint::Endpoint, quota::Quota, socket::Tether, types::Role};
+use super::{endpoint::Endpoint, socket::Tether, types::Role};
 use crate::{
+    admission::Owner,
     fleet::{Caller, Fleet, Refusal},
     message::{
         ClusterName, Kind,
@@ -43,8 +42,6 @@ const KUBERNETES_PATHS: [&str; 10] =
 pub const NO_CLUSTER_NAMED: &str = "this call names no cluster; run `clustercontroller kubeconfig --credentials FILE` \
     with this file and use what it prints, or ask an admin for `user add --contexts`. Add --no-prefix for a tool \
     that drops /clusters/NAME from the server's URL, as `kubectl proxy` does, and `kubectl get --raw` before 1.34";
-/// At one cluster: a quarter of what a site takes, so that no viewer or operator can lock the others out.
-const STREAMS_PER_USER: usize = 250;
 
 pub fn endpoints() -> Vec<Endpoint> {
     let summary = "The Kubernetes API of the cluster that the path starts with, watches and upgrades included";
@@ -109,10 +106,10 @@ fn wanted_upgrade(headers: &HeaderMap) -> Option<&str> {
 
 /// Starts a stream. Whatever goes wrong beyond the root arrives on the pipe.
 async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open) -> Result<Pipe, Refusal> {
-    static STREAMS: LazyLock<Quota> = LazyLock::new(|| Quota::new(STREAMS_PER_USER, "streams open"));
     let (near, far) = Pipe::pair();
     if caller.role != Role::Admin {
-        near.keep(Box::new(STREAMS.take(&format!("{} at {cluster}", caller.name))?));
+        let owner = Owner::user(&format!("{} at {cluster}", caller.name));
+        near.keep(Box::new(fleet.budgets().streams.try_acquire(&owner, 1)?));
     }
     fleet.notice(cluster.clone(), Kind::STREAM, open.encode(), Some(far)).await;
     Ok(near)

@@ -123,11 +123,15 @@ fn a_user_holds_up_to_their_share_and_the_calls_past_it_are_refused_by_name() {
     drop(held);
     running.into_iter().for_each(|mut wire| wire.wait_for(br#""code":200"#));
 
-    let start = " ".repeat(MIB + KIB);
-    for mut wire in crowd(16, "large uploads under way", &post("tokens", start.len() + 2, &start)) {
-        wire.send("{}");
-        wire.wait_for(b"HTTP/1.1 200");
-    }
+    // The last of these bytes may still be on their way when the next upload begins, so either can be the one refused.
+    let start = " ".repeat(32 * MIB + 16 * KIB + 1);
+    let mut uploads = [(); 2].map(|()| Wire::connect(&root, &tls));
+    uploads.iter_mut().for_each(|wire| wire.send(post("tokens", start.len() + 2, &start)));
+    let refusal = "admin has 64.0 MiB of uploads under way";
+    let refused = eventually(refusal, || uploads.iter_mut().position(|wire| wire.has_heard(refusal)));
+    root.token(&[]);
+    uploads[1 - refused].send("{}");
+    uploads[1 - refused].wait_for(b"HTTP/1.1 200");
 
     let forward = "GET /v1/clusters/root/forward?target=work HTTP/1.1\r\nHost: root\r\n\
                    Connection: Upgrade\r\nUpgrade: clustercontroller-link\r\n\r\n";
