@@ -18,7 +18,7 @@ use crate::{
     shim::check_action_name,
 };
 
-/// The site keeps the time limit, so that the output up to it comes back. The root waits this much longer, for the
+/// The site enforces the time limit, so that the output up to it comes back. The root waits this much longer, for the
 /// body to get there, the processes to end and the answer to return.
 const ROOT_MARGIN: Duration = Duration::from_secs(60);
 const LONGEST: Duration = Duration::from_secs(23 * 3600);

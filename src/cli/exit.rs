@@ -10,7 +10,7 @@ use crate::{daemon::Usage, text};
 
 const WRONG_CALL: u8 = 2;
 
-/// A token or a password in the wrong place on a command line comes back in the parser's message.
+/// clap's errors quote a misplaced argument, which may be a token or a password.
 fn without_secrets(message: &str) -> String {
     let pattern = |pattern| Regex::new(pattern).expect("the pattern is well formed");
     let message = pattern(r"(cc1\.[0-9a-f]{6,}\.)[A-Za-z0-9_-]+").replace_all(message, "${1}...");
@@ -32,7 +32,7 @@ pub fn unparsed(error: &clap::Error) -> ExitCode {
 }
 
 pub fn failed(error: &anyhow::Error) -> ExitCode {
-    // Silent like any program that SIGPIPE ends, and like it not a success: the rest of the work was not done.
+    // As with SIGPIPE: no message, but a failure, as the rest of the work was not done.
     if error.is::<ReaderLeft>() {
         return ExitCode::FAILURE;
     }

@@ -13,6 +13,7 @@ mod file;
 mod flags;
 mod get;
 mod install;
+mod maintenance;
 mod output;
 mod request;
 mod shim;
@@ -22,7 +23,6 @@ mod targets;
 mod task;
 mod token;
 mod ui;
-mod upkeep;
 mod values;
 mod version;
 
@@ -92,7 +92,7 @@ enum Command {
     #[command(flatten)]
     Doctor(doctor::Command),
     #[command(flatten)]
-    Upkeep(upkeep::Command),
+    Maintenance(maintenance::Command),
     /// Serve a Kubernetes cluster to a controller that runs with -r
     Shim(shim::Arguments),
     /// Print the script that completes commands and flags in a shell
@@ -114,7 +114,8 @@ pub fn main() -> ExitCode {
     let outcome = runtime.block_on(Box::pin(run(arguments)));
     // A DNS lookup or a read of standard input may block for ever, and must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(500));
-    outcome.unwrap_or_else(|error| exit::failed(&error))
+    let can_report = daemon::flush_log();
+    outcome.unwrap_or_else(|error| if can_report { exit::failed(&error) } else { ExitCode::FAILURE })
 }
 
 async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
@@ -138,7 +139,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Streams(command) => Box::pin(streams::run(command)).await,
         Command::Access(command) => Box::pin(access::run(command)).await,
         Command::Doctor(command) => Box::pin(doctor::run(command)).await,
-        Command::Upkeep(command) => Box::pin(upkeep::run(command)).await,
+        Command::Maintenance(command) => Box::pin(maintenance::run(command)).await,
         Command::Shim(arguments) => done(Box::pin(shim::run(arguments)).await),
         Command::Completions { shell } => done(completions(shell)),
         Command::Version(output) => done(version::run(&output)),

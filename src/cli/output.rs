@@ -84,7 +84,7 @@ pub fn harmless(text: &str) -> String {
     escaping(&text.replace("\r\n", "\n"), |c| c.escape_default().collect())
 }
 
-/// JSON need escape only the first 32 controls, but a terminal acts on more. The value stays the same.
+/// Escapes the control characters that JSON allows but a terminal acts on. The value stays the same.
 fn harmless_json(json: String) -> String {
     if json.bytes().all(|b| b < 0x7f) { json } else { escaping(&json, |c| format!("\\u{:04x}", u32::from(c))) }
 }

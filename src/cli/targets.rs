@@ -25,7 +25,7 @@ pub struct Targets {
     all: bool,
 }
 
-/// The root parses it again. Here a slip is found without one.
+/// Checks the syntax, so that a typo is reported without a call to the root.
 fn well_formed<T: FromStr>(text: &str) -> Result<String, T::Err> {
     text.parse::<T>().map(|_| text.to_owned())
 }

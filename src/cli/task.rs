@@ -30,7 +30,7 @@ const POLL: Duration = Duration::from_secs(2);
 /// More clusters than this with one state and one cause share a line.
 const MAX_ALIKE: usize = 20;
 /// Several times what a change of leader takes.
-const ROOT_PATIENCE: Duration = Duration::from_secs(120);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(120);
 const REDIAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
@@ -88,7 +88,7 @@ fn route(id: &TaskId) -> String {
     client::below(TASKS, id.as_str())
 }
 
-/// Whether the root gave no verdict of its own, so that trying again may go differently.
+/// Whether the root was unreachable or unavailable, so that a retry may succeed.
 fn is_outage(error: &anyhow::Error) -> bool {
     !error.is::<Usage>()
         && error.downcast_ref::<Refused>().is_none_or(|refused| matches!(&*refused.code, "not_leader" | "unavailable"))
@@ -148,7 +148,7 @@ async fn change(client: &Client, one: &One, verb: &str, body: &impl Serialize) -
     Ok(task)
 }
 
-/// Rides out a restart of the root or a change of leader, once the root has been reached.
+/// Keeps waiting through a restart of the root or a change of leader, once the root has been reached.
 async fn wait(client: &Client, id: &TaskId, timeout: Option<Duration>) -> anyhow::Result<Task> {
     let (mut progress, route) = (Progress::start(), route(id));
     let end = timeout.map(|timeout| Instant::now() + timeout);
@@ -168,7 +168,7 @@ async fn wait(client: &Client, id: &TaskId, timeout: Option<Duration>) -> anyhow
             Ok(whole) if last && (whole.state != TaskState::Pending || left.is_zero()) => return Ok(whole),
             Ok(brief) => (task, heard, warned) = (brief, Instant::now(), false),
             Err(error) if is_outage(&error) => {
-                if time_left().is_zero() || heard.elapsed() > ROOT_PATIENCE {
+                if time_left().is_zero() || heard.elapsed() > OUTAGE_TIMEOUT {
                     return Err(error).context("gave up waiting; the task goes on when the root is back");
                 }
                 if !std::mem::replace(&mut warned, true) {

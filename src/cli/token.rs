@@ -71,7 +71,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let created: CreatedToken = connection.open()?.call(Method::POST, TOKENS, &new).await?;
             output.show(&created, || &created.token)?;
             created.warnings.iter().for_each(|warning| output::note(format_args!("warning: {}", text::line(warning))));
-            // Only for a person's eyes: standard error that is no terminal may well be a log.
+            // The line holds the token, so it goes only to a terminal, and never to what may be a log.
             if stderr().is_terminal() && std::io::stdout().is_terminal() && !output.is_json() {
                 output::note(join_line(&created));
             }

@@ -33,23 +33,23 @@ pub struct Arguments {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Invitation {
+pub struct SignInLink {
     pub url: String,
     expires: Timestamp,
     certificate_sha256: String,
 }
 
 /// The link names the address at which the leader answered, which is known to work from this machine.
-pub async fn invite(client: &Client) -> anyhow::Result<Invitation> {
+pub async fn create_link(client: &Client) -> anyhow::Result<SignInLink> {
     let mut response = client.fetch(Method::POST, LINKS, None).await?;
     let Reached { server, certificate } = response.extensions_mut().remove().context("no root was reached")?;
     let Link { path, expires } = client::json(response).await?;
     let certificate_sha256 = digest(&SHA256, &certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(Invitation { url: format!("https://{server}{path}"), expires, certificate_sha256 })
+    Ok(SignInLink { url: format!("https://{server}{path}"), expires, certificate_sha256 })
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let invitation = invite(&arguments.connection.open()?).await?;
+    let invitation = create_link(&arguments.connection.open()?).await?;
     arguments.output.show(&invitation, || &invitation.url)?;
     if arguments.output.is_json() {
         return Ok(());

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::{selector::check_label, text};
 
-/// Far enough for any use, and near enough that no clock overflows when it is added.
+/// The longest duration that a flag takes. Adding it to any clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
 
 /// Longer than zero.
 pub fn duration(value: &str) -> Result<Duration, String> {
     let shown = text::line(value);
-    // To the parser a capital M is months, which someone who typed 5M hardly meant.
+    // humantime reads a capital M as months, and whoever types 5M means minutes.
     match humantime::parse_duration(value.trim()).ok().filter(|_| !value.contains('M')) {
         Some(duration) if duration < Duration::from_millis(1) => {
             Err(format!("\"{shown}\" is too short; give 1ms or more"))

@@ -76,7 +76,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Add { name, role, labels, ttl, replace, contexts, no_prefix, server, output, connection } => {
             let client = connection.open()?;
-            // First, so that a failure leaves no user whose only credentials were never shown.
+            // Fetched before the user is added: a failure afterwards would lose the only copy of their credentials.
             let listing = client::with_query(CLUSTERS, &[("labels", labels.as_deref())]);
             let contexts = match contexts {
                 true => Some(Contexts::fetch(&client, &listing, false, no_prefix).await?),

@@ -82,7 +82,7 @@ impl Credentials {
         Self::parse(&file::read_text(path)?, path)
     }
 
-    /// `path` is what messages call it.
+    /// `path` only names the file in error messages.
     pub fn parse(kubeconfig: &str, path: &Path) -> anyhow::Result<Self> {
         let config: Kubeconfig = serde_saphyr::from_str(kubeconfig).map_err(|error| {
             let line = error.location().map(|place| format!(" (line {})", place.line())).unwrap_or_default();

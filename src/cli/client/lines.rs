@@ -24,7 +24,7 @@ impl Lines {
         self.buffer.contains(&b'\n')
     }
 
-    /// Loses nothing if it is dropped before it ends.
+    /// Safe to cancel.
     pub async fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
         loop {
             if let Some(end) = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n') {

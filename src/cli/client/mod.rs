@@ -46,7 +46,7 @@ const ADMIN_FILE: &str = "admin.kubeconfig";
 /// Longer than the deadline of any one step of the dial, so that the step which hangs is named.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(25);
 /// Long enough for a root that is starting, or for one leader to hand over to the next.
-const LEADER_PATIENCE: Duration = Duration::from_secs(5);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const LEADER_POLL: Duration = Duration::from_millis(200);
 /// A URL has 64 KiB, also once a follower has put the leader's address before it. A longer query goes in the body.
 const MAX_PATH_BYTES: usize = 63 * KIB;
@@ -68,7 +68,7 @@ impl Connection {
     /// Reads the credentials, and does not yet dial.
     pub fn open(&self) -> anyhow::Result<Client> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        // Either flag beats either variable, or a forgotten variable would send a command to another fleet.
+        // Either flag overrides both variables, so that a forgotten variable cannot send a command to another fleet.
         let given = (self.credentials.clone())
             .or_else(|| self.data_dir.as_ref().map(|folder| folder.join(ADMIN_FILE)))
             .or_else(|| variable("CLUSTERCONTROLLER_CREDENTIALS"))
@@ -134,7 +134,7 @@ impl Client {
         json(self.fetch(Method::GET, path, None).await?).await
     }
 
-    /// For a call with a part that a root of release 0.1 would ignore, and so do more than was asked.
+    /// Fails against a 0.1 root, for a call that uses something which that release would silently ignore.
     pub async fn refuse_first_release(&self, cause_and_remedy: &str) -> anyhow::Result<()> {
         let FleetInfo { version, .. } = self.get(FLEET).await?;
         anyhow::ensure!(!version.starts_with("0.1."), "a root of release 0.1 {cause_and_remedy}");
@@ -167,7 +167,7 @@ impl Client {
             Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(Bytes::from(body))?,
             None => request.body(Bytes::new())?,
         };
-        let give_up = Instant::now() + LEADER_PATIENCE.min(self.timeout);
+        let give_up = Instant::now() + LEADER_TIMEOUT.min(self.timeout);
         loop {
             let error = match checked(self.send(request.clone()).await?).await {
                 Ok(response) => return Ok(response),
@@ -237,7 +237,7 @@ impl Client {
     ) -> anyhow::Result<TlsStream<impl AsyncRead + AsyncWrite + Send + Unpin + use<>>> {
         let file = self.credentials.path.display();
         let carrier = self.dialer.connect(&server.clone().into()).await.map_err(|reason| {
-            // The dialer's remedy for this phase speaks of a site's flags.
+            // The dialer's own message for this phase suggests a site's flags, which an operator does not have.
             match reason.to_string().split_once("; ") {
                 Some((cause, _)) if reason.code == Code::TCP => {
                     anyhow!("cannot reach the root: {cause}; start it, or correct the server in {file}")

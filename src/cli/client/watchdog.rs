@@ -23,7 +23,7 @@ pub const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// However short a command's timeout, a root gets this long to complete a handshake.
 pub const HANDSHAKE_GRACE: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How far past the timeout a root that is running may stay silent. It allows an action's site a minute.
+/// How long past the timeout a live root may stay silent. The root itself waits an extra minute for an action.
 const BUSY_GRACE: Duration = Duration::from_secs(90);
 
 /// Watches one call. Every reply carries it as an extension.
@@ -66,7 +66,7 @@ impl Watchdog {
         anyhow!("the root at {server} is running, but has sent nothing for {}; see its log", Span(longest))
     }
 
-    /// A handshake that fails at once, as when DNS or a proxy has a passing fault, says nothing of the call.
+    /// Only a handshake that hangs counts as a dead root. A quick failure may be a passing fault of DNS or a proxy.
     async fn answers(&self) {
         while Box::pin(self.client.handshake(&self.server)).await.is_err() {
             sleep(CHECK_INTERVAL).await;
@@ -86,7 +86,7 @@ impl Body {
         Self { incoming, watchdog: head.extensions.remove().expect("the client adds one to every reply") }
     }
 
-    /// Loses nothing if it is dropped before it ends.
+    /// Safe to cancel.
     pub async fn next(&mut self) -> anyhow::Result<Option<Bytes>> {
         let frame = self.watchdog.guard(self.incoming.frame()).await.context("the reply is incomplete")?;
         Ok(frame.transpose().context(CUT)?.map(|frame| frame.into_data().unwrap_or_default()))

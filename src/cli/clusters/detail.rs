@@ -1,4 +1,4 @@
-//! One cluster, for a person.
+//! The text that `cluster get` prints.
 
 use std::time::Duration;
 

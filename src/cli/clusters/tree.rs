@@ -1,4 +1,4 @@
-//! `tree`. An offline cluster hangs where it was last seen.
+//! `tree`. An offline cluster is shown below its last parent.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,7 @@
 //! `demo`: a real tree of processes on this machine, shown at work through the same API as any fleet.
 
-mod stage;
-mod sweeper;
+mod cleanup;
+mod controllers;
 
 use std::{path::Path, time::Instant};
 
@@ -18,7 +18,7 @@ use crate::{
     api::types::{CLUSTERS, Cluster, NewRequest, RequestSpec, Targets, Timestamp},
     daemon::StopSignals,
 };
-use stage::{Site, Stage};
+use controllers::{Controllers, Site};
 
 const RELAY_A: Site = Site { name: "relay-a", parent: "root", relay: true, kind: "relay" };
 const RELAY_B: Site = Site { name: "relay-b", parent: "root", relay: true, kind: "relay" };
@@ -34,24 +34,24 @@ pub struct Arguments {
     #[arg(long)]
     exit: bool,
     #[arg(long, hide = true)]
-    sweeper: bool,
+    cleanup: bool,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    if arguments.sweeper {
-        return sweeper::run();
+    if arguments.cleanup {
+        return cleanup::run();
     }
     let mut signals = StopSignals::catch()?;
-    let mut stage = Stage::new().await?;
+    let mut controllers = Controllers::new().await?;
     let show = async {
-        let client = play(&mut stage).await?;
+        let client = show(&mut controllers).await?;
         if !arguments.exit {
             let link = ui::invite(&client).await?.url;
             print(format_args!(
                 "\nThe dashboard shows this tree live. Your browser will warn that it does not know the demo's CA.\n\n  {link}"
             ))?;
         }
-        print(invitation(&stage, arguments.exit))?;
+        print(next_steps(&controllers, arguments.exit))?;
         if !arguments.exit {
             std::future::pending::<()>().await;
         }
@@ -61,19 +61,19 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         outcome = Box::pin(show) => outcome,
         _ = signals.next() => Ok(()),
     };
-    stage.clear().await;
+    controllers.clear().await;
     output::note("The demo's processes and files are gone.");
     outcome
 }
 
-async fn play(stage: &mut Stage) -> anyhow::Result<Client> {
+async fn show(controllers: &mut Controllers) -> anyhow::Result<Client> {
     print("Starting a root and six sites, each a process on this machine. Every site dials its parent, with a token.")?;
-    let client = stage.start_root().await?;
+    let client = controllers.start_root().await?;
     for level in LEVELS {
         for site in level {
-            stage.join(&client, site).await?;
+            controllers.join(&client, site).await?;
         }
-        stage.until_online(&client, level, |site, parent| parent == site.parent).await?;
+        controllers.until_online(&client, level, |site, parent| parent == site.parent).await?;
     }
     show_tree(&client).await?;
     print("\nOne request fans out through the relays. Here the controllers answer; at a real site, Kubernetes would.")?;
@@ -81,14 +81,14 @@ async fn play(stage: &mut Stage) -> anyhow::Result<Client> {
 
     print("\nNow relay-a is killed, with no warning to anyone.")?;
     let killed = Instant::now();
-    stage.kill(RELAY_A.name).await?;
-    stage.until_online(&client, &[&SHOP_1, &SHOP_2], |site, parent| parent != site.parent).await?;
+    controllers.kill(RELAY_A.name).await?;
+    controllers.until_online(&client, &[&SHOP_1, &SHOP_2], |site, parent| parent != site.parent).await?;
     print(format_args!("After {:.2}s its shops have found another way to the root.", killed.elapsed().as_secs_f64()))?;
     show_tree(&client).await?;
     show_request(&client, Some("kind=shop")).await?;
 
-    stage.start_site(&RELAY_A, None).await?;
-    stage.until_online(&client, &[&RELAY_A], |_, _| true).await?;
+    controllers.start_site(&RELAY_A, None).await?;
+    controllers.until_online(&client, &[&RELAY_A], |_, _| true).await?;
     print("\nrelay-a has been started again, and needed no token. Its shops go home once it has been well for 30s.")?;
     Ok(client)
 }
@@ -108,13 +108,13 @@ async fn show_request(client: &Client, labels: Option<&str>) -> anyhow::Result<(
     Ok(())
 }
 
-fn invitation(stage: &Stage, exit: bool) -> String {
+fn next_steps(controllers: &Controllers, exit: bool) -> String {
     let program = std::env::current_exe().map_or_else(|_| "clustercontroller".to_owned(), |path| quoted(&path));
     if exit {
         return format!("\nTo try commands on such a tree yourself, leave it running:\n\n  {program} demo\n");
     }
-    let (data_dir, log) = (quoted(&stage.data_dir("root")), quoted(&stage.log(SHOP_1.name)));
-    let plant = stage.process_id(PLANT_1.name).unwrap_or_default();
+    let (data_dir, log) = (quoted(&controllers.data_dir("root")), quoted(&controllers.log(SHOP_1.name)));
+    let plant = controllers.process_id(PLANT_1.name).unwrap_or_default();
     format!(
         "
 The tree stays up until Ctrl-C. In another terminal, try:

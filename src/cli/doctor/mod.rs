@@ -21,7 +21,7 @@ use crate::{
     tunnel::carrier::Dialer,
 };
 
-/// A controller in a pod waits for ever for the Secret that holds its identity.
+/// Loading an identity from its Secret retries without end, which suits a controller but not `doctor`.
 const IDENTITY_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Subcommand)]

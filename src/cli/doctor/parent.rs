@@ -8,7 +8,7 @@ use crate::{
 };
 
 const HANDSHAKE: [(&str, &str); 2] = [("tls", "it belongs to this fleet"), ("upgrade", "it serves the tunnel")];
-/// The last is all that a root of release 0.1.0 says to a dry run.
+/// A 0.1.0 root answers every dry run with the last of these codes.
 const FROM_THE_ROOT: [Code; 3] = [Code::WOULD_ENROL, Code::WOULD_REFUSE, Code::TOKEN_UNKNOWN];
 
 fn step(phase: Phase) -> &'static str {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::layers::Layers;
+use super::{layers::Layers, table::*};
 use crate::{
     cli::values,
     daemon::Usage,
@@ -15,19 +15,19 @@ const SHELL_WORDS: [&str; 9] = ["|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1
 
 pub fn actions(layers: &Layers) -> Result<Actions, Usage> {
     let mut commands = BTreeMap::new();
-    for given in layers.values("action") {
-        let (name, mut action) = parse(given).map_err(|fault| layers.refuse("action", fault))?;
+    for given in layers.values(ACTION) {
+        let (name, mut action) = parse(given).map_err(|fault| layers.refuse(ACTION, fault))?;
         // A bare name is looked for in PATH.
         if action.program.components().count() > 1 {
-            let program = layers.anchored("action", action.program);
-            action.program = std::path::absolute(program).map_err(|error| layers.refuse("action", error))?;
+            let program = layers.anchored(ACTION, action.program);
+            action.program = std::path::absolute(program).map_err(|error| layers.refuse(ACTION, error))?;
         }
         if commands.insert(name, action).is_some() {
-            return Err(layers.refuse("action", format!("\"{name}\" is given twice; keep one")));
+            return Err(layers.refuse(ACTION, format!("\"{name}\" is given twice; keep one")));
         }
     }
     let commands = commands.into_iter().map(|(name, action)| (name.to_owned(), action)).collect();
-    Ok(Actions::new(commands, layers.value("action-timeout", values::duration)?))
+    Ok(Actions::new(commands, layers.value(ACTION_TIMEOUT, values::duration)?))
 }
 
 fn parse(given: &str) -> Result<(&str, Action), String> {

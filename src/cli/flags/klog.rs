@@ -71,7 +71,7 @@ impl clap::FromArgMatches for KlogFlags {
     }
 }
 
-/// Someone who asks for a log file would otherwise look for it in vain.
+/// Warns that the flags for a log file have no effect, so that nobody searches for the file.
 pub fn warning(matches: &ArgMatches) -> Option<String> {
     let asks = |name: &&str| matches.get_one::<String>(name).is_some_and(|path| !path.is_empty());
     let name = ["log_dir", "log_file"].into_iter().find(asks)?;

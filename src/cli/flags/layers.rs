@@ -11,10 +11,11 @@ use std::{
 
 use toml::{Spanned, Value};
 
-use super::table::{SETTINGS, Setting, Shape, VARIABLE_PREFIX, nearest};
+use super::table::{CONFIG, SETTINGS, Setting, Shape, VARIABLE_PREFIX, nearest};
 use crate::{cli::file, daemon::Usage, text};
 
 pub type Environment = BTreeMap<OsString, OsString>;
+type Parser<T, E> = fn(&str) -> Result<T, E>;
 
 /// From the weakest to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +52,7 @@ impl Layers {
             // Manifests and unit files often set a variable to nothing, and mean that it is not set.
             if let Some(value) = environment.get(&OsString::from(&variable)).filter(|value| !value.is_empty()) {
                 let value = value.to_str().ok_or_else(|| Usage(format!("{variable} is not UTF-8 text; retype it")))?;
-                // A command may hold commas, so lines part several.
+                // A command may hold commas, so several commands are separated by line ends.
                 let values = match setting.value_name.ends_with("COMMAND") {
                     true => value.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect(),
                     false => vec![value.to_owned()],
@@ -63,7 +64,7 @@ impl Layers {
             }
         }
         layers.warnings.extend(environment.keys().filter_map(|name| misspelt(name.to_str()?)));
-        if let Some(path) = layers.path("config")? {
+        if let Some(path) = layers.path(CONFIG)? {
             layers.read_file(&path)?;
         }
         Ok(layers)
@@ -77,10 +78,10 @@ impl Layers {
 
     fn read_file(&mut self, path: &Path) -> Result<(), Usage> {
         let shown = path.display();
-        let content = file::read_text(path).map_err(|e| self.refuse("config", format!("cannot read {shown}: {e}")))?;
+        let content = file::read_text(path).map_err(|e| self.refuse(CONFIG, format!("cannot read {shown}: {e}")))?;
         // A site's file that a failed copy left empty would otherwise start a root.
         if content.trim().is_empty() {
-            return Err(self.refuse("config", format!("{shown} is empty; put the settings in it, or leave it out")));
+            return Err(self.refuse(CONFIG, format!("{shown} is empty; put the settings in it, or leave it out")));
         }
         let place = |offset: usize| {
             format!("{shown}, line {}", content.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1)
@@ -110,52 +111,52 @@ impl Layers {
     }
 
     /// `None` if nobody set it, whether or not it has a default.
-    pub fn set_by(&self, name: &str) -> Option<Layer> {
-        self.given.get(name).map(|given| given.layer).filter(|layer| *layer > Layer::Default)
+    pub fn set_by(&self, setting: &Setting) -> Option<Layer> {
+        self.given.get(setting.name).map(|given| given.layer).filter(|layer| *layer > Layer::Default)
     }
 
-    pub fn origin(&self, name: &str) -> String {
-        self.given.get(name).map_or_else(|| format!("--{name}"), |given| given.origin.clone())
+    pub fn origin(&self, setting: &Setting) -> String {
+        self.given.get(setting.name).map_or_else(|| format!("--{}", setting.name), |given| given.origin.clone())
     }
 
-    pub fn refuse(&self, name: &str, fault: impl Display) -> Usage {
-        Usage(format!("{}: {fault}", self.origin(name)))
+    pub fn refuse(&self, setting: &Setting, fault: impl Display) -> Usage {
+        Usage(format!("{}: {fault}", self.origin(setting)))
     }
 
     /// As they were given, with their commas.
-    pub fn values(&self, name: &str) -> &[String] {
-        debug_assert!(SETTINGS.iter().any(|setting| setting.name == name), "{name} is not in the table");
-        self.given.get(name).map_or(&[], |given| &given.values)
+    pub fn values(&self, setting: &Setting) -> &[String] {
+        self.given.get(setting.name).map_or(&[], |given| &given.values)
     }
 
-    /// Of a flag that is given twice the last counts, as in Go.
-    pub fn optional<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Option<T>, Usage> {
-        self.values(name).last().map(|value| parse(value.trim())).transpose().map_err(|fault| self.refuse(name, fault))
+    /// If a flag is given twice, the last value counts, as in Go.
+    pub fn optional<T, E: Display>(&self, setting: &Setting, parse: Parser<T, E>) -> Result<Option<T>, Usage> {
+        let parsed = self.values(setting).last().map(|value| parse(value.trim()));
+        parsed.transpose().map_err(|fault| self.refuse(setting, fault))
     }
 
     /// For a setting that has a default.
-    pub fn value<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> Result<T, Usage> {
-        self.optional(name, parse)?.ok_or_else(|| self.refuse(name, "it needs a value"))
+    pub fn value<T, E: Display>(&self, setting: &Setting, parse: Parser<T, E>) -> Result<T, Usage> {
+        self.optional(setting, parse)?.ok_or_else(|| self.refuse(setting, "it needs a value"))
     }
 
-    pub fn list<T, E: Display>(&self, name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Vec<T>, Usage> {
-        let items = self.values(name).iter().flat_map(|value| value.split(',')).map(str::trim);
-        items.filter(|item| !item.is_empty()).map(|item| parse(item).map_err(|e| self.refuse(name, e))).collect()
+    pub fn list<T, E: Display>(&self, setting: &Setting, parse: Parser<T, E>) -> Result<Vec<T>, Usage> {
+        let items = self.values(setting).iter().flat_map(|value| value.split(',')).map(str::trim);
+        items.filter(|item| !item.is_empty()).map(|item| parse(item).map_err(|e| self.refuse(setting, e))).collect()
     }
 
     /// A relative path in the file starts from the file's folder, so that it means the same wherever the process runs.
-    pub fn path(&self, name: &str) -> Result<Option<PathBuf>, Usage> {
+    pub fn path(&self, setting: &Setting) -> Result<Option<PathBuf>, Usage> {
         let parse =
             |path: &str| if path.is_empty() { Err("it is empty; give a path") } else { Ok(PathBuf::from(path)) };
-        Ok(self.optional(name, parse)?.map(|path| self.anchored(name, path)))
+        Ok(self.optional(setting, parse)?.map(|path| self.anchored(setting, path)))
     }
 
-    /// A path that was part of the setting `name`.
-    pub fn anchored(&self, name: &str, path: PathBuf) -> PathBuf {
-        // No shell has seen a path in a file, in a unit's variable or after `--flag=`.
+    /// Resolves a path that was part of the value of `setting`.
+    pub fn anchored(&self, setting: &Setting, path: PathBuf) -> PathBuf {
+        // No shell expands `~` in a file, in a unit's variable or after `--flag=`, so it is done here.
         match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
-            _ if self.set_by(name) == Some(Layer::File) => self.file_folder.join(path),
+            _ if self.set_by(setting) == Some(Layer::File) => self.file_folder.join(path),
             _ => path,
         }
     }

@@ -43,7 +43,7 @@ impl ControllerFlags {
 }
 
 fn only(file: &Path) -> Result<Layers, Usage> {
-    Layers::gather(&[("config", vec![file.to_string_lossy().into_owned()])].into(), &Environment::new())
+    Layers::gather(&[(table::CONFIG.name, vec![file.to_string_lossy().into_owned()])].into(), &Environment::new())
 }
 
 /// Whether a file is TOML, and each of its keys a setting.

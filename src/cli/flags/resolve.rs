@@ -10,7 +10,7 @@ use std::{
 
 use clap::ValueEnum;
 
-use super::layers::Layers;
+use super::{layers::Layers, table::*};
 use crate::{
     cli::{file, values},
     daemon::{Settings, StoreKind, Usage},
@@ -27,55 +27,55 @@ use crate::{
 const SHORTEST_CERT_TTL: Duration = Duration::from_secs(2);
 
 pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
-    let parents = layers.list("parent-cluster", str::parse)?;
+    let parents = layers.list(PARENT_CLUSTER, str::parse)?;
     let is_root = parents.is_empty();
-    let leader_election = layers.value("leader-election", values::boolean)? && is_root;
+    let leader_election = layers.value(LEADER_ELECTION, values::boolean)? && is_root;
     let store = if leader_election { StoreKind::Kubernetes } else { StoreKind::Embedded };
     let (token, absent_token_file) = token(layers)?;
-    let without_kubernetes = layers.optional("kube-config", String::from_str)?.is_some_and(|path| path == "none");
+    let without_kubernetes = layers.optional(KUBE_CONFIG, String::from_str)?.is_some_and(|path| path == "none");
     let settings = Settings {
-        name: layers.optional("cluster-name", str::parse)?,
+        name: layers.optional(CLUSTER_NAME, str::parse)?,
         parents,
         token,
         absent_token_file,
-        tunnel_listen: layers.value("tunnel-listen", listener)?,
+        tunnel_listen: layers.value(TUNNEL_LISTEN, listener)?,
         advertise: layers
-            .optional("advertise", |text| dialable(Address::with_default_port(text, DEFAULT_TUNNEL_PORT)))?,
-        failover: layers.value("failover", choice)?,
-        heartbeat: layers.value("heartbeat", values::duration)?,
-        heartbeat_is_given: layers.set_by("heartbeat").is_some(),
-        kube_config: if without_kubernetes { Some("none".into()) } else { layers.path("kube-config")? },
+            .optional(ADVERTISE, |text| dialable(Address::with_default_port(text, DEFAULT_TUNNEL_PORT)))?,
+        failover: layers.value(FAILOVER, choice)?,
+        heartbeat: layers.value(HEARTBEAT, values::duration)?,
+        heartbeat_is_given: layers.set_by(HEARTBEAT).is_some(),
+        kube_config: if without_kubernetes { Some("none".into()) } else { layers.path(KUBE_CONFIG)? },
         exposed: exposed(layers)?,
         actions: super::actions::actions(layers)?,
-        remote_shim: layers.optional("remote-shim-endpoint", local_address)?.flatten(),
-        insecure: layers.value("insecure", values::boolean)?,
-        controller_listen: layers.optional("controller-listen", listener)?.flatten(),
-        max_answer: layers.value("max-answer", values::size)?,
+        remote_shim: layers.optional(REMOTE_SHIM_ENDPOINT, local_address)?.flatten(),
+        insecure: layers.value(INSECURE, values::boolean)?,
+        controller_listen: layers.optional(CONTROLLER_LISTEN, listener)?.flatten(),
+        max_answer: layers.value(MAX_ANSWER, values::size)?,
         inventory: inventory(layers)?,
-        api_listen: layers.value("api-listen", str::parse)?,
-        api_advertise: layers.optional("api-advertise", |text| dialable(text.parse::<Address>()))?,
-        api_names: layers.list("api-name", host_name)?,
-        cert_ttl: layers.value("cert-ttl", values::duration)?,
-        store: layers.optional("store", choice)?.unwrap_or(store),
+        api_listen: layers.value(API_LISTEN, str::parse)?,
+        api_advertise: layers.optional(API_ADVERTISE, |text| dialable(text.parse::<Address>()))?,
+        api_names: layers.list(API_NAME, host_name)?,
+        cert_ttl: layers.value(CERT_TTL, values::duration)?,
+        store: layers.optional(STORE, choice)?.unwrap_or(store),
         leader_election,
-        lock: layers.value("lock", choice)?,
-        follower_mode: layers.optional("follower-mode", choice)?,
-        lease_duration: layers.value("leader-elect-lease-duration", values::duration)?,
-        renew_deadline: layers.value("leader-elect-renew-deadline", values::duration)?,
-        retry_period: layers.value("leader-elect-retry-period", values::duration)?,
-        data_dir: layers.path("data-dir")?.map_or_else(default_data_dir, Ok)?,
-        metrics_listen: layers.optional("metrics-listen", listener)?.flatten(),
-        log_format: layers.value("log-format", choice)?,
-        verbosity: layers.value("v", |level| level.parse().map_err(|_| "the level is a number, such as 3"))?,
+        lock: layers.value(LOCK, choice)?,
+        follower_mode: layers.optional(FOLLOWER_MODE, choice)?,
+        lease_duration: layers.value(LEADER_ELECT_LEASE_DURATION, values::duration)?,
+        renew_deadline: layers.value(LEADER_ELECT_RENEW_DEADLINE, values::duration)?,
+        retry_period: layers.value(LEADER_ELECT_RETRY_PERIOD, values::duration)?,
+        data_dir: layers.path(DATA_DIR)?.map_or_else(default_data_dir, Ok)?,
+        metrics_listen: layers.optional(METRICS_LISTEN, listener)?.flatten(),
+        log_format: layers.value(LOG_FORMAT, choice)?,
+        verbosity: layers.value(VERBOSITY, |level| level.parse().map_err(|_| "the level is a number, such as 3"))?,
         warnings: layers.warnings.iter().cloned().chain(ignored(layers, is_root)).collect(),
     };
     check_place(&settings, layers)?;
     check_times(&settings, layers)?;
     if is_root && settings.store == StoreKind::Kubernetes && without_kubernetes {
-        return Err(layers.refuse("kube-config", "-e and --store kubernetes need Kubernetes; give a kubeconfig"));
+        return Err(layers.refuse(KUBE_CONFIG, "-e and --store kubernetes need Kubernetes; give a kubeconfig"));
     }
     if leader_election && settings.store == StoreKind::Embedded {
-        return Err(layers.refuse("store", "roots that elect a leader must share their state; leave out --store or -e"));
+        return Err(layers.refuse(STORE, "roots that elect a leader must share their state; leave out --store or -e"));
     }
     Ok(settings)
 }
@@ -85,18 +85,18 @@ fn check_place(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
     let named = |is_root| settings.name.as_ref().filter(|name| name.is_root() == is_root);
     if !settings.is_root() {
         let fault = "the root has no parent; choose another name, or leave out --parent-cluster";
-        return named(true).map_or(Ok(()), |_| Err(layers.refuse("cluster-name", fault)));
+        return named(true).map_or(Ok(()), |_| Err(layers.refuse(CLUSTER_NAME, fault)));
     }
-    if layers.set_by("parent-cluster").is_some() && named(true).is_none() {
-        return Err(layers.refuse("parent-cluster", "it is empty; give the parent's address, or -n root for the root"));
+    if layers.set_by(PARENT_CLUSTER).is_some() && named(true).is_none() {
+        return Err(layers.refuse(PARENT_CLUSTER, "it is empty; give the parent's address, or -n root for the root"));
     }
     if let Some(name) = named(false) {
         let fault = format!("{name} needs a parent, as only \"root\" has none; add --parent-cluster HOST:PORT");
-        return Err(layers.refuse("cluster-name", fault));
+        return Err(layers.refuse(CLUSTER_NAME, fault));
     }
-    match ["token", "token-file"].into_iter().find(|name| layers.set_by(name).is_some()) {
-        Some(name) => {
-            Err(layers.refuse(name, "a token joins a parent, and none is given; add --parent-cluster HOST:PORT"))
+    match [TOKEN, TOKEN_FILE].into_iter().find(|setting| layers.set_by(setting).is_some()) {
+        Some(setting) => {
+            Err(layers.refuse(setting, "a token joins a parent, and none is given; add --parent-cluster HOST:PORT"))
         }
         None => Ok(()),
     }
@@ -104,38 +104,33 @@ fn check_place(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
 
 fn check_times(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
     if !HEARTBEAT_RANGE.contains(&settings.heartbeat) {
-        return Err(layers.refuse("heartbeat", "it is out of range; give between 100ms and 1h"));
+        return Err(layers.refuse(HEARTBEAT, "it is out of range; give between 100ms and 1h"));
     }
     if settings.cert_ttl < SHORTEST_CERT_TTL {
-        return Err(layers.refuse("cert-ttl", "no site could renew in time; give 2s or more"));
+        return Err(layers.refuse(CERT_TTL, "no site could renew in time; give 2s or more"));
     }
-    // The record holds whole seconds, and client-go's other two rules follow.
+    // The lock's record holds whole seconds. The two rules after this one are client-go's.
     if settings.lease_duration.subsec_nanos() != 0 {
-        return Err(layers.refuse("leader-elect-lease-duration", "the lock cannot hold a fraction; give whole seconds"));
+        return Err(layers.refuse(LEADER_ELECT_LEASE_DURATION, "the lock cannot hold a fraction; give whole seconds"));
     }
     if settings.lease_duration < settings.renew_deadline + Duration::from_secs(1) {
         let fault = format!("it must be at least 1s longer than the renew deadline ({:?})", settings.renew_deadline);
-        return Err(layers.refuse("leader-elect-lease-duration", fault));
+        return Err(layers.refuse(LEADER_ELECT_LEASE_DURATION, fault));
     }
     if settings.renew_deadline <= settings.retry_period.mul_f64(1.2) {
         let fault = format!("it must be longer than 1.2 times the retry period ({:?})", settings.retry_period);
-        return Err(layers.refuse("leader-elect-renew-deadline", fault));
+        return Err(layers.refuse(LEADER_ELECT_RENEW_DEADLINE, fault));
     }
     Ok(())
 }
 
 /// Settings of the other role pass with a warning, so that one manifest can serve both.
 fn ignored(layers: &Layers, is_root: bool) -> impl Iterator<Item = String> {
-    let others = super::table::SETTINGS
-        .iter()
-        .filter(move |setting| if is_root { setting.name == "failover" } else { setting.is_for_roots() });
-    others.filter(|setting| layers.set_by(setting.name).is_some()).map(move |setting| {
-        format!(
-            "{} is ignored: it is for {} only",
-            layers.origin(setting.name),
-            if is_root { "sites" } else { "roots" }
-        )
-    })
+    let is_unused =
+        move |setting: &&Setting| if is_root { setting.name == FAILOVER.name } else { setting.is_for_roots() };
+    let role = if is_root { "sites" } else { "roots" };
+    let given = SETTINGS.iter().filter(is_unused).filter(|setting| layers.set_by(setting).is_some());
+    given.map(move |setting| format!("{} is ignored: it is for {role} only", layers.origin(setting)))
 }
 
 fn host_name(name: &str) -> Result<String, String> {
@@ -188,11 +183,11 @@ fn local_address(value: &str) -> Result<Option<Address>, String> {
 }
 
 fn exposed(layers: &Layers) -> Result<BTreeMap<String, Address>, Usage> {
-    let helm = layers.optional("helm-tiller-addr", helm_address)?.flatten().map(|address| ("helm".to_owned(), address));
+    let helm = layers.optional(HELM_TILLER_ADDR, helm_address)?.flatten().map(|address| ("helm".to_owned(), address));
     let mut exposed = BTreeMap::new();
-    for (name, address) in layers.list("expose", exposure)?.into_iter().chain(helm) {
+    for (name, address) in layers.list(EXPOSE, exposure)?.into_iter().chain(helm) {
         if let Some(other) = exposed.insert(name.clone(), address.clone()).filter(|other| *other != address) {
-            return Err(layers.refuse("expose", format!("\"{name}\" is both {other} and {address}; keep one")));
+            return Err(layers.refuse(EXPOSE, format!("\"{name}\" is both {other} and {address}; keep one")));
         }
     }
     Ok(exposed)
@@ -200,40 +195,38 @@ fn exposed(layers: &Layers) -> Result<BTreeMap<String, Address>, Usage> {
 
 fn inventory(layers: &Layers) -> Result<Scope, Usage> {
     let mut scope = Scope::default();
-    match &layers.list("inventory", String::from_str)?[..] {
-        // Whoever writes an empty list hardly means everything.
-        [] if layers.set_by("inventory").is_some() => {
-            return Err(layers.refuse("inventory", "it is empty; give kinds, all or none"));
+    match &layers.list(INVENTORY, String::from_str)?[..] {
+        // An empty list is more likely a mistake than a wish for every kind.
+        [] if layers.set_by(INVENTORY).is_some() => {
+            return Err(layers.refuse(INVENTORY, "it is empty; give kinds, all or none"));
         }
         [] => {}
         [word] if word == "all" => {}
         [word] if word == "none" => scope.resources.clear(),
-        _ => scope.resources = layers.list("inventory", str::parse)?.into_iter().collect(),
+        _ => scope.resources = layers.list(INVENTORY, str::parse)?.into_iter().collect(),
     }
-    scope.namespaces.extend(layers.list("inventory-namespaces", values::namespace)?);
+    scope.namespaces.extend(layers.list(INVENTORY_NAMESPACES, values::namespace)?);
     if scope.namespaces.len() > MAX_NAMESPACES {
-        return Err(layers.refuse(
-            "inventory-namespaces",
-            format!("it takes at most {MAX_NAMESPACES}; name fewer, or none for all"),
-        ));
+        return Err(layers
+            .refuse(INVENTORY_NAMESPACES, format!("it takes at most {MAX_NAMESPACES}; name fewer, or none for all")));
     }
     Ok(scope)
 }
 
 /// The token, or else the file that should have held it: a site that has enrolled may have deleted that.
 fn token(layers: &Layers) -> Result<(Option<Token>, Option<PathBuf>), Usage> {
-    let (direct, from_file) = (layers.set_by("token"), layers.set_by("token-file"));
+    let (direct, from_file) = (layers.set_by(TOKEN), layers.set_by(TOKEN_FILE));
     if direct.is_some() && direct == from_file {
-        return Err(layers.refuse("token", "a token file is given too; keep one of the two"));
+        return Err(layers.refuse(TOKEN, "a token file is given too; keep one of the two"));
     }
-    let Some(path) = layers.path("token-file")?.filter(|_| from_file > direct) else {
+    let Some(path) = layers.path(TOKEN_FILE)?.filter(|_| from_file > direct) else {
         let unless_empty = |token: &str| (!token.is_empty()).then(|| token.parse()).transpose();
-        return Ok((layers.optional("token", unless_empty)?.flatten(), None));
+        return Ok((layers.optional(TOKEN, unless_empty)?.flatten(), None));
     };
     match read_token(&path) {
         Ok(Some(token)) => Ok((Some(token), None)),
         Ok(None) => Ok((None, Some(path))),
-        Err(error) => Err(layers.refuse("token-file", format!("{}: {error}", path.display()))),
+        Err(error) => Err(layers.refuse(TOKEN_FILE, format!("{}: {error}", path.display()))),
     }
 }
 

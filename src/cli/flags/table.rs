@@ -11,6 +11,7 @@ pub enum Shape {
     Switch,
 }
 
+#[derive(Clone, Copy)]
 pub struct Setting {
     pub name: &'static str,
     pub short: Option<char>,
@@ -51,52 +52,59 @@ const fn setting(heading: &'static str, name: &'static str, value_name: &'static
 
 const TREE: &str = "Place in the tree";
 const LOCAL: &str = "Destinations";
-const INVENTORY: &str = "Inventory";
+const REPORTS: &str = "Inventory";
 const ROOT: &str = "Roots only";
 const PROCESS: &str = "Process";
 
-#[rustfmt::skip]
-pub const SETTINGS: &[Setting] = &[
-    setting(TREE, "cluster-name", "NAME", "This cluster's name [default: root; with -p, the enrolled name, the token's, or the host's]").short('n'),
-    setting(TREE, "parent-cluster", "ADDR", "The parent, as host[:port] or a ws:// or wss:// URL; repeat it for fallbacks").short('p').shape(Shape::Many),
-    setting(TREE, "token", "TOKEN", "The join token, needed on the first start only"),
-    setting(TREE, "token-file", "FILE", "A file that holds the join token"),
-    setting(TREE, "tunnel-listen", "ADDR", "Where children connect; `none` takes no children").short('l').default(":8287"),
-    setting(TREE, "advertise", "ADDR", "Where children can dial this process [default: worked out from the listener]"),
-    setting(TREE, "failover", "any|configured", "Whether to turn to parents that -p does not name").default("any"),
-    setting(TREE, "insecure", "BOOL", "Also take plain OTE-Stack links, and dial one while not enrolled").shape(Shape::Switch).default("false"),
-    setting(TREE, "heartbeat", "DURATION", "How long a link may be quiet before it is probed").default("15s"),
+/// Defines a constant for each setting, so that the compiler checks every use, and `SETTINGS`, which lists them all.
+macro_rules! settings {
+    ($($name:ident = $setting:expr;)*) => {
+        $(pub const $name: &Setting = &$setting;)*
+        pub const SETTINGS: &[Setting] = &[$(*$name),*];
+    };
+}
 
-    setting(LOCAL, "kube-config", "FILE", "This cluster's kubeconfig, or `none` [default: $KUBECONFIG, the pod's account, ~/.kube/config, k3s's file]").short('k'),
-    setting(LOCAL, "expose", "NAME=ADDR", "Offer a local service as a destination; repeatable").shape(Shape::Many),
-    setting(LOCAL, "remote-shim-endpoint", "ADDR", "Send `api`, and any destination that is not here, to an OTE-Stack shim").short('r'),
-    setting(LOCAL, "helm-tiller-addr", "ADDR", "The HTTP service behind the destination `helm`").short('t'),
-    setting(LOCAL, "action", "NAME=COMMAND", "Offer a command to `action run`; no shell reads it; repeatable").shape(Shape::Many),
-    setting(LOCAL, "action-timeout", "DURATION", "The longest that an action may run").default("1h"),
-    setting(LOCAL, "max-answer", "SIZE", "The largest answer to one request").default("64MiB"),
+settings! {
+    CLUSTER_NAME = setting(TREE, "cluster-name", "NAME", "This cluster's name [default: root; with -p, the enrolled name, the token's, or the host's]").short('n');
+    PARENT_CLUSTER = setting(TREE, "parent-cluster", "ADDR", "The parent, as host[:port] or a ws:// or wss:// URL; repeat it for fallbacks").short('p').shape(Shape::Many);
+    TOKEN = setting(TREE, "token", "TOKEN", "The join token, needed on the first start only");
+    TOKEN_FILE = setting(TREE, "token-file", "FILE", "A file that holds the join token");
+    TUNNEL_LISTEN = setting(TREE, "tunnel-listen", "ADDR", "Where children connect; `none` takes no children").short('l').default(":8287");
+    ADVERTISE = setting(TREE, "advertise", "ADDR", "Where children can dial this process [default: worked out from the listener]");
+    FAILOVER = setting(TREE, "failover", "any|configured", "Whether to turn to parents that -p does not name").default("any");
+    INSECURE = setting(TREE, "insecure", "BOOL", "Also take plain OTE-Stack links, and dial one while not enrolled").shape(Shape::Switch).default("false");
+    HEARTBEAT = setting(TREE, "heartbeat", "DURATION", "How long a link may be quiet before it is probed").default("15s");
 
-    setting(INVENTORY, "inventory", "KINDS", "What this cluster reports of nodes, pods, services and deployments, or `none` [default: all]").shape(Shape::Many),
-    setting(INVENTORY, "inventory-namespaces", "NAMES", "The only namespaces that it reports [default: all]").shape(Shape::Many),
+    KUBE_CONFIG = setting(LOCAL, "kube-config", "FILE", "This cluster's kubeconfig, or `none` [default: $KUBECONFIG, the pod's account, ~/.kube/config, k3s's file]").short('k');
+    EXPOSE = setting(LOCAL, "expose", "NAME=ADDR", "Offer a local service as a destination; repeatable").shape(Shape::Many);
+    REMOTE_SHIM_ENDPOINT = setting(LOCAL, "remote-shim-endpoint", "ADDR", "Send `api`, and any destination that is not here, to an OTE-Stack shim").short('r');
+    HELM_TILLER_ADDR = setting(LOCAL, "helm-tiller-addr", "ADDR", "The HTTP service behind the destination `helm`").short('t');
+    ACTION = setting(LOCAL, "action", "NAME=COMMAND", "Offer a command to `action run`; no shell reads it; repeatable").shape(Shape::Many);
+    ACTION_TIMEOUT = setting(LOCAL, "action-timeout", "DURATION", "The longest that an action may run").default("1h");
+    MAX_ANSWER = setting(LOCAL, "max-answer", "SIZE", "The largest answer to one request").default("64MiB");
 
-    setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289"),
-    setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]"),
-    setting(ROOT, "api-name", "NAME", "A further DNS name or IP address for the API's certificate; repeatable").shape(Shape::Many),
-    setting(ROOT, "controller-listen", "ADDR", "Serve OTE-Stack's controller manager there; whoever connects commands the fleet"),
-    setting(ROOT, "cert-ttl", "DURATION", "How long a site's certificate lasts; it is renewed at half of that").default("90d"),
-    setting(ROOT, "store", "embedded|kubernetes", "Where the fleet's state is kept [default: embedded; kubernetes with -e]"),
-    setting(ROOT, "leader-election", "BOOL", "Compete with other roots for a lock in Kubernetes").short('e').shape(Shape::Switch).default("false"),
-    setting(ROOT, "lock", "endpoints|leases|endpointsleases", "The kind of object that holds the lock").default("endpoints"),
-    setting(ROOT, "follower-mode", "redirect|proxy", "What a follower does with a connection [default: redirect; proxy in a pod without --advertise]"),
-    setting(ROOT, "leader-elect-lease-duration", "DURATION", "How long followers wait for a silent leader").default("15s"),
-    setting(ROOT, "leader-elect-renew-deadline", "DURATION", "How long a leader tries to renew before it steps down").default("10s"),
-    setting(ROOT, "leader-elect-retry-period", "DURATION", "The pause between tries to take or renew the lock").default("2s"),
+    INVENTORY = setting(REPORTS, "inventory", "KINDS", "What this cluster reports of nodes, pods, services and deployments, or `none` [default: all]").shape(Shape::Many);
+    INVENTORY_NAMESPACES = setting(REPORTS, "inventory-namespaces", "NAMES", "The only namespaces that it reports [default: all]").shape(Shape::Many);
 
-    setting(PROCESS, "config", "FILE", "A TOML file with these flags as its keys"),
-    setting(PROCESS, "data-dir", "DIR", "Where keys and state are kept [default: /var/lib/clustercontroller for the root user, else ~/.local/state/clustercontroller]"),
-    setting(PROCESS, "metrics-listen", "ADDR", "Serve /metrics, /healthz and /readyz there, over plain HTTP"),
-    setting(PROCESS, "log-format", "text|json", "The form of the log on standard error").default("text"),
-    setting(PROCESS, "v", "LEVEL", "Log more: 3 adds detail, 5 single frames, 7 the libraries' own logs").short('v').default("0"),
-];
+    API_LISTEN = setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289");
+    API_ADVERTISE = setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]");
+    API_NAME = setting(ROOT, "api-name", "NAME", "A further DNS name or IP address for the API's certificate; repeatable").shape(Shape::Many);
+    CONTROLLER_LISTEN = setting(ROOT, "controller-listen", "ADDR", "Serve OTE-Stack's controller manager there; whoever connects commands the fleet");
+    CERT_TTL = setting(ROOT, "cert-ttl", "DURATION", "How long a site's certificate lasts; it is renewed at half of that").default("90d");
+    STORE = setting(ROOT, "store", "embedded|kubernetes", "Where the fleet's state is kept [default: embedded; kubernetes with -e]");
+    LEADER_ELECTION = setting(ROOT, "leader-election", "BOOL", "Compete with other roots for a lock in Kubernetes").short('e').shape(Shape::Switch).default("false");
+    LOCK = setting(ROOT, "lock", "endpoints|leases|endpointsleases", "The kind of object that holds the lock").default("endpoints");
+    FOLLOWER_MODE = setting(ROOT, "follower-mode", "redirect|proxy", "What a follower does with a connection [default: redirect; proxy in a pod without --advertise]");
+    LEADER_ELECT_LEASE_DURATION = setting(ROOT, "leader-elect-lease-duration", "DURATION", "How long followers wait for a silent leader").default("15s");
+    LEADER_ELECT_RENEW_DEADLINE = setting(ROOT, "leader-elect-renew-deadline", "DURATION", "How long a leader tries to renew before it steps down").default("10s");
+    LEADER_ELECT_RETRY_PERIOD = setting(ROOT, "leader-elect-retry-period", "DURATION", "The pause between tries to take or renew the lock").default("2s");
+
+    CONFIG = setting(PROCESS, "config", "FILE", "A TOML file with these flags as its keys");
+    DATA_DIR = setting(PROCESS, "data-dir", "DIR", "Where keys and state are kept [default: /var/lib/clustercontroller for the root user, else ~/.local/state/clustercontroller]");
+    METRICS_LISTEN = setting(PROCESS, "metrics-listen", "ADDR", "Serve /metrics, /healthz and /readyz there, over plain HTTP");
+    LOG_FORMAT = setting(PROCESS, "log-format", "text|json", "The form of the log on standard error").default("text");
+    VERBOSITY = setting(PROCESS, "v", "LEVEL", "Log more: 3 adds detail, 5 single frames, 7 the libraries' own logs").short('v').default("0");
+}
 
 /// The setting that `name` was probably meant to be, by the parser's own guess at a misspelt flag.
 pub fn nearest(name: &str) -> Option<&'static Setting> {

@@ -77,7 +77,7 @@ fn csv(kind: Resource, rows: &[Row]) -> anyhow::Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
-/// One line for all the clusters that have the same to say.
+/// Clusters with the same remark share one line.
 fn remarks(kind: Resource, notes: &[InventoryNote], now: Timestamp) -> Vec<String> {
     let mut groups = BTreeMap::<_, (Vec<_>, Option<Timestamp>)>::new();
     for InventoryNote { cluster, tally } in notes {

@@ -4,15 +4,15 @@ use anyhow::{Context, anyhow, ensure};
 
 use super::{
     binary::Binary,
-    dialogue::MARK,
     hosts::Target,
     layout::{Layout, check_prefix},
+    protocol::MARK,
     ssh::{Session, Ssh},
 };
 use crate::text;
 
 /// Prints the system, the machine, whether sudo is needed, the checksum of what is installed, and the prefix.
-const LOOK: &str = r#"
+const PROBE_SCRIPT: &str = r#"
 folder=$prefix/bin
 until [ -e "$folder" ]; do folder=$(dirname "$folder"); done
 if [ "$(id -u)" = 0 ] || [ -w "$folder" ]; then rights=own; else rights=sudo; fi

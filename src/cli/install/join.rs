@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Job, copy,
-    dialogue::{Applied, Check, Found, Plan, Seen, Service},
     hosts::Host,
+    protocol::{Applied, Check, Found, Plan, Seen, Service},
     report::State,
     ssh::{Disconnected, Session},
 };
@@ -46,10 +46,10 @@ impl Job {
     pub async fn join(&self, host: &Host) -> anyhow::Result<Joined> {
         let (mut before, mut deadline) = (None, None);
         loop {
-            let visit = self.visit(host, &mut before).await;
-            let (error, name) = match (visit, &before) {
+            let attempt = self.attempt(host, &mut before).await;
+            let (error, name) = match (attempt, &before) {
                 (Err(error), Some(before)) if error.is::<Disconnected>() => (error, &before.name),
-                (visit, _) => return visit,
+                (attempt, _) => return attempt,
             };
             if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + self.wait) {
                 let state = match self.cluster(name).await {
@@ -66,10 +66,10 @@ impl Job {
         }
     }
 
-    async fn visit(&self, host: &Host, before: &mut Option<Before>) -> anyhow::Result<Joined> {
+    async fn attempt(&self, host: &Host, before: &mut Option<Before>) -> anyhow::Result<Joined> {
         let mut parents = self.addresses(&host.parents).await?;
         let mut agent = copy::start_agent(&self.ssh, &host.target, &self.prefix, &self.binaries).await?;
-        let Found { enrolled, has_parent, processes } = agent.hear().await?;
+        let Found { enrolled, has_parent, processes } = agent.receive().await?;
         if parents.is_empty() && !has_parent && !self.config_has_parent {
             parents = self.addresses(&[ClusterName::root().to_string()]).await?;
         }
@@ -94,11 +94,11 @@ impl Job {
         let before = before.get_or_insert_with(|| Before { name: name.clone(), is_member, processes });
         let applied = agent.ask(&plan).await;
         if let Some(token) = token.filter(|_| applied.is_err()) {
-            // Failing that, it expires.
+            // A token that cannot be deleted expires by itself.
             let _ = self.client.delete(&client::below(TOKENS, &token.info.id)).await;
         }
         let Applied { service, has_changed, processes } = applied?;
-        // The agent of the visit that was cut off may have done all the work.
+        // The agent of the attempt that was cut off may have done all the work.
         let was_restarted = is_return && (processes.is_none() || processes != before.processes);
 
         let cluster = self.wait_online(&name, &mut agent).await?;
@@ -148,10 +148,10 @@ impl Job {
     async fn wait_online(&self, name: &ClusterName, agent: &mut Session) -> anyhow::Result<Cluster> {
         let deadline = Instant::now() + self.wait;
         loop {
-            // First, so that the root has heard by now that a process which was replaced has gone.
+            // Sleeping first gives the root time to learn that a replaced process has gone.
             sleep(POLL).await;
             let seen: Seen = agent.ask(&Check { is_online: false }).await?;
-            let complaint = seen.complaint.as_deref().unwrap_or("its log has no warning");
+            let last_problem = seen.last_problem.as_deref().unwrap_or("its log has no warning");
             ensure!(!seen.has_ended, "the controller ended: {complaint}");
             let is_this_host = |known: &ClusterDetail| known.cluster.online && Some(&known.key) == seen.key.as_ref();
             match self.cluster(name).await.map(|known| known.filter(is_this_host)) {

@@ -29,14 +29,14 @@ pub struct Layout {
     pub config: PathBuf,
     pub data: PathBuf,
     pub unit: PathBuf,
-    /// Of a detached start.
+    /// The log of a controller that runs without systemd.
     pub log: PathBuf,
 }
 
 impl Layout {
     /// `prefix` is absolute.
     pub fn under(prefix: &str) -> Self {
-        // So a site that was started by hand, with the default data folder, is found.
+        // The default data folder is used here, so that a site that was started by hand keeps its identity.
         let base = if [USUAL_PREFIX, "/usr"].contains(&prefix) { "" } else { prefix };
         Self {
             binary: format!("{prefix}/bin/clustercontroller").into(),

@@ -5,10 +5,10 @@
 pub mod agent;
 mod binary;
 mod copy;
-mod dialogue;
 pub mod hosts;
 mod join;
 mod layout;
+mod protocol;
 mod report;
 mod ssh;
 
@@ -24,7 +24,7 @@ use anyhow::{anyhow, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::{StreamExt, stream};
 
-use self::{binary::Binary, dialogue::Extras, hosts::Host, report::Report, ssh::Ssh};
+use self::{binary::Binary, hosts::Host, protocol::Extras, report::Report, ssh::Ssh};
 use super::{
     client::{Client, Connection, USUAL_TIMEOUT},
     file, flags,
@@ -103,7 +103,7 @@ struct Job {
     binaries: Vec<Binary>,
     extras: Extras,
     config_has_parent: bool,
-    /// Of the clusters in the file.
+    /// The names of the clusters in the hosts file.
     names: HashSet<ClusterName>,
     replace: bool,
     wait: Duration,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-use super::{dialogue::Service, hosts::Host, join::Joined};
+use super::{hosts::Host, join::Joined, protocol::Service};
 use crate::{
     cli::output::{self, Output},
     message::ClusterName,

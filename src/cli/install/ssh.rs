@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{dialogue::MARK, hosts::Target};
+use super::{hosts::Target, protocol::MARK};
 use crate::{
     limits::{KIB, MIB},
     text,
@@ -22,9 +22,9 @@ use crate::{
 
 const MAX_OUTPUT_BYTES: u64 = 16 * MIB as u64;
 const KEPT_ERROR_BYTES: usize = 4 * KIB;
-/// ssh's own. Any other exit code is the remote command's.
+/// The exit code of ssh's own failures. Any other is the remote command's.
 const SSH_FAILED: i32 = 255;
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// These beat the user's config: nothing may prompt, garble the binary, or hang for ever.
 const OPTIONS: [&str; 7] = [
@@ -101,10 +101,10 @@ impl Session {
 
     pub async fn ask<T: DeserializeOwned>(&mut self, question: &impl Serialize) -> anyhow::Result<T> {
         self.write(format!("{}\n", serde_json::to_string(question)?).as_bytes()).await;
-        self.hear().await
+        self.receive().await
     }
 
-    pub async fn hear<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
         let answer: Result<T, String> = serde_json::from_str(&self.line().await?)
             .ok()
             .context("the copy on the host gave an answer that this release cannot read; use --binary of this one")?;
@@ -119,8 +119,8 @@ impl Session {
             }
         }
         self.input = None;
-        let status = timeout(EXIT_PATIENCE, self.child.wait()).await.ok().and_then(Result::ok);
-        let said = timeout(EXIT_PATIENCE, &mut self.errors).await.ok().and_then(Result::ok).unwrap_or_default();
+        let status = timeout(EXIT_TIMEOUT, self.child.wait()).await.ok().and_then(Result::ok);
+        let said = timeout(EXIT_TIMEOUT, &mut self.errors).await.ok().and_then(Result::ok).unwrap_or_default();
         let cause = explain(&String::from_utf8_lossy(&said));
         match status.and_then(|status| status.code()) {
             Some(SSH_FAILED) => Err(Disconnected(cause).into()),

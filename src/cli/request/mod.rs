@@ -167,10 +167,10 @@ pub async fn fan_out(client: &Client, request: &NewRequest, style: Style) -> any
             }
         }
     }
-    // Hanging up before the end of the reply would read, in the audit, as a caller who left.
+    // The reply is read to its end, or the audit trail would record that the caller left.
     let _ = tokio::time::timeout(Duration::from_secs(1), lines.next::<serde::de::IgnoredAny>()).await;
     let elapsed = progress.elapsed();
-    // The listing only makes the warnings shorter, so its failure is none of the request's.
+    // The listing only shortens the warnings, so the request does not fail without it.
     let fleet = if report.has_several_unsent() { client.get(CLUSTERS).await.unwrap_or_default() } else { Vec::new() };
     report.finish(elapsed, &fleet);
     Ok(report.is_success())

@@ -28,7 +28,7 @@ pub enum Style {
 
 pub struct Report {
     style: Style,
-    /// Of the longest name so far. Those to come are not known.
+    /// The width of the longest name so far, as later names are not known yet.
     name_width: usize,
     succeeded: usize,
     failed: usize,

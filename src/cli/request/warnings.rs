@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The offline cluster that explains this one: itself, or the relay that it is cut off behind.
-fn culprit<'a>(name: &str, offline: &BTreeMap<&str, &'a Cluster>) -> Option<&'a Cluster> {
+fn root_cause<'a>(name: &str, offline: &BTreeMap<&str, &'a Cluster>) -> Option<&'a Cluster> {
     let above = |cluster: &&Cluster| offline.get(cluster.parent.as_deref().filter(|_| is_cut_off(cluster))?).copied();
     std::iter::successors(offline.get(name).copied(), above).take(MAX_DEPTH).last()
 }
@@ -22,7 +22,7 @@ pub fn for_results(results: &[RequestResult], fleet: &[Cluster]) -> Vec<String> 
     let mut causes = BTreeMap::<_, Vec<_>>::new();
     for result in results {
         let may_have_run = result.outcome == Outcome::Unknown;
-        let cause = match culprit(result.cluster.as_str(), &offline).filter(|_| !may_have_run) {
+        let cause = match root_cause(result.cluster.as_str(), &offline).filter(|_| !may_have_run) {
             Some(Cluster { name, since, reason, .. }) => {
                 format!("{name} is offline since {since}: {}", reason.as_deref().unwrap_or("no reason is known"))
             }

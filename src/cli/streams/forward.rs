@@ -23,7 +23,7 @@ use crate::{
     pipe::splice,
 };
 
-/// After a failed accept, such as for want of a file descriptor, which trying again at once would not cure.
+/// The pause after a failed accept. Out of file descriptors, an immediate retry would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -57,9 +57,9 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
     }
 
     let roots = Arc::new(Roots::new(client));
-    roots.learn().await;
+    roots.refresh().await;
     let uplink = Arc::new(Uplink::new(roots.clone(), route, cluster.clone()));
-    tokio::spawn(async move { roots.keep_learning().await });
+    tokio::spawn(async move { roots.keep_refreshing().await });
 
     let mut signals = StopSignals::catch()?;
     let address = listener.local_addr()?;

@@ -17,7 +17,7 @@ use crate::{
     net::Address,
 };
 
-/// A root that has only just started is not listed yet, so the first looks come quickly.
+/// A root that has only just started is not listed yet, so the first refreshes come quickly.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A root's own address may be one that this machine cannot reach.
@@ -66,7 +66,7 @@ impl Roots {
         client::checked(Box::pin(self.client.send_to(root, request)).await?).await
     }
 
-    /// The first of the other roots to show that it leads to a leader.
+    /// The first of the other roots through which a leader answers.
     async fn search(&self, failed: &Address) -> Option<Address> {
         let mut others = self.listed.lock().clone();
         others.push(self.client.credentials().server.clone());
@@ -82,8 +82,8 @@ impl Roots {
         None
     }
 
-    /// Asks which roots there are. After a failure the last list stands.
-    pub async fn learn(&self) {
+    /// Asks which roots there are. After a failure the previous list is kept.
+    pub async fn refresh(&self) {
         if let Ok(response) = self.get(FLEET).await
             && let Ok(FleetInfo { roots, .. }) = client::json(response).await
         {
@@ -91,11 +91,11 @@ impl Roots {
         }
     }
 
-    pub async fn keep_learning(&self) {
+    pub async fn keep_refreshing(&self) {
         let mut pause = FIRST_PAUSE;
         loop {
             tokio::time::sleep(pause).await;
-            self.learn().await;
+            self.refresh().await;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }

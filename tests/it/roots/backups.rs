@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use crate::support::*;
 
-fn upkeep(root: &Controller, command: &[&str]) -> Run {
+fn maintain(root: &Controller, command: &[&str]) -> Run {
     run(&mut root.command(command))
 }
 
@@ -19,20 +19,20 @@ fn a_lost_root_comes_back_from_a_backup_and_runs_no_task_twice() {
 
     let file = |name| root.scratch().join(name).to_str().unwrap().to_owned();
     let (running, remote, killed, admin) = (file("running"), file("remote"), file("killed"), file("admin"));
-    upkeep(&root, &["backup", &running]).ok();
+    maintain(&root, &["backup", &running]).ok();
     assert_eq!(fs::metadata(&running).unwrap().permissions().mode() & 0o777, 0o600);
-    fs::write(&admin, upkeep(&root, &["admin-credentials"]).ok()).unwrap();
+    fs::write(&admin, maintain(&root, &["admin-credentials"]).ok()).unwrap();
     run(binary().args(["backup", &remote, "--credentials", &admin])).ok();
-    upkeep(&root, &["backup", &admin]).fails(2, "not a backup");
+    maintain(&root, &["backup", &admin]).fails(2, "not a backup");
     fs::write(&admin, root.cli(&["user", "add", "olga", "--role", "operator"]).ok()).unwrap();
     run(binary().args(["backup", &remote, "--credentials", &admin])).fails(1, "admin");
-    upkeep(&root, &["restore", &running]).fails(1, "in use");
+    maintain(&root, &["restore", &running]).fails(1, "in use");
 
     site.start();
     root.cli(&["task", "wait", &task]).ok();
     root.kill();
-    upkeep(&root, &["backup", &killed]).ok();
-    upkeep(&root, &["restore", &running]).fails(1, "--force");
+    maintain(&root, &["backup", &killed]).ok();
+    maintain(&root, &["restore", &running]).fails(1, "--force");
 
     fs::remove_dir_all(root.data_dir()).unwrap();
     run_with_input(&mut root.command(&["restore", "-"]), &fs::read(&remote).unwrap()).ok();
@@ -46,7 +46,7 @@ fn a_lost_root_comes_back_from_a_backup_and_runs_no_task_twice() {
     eventually("the old CA to retire", || root.json(&["ca", "status"])["retired"] == 1);
     root.wait_answers("shop-1");
     root.terminate().ok();
-    let restored = upkeep(&root, &["restore", &killed, "--force"]);
+    let restored = maintain(&root, &["restore", &killed, "--force"]);
     restored.ok();
     assert!(restored.stderr.contains("newer than the backup's"), "{restored:?}");
     root.start();
@@ -68,10 +68,10 @@ fn nothing_damaged_or_missing_turns_into_a_new_fleet() {
 
     let (other, backup) = (Controller::root(&[]), root.scratch().join("backup"));
     let (name, store) = (backup.to_str().unwrap(), root.data_dir().join("fleet.redb"));
-    upkeep(&other, &["backup", name]).ok();
+    maintain(&other, &["backup", name]).ok();
     other.terminate().ok();
     root.terminate().ok();
-    upkeep(&root, &["restore", name]).fails(1, "another fleet");
+    maintain(&root, &["restore", name]).fails(1, "another fleet");
 
     let (good, stored) = (fs::read(&backup).unwrap(), fs::read(&store).unwrap());
     for (content, fault) in [
@@ -81,7 +81,7 @@ fn nothing_damaged_or_missing_turns_into_a_new_fleet() {
         (&stored, "does not begin as"),
     ] {
         fs::write(&backup, content).unwrap();
-        upkeep(&root, &["restore", name, "--force"]).fails(1, fault).fails(1, name);
+        maintain(&root, &["restore", name, "--force"]).fails(1, fault).fails(1, name);
         assert!(fs::read(&store).unwrap() == stored);
     }
 
@@ -93,7 +93,7 @@ fn nothing_damaged_or_missing_turns_into_a_new_fleet() {
     }
     fs::remove_file(&store).unwrap();
     root.spawn().finish().fails(1, "fleet.redb is gone");
-    upkeep(&root, &["admin-credentials"]).fails(1, "holds no fleet");
+    maintain(&root, &["admin-credentials"]).fails(1, "holds no fleet");
     assert!(!store.exists());
 
     fs::write(&store, stored).unwrap();

@@ -16,8 +16,8 @@ use crate::{
         file,
         flags::ControllerFlags,
         install::{
-            dialogue::{Plan, Service},
             layout::{ACTIONS_FOLDER, Layout, TOKEN_FILE},
+            protocol::{Plan, Service},
         },
     },
     shim::{Kube, check_action_name},

@@ -13,8 +13,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use self::{files::Files, service::Manager};
 use super::{
-    dialogue::{Applied, Check, Enrolled, Found, MARK, Plan, Seen, Service},
     layout::{Layout, TOKEN_FILE, check_prefix},
+    protocol::{Applied, Check, Enrolled, Found, MARK, Plan, Seen, Service},
 };
 use crate::{
     cli::output,
@@ -29,22 +29,22 @@ pub struct Arguments {
     prefix: String,
 }
 
-fn say(answer: Result<impl Serialize, String>) -> anyhow::Result<()> {
+fn send(answer: Result<impl Serialize, String>) -> anyhow::Result<()> {
     output::print(format_args!("{MARK}{}", serde_json::to_string(&answer)?))
 }
 
-/// `None` once `install` has left.
-fn hear<T: DeserializeOwned>() -> anyhow::Result<Option<T>> {
+/// `None` once `install` has closed the connection.
+fn receive<T: DeserializeOwned>() -> anyhow::Result<Option<T>> {
     let Some(line) = std::io::stdin().lock().lines().next().transpose()? else { return Ok(None) };
     // The parser's own message could quote the token.
     serde_json::from_str(&line).ok().context("`install` is of another release than --binary; use one of both").map(Some)
 }
 
 pub async fn run(Arguments { prefix }: Arguments) -> anyhow::Result<()> {
-    converse(&Layout::under(&prefix)).await.or_else(|error| say(Err::<(), _>(text::causes(error.as_ref()))))
+    serve(&Layout::under(&prefix)).await.or_else(|error| send(Err::<(), _>(text::causes(error.as_ref()))))
 }
 
-async fn converse(layout: &Layout) -> anyhow::Result<()> {
+async fn serve(layout: &Layout) -> anyhow::Result<()> {
     let data = layout.data.display();
     ensure!(
         !EmbeddedStore::exists_in(&layout.data),
@@ -52,20 +52,20 @@ async fn converse(layout: &Layout) -> anyhow::Result<()> {
     );
     let has_parent = files::read_config(layout)?.contains_key("parent-cluster");
     let mut manager = Manager::find(layout);
-    say(Ok(Found { enrolled: enrolled(layout).await?, has_parent, processes: Some(manager.process_ids()) }))?;
+    send(Ok(Found { enrolled: enrolled(layout).await?, has_parent, processes: Some(manager.process_ids()) }))?;
 
-    let Some(plan) = hear()? else { return Ok(()) };
+    let Some(plan) = receive()? else { return Ok(()) };
     let applied = apply(layout, &mut manager, plan)?;
     let is_ours = applied.service != Service::Other;
-    say(Ok(applied))?;
+    send(Ok(applied))?;
 
-    while let Some(Check { is_online }) = hear()? {
+    while let Some(Check { is_online }) = receive()? {
         if is_online {
-            // It is spent, and most often absent.
+            // An enrolled site needs no token. Its file is usually gone already.
             let _ = std::fs::remove_file(layout.config_folder.join(TOKEN_FILE));
         }
         let (has_ended, key) = (is_ours && manager.has_ended(), enrolled(layout).await?.map(|enrolled| enrolled.key));
-        say(Ok(Seen { has_ended, key, complaint: manager.complaint() }))?;
+        send(Ok(Seen { has_ended, key, last_problem: manager.last_problem() }))?;
     }
     Ok(())
 }

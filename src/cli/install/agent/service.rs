@@ -1,6 +1,6 @@
 //! Starts, stops and watches the controller on a host: under systemd, or else detached.
 //!
-//! A process is this installation's only if its command line is exactly ours, so no stale pid can end a stranger.
+//! A process is this installation's only if its command line is exactly ours, so a stale pid kills no other.
 
 use std::{
     ffi::OsStr,
@@ -21,8 +21,8 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use super::files::make_folder_of;
 use crate::{
     cli::install::{
-        dialogue::Service,
         layout::{Layout, UNIT_NAME},
+        protocol::Service,
     },
     limits::KIB,
     store::{DataDir, StoreError},
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Longer than a controller takes to give up on a clean stop.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const LOG_TAIL_BYTES: u64 = 16 * KIB as u64;
 
 pub struct Manager<'a> {
@@ -58,7 +58,7 @@ fn unit_state() -> String {
 
 impl<'a> Manager<'a> {
     pub fn find(layout: &'a Layout) -> Self {
-        // The test of sd_booted(3).
+        // This is how sd_booted(3) detects systemd.
         let has_systemd = Path::new("/run/systemd/system").is_dir() && geteuid().is_root();
         let service = if has_systemd { Service::Systemd } else { Service::Detached };
         Self { layout, service, since: (0, 0), child: None }
@@ -95,7 +95,7 @@ impl<'a> Manager<'a> {
             // It may have ended this moment.
             let _ = kill_process(pid, Signal::TERM);
         }
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while let Err(StoreError::InUse { place }) = DataDir::open(&self.layout.data) {
             if Instant::now() > deadline {
                 bail!("the controller that uses {place} does not stop; end it, and run this again");
@@ -118,7 +118,7 @@ impl<'a> Manager<'a> {
         let log = File::options().create(true).append(true).mode(0o600).open(log);
         let log = log.with_context(|| format!("cannot write {}", self.layout.log.display()))?;
         let mut command = Command::new(binary);
-        // The login has no terminal, so nothing hangs up on a process that has let go of its pipes.
+        // The login has no terminal, so a process with its output redirected gets no SIGHUP when ssh ends.
         command.arg("--config").arg(config).current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         for (name, _) in std::env::vars_os() {
@@ -139,7 +139,7 @@ impl<'a> Manager<'a> {
         }
     }
 
-    pub fn complaint(&self) -> Option<String> {
+    pub fn last_problem(&self) -> Option<String> {
         let log = if self.service == Service::Systemd {
             let since = format!("--since=@{}", self.since.0);
             output_of("journalctl", &[&"--unit", &UNIT_NAME, &since, &"--lines=50", &"--output=cat"]).ok()?
@@ -149,11 +149,11 @@ impl<'a> Manager<'a> {
             file.seek(SeekFrom::Start(start)).and_then(|_| file.take(LOG_TAIL_BYTES).read_to_end(&mut tail)).ok()?;
             String::from_utf8_lossy(&tail).into_owned()
         };
-        let complaint = log.lines().rev().find_map(|line| {
+        let last_problem = log.lines().rev().find_map(|line| {
             let logged = || line.split_once(" WARN ").or(line.split_once(" ERROR ")).map(|(_, rest)| rest);
             let is_json = line.contains("\"WARN\"") || line.contains("\"ERROR\"");
             line.strip_prefix("error: ").or_else(logged).or(is_json.then_some(line))
         });
-        complaint.map(text::line)
+        last_problem.map(text::line)
     }
 }

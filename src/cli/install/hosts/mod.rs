@@ -81,7 +81,7 @@ fn cells_of(line: &str, delimiter: u8) -> Vec<String> {
 }
 
 fn is_heading(cells: &[String]) -> bool {
-    // A comment such as "# hosts" is none.
+    // A comment such as "# hosts" is not a heading.
     let is_remark = |cell: &String| cell.starts_with('#') && cells.iter().filter_map(|c| Column::of(c)).count() < 2;
     cells.iter().any(|cell| Column::of(cell) == Some(Column::Host)) && !cells.first().is_some_and(is_remark)
 }

@@ -9,13 +9,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::sweeper::Sweeper;
+use super::cleanup::Cleanup;
 use crate::{
     api::types::{CLUSTERS, Cluster, CreatedToken, NewToken, TOKENS},
     cli::client::Client,
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(25);
 const ANY_PORT: &str = "127.0.0.1:0";
 
@@ -26,25 +26,25 @@ pub struct Site {
     pub kind: &'static str,
 }
 
-pub struct Stage {
-    sweeper: Sweeper,
-    /// The root's id, and the process group of them all.
+pub struct Controllers {
+    cleanup: Cleanup,
+    /// The root's process id, which is also the process group of all the controllers.
     group: Option<u32>,
     running: BTreeMap<&'static str, Child>,
     addresses: BTreeMap<&'static str, String>,
 }
 
-impl Stage {
+impl Controllers {
     pub async fn new() -> anyhow::Result<Self> {
-        Ok(Self { sweeper: Sweeper::start().await?, group: None, running: BTreeMap::new(), addresses: BTreeMap::new() })
+        Ok(Self { cleanup: Cleanup::start().await?, group: None, running: BTreeMap::new(), addresses: BTreeMap::new() })
     }
 
     pub fn data_dir(&self, name: &str) -> PathBuf {
-        self.sweeper.folder.join(name)
+        self.cleanup.folder.join(name)
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
-        self.sweeper.folder.join(format!("{name}.log"))
+        self.cleanup.folder.join(format!("{name}.log"))
     }
 
     pub fn process_id(&self, name: &str) -> Option<u32> {
@@ -65,7 +65,7 @@ impl Stage {
         self.start_site(site, Some(created.token)).await
     }
 
-    /// Without a token, it comes back as itself on its old port.
+    /// Without a token, this restarts a site with its stored identity and its old port.
     pub async fn start_site(&mut self, site: &Site, token: Option<String>) -> anyhow::Result<()> {
         let parent = self.addresses[site.parent].clone();
         self.start(site.name, &["--parent-cluster", &parent], token).await
@@ -73,7 +73,7 @@ impl Stage {
 
     async fn start(&mut self, name: &'static str, flags: &[&str], token: Option<String>) -> anyhow::Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
-        // The user's own settings and proxies are for a real fleet.
+        // The user's variables and proxies are meant for a real fleet, and must not reach the demo.
         command.env_clear().envs(token.map(|token| ("CLUSTERCONTROLLER_TOKEN", token)));
         command.args(["--cluster-name", name, "--kube-config", "none"]).args(flags);
         command.args(["--tunnel-listen", self.addresses.get(name).map_or(ANY_PORT, String::as_str)]);
@@ -83,7 +83,7 @@ impl Stage {
         let process = command.process_group(self.group.unwrap_or(0).cast_signed()).spawn()?;
         if self.group.is_none() {
             self.group = process.id();
-            self.sweeper.guard(self.group.context("the root has no process id")?).await?;
+            self.cleanup.guard(self.group.context("the root has no process id")?).await?;
         }
         self.running.insert(name, process);
         let listening = async || {
@@ -119,7 +119,7 @@ impl Stage {
     }
 
     async fn until<T>(&mut self, what: &str, found: impl AsyncFn() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + JOIN_TIMEOUT;
         loop {
             let ended = self.running.iter_mut().find_map(|(name, process)| Some((*name, process.try_wait().ok()??)));
             if let Some((name, status)) = ended {
@@ -137,7 +137,7 @@ impl Stage {
     }
 
     pub async fn clear(mut self) {
-        self.sweeper.sweep().await;
+        self.cleanup.finish().await;
         for process in self.running.values_mut() {
             let _ = process.kill().await;
         }

@@ -1,7 +1,7 @@
-//! What `install` and its agent on a host say to each other: lines of JSON on ssh's standard input and output.
+//! What `install` and its agent on a host send to each other: lines of JSON on ssh's standard input and output.
 //!
 //! The agent begins with [`Found`], answers a [`Plan`] with [`Applied`], and then each [`Check`] with [`Seen`]. Every
-//! answer is a `Result`, whose error ends the dialogue. `--binary` may name another release, so fields are only added.
+//! answer is a `Result`, whose error ends the exchange. `--binary` may name another release, so fields are only added.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::ClusterName;
 
-/// Starts each line from a host, whose login scripts may print anything.
+/// Marks the agent's lines, as the host's login scripts may print anything.
 pub const MARK: &str = "clustercontroller-install:";
 
 #[derive(Serialize, Deserialize)]
@@ -63,7 +63,7 @@ pub enum Service {
 pub struct Applied {
     pub service: Service,
     pub has_changed: bool,
-    /// As in [`Found`], now that the plan holds.
+    /// As in [`Found`], after the plan was applied.
     pub processes: Option<Vec<i32>>,
 }
 
@@ -79,7 +79,7 @@ pub struct Seen {
     /// As the operator API shows it, once the site has enrolled.
     pub key: Option<String>,
     /// The latest warning or error in its log.
-    pub complaint: Option<String>,
+    pub last_problem: Option<String>,
 }
 
 #[cfg(test)]
@@ -104,6 +104,6 @@ mod tests {
             holds::<Applied>(&format!(r#"{{"service":"{service}","has_changed":true}}"#));
         }
         holds::<Check>(r#"{"is_online":true}"#);
-        holds::<Seen>(r#"{"has_ended":true,"key":"k","complaint":"c"}"#);
+        holds::<Seen>(r#"{"has_ended":true,"key":"k","last_problem":"c"}"#);
     }
 }

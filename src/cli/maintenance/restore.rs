@@ -1,4 +1,4 @@
-//! `restore`: the backup is judged whole before the store is touched, and then written in one step.
+//! `restore`: the whole backup is checked before the store is touched, and then written in one step.
 
 use std::{
     io::{self, Read},
@@ -62,7 +62,7 @@ pub async fn run(Arguments { file, force, flags }: Arguments) -> anyhow::Result<
     Ok(())
 }
 
-/// Only the start of anything else, which may be endless.
+/// Of a file that is no backup only the start is read, as it may be endless.
 fn read(file: &Path) -> io::Result<Vec<u8>> {
     let mut source: Box<dyn Read> =
         if file == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(file)?) };

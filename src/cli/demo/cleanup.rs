@@ -14,17 +14,17 @@ use tokio::{
 
 use crate::{cli::output, daemon::StopSignals};
 
-pub struct Sweeper {
+pub struct Cleanup {
     process: Child,
     pub folder: PathBuf,
 }
 
-impl Sweeper {
+impl Cleanup {
     pub async fn start() -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["demo", "--sweeper"]).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
+        command.args(["demo", "--cleanup"]).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         let mut process = command.spawn()?;
-        let (mut stdout, mut path) = (process.stdout.take().context("the sweeper has no output")?, Vec::new());
+        let (mut stdout, mut path) = (process.stdout.take().context("the cleanup process has no output")?, Vec::new());
         loop {
             match stdout.read_u8().await.context("cannot make a temporary folder; set TMPDIR to one that works")? {
                 0 => return Ok(Self { process, folder: std::ffi::OsStr::from_bytes(&path).into() }),
@@ -34,26 +34,26 @@ impl Sweeper {
     }
 
     pub async fn guard(&mut self, group: u32) -> anyhow::Result<()> {
-        let stdin = self.process.stdin.as_mut().context("the sweeper has no input")?;
+        let stdin = self.process.stdin.as_mut().context("the cleanup process has no input")?;
         Ok(stdin.write_all(group.to_string().as_bytes()).await?)
     }
 
     /// Returns once the controllers are killed and the folder is gone.
-    pub async fn sweep(&mut self) {
+    pub async fn finish(&mut self) {
         // Waiting closes its standard input.
         let _ = self.process.wait().await;
     }
 }
 
-/// The sweeper's own side.
+/// What the cleanup process runs.
 pub fn run() -> anyhow::Result<()> {
-    // A service manager signals every process of a job at once.
+    // Signals are ignored, as a service manager sends them to every process of a job at once.
     let _ignored = StopSignals::catch()?;
     let folder = tempfile::Builder::new().prefix("clustercontroller-demo-").tempdir()?;
     output::print_bytes(&[folder.path().as_os_str().as_bytes(), b"\0"].concat())?;
     let mut group = String::new();
     std::io::stdin().read_to_string(&mut group)?;
-    // To `kill`, the group 1 means every process.
+    // kill(2) would take group 1 to mean every process.
     if let Some(group) = group.parse().ok().filter(|group| *group > 1).and_then(Pid::from_raw) {
         let _ = kill_process_group(group, Signal::KILL);
     }
