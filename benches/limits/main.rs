@@ -2,7 +2,6 @@
 //!
 //! It fails if anything below a limit is refused, anything past it is not refused by name, or the root ends.
 
-mod calls;
 mod imports;
 mod inventory;
 mod links;

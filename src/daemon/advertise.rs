@@ -19,7 +19,7 @@ pub fn advertised(given: Option<&Address>, bound: SocketAddr) -> Address {
     outward.map(on).or_else(by_name).unwrap_or_else(|| on(Ipv4Addr::LOCALHOST))
 }
 
-/// Of this machine's addresses in the kernel's tables, the nearest to its default gateway.
+/// Finds this machine's address that is nearest to its default gateway, in the kernel's routing tables.
 fn outward_ip(routes: &str, trie: &str) -> Option<Ipv4Addr> {
     let gateway = routes.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, "00000000", gateway, ..] => Some(u32::from_be(u32::from_str_radix(gateway, 16).ok()?)),

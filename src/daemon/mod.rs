@@ -2,6 +2,8 @@
 
 mod advertise;
 mod health;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod logs;
 mod plain;
 mod root;
@@ -20,6 +22,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{debug, info, warn};
 
 pub use advertise::advertised;
+pub use logs::flush_log;
 pub use plain::run_shim;
 pub use root::state;
 pub use settings::{FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
@@ -63,7 +66,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let controller = bind("controller", settings.controller_listen.as_ref().filter(|_| settings.is_root()))?;
     let metrics = bind("metrics", settings.metrics_listen.as_ref())?;
 
-    logs::start(settings.log_format, settings.verbosity);
+    let dropped_lines = logs::start(settings.log_format, settings.verbosity);
     let role = if settings.is_root() { "root" } else { "site" };
     info!(version = %VERSION, %role, data_dir = %settings.data_dir.display(), "starting");
     for warning in &settings.warnings {
@@ -75,8 +78,11 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         }
     }
     raise_file_limit();
+    #[cfg(target_env = "gnu")]
+    tokio::spawn(heap::manage());
 
     let registry = Arc::new(Mutex::new(Registry::with_prefix("clustercontroller")));
+    registry.lock().register("log_lines_dropped", "Log lines that standard error had no room for", dropped_lines);
     let (ready, readiness) = watch::channel(Err("starting".to_owned()));
     if let Some(listener) = metrics {
         tokio::spawn(health::Health::new(registry.clone(), readiness).serve(listener));

@@ -13,7 +13,7 @@ use crate::{
     tunnel::carrier::ParentAddress,
 };
 
-/// A wrong call, which the same command would meet again. Anywhere among an error's causes, it makes the exit code 2.
+/// A mistake in the command line or the settings. Anywhere among an error's causes, it makes the exit code 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
@@ -59,12 +59,12 @@ pub struct Settings {
     pub failover: FailoverPolicy,
     pub insecure: bool,
     pub heartbeat: Duration,
-    /// A site that is not told its heartbeat takes its parent's for the link up.
+    /// If not, a site uses its parent's heartbeat on the link up.
     pub heartbeat_is_given: bool,
 
     /// May be the word `none`.
     pub kube_config: Option<PathBuf>,
-    /// With `-t` as `helm`.
+    /// Includes the address from `-t`, under the name `helm`.
     pub exposed: BTreeMap<String, Address>,
     pub actions: shim::Actions,
     pub remote_shim: Option<Address>,

@@ -3,6 +3,7 @@
 mod chart;
 mod commands;
 mod dashboard;
+mod fairness;
 mod faults;
 mod fleet;
 mod hosts;

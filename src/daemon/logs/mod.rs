@@ -1,11 +1,22 @@
 //! The log on standard error.
 
-use std::io::{self, IsTerminal};
+mod writer;
 
+use std::{
+    io::{self, IsTerminal},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use prometheus_client::metrics::counter::Counter;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
+use self::writer::LogWriter;
 use super::LogFormat;
+
+/// One for the process, like the subscriber that writes to it.
+static WRITER: OnceLock<LogWriter> = OnceLock::new();
 
 /// klog's levels, where 2 is the usual one in production and so adds nothing.
 fn filter(verbosity: u32) -> Targets {
@@ -19,13 +30,21 @@ fn filter(verbosity: u32) -> Targets {
     Targets::new().with_default(libraries).with_target(env!("CARGO_CRATE_NAME"), own)
 }
 
-pub fn start(format: LogFormat, verbosity: u32) {
+/// Returns the count of lines that are dropped because standard error is not read.
+pub fn start(format: LogFormat, verbosity: u32) -> Counter {
+    let writer = WRITER.get_or_init(LogWriter::default);
     // The layer reports a failed write with `eprintln!`, which would panic for the same reason.
-    let layer = fmt::layer().with_writer(io::stderr).log_internal_errors(false).with_target(verbosity >= 3);
+    let layer = fmt::layer().with_writer(writer.clone()).log_internal_errors(false).with_target(verbosity >= 3);
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let layer = match format {
         LogFormat::Text => layer.with_ansi(colour).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
     tracing_subscriber::registry().with(layer).with(filter(verbosity)).init();
+    writer.dropped_lines()
+}
+
+/// Gives queued lines a second to be read. If this returns `false`, a write to standard error might never return.
+pub fn flush_log() -> bool {
+    WRITER.get().is_none_or(|writer| writer.drain(Duration::from_secs(1)))
 }

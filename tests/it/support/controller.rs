@@ -7,7 +7,7 @@ use std::{
     net::TcpStream,
     ops::Deref,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 use tempfile::TempDir;
@@ -135,8 +135,13 @@ impl Controller {
     /// Returns at once, for a start that is meant to fail.
     #[track_caller]
     pub fn spawn(&mut self) -> &Process {
+        self.spawn_with_stdin(Stdio::piped())
+    }
+
+    #[track_caller]
+    pub fn spawn_with_stdin(&mut self, stdin: Stdio) -> &Process {
         assert!(!self.processes.last().is_some_and(Process::is_running), "{} is running already", self.name);
-        self.processes.push(Process::spawn(&mut self.command(&[])));
+        self.processes.push(Process::spawn_with_stdin(&mut self.command(&[]), stdin));
         self
     }
 

@@ -1,7 +1,7 @@
 //! A connection to the operator API on which a test writes the bytes itself.
 
 use std::{
-    io::{self, ErrorKind, Read, Write},
+    io::{self, BufReader, ErrorKind, Read, Write},
     net::TcpStream,
     path::Path,
     sync::Arc,
@@ -10,7 +10,7 @@ use std::{
 use kube::client::ConfigExt;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::{Controller, PATIENCE, eventually};
+use super::{Controller, PATIENCE, Received, eventually, read_request};
 
 impl Controller {
     pub fn admin_tls(&self) -> Arc<ClientConfig> {
@@ -42,6 +42,21 @@ impl Wire {
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         self.stream.sock.set_nonblocking(false).unwrap();
         self.stream.write_all(bytes.as_ref()).and_then(|()| self.stream.flush()).unwrap();
+    }
+
+    pub fn post(&mut self, route: &str, body: &str) {
+        self.send(format!("POST {route} HTTP/1.1\r\nHost: root\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
+    }
+
+    /// The status and the body.
+    pub fn reply(&mut self) -> (u16, String) {
+        // A status line has its code where a request has its URI.
+        let Received { uri, body, .. } = read_request(&mut BufReader::new(self)).unwrap();
+        (uri.parse().unwrap(), String::from_utf8(body).unwrap())
+    }
+
+    pub fn skip(&mut self, bytes: usize) {
+        assert_eq!(io::copy(&mut self.take(bytes as u64), &mut io::sink()).unwrap(), bytes as u64);
     }
 
     /// Whether these bytes are among all that have come so far.

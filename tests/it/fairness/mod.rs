@@ -1,0 +1,3 @@
+//! Nobody starves another: in each test one user or peer takes all that it can, and another is served.
+
+mod logs;
