@@ -1,82 +1,59 @@
-//! The routes that show and change clusters.
+//! The handlers that show, import and change clusters.
 
 use axum::response::Response;
-use http::Method;
+use http::StatusCode;
 
 use super::{
-    endpoint::{Call, Endpoint, json, no_content},
-    pieces::json_in_pieces,
-    types::{
-        CLUSTERS, Cluster, ClusterDetail, ClusterPatch, ClusterQuery, FLEET, FleetInfo, ProbeQuery, Role, Targets,
-    },
+    batched::json_array,
+    extract::{ApiCall, Json, LongQuery, Param, Query},
+    response::json,
+    types::{ClusterPatch, ClusterQuery, NewImport, ProbeQuery, Targets},
 };
 use crate::{fleet::Refusal, message::ClusterName};
 
-const CLUSTERS_PER_PIECE: usize = 500;
+const CLUSTERS_PER_BATCH: usize = 500;
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let one = format!("{CLUSTERS}/{{name}}");
-    vec![
-        Endpoint::new(Method::GET, FLEET, Role::Viewer, "fleet.get", "Show the fleet and the caller", |call| {
-            Box::pin(async move { Ok(json(&call.fleet.info(&call.caller).await?)) })
-        })
-        .gives::<FleetInfo>(),
-        Endpoint::new(Method::GET, CLUSTERS, Role::Viewer, "cluster.list", "List clusters", |call| {
-            Box::pin(list(call))
-        })
-        .query_with_targets::<ClusterQuery>()
-        .gives::<Vec<Cluster>>(),
-        Endpoint::new(Method::GET, &one, Role::Viewer, "cluster.get", "Show one cluster", |call| Box::pin(get(call)))
-            .query::<ProbeQuery>()
-            .gives::<ClusterDetail>(),
-        Endpoint::new(Method::PATCH, &one, Role::Admin, "cluster.change", "Change labels or the relay role", |call| {
-            Box::pin(patch(call))
-        })
-        .body::<ClusterPatch>()
-        .gives::<Cluster>(),
-        Endpoint::new(
-            Method::DELETE,
-            &one,
-            Role::Admin,
-            "cluster.remove",
-            "Remove a cluster and revoke its key",
-            |call| Box::pin(remove(call)),
-        ),
-    ]
+pub async fn fleet(call: ApiCall) -> Result<Response, Refusal> {
+    Ok(json(&call.fleet.info(&call.caller).await?))
 }
 
-fn name(call: &Call) -> Result<ClusterName, Refusal> {
-    call.param("name").parse().map_err(Refusal::invalid)
-}
-
-async fn list(mut call: Call) -> Result<Response, Refusal> {
-    let long = call.long_targets().await?;
-    let ClusterQuery { clusters, labels, all, probe, brief } = call.query()?;
-    let Call { fleet, caller, .. } = call;
+pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ClusterQuery>) -> Result<Response, Refusal> {
+    let (ApiCall { fleet, caller, .. }, ClusterQuery { clusters, labels, all, probe, brief }) = (call, query);
     let names = fleet
         .listed(&caller, &Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
-    if probe || names.len() <= CLUSTERS_PER_PIECE {
+    if probe || names.len() <= CLUSTERS_PER_BATCH {
         let mut clusters = fleet.show(&caller, &names, !brief);
         if probe {
             fleet.probe(&mut clusters).await;
         }
         return Ok(json(&clusters));
     }
-    Ok(json_in_pieces(names, CLUSTERS_PER_PIECE, move |names| fleet.show(&caller, names, !brief)))
+    Ok(json_array(names, CLUSTERS_PER_BATCH, move |names| fleet.show(&caller, names, !brief)))
 }
 
-async fn get(call: Call) -> Result<Response, Refusal> {
-    let ProbeQuery { probe } = call.query()?;
-    let mut detail = call.fleet.detail(&call.caller, &name(&call)?)?;
-    if probe {
+pub async fn get(
+    call: ApiCall,
+    Param(name): Param<String>,
+    Query(query): Query<ProbeQuery>,
+) -> Result<Response, Refusal> {
+    let mut detail = call.fleet.detail(&call.caller, &name.parse().map_err(Refusal::invalid)?)?;
+    if query.probe {
         call.fleet.probe(std::slice::from_mut(&mut detail.cluster)).await;
     }
     Ok(json(&detail))
 }
 
-async fn patch(mut call: Call) -> Result<Response, Refusal> {
-    let name = name(&call)?;
-    let patch: ClusterPatch = call.json().await?;
+pub async fn import(call: ApiCall, Json(new): Json<NewImport>) -> Result<Response, Refusal> {
+    call.audit.clusters(std::slice::from_ref(&new.name));
+    call.audit.detail(format!("{}{}", new.name, if new.replace { " --replace" } else { "" }));
+    Ok(json(&Box::pin(call.fleet.import(new)).await?))
+}
+
+pub async fn patch(
+    call: ApiCall,
+    Param(name): Param<ClusterName>,
+    Json(patch): Json<ClusterPatch>,
+) -> Result<Response, Refusal> {
     let labels = patch.labels.iter().map(|(key, value)| match value {
         Some(value) => format!("{key}={value}"),
         None => format!("{key}-"),
@@ -85,7 +62,6 @@ async fn patch(mut call: Call) -> Result<Response, Refusal> {
     Ok(json(&call.fleet.patch_cluster(&name, patch).await?))
 }
 
-async fn remove(call: Call) -> Result<Response, Refusal> {
-    let name = name(&call)?;
-    call.fleet.remove_cluster(&name).await.map(|()| no_content())
+pub async fn remove(call: ApiCall, Param(name): Param<ClusterName>) -> Result<StatusCode, Refusal> {
+    call.fleet.remove_cluster(&name).await.map(|()| StatusCode::NO_CONTENT)
 }

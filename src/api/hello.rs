@@ -26,7 +26,7 @@ pub async fn read(socket: &mut TcpStream, limit: usize) -> Option<Hello> {
         bytes.reserve(READ_BYTES);
         socket.read_buf(&mut bytes).await.ok().filter(|count| *count > 0 && bytes.len() <= limit)?;
         if bytes[0].is_ascii_uppercase() {
-            // Closing with the request unread would reset the connection, and lose the reply.
+            // This is an HTTP method. Read the rest first, as closing with unread input resets the connection.
             let _ = socket.try_read(&mut vec![0; limit]);
             let _ = socket.write_all(PLAIN_HTTP_REPLY).await;
             return None;

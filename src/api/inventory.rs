@@ -5,46 +5,33 @@ use std::convert::Infallible;
 
 use axum::{body::Body, response::Response};
 use futures::{StreamExt, stream};
-use http::Method;
-use serde::Serialize;
 
 use super::{
-    endpoint::{Call, Endpoint, JSON, typed},
-    types::{Coverage, INVENTORY, InventoryNote, InventoryQuery, Listing, Role, Targets},
+    extract::{ApiCall, LongQuery, Param},
+    response::{JSON, append_json, typed},
+    types::{Coverage, InventoryNote, InventoryQuery, Targets},
 };
-use crate::fleet::{Refusal, inventory::Excerpt};
+use crate::{
+    fleet::{Refusal, inventory::Excerpt},
+    message::inventory::Resource,
+};
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let summary = "List the last known nodes, pods, services or deployments";
-    vec![
-        Endpoint::new(Method::GET, format!("{INVENTORY}/{{kind}}"), Role::Viewer, "inventory.list", summary, |call| {
-            Box::pin(list(call))
-        })
-        .query_with_targets::<InventoryQuery>()
-        .gives::<Listing>(),
-    ]
-}
-
-fn append(value: &impl Serialize, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, value).expect("the API's types have only text keys");
-}
-
-async fn list(mut call: Call) -> Result<Response, Refusal> {
-    let resource = call.param("kind").parse().map_err(Refusal::invalid)?;
-    let long = call.long_targets().await?;
-    let query: InventoryQuery = call.query()?;
+pub async fn list(
+    call: ApiCall,
+    Param(resource): Param<Resource>,
+    LongQuery(long, query): LongQuery<InventoryQuery>,
+) -> Result<Response, Refusal> {
     let (clusters, labels) = (long.clusters.or(query.clusters.clone()), long.labels.or(query.labels.clone()));
     let targets = Targets { clusters, labels, all: query.all };
-    let (fleet, caller) = (call.fleet, call.caller);
-    let excerpts = fleet.inventory(&caller, resource, &targets).await?;
+    let excerpts = call.fleet.inventory(&call.caller, resource, &targets).await?;
 
     let notable = excerpts.iter().filter(|it| it.tally.stale || it.tally.state != Coverage::Current);
     let notes = notable.map(|it| InventoryNote { cluster: it.cluster.clone(), tally: it.tally.clone() });
     let mut start = br#"{"notes":"#.to_vec();
-    append(&notes.collect::<Vec<_>>(), &mut start);
+    append_json(&notes.collect::<Vec<_>>(), &mut start);
     start.extend_from_slice(br#","rows":["#);
     let rest = stream::unfold(Some(Rows { excerpts: excerpts.into_iter(), query, written: 0 }), |rows| async {
-        // Links and other calls share this thread.
+        // Yields between clusters, as links and other calls run on this thread too.
         tokio::task::yield_now().await;
         rows.map(Rows::next)
     });
@@ -69,7 +56,7 @@ impl Rows {
                 return end(&chunk, true);
             }
             chunk.extend((self.written > 0).then_some(b','));
-            append(&row, &mut chunk);
+            append_json(&row, &mut chunk);
             self.written += 1;
         }
         (chunk, Some(self))

@@ -1,44 +1,30 @@
 //! The operator API and the gateway, over TLS with client certificates.
 //!
-//! One table of [`endpoint::Endpoint`]s builds both the router and the OpenAPI document, and every call passes the same
-//! checks in `router` before its handler sees it.
+//! `table` lists every route. Each request passes the same checks in `router` before its handler sees it.
 
 mod access;
+mod audit_subject;
 mod backup;
+mod batched;
 mod clusters;
+mod connection;
 pub mod dashboard;
-mod endpoint;
+mod extract;
 pub mod gateway;
 mod hello;
-mod imports;
 mod inventory;
 mod metrics;
 mod openapi;
-mod pieces;
 mod requests;
+mod response;
 mod revocable;
+mod route;
 mod router;
 mod server;
 mod socket;
-mod subject;
+mod table;
 pub mod tasks;
 pub mod types;
 
 pub use metrics::Metrics;
 pub use server::{Mode, Server};
-
-fn endpoints() -> Vec<endpoint::Endpoint> {
-    let parts = [
-        clusters::endpoints(),
-        inventory::endpoints(),
-        imports::endpoints(),
-        requests::endpoints(),
-        tasks::endpoints(),
-        access::endpoints(),
-        backup::endpoints(),
-        gateway::endpoints(),
-        dashboard::endpoints(),
-        openapi::endpoints(),
-    ];
-    parts.into_iter().flatten().collect()
-}

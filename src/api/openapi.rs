@@ -4,34 +4,22 @@ use http::Method;
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::{
-    endpoint::{self, Endpoint, JSON},
-    types::{OPENAPI, Problem, Role},
-};
+use super::{response::JSON, route::Route, types::Problem};
 
-/// What stands for a route that takes any method.
+/// OpenAPI has no "any method", so a route that accepts any is listed under each of these.
 const USUAL_METHODS: [Method; 5] = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
 
-pub fn endpoints() -> Vec<Endpoint> {
-    vec![
-        Endpoint::new(Method::GET, OPENAPI, Role::Viewer, "openapi.get", "Describe this API", |_| {
-            Box::pin(async { Ok(endpoint::json(&document())) })
-        })
-        .gives_as(JSON, None),
-    ]
-}
-
-fn document() -> Value {
+pub fn document(routes: &[Route]) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
     let mut schemas = settings.into_generator();
     let mut paths = json!({});
-    for endpoint in super::endpoints() {
-        let path = endpoint.path.replace("{*", "{");
-        for method in endpoint.method.as_ref().map_or(&USUAL_METHODS[..], std::slice::from_ref) {
+    for route in routes.iter().filter(|route| route.summary.is_some()) {
+        let path = route.path.replace("{*", "{");
+        for method in route.method.as_ref().map_or(&USUAL_METHODS[..], std::slice::from_ref) {
             let method = method.as_str().to_lowercase();
-            let mut operation = operation(&endpoint, &path, &mut schemas);
-            if endpoint.method.is_none() {
-                operation["operationId"] = format!("{}.{method}", endpoint.action).into();
+            let mut operation = operation(route, &path, &mut schemas);
+            if route.method.is_none() {
+                operation["operationId"] = format!("{}.{method}", route.action).into();
             }
             paths[&path][method] = operation;
         }
@@ -53,20 +41,20 @@ fn document() -> Value {
     })
 }
 
-fn operation(endpoint: &Endpoint, path: &str, schemas: &mut SchemaGenerator) -> Value {
+fn operation(route: &Route, path: &str, schemas: &mut SchemaGenerator) -> Value {
     let in_path = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let mut parameters: Vec<_> = in_path
         .map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }))
         .collect();
-    if let Some(query) = endpoint.query.map(|query| query(schemas).to_value()) {
+    if let Some(query) = route.query.map(|query| query(schemas).to_value()) {
         for (name, schema) in query["properties"].as_object().unwrap_or(&Map::new()) {
             let required = query["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
             parameters.push(json!({ "name": name, "in": "query", "required": required, "schema": schema }));
         }
     }
 
-    let mut success = json!({ "description": endpoint.status.canonical_reason() });
-    if let Some((media_type, schema)) = endpoint.reply {
+    let mut success = json!({ "description": route.status.canonical_reason() });
+    if let Some((media_type, schema)) = route.response {
         success["content"][media_type] =
             schema.map_or_else(|| json!({}), |schema| json!({ "schema": schema(schemas) }));
     }
@@ -77,13 +65,13 @@ fn operation(endpoint: &Endpoint, path: &str, schemas: &mut SchemaGenerator) -> 
         }
     };
     let mut operation = json!({
-        "operationId": endpoint.action,
-        "summary": endpoint.summary,
-        "x-least-role": endpoint.role,
+        "operationId": route.action,
+        "summary": route.summary,
+        "x-least-role": route.role,
         "parameters": parameters,
-        "responses": { endpoint.status.as_str(): success, "default": refusal },
+        "responses": { route.status.as_str(): success, "default": refusal },
     });
-    if let Some(body) = endpoint.body {
+    if let Some(body) = route.body {
         operation["requestBody"] = json!({ "required": true, "content": { JSON: { "schema": body(schemas) } } });
     }
     operation
@@ -92,11 +80,12 @@ fn operation(endpoint: &Endpoint, path: &str, schemas: &mut SchemaGenerator) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::table::routes;
 
     #[test]
     fn the_document_in_the_manual_is_current() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/openapi.json");
-        let current = serde_json::to_string_pretty(&document()).unwrap() + "\n";
+        let current = serde_json::to_string_pretty(&document(&routes())).unwrap() + "\n";
         if std::env::var_os("UPDATE_OPENAPI").is_some() {
             std::fs::write(path, &current).unwrap();
         }
@@ -106,7 +95,7 @@ mod tests {
 
     #[test]
     fn every_reference_leads_to_a_schema() {
-        let document = document();
+        let document = document(&routes());
         for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
             let pointer = reference.split('"').next().unwrap();
             assert!(document.pointer(pointer).is_some(), "{pointer}");

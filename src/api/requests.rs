@@ -2,17 +2,16 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use axum::{body::Body, response::Response};
+use axum::{body::Body, extract::FromRequest, response::Response};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::Method;
-use schemars::SchemaGenerator;
 
 use super::{
-    endpoint::{Call, Endpoint, typed},
-    subject::decoded_path,
-    types::{NewRequest, Outcome, REQUESTS, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
+    audit_subject::decoded_path,
+    extract::{ApiCall, Json},
+    response::{JSON_LINES, typed},
+    types::{NewRequest, Outcome, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
     admission::Permit,
@@ -21,23 +20,13 @@ use crate::{
     message::{Kind, codec, payload::Request},
 };
 
-const LINES: &str = "application/x-ndjson";
 /// A body is escaped this much at a time, so that it is never held twice. Base64 needs a multiple of three.
 const PIECE_BYTES: usize = 48 * KIB;
 /// How long the reply's head waits for a lone cluster's answer, so that both can leave in one write.
 const HEAD_DELAY: Duration = Duration::from_millis(20);
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let summary = "Send a request to clusters, and get one line for each as it answers";
-    vec![
-        Endpoint::new(Method::POST, REQUESTS, Role::Viewer, "request", summary, |call| Box::pin(send(call)))
-            .body::<NewRequest>()
-            .gives_as(LINES, Some(SchemaGenerator::subschema_for::<RequestResult>)),
-    ]
-}
-
 /// The request that `spec` describes, if it is well formed, within the limits, and the caller's to send.
-pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
+pub fn build(call: &ApiCall, spec: RequestSpec) -> Result<Request, Refusal> {
     let RequestSpec { destination, method, uri, headers, body, body_base64 } = spec;
     let headers = headers.iter().flat_map(|(name, values)| values.iter().map(|value| (name.clone(), value.clone())));
     // A long name with many values would otherwise be copied far past the limit before it is refused.
@@ -64,15 +53,15 @@ pub fn build(call: &Call, spec: RequestSpec) -> Result<Request, Refusal> {
     Ok(request)
 }
 
-async fn send(mut call: Call) -> Result<Response, Refusal> {
+pub async fn send(call: ApiCall, http: axum::extract::Request) -> Result<Response, Refusal> {
     let share = call.fleet.budgets().requests.try_acquire(&call.caller.owner(), 1)?;
-    let NewRequest { targets, request, timeout, concurrency } = call.json().await?;
+    let Json(NewRequest { targets, request, timeout, concurrency }) = Json::from_request(http, &call).await?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
     let names = call.select(&targets);
     let payload = codec::encode(&build(&call, request)?);
     let (pace, names) = (Pace::new(timeout, concurrency)?, names?);
 
-    let Call { fleet, caller, audit, .. } = call;
+    let ApiCall { fleet, caller, audit } = call;
     let total = names.len();
     let outcomes = fleet.fan_out(Kind::REQUEST, payload, names, pace);
     let mut running =
@@ -94,7 +83,7 @@ async fn send(mut call: Call) -> Result<Response, Refusal> {
             Body::from_stream(lines.map(Ok::<_, Infallible>))
         }
     };
-    let mut response = typed(LINES, body);
+    let mut response = typed(JSON_LINES, body);
     response.headers_mut().insert(TOTAL_HEADER, total.into());
     Ok(response)
 }

@@ -1,6 +1,6 @@
-//! A user's connection, which fails once their session has ended.
+//! A connection whose reads and writes fail once its user's access is revoked or has expired.
 //!
-//! An upgraded connection leaves the HTTP server and takes this with it, so no stream can outlive its user's rights.
+//! The wrapper stays in place when a connection is upgraded, so no stream can outlive its user's rights.
 
 use std::{
     io::{self, IoSlice},
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admission::Permit;
 
-/// Lets a reply that says why reach the user. No new call is admitted meanwhile.
+/// Time for a response that explains the revocation to reach the user. No new call is admitted meanwhile.
 pub const GRACE: Duration = Duration::from_millis(500);
 
 type Ending = Fuse<BoxFuture<'static, ()>>;
@@ -31,14 +31,15 @@ pub struct Revocable<Io> {
     _permit: Permit,
 }
 
-async fn ended(session: CancellationToken) {
+async fn after_grace(session: CancellationToken) {
     session.cancelled().await;
     tokio::time::sleep(GRACE).await;
 }
 
-/// For a task that may be waiting on something other than the connection, which by then has had time to fail.
-pub async fn long_ended(session: CancellationToken) {
-    ended(session).await;
+/// Completes some time after the connection has begun to fail. It ends tasks that are blocked on something else, and
+/// so never see that failure.
+pub async fn after_connection_failed(session: CancellationToken) {
+    after_grace(session).await;
     tokio::time::sleep(GRACE).await;
 }
 
@@ -51,7 +52,7 @@ fn check(ending: &mut Ending, cx: &mut Context<'_>) -> io::Result<()> {
 
 impl<Io> Revocable<Io> {
     pub fn new(io: Io, session: &CancellationToken, permit: Permit) -> Self {
-        let ending = || ended(session.clone()).boxed().fuse();
+        let ending = || after_grace(session.clone()).boxed().fuse();
         Self { io, reading: ending(), writing: ending(), _permit: permit }
     }
 }

@@ -1,96 +1,63 @@
-//! What every call passes before its handler: who leads, who calls, their role, and the audit trail.
+//! What every request passes before its handler: the leader check, authentication, the role check and the audit trail.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{
-    Extension, Router,
-    body::Body,
-    extract::{FromRequestParts, RawPathParams},
-    response::Response,
-};
-use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
-use tokio::sync::watch;
+use axum::{Extension, Router, extract::Request, response::Response};
+use http::{HeaderValue, Method, StatusCode, Uri, header};
 
 use super::{
-    Metrics,
-    dashboard::{self, Guest, Sessions},
-    endpoint::{Call, Endpoint, ask_to_retry, json},
-    gateway::{self, ClusterConnection, Unprefixed},
-    subject,
+    Metrics, audit_subject,
+    connection::{ConnectionInfo, Handling},
+    dashboard::{self, sign_in},
+    extract::ApiCall,
+    gateway::{self, Unprefixed},
+    response::{ask_to_retry, json},
+    route::Route,
     types::{OPENAPI, Problem, Role},
 };
 use crate::{
-    fleet::{Audit, Caller, Fleet, Refusal, Refused},
+    fleet::{Caller, Fleet, Refusal, Refused},
     identity::Peer,
     message::payload::Impersonation,
-    net::Address,
 };
 
-/// What this root can do for a connection.
-pub enum Desk {
-    Fleet(Fleet),
-    Redirect(Address),
-    Closed(Refusal),
-}
-
-/// The far end of one connection.
-pub struct Visitor {
-    pub desk: Desk,
-    pub from: SocketAddr,
-    /// The holder of a certificate of this fleet, who may yet be refused.
-    pub peer: Result<Peer, Refusal>,
-    /// Set if its TLS server name stands for a cluster.
-    pub cluster: Option<ClusterConnection>,
-    pub sessions: Arc<Sessions>,
-    /// Set when a call shows a browser's session, so that its connection is no longer held to a stranger's limits.
-    pub guest: watch::Sender<Option<Guest>>,
-}
-
-impl Visitor {
-    /// The fleet, if this root leads it and the visitor holds one of its certificates.
-    pub fn fleet_if_known(&self) -> Option<&Fleet> {
-        match &self.desk {
-            Desk::Fleet(fleet) if self.peer.is_ok() => Some(fleet),
-            _ => None,
-        }
-    }
-}
-
-/// The endpoints that share a path. There are none for a path that is not in the table.
-struct Path {
-    endpoints: Vec<Endpoint>,
+/// The routes that share a path. There are none for a path that is not in the table.
+struct PathRoutes {
+    routes: Vec<Route>,
     metrics: Metrics,
 }
 
-pub fn router(metrics: &Metrics) -> Router {
-    let mut paths = BTreeMap::<String, Vec<Endpoint>>::new();
-    for endpoint in super::endpoints().into_iter().chain(dashboard::page_endpoints()) {
-        paths.entry(endpoint.path.clone()).or_default().push(endpoint);
+pub fn router(routes: Vec<Route>, metrics: &Metrics) -> Router {
+    let mut paths = BTreeMap::<_, Vec<Route>>::new();
+    for route in routes {
+        paths.entry(route.path).or_default().push(route);
     }
-    let serve = |endpoints| {
-        let path = Arc::new(Path { endpoints, metrics: metrics.clone() });
-        axum::routing::any(move |Extension(visitor): Extension<Arc<Visitor>>, request: Request<Body>| {
-            let path = path.clone();
-            async move { path.serve(&visitor, request).await }
+    let serve = |routes| {
+        let path = Arc::new(PathRoutes { routes, metrics: metrics.clone() });
+        axum::routing::any(|Extension(connection): Extension<Arc<ConnectionInfo>>, request: Request| async move {
+            path.serve(&connection, request).await
         })
     };
     let router = Router::new().fallback_service(serve(Vec::new()));
-    paths.into_iter().fold(router, |router, (path, endpoints)| router.route(&path, serve(endpoints)))
+    paths.into_iter().fold(router, |router, (path, routes)| router.route(path, serve(routes)))
 }
 
-impl Path {
-    async fn serve(&self, visitor: &Visitor, request: Request<Body>) -> Response {
-        // A follower sends the browser to the leader first, as a session holds only there.
-        if !matches!(visitor.desk, Desk::Redirect(_))
+fn action(route: Option<&Route>) -> &'static str {
+    route.map_or("unknown", |route| route.action)
+}
+
+impl PathRoutes {
+    async fn serve(&self, connection: &ConnectionInfo, request: Request) -> Response {
+        // A follower redirects even the page's files, as a session is valid only at the leader.
+        if !matches!(connection.handling, Handling::Redirect(_))
             && let Some(file) = dashboard::file(&request)
         {
             return file;
         }
-        let endpoint = self.endpoints.iter().find(|endpoint| endpoint.takes(request.method()));
-        let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
-        let response = match &visitor.desk {
-            Desk::Fleet(fleet) => self.call(fleet, visitor, endpoint, request).await,
-            Desk::Redirect(leader) => {
+        let route = self.routes.iter().find(|route| route.accepts(request.method()));
+        let response = match &connection.handling {
+            Handling::Serve(fleet) => self.call(fleet, connection, route, request).await,
+            Handling::Redirect(leader) => {
                 let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
                 let location = HeaderValue::try_from(format!("https://{leader}{target}"));
                 let follows = Refused::NotLeader.because(format!("this root follows; ask the leader at {leader}"));
@@ -100,43 +67,44 @@ impl Path {
                 response.headers_mut().extend(location.ok().map(|location| (header::LOCATION, location)));
                 response
             }
-            Desk::Closed(refusal) => self.refuse(request.uri(), refusal),
+            Handling::Refuse(refusal) => self.refuse(request.uri(), refusal),
         };
-        self.metrics.count_call(action, response.status());
+        self.metrics.count_call(action(route), response.status());
         response
     }
 
     async fn call(
         &self,
         fleet: &Fleet,
-        visitor: &Visitor,
-        endpoint: Option<&Endpoint>,
-        mut request: Request<Body>,
+        connection: &ConnectionInfo,
+        route: Option<&Route>,
+        mut request: Request,
     ) -> Response {
-        let guest = dashboard::identify(&visitor.sessions, endpoint, &request);
-        let peer = guest.clone().map_or_else(|| visitor.peer.clone(), |guest| guest.map(|guest| guest.peer));
-        let is_routine = |it: &Endpoint| it.role == Role::Viewer && it.method == Some(Method::GET);
-        let user = peer.as_ref().ok().map(|peer| peer.name.as_str());
-        let action = endpoint.map_or("unknown", |endpoint| endpoint.action);
-        let audit = fleet.open_audit(user, visitor.from.to_string(), action, endpoint.is_some_and(is_routine));
-        subject::note_head(&audit, &request);
+        let session = sign_in::identify(&connection.sessions, route.and_then(|it| it.browser), request.headers());
+        let peer = session.as_ref().map_or(connection.peer.as_ref(), |session| session.as_ref().map(|it| &it.peer));
+        let is_routine = route.is_some_and(|it| it.role == Role::Viewer && it.method == Some(Method::GET));
+        let user = peer.ok().map(|peer| peer.name.as_str());
+        let audit = fleet.open_audit(user, connection.from.to_string(), action(route), is_routine);
+        audit_subject::note_head(&audit, &request);
 
-        // The body of a stranger's call is never read.
-        let may_read_body = peer.is_ok() && endpoint.is_some_and(|endpoint| endpoint.body.is_some());
+        // The body of an unauthenticated request is never read.
+        let may_read_body = peer.is_ok() && route.is_some_and(|route| route.body.is_some());
         // Behind `kubectl proxy` a page has the proxy's origin, and the certificate is not the browser's.
-        let origin = if Unprefixed::is_pinned(&request) { Ok(()) } else { dashboard::check_origin(request.headers()) };
-        let (peer, uri) = (peer.and_then(|peer| origin.map(|()| peer)), request.uri().clone());
-        let outcome = match self.admit(fleet, peer, endpoint, &request) {
-            Ok((caller, endpoint)) => {
-                if let Some(Ok(guest)) = guest {
-                    visitor.guest.send_replace(Some(guest.clone()));
-                    request.extensions_mut().insert(guest);
+        let origin = if Unprefixed::is_pinned(&request) { Ok(()) } else { sign_in::check_origin(request.headers()) };
+        let (peer, uri) = (peer.map_err(Refusal::clone).and_then(|peer| origin.map(|()| peer)), request.uri().clone());
+        let outcome = match self.authorise(fleet, peer, route, &request) {
+            Ok((caller, route)) => {
+                if let Some(Ok(session)) = session {
+                    connection.browser.send_replace(Some(session.clone()));
+                    request.extensions_mut().insert(session);
                 }
-                handle(fleet.clone(), caller, audit.clone(), endpoint, request).await
+                let call = ApiCall { fleet: fleet.clone(), caller, audit: audit.clone() };
+                let mut response = (route.handler)(request, call).await;
+                response.extensions_mut().remove::<Refusal>().map_or(Ok(response), Err)
             }
             Err(refusal) => {
                 if may_read_body {
-                    subject::note_refused_body(&audit, request).await;
+                    audit_subject::note_refused_body(&audit, request).await;
                 }
                 Err(refusal)
             }
@@ -149,23 +117,23 @@ impl Path {
         response
     }
 
-    fn admit<'a>(
+    fn authorise<'a>(
         &self,
         fleet: &Fleet,
-        peer: Result<Peer, Refusal>,
-        endpoint: Option<&'a Endpoint>,
-        request: &Request<Body>,
-    ) -> Result<(Caller, &'a Endpoint), Refusal> {
+        peer: Result<&Peer, Refusal>,
+        route: Option<&'a Route>,
+        request: &Request,
+    ) -> Result<(Caller, &'a Route), Refusal> {
         fleet.leads()?;
-        let (caller, _) = fleet.authenticate(&peer?)?;
+        let (caller, _) = fleet.authenticate(peer?)?;
         let is_kubernetes = gateway::kubernetes_path(request.uri().path()).is_some();
-        let endpoint = endpoint.ok_or_else(|| match self.endpoints.is_empty() {
+        let route = route.ok_or_else(|| match self.routes.is_empty() {
             true if is_kubernetes => Refused::NotFound.because(gateway::NO_CLUSTER_NAMED),
             true => Refused::NotFound.because(format!("there is no such route; see {OPENAPI}")),
             false => Refused::WrongMethod.because(format!("this route takes only {}; use that", self.methods())),
         })?;
-        if caller.role < endpoint.role {
-            let (Caller { name, role, .. }, Endpoint { action, role: needed, .. }) = (&caller, endpoint);
+        if caller.role < route.role {
+            let (Caller { name, role, .. }, Route { action, role: needed, .. }) = (&caller, route);
             let text = format!("{action} needs the {needed} role, and {name} has the {role} role; ask an admin");
             return Err(Refused::Forbidden.because(text));
         }
@@ -173,11 +141,11 @@ impl Path {
             let text = "only a cluster's Kubernetes API can act as another user; leave out the Impersonate-* headers";
             return Err(Refused::Forbidden.because(text));
         }
-        Ok((caller, endpoint))
+        Ok((caller, route))
     }
 
     fn methods(&self) -> String {
-        let methods = self.endpoints.iter().filter_map(|endpoint| endpoint.method.as_ref().map(Method::as_str));
+        let methods = self.routes.iter().filter_map(|route| route.method.as_ref().map(Method::as_str));
         methods.collect::<Vec<_>>().join(", ")
     }
 
@@ -196,21 +164,4 @@ impl Path {
         }
         response
     }
-}
-
-async fn handle(
-    fleet: Fleet,
-    caller: Caller,
-    audit: Audit,
-    endpoint: &Endpoint,
-    request: Request<Body>,
-) -> Result<Response, Refusal> {
-    let (mut head, body) = request.into_parts();
-    let params = match RawPathParams::from_request_parts(&mut head, &()).await {
-        Ok(params) => params.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-        // The gateway passes its path on as it is written, whatever bytes that stands for.
-        Err(_) if gateway::kubernetes_path(head.uri.path()).is_some() => Vec::new(),
-        Err(_) => return Err(Refusal::invalid("the path is not UTF-8 once it is decoded; correct its % escapes")),
-    };
-    (endpoint.handler)(Call { fleet, caller, audit, request: Request::from_parts(head, body), params }).await
 }

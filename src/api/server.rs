@@ -1,6 +1,6 @@
-//! Accepts operators' connections: serves them as the leader, and redirects or carries them as a follower.
+//! Accepts operators' connections: serves them as the leader, and redirects or proxies them as a follower.
 //!
-//! A connection belongs to the mode that it arrived in. Only an authenticated user's may outlast one call.
+//! A connection keeps the mode that it arrived in. One without a valid client certificate serves a single request.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -24,12 +24,14 @@ use tower::ServiceExt;
 
 use super::{
     Metrics,
-    dashboard::{Guest, Sessions},
+    connection::{ConnectionInfo, Handling},
+    dashboard::{BrowserSession, Sessions},
     gateway::{self, ClusterConnection},
     hello::{self, Hello},
-    revocable::{GRACE, Revocable, long_ended},
-    router::{Desk, Visitor, router},
-    socket::{Socket, Tether, tune},
+    revocable::{GRACE, Revocable, after_connection_failed},
+    router::router,
+    socket::{Socket, UpgradeGuard, tune},
+    table,
 };
 use crate::{
     admission::Permit,
@@ -42,11 +44,12 @@ use crate::{
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Io},
 };
 
-const STRANGER_DEADLINE: Duration = Duration::from_secs(30);
-const STRANGER_BYTES: usize = 64 * KIB;
+/// The time and the bytes that a client may use before it has authenticated.
+const UNAUTHENTICATED_DEADLINE: Duration = Duration::from_secs(30);
+const UNAUTHENTICATED_BYTES: usize = 64 * KIB;
 /// How long a user's connection waits for its next call.
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
-const CARRIED_CONNECTIONS: usize = 8192;
+const PROXIED_CONNECTIONS: usize = 8192;
 const LEADER_DEADLINE: Duration = Duration::from_secs(5);
 /// After a failed accept, which mostly means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -70,12 +73,12 @@ struct Shared {
     keys: Keys,
     router: Router,
     mode: watch::Receiver<Mode>,
-    carried: Semaphore,
+    proxied: Semaphore,
     sessions: Arc<Sessions>,
 }
 
 impl Server {
-    /// Its certificate names `hosts`, and those that this machine is known to have.
+    /// Its certificate names `hosts`, and also this machine's name, its listening address and loopback.
     pub fn start(listener: TcpListener, keys: Keys, mut hosts: Vec<String>, metrics: Metrics) -> Self {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         hosts.extend(["localhost", "127.0.0.1", "::1", &machine].map(str::to_owned));
@@ -83,9 +86,9 @@ impl Server {
         hosts.sort();
         hosts.dedup();
         let (mode, watched) = watch::channel(Mode::Wait);
-        let carried = Semaphore::new(CARRIED_CONNECTIONS);
-        let (router, sessions) = (router(&metrics), Arc::default());
-        let shared = Arc::new(Shared { keys, router, mode: watched, carried, sessions });
+        let proxied = Semaphore::new(PROXIED_CONNECTIONS);
+        let (router, sessions) = (router(table::routes(), &metrics), Arc::default());
+        let shared = Arc::new(Shared { keys, router, mode: watched, proxied, sessions });
         Self { mode, _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, hosts, shared))) }
     }
 
@@ -100,7 +103,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
         tls::api_server(&key, &chain)
     };
     let mut authority = shared.keys.changes();
-    let (mut tls, handshake_limiter, mut failing) = (certify(), HandshakeLimiter::default(), false);
+    let (mut tls, handshakes, mut failing) = (certify(), HandshakeLimiter::default(), false);
     loop {
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
@@ -110,7 +113,7 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
                 if !was_failing {
                     tracing::warn!(%error, "the operator API cannot accept connections");
                 }
-                handshake_limiter.evict();
+                handshakes.evict();
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             }
@@ -121,12 +124,13 @@ async fn accept(listener: TcpListener, hosts: Vec<String>, shared: Arc<Shared>) 
         }
         tune(&socket);
         let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-        tokio::spawn(shared.clone().visit(socket, from, tls.clone(), handshake_limiter.enter(from.ip())));
+        tokio::spawn(shared.clone().handle(socket, from, tls.clone(), handshakes.enter(from.ip())));
     }
 }
 
-/// One direction of a carried connection. Its end may be a half-close, so it stays to watch over the other.
-async fn pass(
+/// Copies one direction of a proxied connection. After a half-close it watches the sender's socket for a failure, until
+/// the other direction has ended too.
+async fn copy_half(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     ended: &CancellationToken,
@@ -150,98 +154,100 @@ async fn while_permitted<T>(
 }
 
 impl Shared {
-    async fn visit(
+    async fn handle(
         self: Arc<Self>,
         mut socket: TcpStream,
         from: SocketAddr,
         tls: Arc<ServerConfig>,
         mut permit: HandshakePermit,
     ) {
-        let deadline = Instant::now() + STRANGER_DEADLINE;
-        let hello = while_permitted(&mut permit, deadline, Box::pin(hello::read(&mut socket, STRANGER_BYTES))).await;
+        let deadline = Instant::now() + UNAUTHENTICATED_DEADLINE;
+        let hello =
+            while_permitted(&mut permit, deadline, Box::pin(hello::read(&mut socket, UNAUTHENTICATED_BYTES))).await;
         let Some(Some(Hello { accepted, bytes })) = hello else { return };
         let cluster = accepted.client_hello().server_name().and_then(ClusterConnection::new);
         let mode = self.mode.borrow().clone();
-        let desk = match mode {
-            Mode::Lead(fleet) => Desk::Fleet(fleet),
-            Mode::Wait => Desk::Closed(Refused::NotLeader.because(
+        let handling = match mode {
+            Mode::Lead(fleet) => Handling::Serve(fleet),
+            Mode::Wait => Handling::Refuse(Refused::NotLeader.because(
                 "no root leads at the moment; try again in a few seconds, and see the roots' logs if it lasts",
             )),
-            Mode::Redirect(leader) if cluster.is_none() => Desk::Redirect(leader),
+            Mode::Redirect(leader) if cluster.is_none() => Handling::Redirect(leader),
             // `kubectl proxy` would hand a redirect to its own client, which has no credentials to follow it with.
-            Mode::Redirect(leader) | Mode::Proxy(leader) => match self.reach(&leader, &bytes).await {
-                Ok((upstream, _room)) => {
+            Mode::Redirect(leader) | Mode::Proxy(leader) => match self.connect_to_leader(&leader, &bytes).await {
+                Ok((upstream, _slot)) => {
                     drop((accepted, bytes));
-                    return self.carry(socket, upstream, &leader, permit).await;
+                    return self.proxy(socket, upstream, &leader, permit).await;
                 }
-                Err(refusal) => Desk::Closed(refusal),
+                Err(refusal) => Handling::Refuse(refusal),
             },
         };
         drop(bytes);
 
-        let greeted = while_permitted(&mut permit, deadline, Box::pin(self.greet(socket, accepted, tls))).await;
-        let Some(Some((socket, stream, peer))) = greeted else { return };
-        let (guest, mut welcomed) = watch::channel(None);
-        let mut visitor = Visitor { desk, from, peer, cluster, sessions: self.sessions.clone(), guest };
+        let handshake =
+            while_permitted(&mut permit, deadline, Box::pin(self.finish_handshake(socket, accepted, tls))).await;
+        let Some(Some((socket, stream, peer))) = handshake else { return };
+        let (browser, mut signed_in) = watch::channel(None);
+        let mut info = ConnectionInfo { handling, from, peer, cluster, sessions: self.sessions.clone(), browser };
         let mut builder = http1::Builder::new();
-        // More than a request may have, so that the gateway's refusal can name that limit.
+        // Above the gateway's own limit on headers, so that its refusal, which names the limit, comes before hyper's.
         builder.timer(TokioTimer::new()).max_headers(2 * MAX_HEADERS);
-        if let (Desk::Fleet(fleet), Ok(peer)) = (&visitor.desk, &visitor.peer)
+        if let (Some(fleet), Ok(peer)) = (info.fleet(), &info.peer)
             && let Ok((caller, session)) = fleet.authenticate(peer)
         {
             match fleet.budgets().connections.try_acquire(&caller.owner(), 1) {
                 Ok(share) => {
                     drop(permit);
                     builder.header_read_timeout(IDLE_DEADLINE);
-                    let (stream, tether) = (Revocable::new(stream, &session, share), socket.tether(&session));
+                    let (stream, guard) = (Revocable::new(stream, &session, share), socket.upgrade_guard(&session));
                     let served = async {
-                        self.serve(&builder, Box::new(stream), visitor, Some(tether)).await;
+                        self.serve(&builder, Box::new(stream), info, Some(guard)).await;
                         socket.linger().await;
                     };
                     return tokio::select! {
                         () = served => {}
-                        () = long_ended(session) => {}
+                        () = after_connection_failed(session) => {}
                     };
                 }
-                Err(full) => visitor.desk = Desk::Closed(full.into()),
+                Err(full) => info.handling = Handling::Refuse(full.into()),
             }
         }
-        builder.keep_alive(false).max_buf_size(STRANGER_BYTES);
-        let fleet = if let Desk::Fleet(fleet) = &visitor.desk { Some(fleet.clone()) } else { None };
+        builder.keep_alive(false).max_buf_size(UNAUTHENTICATED_BYTES);
+        let fleet = info.fleet().cloned();
         let mut served = Box::pin(async {
-            // A stranger is not owed the effort.
-            let is_known = visitor.peer.is_ok();
-            self.serve(&builder, stream, visitor, None).await;
-            if is_known {
+            // Only holders of a certificate get a lingering close, to bound what an unauthenticated client costs.
+            let has_certificate = info.peer.is_ok();
+            self.serve(&builder, stream, info, None).await;
+            if has_certificate {
                 socket.linger().await;
             }
         });
-        let (_share, guest, rights) = tokio::select! {
+        let (_share, session, rights) = tokio::select! {
             _ = while_permitted(&mut permit, deadline, &mut served) => return,
-            Some(welcome) = self.welcome(fleet, &mut welcomed) => welcome,
+            Some(admitted) = self.admit_browser(fleet, &mut signed_in) => admitted,
         };
         drop(permit);
         tokio::select! {
             () = served => {}
-            () = long_ended(rights) => {}
-            () = async { guest.gone().await; tokio::time::sleep(GRACE).await } => {}
+            () = after_connection_failed(rights) => {}
+            () = async { session.ended().await; tokio::time::sleep(GRACE).await } => {}
         }
     }
 
-    /// A browser has no certificate, and is known only once its one call has shown a session.
-    async fn welcome(
+    /// A browser has no client certificate, so it is authenticated only once its request has shown a session.
+    async fn admit_browser(
         &self,
         fleet: Option<Fleet>,
-        welcomed: &mut watch::Receiver<Option<Guest>>,
-    ) -> Option<(Permit, Guest, CancellationToken)> {
-        let guest = welcomed.wait_for(Option::is_some).await.ok()?.clone()?;
+        signed_in: &mut watch::Receiver<Option<BrowserSession>>,
+    ) -> Option<(Permit, BrowserSession, CancellationToken)> {
+        let session = signed_in.wait_for(Option::is_some).await.ok()?.clone()?;
         let fleet = fleet?;
-        let (caller, rights) = fleet.authenticate(&guest.peer).ok()?;
-        Some((fleet.budgets().connections.try_acquire(&caller.owner(), 1).ok()?, guest, rights))
+        let (caller, rights) = fleet.authenticate(&session.peer).ok()?;
+        Some((fleet.budgets().connections.try_acquire(&caller.owner(), 1).ok()?, session, rights))
     }
 
-    /// The rest of the TLS handshake, and whose certificate it showed.
-    async fn greet(
+    /// Completes the TLS handshake, and identifies the holder of the client certificate.
+    async fn finish_handshake(
         &self,
         socket: TcpStream,
         hello: Accepted,
@@ -263,15 +269,21 @@ impl Shared {
         Some((socket, Box::new(stream), peer))
     }
 
-    async fn serve(&self, builder: &http1::Builder, io: Box<dyn Io>, visitor: Visitor, tether: Option<Tether>) {
-        let (router, visitor) = (self.router.clone(), Arc::new(visitor));
+    async fn serve(
+        &self,
+        builder: &http1::Builder,
+        io: Box<dyn Io>,
+        info: ConnectionInfo,
+        guard: Option<UpgradeGuard>,
+    ) {
+        let (router, info) = (self.router.clone(), Arc::new(info));
         let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
-            request.extensions_mut().insert(visitor.clone());
-            if let Some(tether) = &tether {
-                request.extensions_mut().insert(tether.clone());
+            request.extensions_mut().insert(info.clone());
+            if let Some(guard) = &guard {
+                request.extensions_mut().insert(guard.clone());
             }
-            if let Some(cluster) = &visitor.cluster
-                && let Err(error) = cluster.add_prefix(visitor.fleet_if_known(), &mut request)
+            if let Some(cluster) = &info.cluster
+                && let Err(error) = cluster.add_prefix(info.fleet().filter(|_| info.peer.is_ok()), &mut request)
             {
                 let text = format!("the request's target cannot be used: {error}; ask for a path of up to 63 KiB");
                 return Either::Left(ready(Ok(gateway::status("", 400, &text))));
@@ -284,10 +296,14 @@ impl Shared {
     }
 
     /// Connects to the leader, and passes on what the client has sent so far.
-    async fn reach(&self, leader: &Address, hello: &[u8]) -> Result<(TcpStream, SemaphorePermit<'_>), Refusal> {
-        let room = self.carried.try_acquire().map_err(|_| {
+    async fn connect_to_leader(
+        &self,
+        leader: &Address,
+        hello: &[u8],
+    ) -> Result<(TcpStream, SemaphorePermit<'_>), Refusal> {
+        let slot = self.proxied.try_acquire().map_err(|_| {
             Refused::Overloaded
-                .because(format!("this root carries {CARRIED_CONNECTIONS} connections; ask {leader} directly"))
+                .because(format!("this root carries {PROXIED_CONNECTIONS} connections; ask {leader} directly"))
         })?;
         let connect = async {
             let mut upstream = TcpStream::connect((leader.host(), leader.port())).await?;
@@ -300,20 +316,21 @@ impl Shared {
                     format!("this root cannot reach the leader at {leader} ({error}); try again in a few seconds");
                 Refused::NotLeader.because(text)
             })?;
-        Ok((upstream, room))
+        Ok((upstream, slot))
     }
 
-    /// Carries the connection to the leader, which ends its TLS, for as long as that one leads.
-    async fn carry(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address, permit: HandshakePermit) {
-        let (mut mode, sit_down) = (self.mode.clone(), permit.leave());
+    /// Proxies the raw connection to the leader, which terminates its TLS, until the leader changes.
+    async fn proxy(&self, mut socket: TcpStream, mut upstream: TcpStream, leader: &Address, permit: HandshakePermit) {
+        let (mut mode, reacquire) = (self.mode.clone(), permit.leave());
         let ((from_client, to_client), (from_leader, to_leader)) = (socket.split(), upstream.split());
         let (sent, received) = (CancellationToken::new(), CancellationToken::new());
         let (up, down) =
-            (pass(from_client, to_leader, &sent, &received), pass(from_leader, to_client, &received, &sent));
+            (copy_half(from_client, to_leader, &sent, &received), copy_half(from_leader, to_client, &received, &sent));
         tokio::select! {
             _ = futures::future::try_join(up, down) => {}
-            // The leader's end is a half-close, or how it got rid of a stranger, who must not keep a place by staying.
-            () = async { received.cancelled().await; sit_down().evicted().await } => {}
+            // The leader closes its side both for a half-close and to drop an unauthenticated client. So that such a
+            // client cannot hold a slot by staying connected, it counts as a handshake again, and can be evicted.
+            () = async { received.cancelled().await; reacquire().evicted().await } => {}
             _ = mode.wait_for(|mode| !matches!(mode, Mode::Proxy(current) | Mode::Redirect(current) if current == leader)) => {}
         }
     }

@@ -1,4 +1,4 @@
-//! An operator's TCP connection, shared between its TLS and whatever must outlast or watch that.
+//! An operator's TCP connection. TLS reads and writes it, while the server keeps a handle to watch it and to close it.
 
 use std::{
     io::{self, IoSlice},
@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::revocable::long_ended;
+use super::revocable::after_connection_failed;
 use crate::{
     limits::KIB,
     message::{Code, Reason},
@@ -26,8 +26,8 @@ use crate::{
 const LINGER: Duration = Duration::from_secs(10);
 pub const SESSION_ENDED: &str = "the user's session has ended";
 
-/// Left alone, the kernel queues 4 MiB for each client that has stopped reading, and a few hundred of those use up the
-/// memory that all of the machine's sockets share, the sites' links too. Bytes in flight do not count against this.
+/// By default the kernel queues 4 MiB for each client that has stopped reading. A few hundred of those would use up the
+/// machine's TCP memory, and stall the sites' links too. Bytes in flight do not count against this.
 const UNSENT_BYTES: usize = 128 * KIB;
 
 pub fn tune(tcp: &TcpStream) {
@@ -44,12 +44,12 @@ impl Socket {
         Self(Arc::new(tcp))
     }
 
-    pub fn tether(&self, session: &CancellationToken) -> Tether {
-        Tether { socket: Arc::downgrade(&self.0), session: session.clone() }
+    pub fn upgrade_guard(&self, session: &CancellationToken) -> UpgradeGuard {
+        UpgradeGuard { socket: Arc::downgrade(&self.0), session: session.clone() }
     }
 
-    /// Closing with a request's body unread resets the connection, and an early reply with it. So this reads on until
-    /// the client closes. A connection that an upgrade has taken is left alone.
+    /// Discards input until the client closes. Closing with unread input would send a TCP reset, and the client could
+    /// lose a response that it has not read yet. Does nothing if an upgraded connection still uses the socket.
     pub async fn linger(self) {
         let Some(mut tcp) = Arc::into_inner(self.0) else { return };
         let _ = socket2::SockRef::from(&tcp).shutdown(Shutdown::Write);
@@ -75,7 +75,7 @@ impl Socket {
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.poll_io(cx, TcpStream::poll_read_ready, |tcp| {
-            // A short read has emptied the socket. Telling the runtime so spares the next read its system call.
+            // A short read has emptied the socket. Reporting `WouldBlock` to tokio saves the next system call.
             let mut read = Err(io::ErrorKind::WouldBlock.into());
             let _ = tcp.try_io(Interest::READABLE, || {
                 read = tcp.try_read_buf(buf);
@@ -116,17 +116,17 @@ impl AsyncWrite for Socket {
     }
 }
 
-/// Ties an upgraded connection's work to its client and its user's session.
+/// Ends the work on an upgraded connection when the client disconnects, or the user's access is revoked.
 ///
-/// That work neither reads nor writes the connection while the client has half-closed, or its bytes wait for a service
-/// that has stopped reading. It would not see either end.
+/// The work itself would notice neither while it is not using the connection: after the client has half-closed, or
+/// while it waits for a service that has stopped reading.
 #[derive(Clone)]
-pub struct Tether {
+pub struct UpgradeGuard {
     socket: Weak<TcpStream>,
     session: CancellationToken,
 }
 
-impl Tether {
+impl UpgradeGuard {
     pub fn tune_for_link(&self) {
         self.socket.upgrade().inspect(|tcp| crate::tunnel::carrier::tune(tcp));
     }
@@ -136,7 +136,7 @@ impl Tether {
     }
 
     pub async fn revoked(&self) -> Reason {
-        long_ended(self.session.clone()).await;
+        after_connection_failed(self.session.clone()).await;
         Reason::new(Code::CANCELLED, SESSION_ENDED)
     }
 
@@ -184,7 +184,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let mut socket = Socket::new(listener.accept().await.unwrap().0);
-        let mut held = socket.tether(&CancellationToken::new()).hold(std::future::pending().boxed()).boxed();
+        let mut held = socket.upgrade_guard(&CancellationToken::new()).hold(std::future::pending().boxed()).boxed();
 
         client.shutdown().await.unwrap();
         assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);

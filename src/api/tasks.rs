@@ -3,15 +3,15 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use axum::response::Response;
-use http::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    endpoint::{Call, Endpoint, json},
-    pieces::json_in_pieces,
+    batched::json_array,
+    extract::{ApiCall, Json, Param, Query},
     requests,
-    types::{RequestSpec, Role, Span, Targets},
+    response::json,
+    types::{RequestSpec, Span, Targets},
 };
 pub use crate::fleet::tasks::{TaskId, types::*};
 use crate::{
@@ -26,7 +26,7 @@ pub const TASKS: &str = "/v1/tasks";
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-const BRIEF_TASKS_PER_PIECE: usize = 500;
+const BRIEF_TASKS_PER_BATCH: usize = 500;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,48 +61,22 @@ pub struct Cancel {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct ListQuery {
+pub(super) struct ListQuery {
     /// Leaves `results` empty.
     brief: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct TaskQuery {
+pub(super) struct TaskQuery {
     /// Leaves `results` empty.
     brief: bool,
     /// Replies only once the task is no longer pending, or after this long: at most a minute.
     wait: Option<Span>,
 }
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let endpoint =
-        |method, path, action, summary, handler| Endpoint::new(method, path, Role::Viewer, action, summary, handler);
-    vec![
-        endpoint(Method::POST, TASKS, "task.submit", "Queue a request as a task", |call| Box::pin(submit(call)))
-            .body::<NewTask>()
-            .gives::<Task>(),
-        endpoint(Method::GET, TASKS, "task.list", "List tasks, oldest first", |call| Box::pin(list(call)))
-            .query::<ListQuery>()
-            .gives::<Vec<Task>>(),
-        endpoint(Method::GET, "/v1/tasks/{id}", "task.get", "Show a task with its answers", |call| Box::pin(get(call)))
-            .query::<TaskQuery>()
-            .gives::<Task>(),
-        endpoint(Method::POST, "/v1/tasks/{id}/retry", "task.retry", "Run a task again where it is not done", |call| {
-            Box::pin(retry(call))
-        })
-        .body::<Retry>()
-        .gives::<Task>(),
-        endpoint(Method::POST, "/v1/tasks/{id}/cancel", "task.cancel", "End what is pending of a task", |call| {
-            Box::pin(cancel(call))
-        })
-        .body::<Cancel>()
-        .gives::<Task>(),
-    ]
-}
-
-async fn submit(mut call: Call) -> Result<Response, Refusal> {
-    let NewTask { id, targets, request, ttl, timeout } = call.json().await?;
+pub(super) async fn submit(call: ApiCall, Json(new): Json<NewTask>) -> Result<Response, Refusal> {
+    let NewTask { id, targets, request, ttl, timeout } = new;
     let (id, tasks) = (id.unwrap_or_else(|| TaskId::from_random(random())), call.fleet.tasks());
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
     let selected = call.select(&targets);
@@ -129,19 +103,22 @@ async fn submit(mut call: Call) -> Result<Response, Refusal> {
     Ok(json(&tasks.outline(&call.caller, &id, false)?))
 }
 
-async fn list(call: Call) -> Result<Response, Refusal> {
-    let ListQuery { brief } = call.query()?;
+pub(super) async fn list(call: ApiCall, Query(ListQuery { brief }): Query<ListQuery>) -> Result<Response, Refusal> {
     let ids = call.fleet.tasks().listed(&call.caller);
     // One task may have a result for each cluster of the fleet.
-    let per_piece = if brief { BRIEF_TASKS_PER_PIECE } else { 1 };
-    let Call { fleet, caller, .. } = call;
-    Ok(json_in_pieces(ids, per_piece, move |ids| {
+    let per_batch = if brief { BRIEF_TASKS_PER_BATCH } else { 1 };
+    let ApiCall { fleet, caller, .. } = call;
+    Ok(json_array(ids, per_batch, move |ids| {
         fleet.tasks().show(&caller, ids, !brief).into_iter().map(|task| in_scope(&fleet, &caller, task)).collect()
     }))
 }
 
-async fn get(call: Call) -> Result<Response, Refusal> {
-    let (TaskQuery { brief, wait }, id, tasks) = (call.query()?, id(&call)?, call.fleet.tasks());
+pub(super) async fn get(
+    call: ApiCall,
+    Param(id): Param<String>,
+    Query(query): Query<TaskQuery>,
+) -> Result<Response, Refusal> {
+    let (TaskQuery { brief, wait }, id, tasks) = (query, parse_id(&call, &id)?, call.fleet.tasks());
     let (mut changes, caller) = (tasks.watch(&id), &call.caller);
     let ended = async {
         while tasks.outline(caller, &id, false).is_ok_and(|task| task.state == TaskState::Pending)
@@ -157,9 +134,12 @@ async fn get(call: Call) -> Result<Response, Refusal> {
     Ok(json(&in_scope(&call.fleet, &call.caller, task)))
 }
 
-async fn retry(mut call: Call) -> Result<Response, Refusal> {
-    let Retry { targets, ttl } = call.json().await?;
-    let (id, tasks) = (id(&call)?, call.fleet.tasks());
+pub(super) async fn retry(
+    call: ApiCall,
+    Param(id): Param<String>,
+    Json(Retry { targets, ttl }): Json<Retry>,
+) -> Result<Response, Refusal> {
+    let (id, tasks) = (parse_id(&call, &id)?, call.fleet.tasks());
     let task = in_scope(&call.fleet, &call.caller, narrowed(&call, &id, targets.as_ref())?);
     let clusters = names(task.results.iter().filter(|result| why_no_retry(&call.fleet, result).is_none()));
     if clusters.is_empty() {
@@ -199,9 +179,12 @@ fn no_retry_causes(fleet: &Fleet, results: &[TaskResult]) -> String {
     causes.collect::<Vec<_>>().join(", and ")
 }
 
-async fn cancel(mut call: Call) -> Result<Response, Refusal> {
-    let Cancel { targets, only_waiting } = call.json().await?;
-    let (id, tasks) = (id(&call)?, call.fleet.tasks());
+pub(super) async fn cancel(
+    call: ApiCall,
+    Param(id): Param<String>,
+    Json(Cancel { targets, only_waiting }): Json<Cancel>,
+) -> Result<Response, Refusal> {
+    let (id, tasks) = (parse_id(&call, &id)?, call.fleet.tasks());
     let clusters = names(&narrowed(&call, &id, targets.as_ref())?.results);
     let cancelled = tasks.cancel_at(&id, &clusters, only_waiting).await?;
     let state = if only_waiting { "waiting" } else { "pending" };
@@ -224,7 +207,7 @@ async fn cancel(mut call: Call) -> Result<Response, Refusal> {
 }
 
 /// The task with only the results that `targets` select, in the order of their names, which go into the audit entry.
-fn narrowed(call: &Call, id: &TaskId, targets: Option<&Targets>) -> Result<Task, Refusal> {
+fn narrowed(call: &ApiCall, id: &TaskId, targets: Option<&Targets>) -> Result<Task, Refusal> {
     let selected = targets.map(|targets| call.select(targets));
     let mut task = call.fleet.tasks().outline(&call.caller, id, true)?;
     if let Some((targets, selected)) = targets.zip(selected) {
@@ -250,8 +233,8 @@ fn names<'a>(results: impl IntoIterator<Item = &'a TaskResult>) -> Vec<ClusterNa
     results.into_iter().map(|result| result.cluster.clone()).collect()
 }
 
-pub(super) fn id(call: &Call) -> Result<TaskId, Refusal> {
-    let id: TaskId = call.param("id").parse().map_err(Refusal::invalid)?;
+pub(super) fn parse_id(call: &ApiCall, id: &str) -> Result<TaskId, Refusal> {
+    let id: TaskId = id.parse().map_err(Refusal::invalid)?;
     call.audit.detail(format!("the task {id}"));
     Ok(id)
 }

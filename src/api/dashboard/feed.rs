@@ -1,6 +1,6 @@
-//! The live picture: every cluster that the user sees, once, and from then on only those that change.
+//! The dashboard's live feed: first every cluster that the user may see, and then each one that changes.
 //!
-//! A slow browser holds up nobody, and is sent the latest state of each cluster, not every state between.
+//! A slow browser delays nobody else. It gets the latest state of each cluster, and skips the states between.
 
 use std::{collections::HashSet, convert::Infallible, time::Duration};
 
@@ -9,35 +9,35 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use http::Method;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::sign_in::guest;
+use super::sessions::BrowserSession;
 use crate::{
     admission::Permit,
     api::{
-        endpoint::{Call, Endpoint, typed},
-        types::{Cluster, Role, Timestamp},
+        extract::ApiCall,
+        response::{JSON_LINES, append_json, typed},
+        types::{Cluster, Timestamp},
     },
     fleet::{Caller, Fleet, Refusal},
     message::ClusterName,
 };
 
-/// So that a large fleet holds up neither the root nor the page for long.
+/// Keeps each line short, so that a large fleet blocks neither the root nor the page for long.
 const CLUSTERS_PER_LINE: usize = 500;
-/// Gathers a storm of changes into few lines.
-const GATHER: Duration = Duration::from_millis(100);
+/// Batches a burst of changes into few lines.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 /// An empty line this often lets the page tell a quiet fleet from a dead connection.
-const QUIET: Duration = Duration::from_secs(10);
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 struct Line {
-    /// So that ages are right in a browser whose clock is not.
+    /// The root's time, so that ages are right even if the browser's clock is wrong.
     now: Timestamp,
     clusters: Vec<Cluster>,
     gone: Vec<ClusterName>,
-    /// Whether more is known already, and follows at once.
+    /// Whether another line follows at once.
     more: bool,
 }
 
@@ -46,45 +46,39 @@ struct Feed {
     caller: Caller,
     changes: BoxStream<'static, Vec<ClusterName>>,
     due: Vec<ClusterName>,
-    /// Only these may be reported gone: any other name may be of a cluster outside the user's labels.
+    /// Only these may be reported as gone, as any other name could reveal a cluster outside the user's labels.
     shown: HashSet<ClusterName>,
     _permit: Permit,
 }
 
-pub fn endpoints() -> Vec<Endpoint> {
-    vec![Endpoint::new(Method::GET, "/ui/feed", Role::Viewer, "dashboard.feed", "Follow the clusters", |call| {
-        Box::pin(open(call))
-    })]
-}
-
-async fn open(call: Call) -> Result<Response, Refusal> {
-    let guest = guest(&call)?.clone();
+pub async fn open(call: ApiCall, session: BrowserSession) -> Result<Response, Refusal> {
     let (permit, fleet) = (call.fleet.budgets().dashboards.try_acquire(&call.caller.owner(), 1)?, call.fleet);
-    let (caller, rights) = fleet.authenticate(&guest.peer)?;
+    let (caller, rights) = fleet.authenticate(&session.peer)?;
     let changes = stream::unfold(fleet.subscribe_all(), |mut it| async { Some((it.next().await, it)) }).boxed();
     let due = fleet.names(&caller);
     let feed = Feed { fleet, caller, changes, due, shown: HashSet::new(), _permit: permit };
     let lines = stream::unfold((feed, true), |(mut feed, is_first)| async move {
         let line = if is_first { feed.take() } else { feed.next().await };
-        let mut text = serde_json::to_vec(&line).expect("it has only text keys");
+        let mut text = Vec::new();
+        append_json(&line, &mut text);
         text.push(b'\n');
         Some((Ok::<_, Infallible>(text), (feed, false)))
     });
-    let ended = async move { rights.run_until_cancelled(guest.gone()).await };
-    Ok(typed("application/x-ndjson", Body::from_stream(lines.take_until(ended))))
+    let ended = async move { rights.run_until_cancelled(session.ended()).await };
+    Ok(typed(JSON_LINES, Body::from_stream(lines.take_until(ended))))
 }
 
 impl Feed {
     async fn next(&mut self) -> Line {
-        let quiet_until = Instant::now() + QUIET;
+        let keep_alive_at = Instant::now() + KEEP_ALIVE;
         tokio::task::yield_now().await;
         loop {
             if self.due.is_empty() {
-                sleep(GATHER).await;
-                self.due = timeout_at(quiet_until, self.changes.next()).await.ok().flatten().unwrap_or_default();
+                sleep(DEBOUNCE).await;
+                self.due = timeout_at(keep_alive_at, self.changes.next()).await.ok().flatten().unwrap_or_default();
             }
             let line = self.take();
-            if !line.clusters.is_empty() || !line.gone.is_empty() || Instant::now() >= quiet_until {
+            if !line.clusters.is_empty() || !line.gone.is_empty() || Instant::now() >= keep_alive_at {
                 return line;
             }
         }
@@ -97,7 +91,7 @@ impl Feed {
             match self.fleet.detail(&self.caller, &name) {
                 Ok(detail) => {
                     self.shown.insert(name);
-                    // The page works paths out from parents, as a relay's move changes them without a word.
+                    // The page derives paths from parents, because no change is sent for the clusters below a moved relay.
                     clusters.push(Cluster { path: Vec::new(), ..detail.cluster });
                 }
                 Err(_) => gone.extend(self.shown.take(&name)),

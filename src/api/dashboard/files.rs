@@ -1,11 +1,11 @@
-//! The page's own files, which are in the binary. They hold nothing of the fleet, so anyone may fetch them.
+//! The page's static files, embedded in the binary. They hold no data of the fleet, so anyone may fetch them.
 
 use axum::{body::Body, response::Response};
 use http::{HeaderValue, Method, Request};
 
-use crate::api::endpoint::typed;
+use crate::api::response::typed;
 
-/// Nothing inline, nothing from elsewhere, no framing, and no way for a script to turn text into markup.
+/// The Content-Security-Policy forbids inline code, other origins, framing, and turning strings into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
     trusted-types 'none'";

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use http::Method;
 use serde::Serialize;
 
-use super::paging::{Page, Query};
+use super::paging::{Page, PageQuery};
 use crate::{
     api::{
-        endpoint::{Call, Endpoint, json},
-        types::{InventoryQuery, Role, Row, Targets},
+        extract::{ApiCall, Param, Query},
+        response::json,
+        types::{InventoryQuery, Row, Targets},
     },
     fleet::Refusal,
     message::{ClusterName, inventory::Resource},
@@ -24,16 +24,13 @@ struct Found {
     elsewhere: BTreeMap<&'static str, usize>,
 }
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let (path, summary) = ("/ui/inventory/{cluster}/{kind}", "Show one cluster's rows of one kind");
-    vec![Endpoint::new(Method::GET, path, Role::Viewer, "dashboard.inventory", summary, |call| Box::pin(list(call)))]
-}
-
-async fn list(call: Call) -> Result<Response, Refusal> {
-    let cluster: ClusterName = call.param("cluster").parse().map_err(Refusal::invalid)?;
-    let (resource, query): (_, Query) = (call.param("kind").parse().map_err(Refusal::invalid)?, call.query()?);
-    let (targets, Call { fleet, caller, .. }) =
-        (Targets { clusters: Some(cluster.to_string()), ..Targets::default() }, call);
+pub async fn list(
+    ApiCall { fleet, caller, .. }: ApiCall,
+    Param(cluster): Param<ClusterName>,
+    Param(resource): Param<Resource, 1>,
+    Query(query): Query<PageQuery>,
+) -> Result<Response, Refusal> {
+    let targets = Targets { clusters: Some(cluster.to_string()), ..Targets::default() };
     let (mut rows, mut elsewhere) = (Vec::new(), BTreeMap::new());
     for kind in Resource::ALL.into_iter().filter(|kind| *kind == resource || query.is_search()) {
         let excerpts = fleet.inventory(&caller, kind, &targets).await?;

@@ -6,7 +6,7 @@ pub const ROWS: usize = 50;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Query {
+pub struct PageQuery {
     offset: usize,
     search: String,
 }
@@ -19,7 +19,7 @@ pub struct Page<T> {
     rows: Vec<T>,
 }
 
-impl Query {
+impl PageQuery {
     pub fn is_search(&self) -> bool {
         !self.search.trim().is_empty()
     }
@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn a_page_past_the_end_is_the_last() {
-        let page = |offset, total| Query { offset, ..Query::default() }.page(Vec::from_iter(0..total)).rows;
+        let page = |offset, total| PageQuery { offset, ..PageQuery::default() }.page(Vec::from_iter(0..total)).rows;
         assert_eq!(page(50, 120), Vec::from_iter(50..100));
         assert_eq!(page(usize::MAX, 100), Vec::from_iter(50..100));
         assert_eq!(page(50, 0), [0; 0]);

@@ -15,96 +15,99 @@ use crate::identity::{Peer, random};
 /// Long enough to read a browser's warning about the certificate.
 pub const LINK_TTL: Duration = Duration::from_secs(5 * 60);
 pub const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
-/// Of links, and again of sessions. One more ends the user's oldest.
+/// The most links, and the most sessions, that one user may have. Adding one more ends the user's oldest.
 const PER_USER: usize = 32;
 
-/// Whoever holds a link or a session.
+/// A browser's session, or the sign-in link that it starts from.
 #[derive(Clone)]
-pub struct Guest {
+pub struct BrowserSession {
     pub peer: Peer,
     expires: Instant,
-    left: CancellationToken,
+    signed_out: CancellationToken,
 }
 
-impl Guest {
+impl BrowserSession {
     pub fn sign_out(&self) {
-        self.left.cancel();
+        self.signed_out.cancel();
     }
 
-    /// Waits until the session has run out or was ended. The user's own rights may end sooner.
-    pub async fn gone(self) {
-        let _ = tokio::time::timeout_at(self.expires, self.left.cancelled()).await;
+    /// Waits until the session expires or is signed out. The user's own access may be revoked sooner.
+    pub async fn ended(self) {
+        let _ = tokio::time::timeout_at(self.expires, self.signed_out.cancelled()).await;
     }
 
     fn is_live(&self) -> bool {
-        Instant::now() < self.expires && !self.left.is_cancelled()
+        Instant::now() < self.expires && !self.signed_out.is_cancelled()
     }
 }
 
 #[derive(Default)]
-struct Book(HashMap<Vec<u8>, Guest>);
+struct SessionTable(HashMap<Vec<u8>, BrowserSession>);
 
 fn digest_of(secret: &str) -> Vec<u8> {
     digest(&SHA256, secret.as_bytes()).as_ref().to_vec()
 }
 
-fn secret() -> String {
+fn new_secret() -> String {
     URL_SAFE_NO_PAD.encode(random::<24>())
 }
 
-impl Book {
+impl SessionTable {
     fn add(&mut self, secret: &str, peer: Peer, ttl: Duration) {
-        self.0.retain(|_, guest| guest.is_live());
-        let own: Vec<_> = self.0.values().filter(|guest| guest.peer.name == peer.name).collect();
+        self.0.retain(|_, session| session.is_live());
+        let own: Vec<_> = self.0.values().filter(|session| session.peer.name == peer.name).collect();
         if own.len() >= PER_USER {
-            own.into_iter().min_by_key(|guest| guest.expires).into_iter().for_each(Guest::sign_out);
+            own.into_iter().min_by_key(|session| session.expires).into_iter().for_each(BrowserSession::sign_out);
         }
-        self.0.insert(digest_of(secret), Guest { peer, expires: Instant::now() + ttl, left: CancellationToken::new() });
+        self.0.insert(
+            digest_of(secret),
+            BrowserSession { peer, expires: Instant::now() + ttl, signed_out: CancellationToken::new() },
+        );
     }
 }
 
 /// The two halves of a session's secret; neither is of use alone.
 ///
 /// No script can read the cookie, but a browser sends it to every port of the host, where `forward` may be serving a
-/// site's pages. The key is kept by the page, which only its own origin can read, and is never sent unasked.
-pub struct Halves {
+/// site's pages. The key is in the page's storage, which only its own origin can read, and is never sent automatically.
+pub struct SessionSecret {
     pub cookie: String,
     pub key: String,
 }
 
-impl Halves {
-    fn whole(&self) -> String {
+impl SessionSecret {
+    fn joined(&self) -> String {
         format!("{}.{}", self.cookie, self.key)
     }
 }
 
 #[derive(Default)]
 pub struct Sessions {
-    links: Mutex<Book>,
-    sessions: Mutex<Book>,
+    links: Mutex<SessionTable>,
+    sessions: Mutex<SessionTable>,
 }
 
 impl Sessions {
-    /// The code of a new link.
-    pub fn invite(&self, peer: Peer) -> String {
-        let code = secret();
+    /// Returns the code of a new sign-in link.
+    pub fn create_link(&self, peer: Peer) -> String {
+        let code = new_secret();
         self.links.lock().add(&code, peer, LINK_TTL);
         code
     }
 
-    /// Uses the link up.
-    pub fn redeem(&self, code: &str) -> Option<Guest> {
-        self.links.lock().0.remove(&digest_of(code)).filter(Guest::is_live)
+    /// A link can be redeemed only once.
+    pub fn redeem(&self, code: &str) -> Option<BrowserSession> {
+        self.links.lock().0.remove(&digest_of(code)).filter(BrowserSession::is_live)
     }
 
-    pub fn begin(&self, peer: Peer) -> Halves {
-        let halves = Halves { cookie: secret(), key: secret() };
-        self.sessions.lock().add(&halves.whole(), peer, SESSION_TTL);
-        halves
+    pub fn begin(&self, peer: Peer) -> SessionSecret {
+        let secret = SessionSecret { cookie: new_secret(), key: new_secret() };
+        self.sessions.lock().add(&secret.joined(), peer, SESSION_TTL);
+        secret
     }
 
-    pub fn find(&self, halves: &Halves) -> Option<Guest> {
-        self.sessions.lock().0.get(&digest_of(&halves.whole())).filter(|guest| guest.is_live()).cloned()
+    pub fn find(&self, secret: &SessionSecret) -> Option<BrowserSession> {
+        self.sessions.lock().0.get(&digest_of(&secret.joined())).filter(|session| session.is_live()).cloned()
     }
 }
 
@@ -124,17 +127,17 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_link_works_once_and_both_links_and_sessions_run_out() {
         let (sessions, ada) = (Sessions::default(), user("ada"));
-        let (used, late) = (sessions.invite(ada.clone()), sessions.invite(ada.clone()));
-        let halves = sessions.begin(ada);
+        let (used, late) = (sessions.create_link(ada.clone()), sessions.create_link(ada.clone()));
+        let secret = sessions.begin(ada);
         advance(LINK_TTL - Duration::from_secs(1)).await;
         assert!(sessions.redeem(&used).is_some() && sessions.redeem(&used).is_none());
         advance(Duration::from_secs(1)).await;
         assert!(sessions.redeem(&late).is_none());
 
         let since = Instant::now();
-        sessions.find(&halves).unwrap().gone().await;
+        sessions.find(&secret).unwrap().ended().await;
         assert_eq!(since.elapsed(), SESSION_TTL - LINK_TTL);
-        assert!(sessions.find(&halves).is_none());
+        assert!(sessions.find(&secret).is_none());
     }
 
     #[tokio::test(start_paused = true)]
@@ -145,7 +148,7 @@ mod tests {
             advance(Duration::from_secs(1)).await;
             begun.push(sessions.begin(ada.clone()));
         }
-        let ended = begun.iter().enumerate().filter(|(_, halves)| sessions.find(halves).is_none());
+        let ended = begun.iter().enumerate().filter(|(_, secret)| sessions.find(secret).is_none());
         assert_eq!(Vec::from_iter(ended.map(|(index, _)| index)), [1]);
     }
 }

@@ -2,26 +2,24 @@
 
 use std::sync::Arc;
 
-use axum::{body::Body, response::Response};
-use http::{HeaderMap, HeaderValue, Method, Request, header};
+use axum::{
+    Extension,
+    extract::FromRequestParts,
+    response::{IntoResponse, Response},
+};
+use http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::sessions::{Guest, Halves, LINK_TTL, SESSION_TTL, Sessions};
+use super::sessions::{BrowserSession, LINK_TTL, SESSION_TTL, SessionSecret, Sessions};
 use crate::{
-    api::{
-        endpoint::{Call, Endpoint, json, no_content},
-        router::Visitor,
-        types::{Role, Timestamp},
-    },
+    api::{connection::ConnectionInfo, extract::ApiCall, response::json, route::BrowserCredential, types::Timestamp},
     fleet::{Refusal, Refused},
 };
 
 /// POST gives a [`Link`].
 pub const LINKS: &str = "/v1/dashboard/links";
-const SESSION: &str = "/ui/session";
-const SIGN_IN: &str = "dashboard.sign_in";
 const REMEDY: &str = "run `clustercontroller ui` for a new link";
 
 /// Signs one browser in as the caller, once.
@@ -32,34 +30,17 @@ pub struct Link {
     pub expires: Timestamp,
 }
 
-pub fn link_endpoint() -> Endpoint {
-    let summary = "Make a link that signs a browser in to the dashboard, once";
-    Endpoint::new(Method::POST, LINKS, Role::Viewer, "dashboard.link", summary, |call| Box::pin(link(call)))
-        .gives::<Link>()
-}
-
-pub fn endpoints() -> Vec<Endpoint> {
-    vec![
-        Endpoint::new(Method::POST, SESSION, Role::Viewer, SIGN_IN, "Trade a link for a session", |call| {
-            Box::pin(sign_in(call))
-        }),
-        Endpoint::new(Method::DELETE, SESSION, Role::Viewer, "dashboard.sign_out", "End the session", |call| {
-            Box::pin(sign_out(call))
-        }),
-    ]
-}
-
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-/// Refuses what a page of another origin makes a browser send. That holds for a client certificate too, which a browser
-/// shows to the root whoever asks it to.
+/// Refuses cross-site requests (CSRF). It applies to client certificates too, as a browser presents its certificate
+/// whichever page made the request.
 pub fn check_origin(headers: &HeaderMap) -> Result<(), Refusal> {
     let own_site = text(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
     let host = text(headers, "host").unwrap_or_default();
     let own_origin = text(headers, "origin").is_none_or(|origin| origin.strip_prefix("https://") == Some(host));
-    // Programs that upgrade to a websocket, as kubectl may, name whatever origin they like. Browsers do not.
+    // Websocket clients such as kubectl send an arbitrary `Origin`, so an upgrade's counts only if it is a browser's.
     let is_program = headers.contains_key(header::UPGRADE)
         && !text(headers, "user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
     if own_site && (own_origin || is_program) {
@@ -68,21 +49,19 @@ pub fn check_origin(headers: &HeaderMap) -> Result<(), Refusal> {
     Err(Refused::Forbidden.because("the call comes from a page of another site; use the root's own dashboard"))
 }
 
-/// The holder of the link or session that `request` shows, if it shows one.
+/// Checks the sign-in link or session in `headers` against what the route accepts. `None` if they hold neither.
 pub fn identify(
     sessions: &Sessions,
-    endpoint: Option<&Endpoint>,
-    request: &Request<Body>,
-) -> Option<Result<Guest, Refusal>> {
-    let headers = request.headers();
+    accepted: Option<BrowserCredential>,
+    headers: &HeaderMap,
+) -> Option<Result<BrowserSession, Refusal>> {
     let (scheme, secret) = text(headers, "authorization")?.split_once(' ')?;
     let refuse = |cause: &str| Refused::Unauthenticated.because(format!("{cause}; {REMEDY}"));
-    let signs_in = endpoint.is_some_and(|endpoint| endpoint.action == SIGN_IN);
     Some(match scheme {
-        "Link" if signs_in => check_origin(headers)
+        "Link" if accepted == Some(BrowserCredential::SignInLink) => check_origin(headers)
             .and_then(|()| sessions.redeem(secret).ok_or_else(|| refuse("this link has been used, or has run out"))),
-        "Session" if !signs_in && endpoint.is_some_and(super::is_open_to_browsers) => halves(headers, secret)
-            .and_then(|halves| sessions.find(&halves))
+        "Session" if accepted == Some(BrowserCredential::Session) => session_secret(headers, secret)
+            .and_then(|secret| sessions.find(&secret))
             .ok_or_else(|| refuse("the session has ended, or the root has restarted")),
         "Link" | "Session" => Err(Refused::Unauthenticated
             .because("this route is closed to the dashboard's sessions; call it with a client certificate")),
@@ -90,49 +69,48 @@ pub fn identify(
     })
 }
 
-/// Cookies know no ports, and two fleets may be reached on two ports of one host.
+/// The name includes the port, because browsers share cookies between ports and one host may serve two fleets.
 fn cookie_name(headers: &HeaderMap) -> String {
     let port = text(headers, "host").and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok());
     format!("__Host-clustercontroller-{}", port.unwrap_or(443))
 }
 
-fn halves(headers: &HeaderMap, key: &str) -> Option<Halves> {
+fn session_secret(headers: &HeaderMap, key: &str) -> Option<SessionSecret> {
     let name = cookie_name(headers);
     let pairs = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     // Other programs on the host set cookies too, which need not be text.
     let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
-    pairs.find(|(found, _)| *found == name).map(|(_, cookie)| Halves { cookie: cookie.into(), key: key.into() })
+    pairs.find(|(found, _)| *found == name).map(|(_, cookie)| SessionSecret { cookie: cookie.into(), key: key.into() })
 }
 
-fn with_cookie(mut response: Response, call: &Call, value: &str, seconds: u64) -> Response {
-    let name = cookie_name(call.request.headers());
+fn with_cookie(mut response: Response, headers: &HeaderMap, value: &str, seconds: u64) -> Response {
+    let name = cookie_name(headers);
     let cookie = format!("{name}={value}; Max-Age={seconds}; Path=/; Secure; HttpOnly; SameSite=Strict");
     response.headers_mut().insert(header::SET_COOKIE, HeaderValue::try_from(cookie).expect("each part is ASCII"));
     response
 }
 
-fn visitor(call: &Call) -> &Visitor {
-    call.request.extensions().get::<Arc<Visitor>>().expect("the server gives every request its visitor")
+impl FromRequestParts<ApiCall> for BrowserSession {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(head: &mut Parts, _: &ApiCall) -> Result<Self, Refusal> {
+        let only_browsers = || Refusal::invalid(format!("this route is for the dashboard's own page; {REMEDY}"));
+        head.extensions.remove().ok_or_else(only_browsers)
+    }
 }
 
-pub(super) fn guest(call: &Call) -> Result<&Guest, Refusal> {
-    let only_browsers = || Refusal::invalid(format!("this route is for the dashboard's own page; {REMEDY}"));
-    call.request.extensions().get().ok_or_else(only_browsers)
-}
-
-async fn link(call: Call) -> Result<Response, Refusal> {
-    let Visitor { sessions, peer, .. } = visitor(&call);
-    // A fragment is sent to no server, so fetching the link for a preview neither uses it up nor logs it.
-    let path = format!("/#/sign-in/{}", sessions.invite(peer.clone()?));
+pub async fn create_link(connection: Extension<Arc<ConnectionInfo>>) -> Result<Response, Refusal> {
+    // A URL's fragment is not sent to servers, so fetching the link for a preview neither redeems nor logs the code.
+    let path = format!("/#/sign-in/{}", connection.sessions.create_link(connection.peer.clone()?));
     Ok(json(&Link { path, expires: Timestamp::now().plus(LINK_TTL) }))
 }
 
-async fn sign_in(call: Call) -> Result<Response, Refusal> {
-    let Halves { cookie, key } = visitor(&call).sessions.begin(guest(&call)?.peer.clone());
-    Ok(with_cookie(json(&json!({ "key": key })), &call, &cookie, SESSION_TTL.as_secs()))
+pub async fn sign_in(connection: Extension<Arc<ConnectionInfo>>, link: BrowserSession, headers: HeaderMap) -> Response {
+    let SessionSecret { cookie, key } = connection.sessions.begin(link.peer);
+    with_cookie(json(&json!({ "key": key })), &headers, &cookie, SESSION_TTL.as_secs())
 }
 
-async fn sign_out(call: Call) -> Result<Response, Refusal> {
-    guest(&call)?.sign_out();
-    Ok(with_cookie(no_content(), &call, "", 0))
+pub async fn sign_out(session: BrowserSession, headers: HeaderMap) -> Response {
+    session.sign_out();
+    with_cookie(StatusCode::NO_CONTENT.into_response(), &headers, "", 0)
 }

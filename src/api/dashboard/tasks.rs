@@ -1,15 +1,14 @@
 //! Tasks a page at a time, and one answer at a time, as a task may have a result for each of a whole fleet's clusters.
 
 use axum::response::Response;
-use http::Method;
 use serde::{Deserialize, Serialize};
 
-use super::paging::{Query, ROWS};
+use super::paging::{PageQuery, ROWS};
 use crate::{
     api::{
-        endpoint::{Call, Endpoint, json},
-        tasks::{Task, TaskOutcome, TaskResult, TaskState, id, in_scope, why_no_retry},
-        types::Role,
+        extract::{ApiCall, Param, Query},
+        response::json,
+        tasks::{Task, TaskOutcome, TaskResult, TaskState, in_scope, parse_id, why_no_retry},
     },
     fleet::{Fleet, Refusal, Refused},
     message::action::{self, Ran},
@@ -23,14 +22,14 @@ struct Choices {
     waiting: usize,
     sent: usize,
     retriable: usize,
-    /// Of those that are retriable.
+    /// How many of the retriable ones may have run already.
     unknown: usize,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct EndingsQuery {
-    /// With commas between.
+pub struct EndingsQuery {
+    /// Separated by commas.
     clusters: String,
 }
 
@@ -42,31 +41,20 @@ struct Answer {
     ran: Option<Ran>,
 }
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let get = |path, action, summary, handler| Endpoint::new(Method::GET, path, Role::Viewer, action, summary, handler);
-    vec![
-        get("/ui/tasks", "dashboard.tasks", "List tasks, newest first", |call| Box::pin(list(call))),
-        get("/ui/tasks/{id}", "dashboard.task", "Show a task, worst results first", |call| Box::pin(task(call))),
-        get("/ui/tasks/{id}/{cluster}", "dashboard.answer", "Show one answer", |call| Box::pin(answer(call))),
-        get("/ui/endings/{id}", "dashboard.endings", "Show how an action ended", |call| Box::pin(endings(call))),
-    ]
-}
-
-async fn list(call: Call) -> Result<Response, Refusal> {
-    let query: Query = call.query()?;
+pub async fn list(call: ApiCall, Query(query): Query<PageQuery>) -> Response {
     let (tasks, caller) = (call.fleet.tasks(), &call.caller);
     let mut all = tasks.show(caller, &tasks.listed(caller), false);
     all.reverse();
-    Ok(json(&query.page(all)))
+    json(&query.page(all))
 }
 
-fn outline(call: &Call) -> Result<Task, Refusal> {
-    Ok(in_scope(&call.fleet, &call.caller, call.fleet.tasks().outline(&call.caller, &id(call)?, true)?))
+fn outline(call: &ApiCall, id: &str) -> Result<Task, Refusal> {
+    Ok(in_scope(&call.fleet, &call.caller, call.fleet.tasks().outline(&call.caller, &parse_id(call, id)?, true)?))
 }
 
-async fn task(call: Call) -> Result<Response, Refusal> {
-    let (query, whole): (Query, _) = (call.query()?, call.fleet.tasks().outline(&call.caller, &id(&call)?, true)?);
-    // A cancel reaches the clusters that have left the caller's labels too, and a retry does not.
+pub async fn get(call: ApiCall, Param(id): Param<String>, Query(query): Query<PageQuery>) -> Result<Response, Refusal> {
+    let whole = call.fleet.tasks().outline(&call.caller, &parse_id(&call, &id)?, true)?;
+    // A cancel also covers clusters that have left the caller's labels, so these counts come before that filter.
     let pending = |outcome| {
         whole.results.iter().filter(|result| result.state == TaskState::Pending && result.outcome == outcome).count()
     };
@@ -103,10 +91,14 @@ async fn ran(fleet: &Fleet, task: &Task, result: &TaskResult) -> Result<Option<R
     Ok(result.body.and_then(|body| serde_json::from_str(&body).ok()))
 }
 
-/// Apart from the task, which the page asks for each second, as an exit code must be read from the store.
-async fn endings(call: Call) -> Result<Response, Refusal> {
-    let (EndingsQuery { clusters }, task) = (call.query()?, outline(&call)?);
-    let (wanted, mut endings) = (Vec::from_iter(clusters.split(',').take(ROWS)), Vec::new());
+/// How an action ended at some clusters. This reads the store, so it is not part of [`get`], which is polled each second.
+pub async fn endings(
+    call: ApiCall,
+    Param(id): Param<String>,
+    Query(query): Query<EndingsQuery>,
+) -> Result<Response, Refusal> {
+    let task = outline(&call, &id)?;
+    let (wanted, mut endings) = (Vec::from_iter(query.clusters.split(',').take(ROWS)), Vec::new());
     for result in task.results.iter().filter(|result| wanted.contains(&result.cluster.as_str())) {
         if result.outcome == TaskOutcome::Answered {
             let ran = ran(&call.fleet, &task, result).await?;
@@ -117,8 +109,12 @@ async fn endings(call: Call) -> Result<Response, Refusal> {
     Ok(json(&endings))
 }
 
-async fn answer(call: Call) -> Result<Response, Refusal> {
-    let (task, cluster) = (outline(&call)?, call.param("cluster"));
+pub async fn answer(
+    call: ApiCall,
+    Param(id): Param<String>,
+    Param(cluster): Param<String, 1>,
+) -> Result<Response, Refusal> {
+    let task = outline(&call, &id)?;
     let absent = || Refused::NotFound.because(format!("the task has no result for {cluster}; look at the task again"));
     let mut result = task.results.iter().find(|result| result.cluster.as_str() == cluster).ok_or_else(absent)?.clone();
     let ran = ran(&call.fleet, &task, &result).await?;

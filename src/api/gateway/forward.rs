@@ -4,7 +4,7 @@
 //! outcome follows as one line: `200`, or a status and why. Then bytes are raw. TLS's `close_notify` is a half-close,
 //! and a connection that ends without it a reset.
 
-use axum::{body::Body, response::Response};
+use axum::{body::Body, extract::Request, response::Response};
 use http::{
     HeaderValue, StatusCode,
     header::{CONNECTION, UPGRADE},
@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::forward_link::{self, Forwarder};
 use crate::{
-    api::endpoint::Call,
+    api::extract::{ApiCall, Param, Query},
     fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
@@ -34,12 +34,16 @@ pub struct ForwardQuery {
     target: String,
 }
 
-pub async fn serve(call: Call) -> Result<Response, Refusal> {
-    let name = call.param("name").to_owned();
+pub async fn serve(
+    call: ApiCall,
+    Param(name): Param<String>,
+    query: Result<Query<ForwardQuery>, Refusal>,
+    mut request: Request,
+) -> Result<Response, Refusal> {
     let cluster = call.fleet.admit_stream(&call.caller, &name, Access::Forward)?;
-    let target = call.query::<ForwardQuery>()?.target.parse::<Target>();
+    let target = query?.0.target.parse::<Target>();
     let target = target.map_err(Refusal::invalid)?;
-    let Call { fleet, caller, audit, mut request, .. } = call;
+    let ApiCall { fleet, caller, audit } = call;
     let dry_run = match super::wanted_upgrade(request.headers()) {
         None => true,
         Some(PROTOCOL) => false,
@@ -63,7 +67,7 @@ pub async fn serve(call: Call) -> Result<Response, Refusal> {
         *response.status_mut() = StatusCode::NO_CONTENT;
         return Ok(response);
     }
-    let (upgrading, tether) = super::upgrade(request.extensions_mut())?;
+    let (upgrading, upgrade_guard) = super::upgrade(request.extensions_mut())?;
     tokio::spawn(async move {
         let Ok(upgraded) = upgrading.await else { return };
         let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
@@ -78,7 +82,7 @@ pub async fn serve(call: Call) -> Result<Response, Refusal> {
             }
         };
         let carried = splice::both_ways(&pipe, splice::into_pipe(&mut reader, &pipe), outward);
-        if let Err(reason) = tether.hold(Box::pin(carried)).await {
+        if let Err(reason) = upgrade_guard.hold(Box::pin(carried)).await {
             audit.end(reason.to_string());
         }
     });

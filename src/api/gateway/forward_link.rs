@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::socket::{SESSION_ENDED, Tether},
+    api::socket::{SESSION_ENDED, UpgradeGuard},
     fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
     message::{
         ClusterName, Code, Reason,
@@ -39,8 +39,8 @@ pub struct Forwarder {
 impl Forwarder {
     pub fn start(self, extensions: &mut Extensions, audit: Audit) -> Result<(), Refusal> {
         let share = self.fleet.budgets().forwards.try_acquire(&self.caller.owner(), 1)?;
-        let (upgrading, tether) = super::upgrade(extensions)?;
-        tether.tune_for_link();
+        let (upgrading, upgrade_guard) = super::upgrade(extensions)?;
+        upgrade_guard.tune_for_link();
         tokio::spawn(async move {
             let (Ok(upgraded), _share) = (upgrading.await, share) else { return };
             let connection = Connection::over(Box::new(TokioIo::new(upgraded)), Side::Parent, HEARTBEAT);
@@ -50,11 +50,11 @@ impl Forwarder {
                 match event {
                     Event::Message(message) => {
                         if let Some(client) = message.stream {
-                            self.connect(client, audit.another(), &tether).await;
+                            self.connect(client, audit.another(), &upgrade_guard).await;
                         }
                     }
                     Event::Closed(reason, _) if reason.code == Code::SHUTDOWN => {}
-                    Event::Closed(..) if tether.is_revoked() => audit.end(SESSION_ENDED),
+                    Event::Closed(..) if upgrade_guard.is_revoked() => audit.end(SESSION_ENDED),
                     Event::Closed(reason, _) => audit.end(reason.to_string()),
                 }
             }
@@ -62,9 +62,9 @@ impl Forwarder {
         Ok(())
     }
 
-    async fn connect(&self, client: Pipe, audit: Audit, tether: &Tether) {
+    async fn connect(&self, client: Pipe, audit: Audit, upgrade_guard: &UpgradeGuard) {
         audit.detail(self.target.to_string());
-        let site = match self.open(tether).await {
+        let site = match self.open(upgrade_guard).await {
             Ok(site) => site,
             Err(refusal) => {
                 audit.refused(&refusal);
@@ -74,12 +74,12 @@ impl Forwarder {
         };
         audit.clone().replied(101);
         let (fleet, caller, cluster) = (self.fleet.clone(), self.caller.clone(), self.cluster.clone());
-        let tether = tether.clone();
+        let upgrade_guard = upgrade_guard.clone();
         tokio::spawn(async move {
             let carried = tokio::select! {
                 carried = carry(&fleet, &caller, &client, &site) => carried,
                 // Bytes that wait for a service which has stopped reading outlast the link.
-                reason = tether.revoked() => Err(reason),
+                reason = upgrade_guard.revoked() => Err(reason),
             };
             if let Err(reason) = carried {
                 audit.end(reason.to_string());
@@ -90,10 +90,10 @@ impl Forwarder {
         });
     }
 
-    async fn open(&self, tether: &Tether) -> Result<Pipe, Refusal> {
+    async fn open(&self, upgrade_guard: &UpgradeGuard) -> Result<Pipe, Refusal> {
         let Self { fleet, caller, cluster, target } = self;
         fleet.leads()?;
-        if tether.is_revoked() {
+        if upgrade_guard.is_revoked() {
             let text = format!("the credentials of {} no longer hold; ask an admin for current ones", caller.name);
             return Err(Refused::Unauthenticated.because(text));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{body::Body, response::Response};
+use axum::{body::Body, extract::Request, response::Response};
 use futures::FutureExt;
 use http::{Method, StatusCode, Uri, header::COOKIE, request::Parts};
 use http_body::Body as _;
@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{PREFIX, Unprefixed, kubernetes_path, reply, response_body::ResponseBody, spdy, status};
 use crate::{
-    api::endpoint::{Call, ask_to_retry},
+    api::{extract::ApiCall, response::ask_to_retry},
     fleet::{Access, Refusal, Refused},
     message::{
         Code, Reason,
@@ -22,9 +22,9 @@ use crate::{
     shim::guard::{self, Audience},
 };
 
-pub async fn proxy(call: Call) -> Result<Response, Refusal> {
-    let (fleet, audit, uri) = (call.fleet.clone(), call.audit.clone(), call.request.uri().clone());
-    let Declined { code, text } = match pass(call).await {
+pub async fn proxy(call: ApiCall, request: Request) -> Result<Response, Refusal> {
+    let (fleet, audit, uri) = (call.fleet.clone(), call.audit.clone(), request.uri().clone());
+    let Declined { code, text } = match pass(call, request).await {
         Ok(response) => return Ok(response),
         Err(declined) => declined,
     };
@@ -43,8 +43,8 @@ impl From<Refusal> for Declined {
     }
 }
 
-async fn pass(call: Call) -> Result<Response, Declined> {
-    let Call { fleet, caller, audit, request, .. } = call;
+async fn pass(call: ApiCall, request: Request) -> Result<Response, Declined> {
+    let ApiCall { fleet, caller, audit } = call;
     let (mut head, body) = request.into_parts();
     let (name, uri) = split(&head.uri);
     let path = uri.split('?').next().unwrap_or_default();
@@ -94,7 +94,7 @@ async fn pass(call: Call) -> Result<Response, Declined> {
         let is_watch = head.method == Method::GET && reply::is_json_watch(&uri, &reply);
         return Ok(reply.map(|()| Body::new(ResponseBody::new(pipe, upload, is_watch, broke))));
     }
-    let (upgrading, tether) = super::upgrade(&mut head.extensions)?;
+    let (upgrading, upgrade_guard) = super::upgrade(&mut head.extensions)?;
     let is_spdy_command = spdy::is_command(reply.headers());
     tokio::spawn(async move {
         let Ok(upgraded) = upgrading.await else { return };
@@ -103,7 +103,7 @@ async fn pass(call: Call) -> Result<Response, Declined> {
             true => spdy::splice(&pipe, &mut reader, &mut writer, &broke).boxed(),
             false => splice(&pipe, &mut reader, &mut writer).boxed(),
         };
-        if let Err(reason) = tether.hold(carried).await {
+        if let Err(reason) = upgrade_guard.hold(carried).await {
             broke(reason);
         }
     });

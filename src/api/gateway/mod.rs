@@ -3,7 +3,7 @@
 //! Each call is one pipe to one site, and nothing is held whole. A site is not trusted with the caller: what it
 //! replies can send the caller to no other cluster or route.
 
-mod forward;
+pub mod forward;
 pub mod forward_link;
 pub mod kubernetes;
 pub mod reply;
@@ -13,14 +13,14 @@ pub mod spdy;
 
 use axum::{body::Body, response::Response};
 use http::{
-    Extensions, HeaderMap, HeaderValue, Method, StatusCode,
+    Extensions, HeaderMap, HeaderValue, StatusCode,
     header::{CONNECTION, CONTENT_TYPE, UPGRADE, WARNING},
 };
 use hyper::upgrade::OnUpgrade;
 use serde_json::{Value, json};
 
 pub use self::server_name::{ClusterConnection, Unprefixed};
-use super::{endpoint::Endpoint, socket::Tether, types::Role};
+use super::{socket::UpgradeGuard, types::Role};
 use crate::{
     admission::Owner,
     fleet::{Caller, Fleet, Refusal},
@@ -42,19 +42,6 @@ const KUBERNETES_PATHS: [&str; 10] =
 pub const NO_CLUSTER_NAMED: &str = "this call names no cluster; run `clustercontroller kubeconfig --credentials FILE` \
     with this file and use what it prints, or ask an admin for `user add --contexts`. Add --no-prefix for a tool \
     that drops /clusters/NAME from the server's URL, as `kubectl proxy` does, and `kubectl get --raw` before 1.34";
-
-pub fn endpoints() -> Vec<Endpoint> {
-    let summary = "The Kubernetes API of the cluster that the path starts with, watches and upgrades included";
-    let proxy = Endpoint::new(Method::GET, format!("{PREFIX}/{{*path}}"), Role::Viewer, "gateway", summary, |call| {
-        Box::pin(kubernetes::proxy(call))
-    });
-    let summary = "One TCP connection to a target at a cluster; without an upgrade, checks the target";
-    let forward =
-        Endpoint::new(Method::GET, "/v1/clusters/{name}/forward", Role::Operator, "forward", summary, |call| {
-            Box::pin(forward::serve(call))
-        });
-    vec![proxy.any_method(), forward.query::<forward::ForwardQuery>().upgrades()]
-}
 
 /// The path in a Kubernetes API that a path at the root asks for, without its first slash. It may name no cluster.
 pub fn kubernetes_path(path: &str) -> Option<&str> {
@@ -130,6 +117,6 @@ async fn read_reply(fleet: &Fleet, caller: &Caller, pipe: &Pipe) -> Reply {
 }
 
 /// What an upgrade of this request needs: its connection, and what ends that from outside.
-fn upgrade(extensions: &mut Extensions) -> Result<(OnUpgrade, Tether), Refusal> {
+fn upgrade(extensions: &mut Extensions) -> Result<(OnUpgrade, UpgradeGuard), Refusal> {
     extensions.remove().zip(extensions.remove()).ok_or_else(|| Refusal::invalid("an upgrade needs HTTP/1.1"))
 }

@@ -1,4 +1,4 @@
-//! What a call is about, for its audit entry. It is read here, before any handler, so that a refused call has it too.
+//! Notes in a call's audit entry which clusters or user it names. No handler does this, so a refused call has it too.
 
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use serde::Deserialize;
 use super::types::{TOKENS, Targets, USERS};
 use crate::{fleet::Audit, limits::KIB};
 
-/// These stay escaped, so that no segment can pass for two, or for the end of the path.
+/// These stay escaped, so that a crafted segment cannot look like two segments, or like the end of the path.
 const DELIMITERS: &AsciiSet = &CONTROLS.add(b' ').add(b'/').add(b'?').add(b'#').add(b'%');
-/// The most that is spent on the body of a call that is already refused.
+/// Limits on reading the body of a call that is already refused.
 const REFUSED_BODY_BYTES: usize = 256 * KIB;
 const REFUSED_BODY_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -26,7 +26,7 @@ pub fn decoded_path(uri: &str) -> String {
 /// Records what the path and the query name.
 pub fn note_head(audit: &Audit, request: &Request<Body>) {
     let path = decoded_path(request.uri().path());
-    // A whole token may have been pasted in place of its id, which has no dot.
+    // A whole token may have been pasted in place of its id. Its secret follows the dot, and must not be recorded.
     let shown = if path.starts_with(TOKENS) { path.split('.').next().unwrap_or_default() } else { &path };
     audit.detail(format!("{} {shown}", request.method()));
     match path.split('/').skip(1).collect::<Vec<_>>()[..] {

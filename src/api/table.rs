@@ -1,0 +1,142 @@
+//! Every route of the root, with the least role that may call it. The router and the OpenAPI document are built from it.
+
+use http::Method;
+use schemars::SchemaGenerator;
+
+use super::{
+    access, backup, clusters,
+    dashboard::{self, LINKS, Link, feed, sign_in},
+    gateway::{forward, kubernetes},
+    inventory, openapi, requests,
+    response::{BINARY, JSON, JSON_LINES, json},
+    route::{
+        BrowserCredential::{Session, SignInLink},
+        Route,
+    },
+    tasks::{self, Cancel, ListQuery, NewTask, Retry, TASKS, Task, TaskQuery},
+    types::{
+        Role::{Admin, Operator, Viewer},
+        *,
+    },
+};
+
+pub fn routes() -> Vec<Route> {
+    // The dashboard's own routes change with its page, so they have no summary and stay out of the OpenAPI document.
+    let page = [
+        Route::new(Method::DELETE, "/ui/session", Viewer, "dashboard.sign_out", sign_in::sign_out),
+        Route::new(Method::GET, "/ui/feed", Viewer, "dashboard.feed", feed::open),
+        Route::new(
+            Method::GET,
+            "/ui/inventory/{name}/{kind}",
+            Viewer,
+            "dashboard.inventory",
+            dashboard::inventory::list,
+        ),
+        Route::new(Method::GET, "/ui/tasks", Viewer, "dashboard.tasks", dashboard::tasks::list),
+        Route::new(Method::GET, "/ui/tasks/{id}", Viewer, "dashboard.task", dashboard::tasks::get),
+        Route::new(Method::GET, "/ui/tasks/{id}/{cluster}", Viewer, "dashboard.answer", dashboard::tasks::answer),
+        Route::new(Method::GET, "/ui/endings/{id}", Viewer, "dashboard.endings", dashboard::tasks::endings),
+    ];
+    let mut routes = vec![
+        Route::new(Method::GET, FLEET, Viewer, "fleet.get", clusters::fleet)
+            .summary("Show the fleet and the caller")
+            .for_browsers(Session)
+            .returns::<FleetInfo>(),
+        Route::new(Method::GET, CLUSTERS, Viewer, "cluster.list", clusters::list)
+            .summary("List clusters")
+            .for_browsers(Session)
+            .long_query::<ClusterQuery>()
+            .returns::<Vec<Cluster>>(),
+        Route::new(Method::GET, "/v1/clusters/{name}", Viewer, "cluster.get", clusters::get)
+            .summary("Show one cluster")
+            .for_browsers(Session)
+            .query::<ProbeQuery>()
+            .returns::<ClusterDetail>(),
+        Route::new(Method::PATCH, "/v1/clusters/{name}", Admin, "cluster.change", clusters::patch)
+            .summary("Change labels or the relay role")
+            .body::<ClusterPatch>()
+            .returns::<Cluster>(),
+        Route::new(Method::DELETE, "/v1/clusters/{name}", Admin, "cluster.remove", clusters::remove)
+            .summary("Remove a cluster and revoke its key"),
+        Route::new(Method::GET, "/v1/inventory/{kind}", Viewer, "inventory.list", inventory::list)
+            .summary("List the last known nodes, pods, services or deployments")
+            .long_query::<InventoryQuery>()
+            .returns::<Listing>(),
+        Route::new(Method::POST, CLUSTERS, Admin, "cluster.import", clusters::import)
+            .summary("Import a cluster that the root reaches by a kubeconfig")
+            .body::<NewImport>()
+            .returns::<Cluster>(),
+        Route::new(Method::POST, REQUESTS, Viewer, "request", requests::send)
+            .summary("Send a request to clusters, and get one line for each as it answers")
+            .body::<NewRequest>()
+            .returns_as(JSON_LINES, Some(SchemaGenerator::subschema_for::<RequestResult>)),
+        Route::new(Method::POST, TASKS, Viewer, "task.submit", tasks::submit)
+            .summary("Queue a request as a task")
+            .body::<NewTask>()
+            .returns::<Task>(),
+        Route::new(Method::GET, TASKS, Viewer, "task.list", tasks::list)
+            .summary("List tasks, oldest first")
+            .query::<ListQuery>()
+            .returns::<Vec<Task>>(),
+        Route::new(Method::GET, "/v1/tasks/{id}", Viewer, "task.get", tasks::get)
+            .summary("Show a task with its answers")
+            .query::<TaskQuery>()
+            .returns::<Task>(),
+        Route::new(Method::POST, "/v1/tasks/{id}/retry", Viewer, "task.retry", tasks::retry)
+            .summary("Run a task again where it is not done")
+            .for_browsers(Session)
+            .body::<Retry>()
+            .returns::<Task>(),
+        Route::new(Method::POST, "/v1/tasks/{id}/cancel", Viewer, "task.cancel", tasks::cancel)
+            .summary("End what is pending of a task")
+            .for_browsers(Session)
+            .body::<Cancel>()
+            .returns::<Task>(),
+        Route::new(Method::POST, TOKENS, Admin, "token.create", access::create_token)
+            .summary("Make a join token")
+            .for_browsers(Session)
+            .body::<NewToken>()
+            .returns::<CreatedToken>(),
+        Route::new(Method::GET, TOKENS, Admin, "token.list", access::list_tokens)
+            .summary("List join tokens, without their secrets")
+            .returns::<Vec<TokenInfo>>(),
+        Route::new(Method::DELETE, "/v1/tokens/{id}", Admin, "token.delete", access::delete_token)
+            .summary("Delete a join token"),
+        Route::new(Method::POST, USERS, Admin, "user.add", access::add_user)
+            .summary("Add a user, and issue their credentials")
+            .body::<NewUser>()
+            .returns::<CreatedUser>(),
+        Route::new(Method::GET, USERS, Admin, "user.list", access::list_users)
+            .summary("List users")
+            .returns::<Vec<User>>(),
+        Route::new(Method::DELETE, "/v1/users/{name}", Admin, "user.remove", access::remove_user)
+            .summary("Remove a user, and end their streams"),
+        Route::new(Method::GET, AUDIT, Admin, "audit.list", access::list_audit)
+            .summary("Show the latest calls, oldest first")
+            .query::<AuditQuery>()
+            .returns::<Vec<AuditEntry>>(),
+        Route::new(Method::POST, CA_ROTATE, Admin, "ca.rotate", access::rotate_ca)
+            .summary("Replace the fleet's CA")
+            .returns::<CaInfo>(),
+        Route::new(Method::GET, BACKUP, Admin, "backup", backup::get)
+            .summary("The fleet's whole state, with its CA's key, as the binary file that `restore` takes")
+            .returns_as(BINARY, None),
+        // Never open this one to browsers: a site writes its responses, which could then use the session.
+        Route::new(Method::GET, "/clusters/{*path}", Viewer, "gateway", kubernetes::proxy)
+            .summary("The Kubernetes API of the cluster that the path starts with, watches and upgrades included")
+            .any_method(),
+        Route::new(Method::GET, "/v1/clusters/{name}/forward", Operator, "forward", forward::serve)
+            .summary("One TCP connection to a target at a cluster; without an upgrade, checks the target")
+            .query::<forward::ForwardQuery>()
+            .upgrades(),
+        Route::new(Method::POST, LINKS, Viewer, "dashboard.link", sign_in::create_link)
+            .summary("Make a link that signs a browser in to the dashboard, once")
+            .returns::<Link>(),
+        Route::new(Method::GET, OPENAPI, Viewer, "openapi.get", || async { json(&openapi::document(&routes())) })
+            .summary("Describe this API")
+            .returns_as(JSON, None),
+        Route::new(Method::POST, "/ui/session", Viewer, "dashboard.sign_in", sign_in::sign_in).for_browsers(SignInLink),
+    ];
+    routes.extend(page.map(|route| route.for_browsers(Session)));
+    routes
+}
