@@ -21,6 +21,8 @@ mod ote;
 mod pipe;
 mod rate_limit;
 mod selector;
+#[allow(dead_code, unused_imports)]
+mod services;
 mod shim;
 mod store;
 #[cfg(any(test, fuzzing, feature = "bench"))]

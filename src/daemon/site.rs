@@ -9,7 +9,8 @@ use super::{Context, Settings, Usage, apart, plain};
 use crate::{
     channel,
     cluster::{self, TunnelServer},
-    edge::{self, Edge, local::Local},
+    edge::{self, Edge},
+    services::Services,
     message::{Code, Reason},
     shim::Kube,
     store::{DataDir, EmbeddedStore, SiteStore},
@@ -50,7 +51,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         None => Usage(text::causes(&error)).into(),
     })?;
     tokio::spawn(stop.clone().run_until_cancelled_owned(mirror(edge.status(), ready)));
-    let local = Local::new(settings.shim(edge.name().clone(), kube), store).with_inventory(&settings.inventory);
+    let local = Services::new(settings.shim(edge.name().clone(), kube), store).with_inventory(&settings.inventory);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
     let tunnel_server = listener.map(|listener| {

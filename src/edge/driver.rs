@@ -18,7 +18,6 @@ use super::{
     dial::{self, Call, Connector},
     errands::Errands,
     failover::{Action, Failover},
-    local::Local,
     saved::{Identity, Memory, keep_saved},
     status::Status,
     work::{Work, next_finished},
@@ -28,6 +27,7 @@ use crate::{
     identity::{Member, now},
     message::{ClusterName, Code, Credential, Kind, Reason, Route, payload::Delta},
     net::Address,
+    services::Services,
     tunnel::{self, Event, Events, Greeted, Link},
 };
 
@@ -72,7 +72,7 @@ struct Driver {
 
 impl Edge {
     /// Keeps the cluster attached until `stop`, and then tells its parent.
-    pub async fn run(self, member: Member, local: Local, half: UpperHalf, stop: CancellationToken) {
+    pub async fn run(self, member: Member, local: Services, half: UpperHalf, stop: CancellationToken) {
         let UpperHalf { edge_to_cluster, mut cluster_to_edge } = half;
         let failover = Failover::new(member.name().clone(), member.process(), self.memory.epoch, self.candidates);
         let (identity, memory) = (watch::Sender::new(self.identity), watch::Sender::new(self.memory));
@@ -114,7 +114,7 @@ impl Edge {
                 Some((id, event)) = link_events.recv() => driver.handle_event(id, event),
                 Some(Up(id, message)) = cluster_to_edge.recv() => driver.handle_up(id, message),
                 (id, answer) = driver.work.next() => driver.handle_up(id, answer),
-                (Some(id), news) = async { (to_root, local.news().await) }, if to_root.is_some() => driver.send(id, news),
+                (Some(id), news) = async { (to_root, local.next_report().await) }, if to_root.is_some() => driver.send(id, news),
                 Ok(slot) = edge_to_cluster.reserve(), if !driver.downs.is_empty() => {
                     if let Some(down) = driver.downs.pop_front() {
                         slot.send(down);

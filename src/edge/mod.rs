@@ -23,7 +23,6 @@ mod enrol;
 mod enrolled;
 mod errands;
 pub mod failover;
-pub mod local;
 pub mod plain;
 mod saved;
 mod status;

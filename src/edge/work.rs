@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use futures::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::local::Local;
 use crate::{
     channel::{ClusterMessage, LinkId},
-    message::{Kind, Route},
+    message::Route,
+    services::Services,
 };
 
 #[derive(Default)]
@@ -18,17 +18,17 @@ struct Open {
 }
 
 pub struct Work {
-    local: Local,
+    local: Services,
     open: HashMap<(LinkId, u64), Open>,
-    tasks: JoinSet<Option<(LinkId, ClusterMessage)>>,
+    tasks: JoinSet<(LinkId, ClusterMessage)>,
 }
 
 impl Work {
-    pub fn new(local: Local) -> Self {
+    pub fn new(local: Services) -> Self {
         Self { local, open: HashMap::new(), tasks: JoinSet::new() }
     }
 
-    pub fn local(&self) -> &Local {
+    pub fn local(&self) -> &Services {
         &self.local
     }
 
@@ -42,38 +42,23 @@ impl Work {
     }
 
     /// Runs a request that has begun. An answer that needs no wait is returned, which saves it a task and two turns.
-    pub fn run(&mut self, link: LinkId, mut request: ClusterMessage) -> Option<ClusterMessage> {
-        let (local, id, hold) = (self.local.clone(), request.head.id, request.hold.take());
-        // A task must not overtake a notice about it, which is spawned.
-        let may_overtake = request.head.kind != Kind::TASK;
-        let mut answering = Box::pin(async move {
-            let answer = local.answer(request).await;
-            drop(hold);
-            answer
-        });
-        if may_overtake && let Some(answer) = answering.as_mut().now_or_never() {
+    pub fn run(&mut self, link: LinkId, request: ClusterMessage) -> Option<ClusterMessage> {
+        let (id, mut answering) = (request.head.id, self.local.answer(request));
+        if let Some(answer) = answering.as_mut().now_or_never() {
             return Some(answer);
         }
-        let running = self.tasks.spawn(async move { Some((link, answering.await)) });
+        let running = self.tasks.spawn(async move { (link, answering.await) });
         self.open.entry((link, id)).or_default().running = Some(running);
         None
     }
 
     pub fn notice(&mut self, notice: ClusterMessage) {
-        let local = self.local.clone();
-        self.tasks.spawn(async move {
-            local.notice(ClusterMessage { hold: None, ..notice }).await;
-            None
-        });
+        self.local.notice(notice);
     }
 
     /// The next answer of this cluster's own.
     pub async fn next(&mut self) -> (LinkId, ClusterMessage) {
-        loop {
-            if let Some(answer) = next_finished(&mut self.tasks).await {
-                return answer;
-            }
-        }
+        next_finished(&mut self.tasks).await
     }
 
     /// Call for each message on its way up.

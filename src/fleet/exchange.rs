@@ -161,10 +161,9 @@ impl Fleet {
         message.stream = stream;
         let agent = self.0.state.lock().imports.agent(&name);
         if name.is_root() {
-            let local = self.0.config.local.clone();
-            self.spawn(async move { local.notice(message).await });
+            self.0.config.local.notice(message);
         } else if let Some(agent) = agent {
-            self.spawn(agent.notice(message));
+            agent.notice(message);
         } else {
             room.send(Down::Message(LINK, message));
         }

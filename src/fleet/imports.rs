@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     channel::ClusterMessage,
-    edge::local::Local,
+    services::Services,
     identity::random,
-    message::{Claim, ClusterName, Code, KeyId, Kind, ProcessId, Reason, payload::NoAnswer},
+    message::{Claim, ClusterName, Code, KeyId, ProcessId, Reason, payload::NoAnswer},
     shim::{self, Kube, KubeError, Shim, inventory::Scope},
     store::{Record, SiteStore, Store, StoreError},
 };
@@ -46,8 +46,7 @@ impl Record for Import {
 /// What stands in for a site's controller.
 #[derive(Clone)]
 pub struct Agent {
-    local: Local,
-    kube: Kube,
+    local: Services,
     stop: CancellationToken,
 }
 
@@ -78,19 +77,12 @@ impl Agent {
     }
 
     pub async fn answer(self, request: ClusterMessage) -> Result<ClusterMessage, NoAnswer> {
-        let answer = async {
-            // So that the round trip which is shown is that to the API server.
-            if request.head.kind == Kind::PROBE {
-                self.kube.check().await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
-            }
-            Ok(self.local.answer(request).await)
-        };
         let ended = || Err(NoAnswer::unknown(Code::REMOVED, "the cluster was removed, or imported anew"));
-        self.stop.run_until_cancelled(Box::pin(answer)).await.unwrap_or_else(ended)
+        self.stop.run_until_cancelled(self.local.answer(request)).await.map_or_else(ended, Ok)
     }
 
-    pub async fn notice(self, notice: ClusterMessage) {
-        self.local.notice(notice).await;
+    pub fn notice(self, notice: ClusterMessage) {
+        self.local.notice(notice);
     }
 }
 
@@ -200,13 +192,13 @@ impl Fleet {
 
     fn start_agent(&self, state: &mut State, name: &ClusterName, kube: Kube) -> Shim {
         let (exposed, max_answer) = (Default::default(), self.0.config.max_answer);
-        let shim = Shim::new(shim::Config { name: name.clone(), kube: Some(kube.clone()), exposed, max_answer });
+        let shim = Shim::new(shim::Config { name: name.clone(), kube: Some(kube), exposed, max_answer });
         shim.set_path(vec![ClusterName::root(), name.clone()]);
         // A journal that dies with its agent still runs nothing twice: the queue has stored which agent a task was
         // sent to, and calls it unknown when another answers.
-        let local = Local::new(shim.clone(), SiteStore::forgetful());
+        let local = Services::new(shim.clone(), SiteStore::forgetful());
         let (stop, fleet, watched) = (CancellationToken::new(), self.clone(), shim.clone());
-        state.imports.agents.insert(name.clone(), Agent { local, kube, stop: stop.clone() }).inspect(Agent::end);
+        state.imports.agents.insert(name.clone(), Agent { local, stop: stop.clone() }).inspect(Agent::end);
         self.spawn(async move { _ = stop.run_until_cancelled(Box::pin(fleet.watch_import(&watched))).await });
         shim
     }

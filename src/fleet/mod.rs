@@ -54,7 +54,7 @@ use tokio_util::sync::CancellationToken;
 use self::{exchange::Exchanges, state::State, subscription::Subscribers, tasks::Tasks, writer::Writer};
 use crate::{
     channel::{Down, LinkId, UpperHalf},
-    edge::local::Local,
+    services::Services,
     message::{ClusterName, KeyId, payload::Path},
     net::Address,
     store::{Store, StoreError},
@@ -66,7 +66,7 @@ const LINK: LinkId = LinkId(0);
 pub struct Config {
     pub store: Arc<dyn Store>,
     pub keys: Keys,
-    pub local: Local,
+    pub local: Services,
     pub advertise: Option<Address>,
     pub api_advertise: Address,
     pub max_answer: u64,

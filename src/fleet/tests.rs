@@ -18,6 +18,7 @@ use crate::{
         payload::{Answer, Delta, Request},
     },
     pipe::Pipe,
+    services::Services,
     shim::{self, Shim},
     store::{Batch, DataDir, EmbeddedStore, SiteStore},
 };
@@ -108,7 +109,7 @@ impl Rig {
             insecure: false,
             keys: Keys::open(store.clone(), Duration::from_secs(1000), None).await.unwrap(),
             store,
-            local: Local::new(shim, SiteStore::temporary()),
+            local: Services::new(shim, SiteStore::temporary()),
             advertise: None,
             api_advertise: "root:1".parse().unwrap(),
             max_answer,

@@ -109,6 +109,14 @@ impl Pipe {
         (Self { shared: shared.clone(), side: 0 }, Self { shared, side: 1 })
     }
 
+    /// The reading end of a pipe that holds `bytes` and then ends.
+    pub fn holding(bytes: Bytes) -> Self {
+        let (writer, reader) = Self::pair();
+        writer.push(bytes);
+        writer.finish();
+        reader
+    }
+
     /// Writes without waiting. Once the other end has left, the bytes count as read.
     pub fn push(&self, chunk: Bytes) {
         let Shared { directions, left, .. } = &mut *self.shared.lock();

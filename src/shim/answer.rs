@@ -5,10 +5,10 @@ use http::Response;
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::guard;
 use crate::{
+    admission::Permit,
     limits::{KIB, MAX_HEADERS, MAX_UP_PAYLOAD_BYTES},
     message::{
         Code, Reason, codec,
@@ -21,11 +21,11 @@ use crate::{
 /// What the length of an inline body adds to the encoding of an empty one.
 const LENGTH_BYTES: usize = 2;
 
-/// `turn` is kept until the last byte has left the process.
+/// `slot` is kept until the last byte has left the process.
 pub async fn gather(
     response: Response<Incoming>,
     max_answer: u64,
-    turn: OwnedSemaphorePermit,
+    slot: Permit,
 ) -> Result<(Answer, Option<Pipe>), NoAnswer> {
     let ran = |reason| NoAnswer { may_have_run: true, reason };
     let (head, mut body) = response.into_parts();
@@ -50,7 +50,7 @@ pub async fn gather(
         }
     }
     let (near, far) = Pipe::pair();
-    near.keep(Box::new(turn));
+    near.keep(Box::new(slot));
     let sent = start.len() as u64;
     near.push(start.freeze());
     tokio::spawn(async move {
@@ -69,10 +69,8 @@ pub fn fitted(mut answer: Answer, max_answer: u64) -> Result<(Answer, Option<Pip
     if answer.body.len() <= MAX_UP_PAYLOAD_BYTES - KIB {
         return Ok((answer, None));
     }
-    let (near, far) = Pipe::pair();
-    near.push(std::mem::take(&mut answer.body));
-    near.finish();
-    Ok((answer, Some(far)))
+    let body = Pipe::holding(std::mem::take(&mut answer.body));
+    Ok((answer, Some(body)))
 }
 
 /// Copies a body into the pipe and finishes it. Ends early once the other end has left, however quiet the body is.

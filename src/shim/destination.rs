@@ -41,7 +41,7 @@ pub fn check_exposed_name(name: &str) -> Result<(), String> {
 
 pub struct Destinations {
     cluster: ClusterName,
-    kube: Option<Kube>,
+    pub kube: Option<Kube>,
     exposed: BTreeMap<String, Address>,
     client: Client,
 }

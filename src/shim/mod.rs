@@ -12,6 +12,7 @@ mod endpoints;
 pub mod guard;
 pub mod inventory;
 mod kubernetes;
+mod owner;
 mod remote;
 mod responder;
 mod status;
@@ -22,11 +23,10 @@ mod tests;
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock},
-    time::{SystemTime, UNIX_EPOCH},
 };
 
-use futures::future::BoxFuture;
-use tokio::sync::{Semaphore, watch};
+use futures::FutureExt;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -38,13 +38,14 @@ pub use self::{
 };
 use self::{
     destination::{Destination, Destinations},
+    owner::owner,
     status::{ApiCheck, Status},
 };
 use crate::{
-    channel::ClusterMessage,
-    limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
+    admission::{Budget, Exhausted},
+    limits::{MAX_REQUEST_BODY_BYTES, MIB},
     message::{
-        ClusterName, Code, Kind, Reason, Route, VERSION, codec,
+        ClusterName, Code, VERSION,
         payload::{Answer, Impersonation, NoAnswer, Request},
         stream::{Declined, Open},
     },
@@ -52,12 +53,14 @@ use crate::{
     pipe::Pipe,
 };
 
-/// Requests at the API server and the exposed services together, until their answers have left.
+/// One user's share of the requests at the API server and the exposed services, until their answers have left.
 const MAX_REQUESTS: usize = 256;
-/// The bodies of those requests together.
+/// One user's share of the bodies of those requests.
 const MAX_BODIES_BYTES: usize = 64 * MIB;
-/// Gateway and forwarded streams. With the answers above, fewer than a link takes.
+/// One user's share of the gateway calls and forwarded connections.
 const MAX_STREAMS: usize = 1000;
+/// One user's share of the actions that run at once.
+const MAX_ACTIONS: usize = 16;
 
 pub struct Config {
     pub name: ClusterName,
@@ -76,9 +79,10 @@ struct Inner {
     status: Status,
     actions: Actions,
     max_answer: u64,
-    requests: Arc<Semaphore>,
-    body_kibs: Semaphore,
-    streams: Arc<Semaphore>,
+    requests: Budget,
+    bodies: Budget,
+    streams: Budget,
+    running_actions: Budget,
     closed: CancellationToken,
 }
 
@@ -96,9 +100,10 @@ impl Shim {
             remote: OnceLock::new(),
             name,
             max_answer,
-            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
-            body_kibs: Semaphore::new(MAX_BODIES_BYTES / KIB),
-            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+            requests: Budget::new("requests in progress", MAX_REQUESTS),
+            bodies: Budget::bytes("request bodies", MAX_BODIES_BYTES),
+            streams: Budget::new("streams open", MAX_STREAMS),
+            running_actions: Budget::new("actions running", MAX_ACTIONS),
             closed: CancellationToken::new(),
         }))
     }
@@ -117,6 +122,10 @@ impl Shim {
 
     pub fn name(&self) -> &ClusterName {
         &self.0.name
+    }
+
+    pub fn kube(&self) -> Option<&Kube> {
+        self.0.destinations.kube.as_ref()
     }
 
     /// The API server's version, or why it gave none. `None` before the first check, and without Kubernetes.
@@ -138,39 +147,9 @@ impl Shim {
         self.0.status.set_path(path);
     }
 
-    /// Answers a request of any kind, with a payload that fits one upward message.
-    pub async fn answer(&self, message: ClusterMessage) -> ClusterMessage {
-        let ClusterMessage { head, payload, .. } = message;
-        let name = &self.0.name;
-        let outcome = match head.kind {
-            Kind::REQUEST => match codec::decode(&payload) {
-                Ok(request) => {
-                    drop(payload);
-                    self.call(request).await
-                }
-                Err(malformed) => Err(NoAnswer { may_have_run: false, reason: malformed.into() }),
-            },
-            Kind::PROBE => {
-                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                Ok((Answer { code: 200, headers: Vec::new(), body: now.as_millis().to_string().into() }, None))
-            }
-            Kind(kind) => {
-                let text = format!("{name} runs release {VERSION}, which knows no request of kind {kind}; upgrade it");
-                Ok((Answer::text(501, text), None))
-            }
-        };
-        let route = Route::Answer(vec![name.clone()]);
-        match outcome {
-            Ok((answer, stream)) => {
-                ClusterMessage { stream, ..ClusterMessage::new(Kind::ANSWER, head.id, route, &answer) }
-            }
-            Err(no_answer) => ClusterMessage::new(Kind::NO_ANSWER, head.id, route, &no_answer),
-        }
-    }
-
     /// A body too large for the answer follows in the pipe.
     pub async fn call(&self, mut request: Request) -> Result<(Answer, Option<Pipe>), NoAnswer> {
-        let Inner { name, destinations, status, max_answer, requests, body_kibs, .. } = &*self.0;
+        let Inner { name, destinations, status, max_answer, requests, bodies, .. } = &*self.0;
         let said = |code, text: String| Ok((Answer::text(code, text), None));
         if request.destination == destination::STATUS {
             let mut names = destinations.names();
@@ -178,7 +157,7 @@ impl Shim {
             return Ok((status.answer(&request, names), None));
         }
         if request.destination == destination::ACTION {
-            return answer::fitted(Box::pin(self.0.actions.run(name, request)).await?, *max_answer);
+            return answer::fitted(Box::pin(self.0.actions.run(name, request, &self.0.running_actions)).await?, *max_answer);
         }
         if let Some(remote) = self.remote().filter(|_| destinations.is_for_remote(&request.destination)) {
             return answer::fitted(Box::pin(remote.call(request)).await?, *max_answer);
@@ -205,47 +184,40 @@ impl Shim {
             destination::default_content_type(&mut head, &mut request.body);
         }
 
-        let busy = |what: String| NoAnswer::not_sent(Code::OVERLOADED, format!("{name} has {what}; try again later"));
-        let turn = requests.clone().try_acquire_owned();
-        let turn = turn.map_err(|_| busy(format!("{MAX_REQUESTS} requests in progress, which is its limit")))?;
-        let _room = body_kibs
-            .try_acquire_many(request.body.len().div_ceil(KIB) as u32)
-            .map_err(|_| busy(format!("reached its limit of {} MiB of request bodies", MAX_BODIES_BYTES / MIB)))?;
-
+        let owner = owner(request.user.as_ref());
+        let slot = requests.try_acquire(&owner, 1).map_err(|full| overloaded(name, &full))?;
+        let _body = bodies.try_acquire(&owner, request.body.len()).map_err(|full| overloaded(name, &full))?;
         let response = destination.send(head.map(|()| client::whole(request.body)), request.user.as_ref()).await?;
-        answer::gather(response, *max_answer, turn).await
+        answer::gather(response, *max_answer, slot).await
     }
 
-    /// Starts to serve the stream that a notice carries, and returns at once.
-    pub async fn notice(&self, message: ClusterMessage) {
-        let Some(pipe) = message.stream else { return };
-        let name = &self.0.name;
-        let unknown = |what: &str, kind: u16| {
-            format!("{name} runs release {VERSION}, which knows no {what} of kind {kind}; upgrade it")
+    /// Serves a gateway call or a forwarded connection in a task of its own.
+    pub fn serve_stream(&self, open: Open, pipe: Pipe) {
+        let (inner, name) = (self.0.clone(), self.name());
+        let user = match &open {
+            Open::Http(http) => http.user.as_ref(),
+            Open::Tcp(tcp) => tcp.user.as_ref(),
+            Open::Unknown(_) => None,
         };
-        if message.head.kind != Kind::STREAM {
-            return pipe.reset(Reason::new(Code::VERSION, unknown("notice", message.head.kind.0)));
+        match inner.streams.try_acquire(&owner(user), 1) {
+            Ok(slot) => pipe.keep(Box::new(slot)),
+            Err(full) => return streams::decline(&pipe, overloaded(name, &full).reason.into()),
         }
-        let Ok(turn) = self.0.streams.clone().try_acquire_owned() else {
-            let text = format!("{name} has {MAX_STREAMS} streams open, which is its limit; close some, or try later");
-            return streams::decline(&pipe, Declined::new(503, text));
+        let serving = match open {
+            Open::Http(_) if let Some(remote) = self.remote().cloned() => {
+                async move { crate::ote::gateway::serve(open, pipe, |request| remote.call(request)).await }.boxed()
+            }
+            Open::Http(open) => async move { streams::http(&inner.destinations, open, pipe).await }.boxed(),
+            Open::Tcp(open) => async move { streams::tcp(&inner.destinations, open, pipe).await }.boxed(),
+            Open::Unknown(kind) => {
+                let text = format!("{name} runs release {VERSION}, which knows no stream of kind {kind}; upgrade it");
+                return streams::decline(&pipe, Declined::new(501, text));
+            }
         };
-        pipe.keep(Box::new(turn));
-        let inner = self.0.clone();
-        let serve =
-            |work: BoxFuture<'static, ()>| drop(tokio::spawn(self.0.closed.clone().run_until_cancelled_owned(work)));
-        match Open::decode(&message.payload) {
-            Ok(open @ Open::Http(_)) if let Some(remote) = self.remote().cloned() => {
-                serve(Box::pin(
-                    async move { crate::ote::gateway::serve(open, pipe, |request| remote.call(request)).await },
-                ))
-            }
-            Ok(Open::Http(open)) => {
-                serve(Box::pin(async move { streams::http(&inner.destinations, open, pipe).await }))
-            }
-            Ok(Open::Tcp(open)) => serve(Box::pin(async move { streams::tcp(&inner.destinations, open, pipe).await })),
-            Ok(Open::Unknown(kind)) => streams::decline(&pipe, Declined::new(501, unknown("stream", kind))),
-            Err(malformed) => streams::decline(&pipe, Reason::from(malformed).into()),
-        }
+        tokio::spawn(self.0.closed.clone().run_until_cancelled_owned(serving));
     }
+}
+
+fn overloaded(cluster: &ClusterName, full: &Exhausted) -> NoAnswer {
+    NoAnswer::not_sent(Code::OVERLOADED, format!("at {cluster}, {full}"))
 }

@@ -1,5 +1,6 @@
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use bytes::Bytes;
-use futures::FutureExt;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,
@@ -7,8 +8,11 @@ use tokio::{
 
 use super::*;
 use crate::{
-    limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_UP_MESSAGE_BYTES},
-    message::stream::Tcp,
+    channel::ClusterMessage,
+    services::Services,
+    store::SiteStore,
+    limits::{KIB, MAX_DEPTH, MAX_NAME_BYTES, MAX_UP_MESSAGE_BYTES},
+    message::{Kind, Route, stream::Tcp},
     pipe,
 };
 
@@ -25,8 +29,12 @@ fn request(destination: &str) -> Request {
     Request { destination: destination.into(), method, uri, headers: Vec::new(), body: Bytes::new(), user: None }
 }
 
+fn services(shim: &Shim) -> Services {
+    Services::new(shim.clone(), SiteStore::forgetful())
+}
+
 async fn ask(shim: &Shim, kind: Kind, request: &Request) -> ClusterMessage {
-    let answer = shim.answer(ClusterMessage::new(kind, u64::MAX, Route::Request(Vec::new()), request)).await;
+    let answer = services(shim).answer(ClusterMessage::new(kind, u64::MAX, Route::Request(Vec::new()), request)).await;
     assert_eq!((answer.head.id, &answer.head.route), (u64::MAX, &Route::Answer(vec![shim.name().clone()])));
     assert!(answer.encode_head().len() + answer.payload.len() <= MAX_UP_MESSAGE_BYTES);
     answer
@@ -133,9 +141,10 @@ async fn too_many_requests_are_refused_until_some_end() {
 #[tokio::test]
 async fn a_stream_that_is_unknown_or_one_too_many_is_declined() {
     let (shim, _listener) = shim().await;
+    let services = services(&shim);
     let open = async |kind, payload| {
         let (near, far) = Pipe::pair();
-        shim.notice(ClusterMessage { stream: Some(far), ..ClusterMessage::raw(kind, 1, Route::Hop, payload) }).await;
+        services.notice(ClusterMessage { stream: Some(far), ..ClusterMessage::raw(kind, 1, Route::Hop, payload) });
         pipe::read_reply(&near).await.unwrap_or_else(|reason| Err(reason.into())).map(|_| near)
     };
     for (kind, payload) in [(Kind::STREAM, Open::Unknown(77).encode()), (Kind(777), Bytes::new())] {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api,
     cluster::{self, TunnelServer},
-    edge::local::Local,
+    services::Services,
     election::{Election, LeaseGuard, Standing},
     fleet::{self, AdminFile, Keys},
     message::ClusterName,
@@ -38,7 +38,7 @@ struct Root {
     kube: Option<Kube>,
     store: Arc<dyn Store>,
     keys: Keys,
-    local: Local,
+    local: Services,
     tunnel_server: Option<Arc<TunnelServer>>,
     api: api::Server,
     managing: watch::Sender<Managing>,
@@ -75,7 +75,7 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
         registry.register("leader", "1 while this root leads, and else 0", leading.clone());
         Root {
             leading,
-            local: Local::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
+            local: Services::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
             tunnel_server: tunnel.map(|tunnel| {
                 Arc::new(
                     TunnelServer::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)

@@ -53,7 +53,7 @@ impl Fleet {
         let (name, collector) = (shim.name(), Arc::new(Collector::start(shim, scope)));
         self.0.inventory.collectors.lock().insert(name.clone(), Arc::downgrade(&collector));
         loop {
-            collector.news().await;
+            collector.changed().await;
             self.pull_inventory(name);
         }
     }

@@ -6,13 +6,15 @@
 mod output;
 mod process;
 
-use std::{collections::BTreeMap, process::Stdio, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, process::Stdio, time::Duration};
 
-use tokio::{process::Command, sync::Semaphore};
+use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use super::{overloaded, owner};
 use crate::{
+    admission::Budget,
     message::{
         ClusterName, Code,
         action::{Ran, TIMEOUT_KEY},
@@ -22,7 +24,6 @@ use crate::{
     text,
 };
 
-const MAX_RUNNING: usize = 16;
 /// All that an action inherits. The rest may hold the token, a proxy's password or a cloud's keys.
 const INHERITED: [&str; 5] = ["PATH", "HOME", "USER", "LANG", "TZ"];
 
@@ -41,22 +42,15 @@ pub struct Action {
     pub arguments: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Actions {
     commands: BTreeMap<String, Action>,
     time_limit: Duration,
-    running: Arc<Semaphore>,
-}
-
-impl Default for Actions {
-    fn default() -> Self {
-        Self::new(BTreeMap::new(), Duration::ZERO)
-    }
 }
 
 impl Actions {
     pub fn new(commands: BTreeMap<String, Action>, time_limit: Duration) -> Self {
-        Self { commands, time_limit, running: Arc::new(Semaphore::new(MAX_RUNNING)) }
+        Self { commands, time_limit }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,15 +80,12 @@ impl Actions {
     }
 
     /// Dropping the future ends the action's whole process group.
-    pub async fn run(&self, cluster: &ClusterName, request: Request) -> Result<Answer, NoAnswer> {
+    pub async fn run(&self, cluster: &ClusterName, request: Request, slots: &Budget) -> Result<Answer, NoAnswer> {
         let (name, action, limit) = match self.read(cluster, &request) {
             Ok(found) => found,
             Err(refusal) => return Ok(refusal),
         };
-        let turn = self.running.clone().try_acquire_owned().map_err(|_| {
-            let text = format!("{cluster} has {MAX_RUNNING} actions running, which is its limit; try again later");
-            NoAnswer::not_sent(Code::OVERLOADED, text)
-        })?;
+        let slot = slots.try_acquire(&owner(request.user.as_ref()), 1).map_err(|full| overloaded(cluster, &full))?;
         let user = request.user.as_ref().map_or("admin", |user| user.user.trim_start_matches("clustercontroller:"));
         let mut command = Command::new(&action.program);
         command.args(&action.arguments).current_dir("/").env_clear().process_group(0);
@@ -119,7 +110,7 @@ impl Actions {
             let ran = group.see_through(request.body, limit, &cancel).await;
             let (timed_out, cancelled) = (ran.timed_out, cancel.is_cancelled());
             info!(action = name, code = ran.exit_code, signal = ran.signal, timed_out, cancelled, "an action ended");
-            drop(turn);
+            drop(slot);
             ran
         });
         let stopped = |_| NoAnswer::unknown(Code::SHUTDOWN, "the controller stopped while the action ran");

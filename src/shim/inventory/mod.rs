@@ -7,7 +7,6 @@ mod watch;
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
@@ -22,21 +21,13 @@ use self::{
     watch::Watch,
 };
 use super::{Kube, Shim, status::ApiCheck};
-use crate::{
-    channel::ClusterMessage,
-    limits::KIB,
-    message::{
-        ClusterName, Kind, Route, codec,
-        inventory::{ApiState, Pull, Resource, Update},
-        payload::NoAnswer,
-    },
-    pipe::Pipe,
+use crate::message::{
+    ClusterName,
+    inventory::{ApiState, Pull, Resource, Update},
 };
 
 /// Each costs four connections to the API server.
 pub const MAX_NAMESPACES: usize = 32;
-/// A longer update is a stream, which takes turns with the others and moves only as the root reads it.
-const MAX_INLINE_BYTES: usize = 2 * KIB;
 const FIRST_REMINDER: Duration = Duration::from_secs(1);
 /// A root that never pulls, such as OTE-Stack's, then costs a metered link next to nothing.
 const LAST_REMINDER: Duration = Duration::from_secs(600);
@@ -102,7 +93,7 @@ pub struct Collector {
 impl Collector {
     /// Needs a tokio runtime.
     pub fn start(shim: &Shim, scope: &Scope) -> Self {
-        let kube = shim.0.destinations.kube().ok().cloned();
+        let kube = shim.kube().cloned();
         let ledger = Mutex::new(Ledger::new(scope, kube.is_some()));
         let shared = Arc::new(Shared {
             name: shim.name().clone(),
@@ -116,7 +107,7 @@ impl Collector {
     }
 
     /// Ends when the root is to be told that a pull would find something. For one caller, and safe to cancel.
-    pub async fn news(&self) {
+    pub async fn changed(&self) {
         let Shared { ledger, reminder, changed, .. } = &*self.shared;
         loop {
             let (has_news, last) = (ledger.lock().has_news(), *reminder.lock());
@@ -137,25 +128,6 @@ impl Collector {
     pub fn pull(&self, pull: &Pull) -> Update {
         *self.shared.reminder.lock() = None;
         self.shared.edit(|ledger| ledger.handle_pull(pull))
-    }
-
-    /// Answers a request of the kind [`Kind::INVENTORY_PULL`].
-    pub fn answer(&self, request: &ClusterMessage) -> ClusterMessage {
-        let (id, route) = (request.head.id, Route::Answer(vec![self.shared.name.clone()]));
-        let update = match request.read() {
-            Ok(pull) => codec::encode(&self.pull(&pull)),
-            Err(malformed) => {
-                let no_answer = NoAnswer { may_have_run: false, reason: malformed.into() };
-                return ClusterMessage::new(Kind::NO_ANSWER, id, route, &no_answer);
-            }
-        };
-        if update.len() <= MAX_INLINE_BYTES {
-            return ClusterMessage::raw(Kind::INVENTORY_UPDATE, id, route, update);
-        }
-        let (near, far) = Pipe::pair();
-        near.push(update);
-        near.finish();
-        ClusterMessage { stream: Some(far), ..ClusterMessage::raw(Kind::INVENTORY_UPDATE, id, route, Bytes::new()) }
     }
 }
 
@@ -195,11 +167,11 @@ mod tests {
         let (collector, start) = (Collector::start(&Shim::new(config), &Scope::default()), Instant::now());
         let mut told = Vec::new();
         for _ in 0..13 {
-            collector.news().await;
+            collector.changed().await;
             told.push(start.elapsed().as_secs());
         }
         assert_eq!(told, [0, 1, 3, 7, 15, 31, 63, 127, 255, 511, 1023, 1623, 2223]);
         collector.pull(&Pull::default());
-        assert!(tokio::time::timeout(Duration::from_secs(86_400), collector.news()).await.is_err());
+        assert!(tokio::time::timeout(Duration::from_secs(86_400), collector.changed()).await.is_err());
     }
 }

@@ -107,6 +107,10 @@ impl Kube {
         matches!(self.0.source, Source::Pod { .. })
     }
 
+    pub fn is_imported(&self) -> bool {
+        matches!(self.0.source, Source::Imported { .. })
+    }
+
     /// The pod's namespace, or the context's.
     pub fn namespace(&self) -> &str {
         &self.0.namespace
@@ -207,8 +211,7 @@ impl Kube {
     async fn session(&self) -> Result<Arc<Session>, Reason> {
         let mut state = self.0.state.clone().lock_owned().await;
         let source = &self.0.source;
-        let may_change = !matches!(source, Source::Imported { .. });
-        if may_change && state.looked.is_none_or(|looked| looked.elapsed() >= REREAD_AFTER) {
+        if !self.is_imported() && state.looked.is_none_or(|looked| looked.elapsed() >= REREAD_AFTER) {
             // In a task of its own, or callers with short deadlines would kill a slow plugin again and again.
             let source = source.clone();
             let looked = tokio::spawn(async move {

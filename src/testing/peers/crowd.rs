@@ -50,7 +50,7 @@ impl Crowd {
         let config = fleet::Config {
             store,
             keys: keys.clone(),
-            local: Local::new(shim, SiteStore::temporary()),
+            local: Services::new(shim, SiteStore::temporary()),
             advertise: None,
             api_advertise: address.clone(),
             max_answer,

@@ -3,6 +3,7 @@
 
 mod crowd;
 mod golden;
+mod services;
 mod skew;
 mod storm;
 mod trust;
@@ -16,7 +17,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     channel::{ClusterMessage, Down, LinkId, Up, UpperHalf, halves},
     cluster::{self, TunnelServer},
-    edge::{self, Edge, local::Local},
+    edge::{self, Edge},
+    services::Services,
     identity::{
         Authority, CertificateRequest, Issued, Member, Token, Trust, peek_advertisement,
         testing::{bundle, member},

@@ -10,12 +10,12 @@ use super::{
     world::{Event, Input, Pid, Stamp, World, proof},
 };
 use crate::{
+    services::tasks::journal::{Journal, Pages, Verdict},
     channel::{ClusterMessage, Down, LinkId},
     cluster::router::Router,
     edge::{
         candidates::ParentCandidates,
         failover::{Action, Failover},
-        local::journal::{Journal, Pages, Verdict},
     },
     message::{
         ClusterName, Kind, ProcessId, Reason, Route, codec,

@@ -16,11 +16,11 @@ use super::{
     wires::{Wire, WireId},
 };
 use crate::{
+    services::tasks::journal::Pages,
     channel::LinkId,
     edge::{
         FailoverPolicy,
         candidates::{Known, Target},
-        local::journal::Pages,
     },
     election::elector::{Call, Record, Reply, Version},
     message::{

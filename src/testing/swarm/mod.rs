@@ -10,7 +10,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     channel::halves,
     cluster::{self, TunnelServer},
-    edge::{Edge, local::Local},
+    edge::Edge,
+    services::Services,
     identity::Member,
     shim::{self, Shim},
     store::SiteStore,
@@ -25,7 +26,7 @@ pub async fn run_site<G: std::borrow::Borrow<TunnelServer> + Send + Sync + 'stat
     let member = edge.enrol().await;
     let (name, exposed) = (member.name().clone(), Default::default());
     let shim = Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 });
-    let local = Local::new(shim, store).with_inventory(&Default::default());
+    let local = Services::new(shim, store).with_inventory(&Default::default());
     let (tunnel_server, (upper, lower)) = (open_tunnel_server(member.clone()), halves());
     let below = member.clone();
     let _below = AbortOnDropHandle::new(tokio::spawn(async move {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{lanes::MAX_BUSY, room::KEPT_FOR, *};
 use crate::{
-    edge::local::journal::{Journal, MAX_ENTRIES, Pages, Verdict},
+    services::tasks::journal::{Journal, MAX_ENTRIES, Pages, Verdict},
     fleet::{Span, types::Role},
     limits::MIB,
     message::{

@@ -1,18 +1,19 @@
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-
 use super::{
     journal::{Journal, MAX_ENTRIES, Pages, Verdict},
     *,
 };
 use crate::{
+    channel::ClusterMessage,
+    services::{Services, read_response},
+    store::SiteStore,
     message::{
-        ClusterName, Code,
-        payload::Request,
+        ClusterName, Code, Route,
+        payload::{NoAnswer, Request},
         task::{Attempt, Kept, Order, Terms, Ticket},
     },
-    shim,
+    shim::{self, Shim},
 };
 
 fn attempt(number: u32) -> Attempt {
@@ -73,23 +74,23 @@ fn the_journal_holds_a_bounded_number_of_entries_and_one_body() {
     assert!(matches!(ask(1), Verdict::Reply(Reply::Ready { forgotten, .. }) if forgotten == 2 * MAX_ENTRIES as u64));
 }
 
-fn local(store: &SiteStore) -> Local {
+fn services(store: &SiteStore) -> Services {
     let name: ClusterName = "site".parse().unwrap();
-    Local::new(
+    Services::new(
         Shim::new(shim::Config { name, kube: None, exposed: Default::default(), max_answer: 4096 }),
         store.clone(),
     )
 }
 
-async fn send(local: &Local, order: &Order) -> Result<Reply, NoAnswer> {
-    let reply = local.answer(ClusterMessage::new(Kind::TASK, 7, Route::Hop, order)).await;
-    if reply.head.kind == Kind::NO_ANSWER { Err(reply.read().unwrap()) } else { Ok(reply.read().unwrap()) }
+async fn send(site: &Services, request: &Order) -> Result<Reply, NoAnswer> {
+    let answer = site.answer(ClusterMessage::new(RunTask::KIND, 7, Route::Hop, request)).await;
+    read_response::<RunTask>(answer).await.map(|response| response.value)
 }
 
 #[tokio::test]
 async fn a_damaged_empty_or_newer_journal_is_named_and_left_as_it_is() {
     let store = SiteStore::temporary();
-    let (path, site) = (store.path_of::<Pages>(), local(&store));
+    let (path, site) = (store.path_of::<Pages>(), services(&store));
     let Ok(Reply::Ready { ticket, .. }) = send(&site, &Order::Ask(attempt(1))).await else { panic!() };
     let result = send(&site, &run(1, ticket)).await;
     assert!(matches!(&result, Ok(Reply::Ended(Ending { result: Ok(Kept { code: 200, .. }), .. }))), "{result:?}");
@@ -98,7 +99,7 @@ async fn a_damaged_empty_or_newer_journal_is_named_and_left_as_it_is() {
     let newer = whole.replacen("\"version\":1", "\"version\":2", 1);
     for content in ["", &whole[..1], &whole[..whole.len() / 2], "{}", &newer] {
         std::fs::write(&path, content).unwrap();
-        let site = local(&store);
+        let site = services(&store);
         let refusal = send(&site, &Order::Ask(attempt(1))).await.unwrap_err();
         assert_eq!((refusal.may_have_run, refusal.reason.code), (false, Code::STORAGE));
         assert!(refusal.reason.to_string().contains("journal.json"), "{refusal:?}");

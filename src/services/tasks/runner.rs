@@ -28,6 +28,7 @@ use crate::{
 
 /// A late copy of an old order is cancelled well within this, and so never ends the attempt that is running.
 const YIELD_AFTER: Duration = Duration::from_secs(10);
+const STOP_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct State {
@@ -47,18 +48,18 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(shim: Shim, store: SiteStore) -> Self {
-        Self { shim, store, state: Arc::default(), latest: Arc::default() }
+    /// Reads the journal in the background, so that damage shows in the log at the start and not with the first task.
+    pub fn start(shim: Shim, store: SiteStore) -> Self {
+        let runner = Self { shim, store, state: Arc::default(), latest: Arc::default() };
+        let checker = runner.clone();
+        tokio::spawn(async move { drop(checker.open(&mut *checker.state.lock().await).await) });
+        runner
     }
 
-    /// Reads the journal, so that damage shows in the log at the start and not with the first task.
-    pub async fn check(&self) {
-        let _ = self.open(&mut *self.state.lock().await).await;
-    }
-
-    /// Waits for the attempt that is running, if one is.
-    pub async fn idle(&self) {
-        drop(self.state.lock().await);
+    pub async fn wind_down(&self) {
+        if tokio::time::timeout(STOP_GRACE, self.state.lock()).await.is_err() {
+            warn!("a queued task is still running, so its result will be unknown");
+        }
     }
 
     async fn open<'a>(&self, state: &'a mut State) -> Result<&'a mut Journal, Reason> {
@@ -73,7 +74,7 @@ impl Runner {
     }
 
     /// Ends `attempt`, if it is the one that runs.
-    pub fn break_off(&self, attempt: &Attempt) {
+    pub fn abort(&self, attempt: &Attempt) {
         self.latest.lock().as_ref().filter(|(latest, _)| latest == attempt).inspect(|(_, given_up)| given_up.cancel());
     }
 
@@ -88,7 +89,7 @@ impl Runner {
         lock.await
     }
 
-    pub async fn obey(&self, order: Order) -> Result<Reply, NoAnswer> {
+    pub async fn respond(&self, order: Order) -> Result<Reply, NoAnswer> {
         let mut state = self.turn(&order).await;
         let journal = self.open(&mut state).await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
         let (attempt, terms, request) = match (journal.handle_order(&order, Instant::now()), order) {

@@ -1,0 +1,106 @@
+//! What the root can ask of a cluster: one typed definition and one handler for each service, and the table of them.
+//!
+//! A site, the root's own cluster and an imported cluster all answer from this table. `docs/development.md` shows how
+//! to add to it.
+
+mod definition;
+#[cfg(test)]
+pub mod example;
+mod inventory;
+mod request;
+mod response;
+mod stream;
+mod table;
+pub mod tasks;
+
+use std::{sync::Arc, task::Poll};
+
+use futures::{StreamExt, future::BoxFuture};
+use parking_lot::Mutex;
+
+pub use self::{
+    definition::{Handler, Notice, NoticeHandler, Outcome, Report, Reporter, Response, Service},
+    inventory::{InventoryChanged, PullInventory},
+    request::{Probe, SendRequest},
+    response::read_response,
+    stream::OpenStream,
+    tasks::{AbortTask, RunTask},
+};
+use self::{
+    table::{Reports, Table},
+    tasks::Runner,
+};
+use crate::{
+    channel::ClusterMessage,
+    shim::{
+        Shim,
+        inventory::{Collector, Scope},
+    },
+    store::SiteStore,
+};
+
+/// The services of one cluster.
+#[derive(Clone)]
+pub struct Services {
+    shim: Shim,
+    runner: Runner,
+    table: Arc<Table>,
+    reports: Arc<Mutex<Reports>>,
+}
+
+impl Services {
+    /// Needs a tokio runtime.
+    pub fn new(shim: Shim, store: SiteStore) -> Self {
+        let runner = Runner::start(shim.clone(), store);
+        let table = Table::new(shim.name().clone())
+            .serve::<SendRequest>(shim.clone())
+            .serve::<Probe>(shim.clone())
+            .serve::<RunTask>(runner.clone())
+            .receive::<AbortTask>(runner.clone())
+            .receive::<OpenStream>(shim.clone());
+        #[cfg(test)]
+        let table = table.serve::<example::Greet>(example::Greeter { cluster: shim.name().clone() });
+        Self::with_table(shim, runner, table)
+    }
+
+    /// Also watches the cluster's inventory, until the result and its clones are dropped. It is apart from
+    /// [`Services::new`] because a root watches its own cluster only while it leads.
+    pub fn with_inventory(self, scope: &Scope) -> Self {
+        let collector = Collector::start(&self.shim, scope);
+        let table = Arc::unwrap_or_clone(self.table);
+        let table = table.serve::<PullInventory>(collector.clone()).report::<InventoryChanged>(collector);
+        Self::with_table(self.shim, self.runner, table)
+    }
+
+    fn with_table(shim: Shim, runner: Runner, table: Table) -> Self {
+        Self { shim, runner, reports: Arc::new(Mutex::new(table.reports())), table: Arc::new(table) }
+    }
+
+    pub fn shim(&self) -> &Shim {
+        &self.shim
+    }
+
+    /// Answers a request of any kind. Dropping the future cancels the request, but not a task that has started. Poll
+    /// it once before passing in the next message, so that a notice cannot overtake the request that it is about.
+    pub fn answer(&self, request: ClusterMessage) -> BoxFuture<'static, ClusterMessage> {
+        self.table.answer(request)
+    }
+
+    pub fn notice(&self, notice: ClusterMessage) {
+        self.table.notice(notice);
+    }
+
+    /// The next report for the root. It is for one caller at a time, and safe to cancel.
+    pub async fn next_report(&self) -> ClusterMessage {
+        std::future::poll_fn(|cx| match self.reports.lock().poll_next_unpin(cx) {
+            Poll::Ready(Some(report)) => Poll::Ready(report),
+            _ => Poll::Pending,
+        })
+        .await
+    }
+
+    /// Gives a running task a little time to end, so that a clean stop does not leave its result unknown.
+    pub async fn wind_down(&self) {
+        self.runner.wind_down().await;
+    }
+}
