@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     channel::ClusterMessage,
-    services::Services,
     identity::random,
     message::{Claim, ClusterName, Code, KeyId, ProcessId, Reason, payload::NoAnswer},
+    services::Services,
     shim::{self, Kube, KubeError, Shim, inventory::Scope},
     store::{Record, SiteStore, Store, StoreError},
 };

@@ -54,9 +54,9 @@ use tokio_util::sync::CancellationToken;
 use self::{exchange::Exchanges, state::State, subscription::Subscribers, tasks::Tasks, writer::Writer};
 use crate::{
     channel::{Down, LinkId, UpperHalf},
-    services::Services,
     message::{ClusterName, KeyId, payload::Path},
     net::Address,
+    services::Services,
     store::{Store, StoreError},
 };
 

@@ -157,7 +157,10 @@ impl Shim {
             return Ok((status.answer(&request, names), None));
         }
         if request.destination == destination::ACTION {
-            return answer::fitted(Box::pin(self.0.actions.run(name, request, &self.0.running_actions)).await?, *max_answer);
+            return answer::fitted(
+                Box::pin(self.0.actions.run(name, request, &self.0.running_actions)).await?,
+                *max_answer,
+            );
         }
         if let Some(remote) = self.remote().filter(|_| destinations.is_for_remote(&request.destination)) {
             return answer::fitted(Box::pin(remote.call(request)).await?, *max_answer);

@@ -9,11 +9,11 @@ use tokio::{
 use super::*;
 use crate::{
     channel::ClusterMessage,
-    services::Services,
-    store::SiteStore,
     limits::{KIB, MAX_DEPTH, MAX_NAME_BYTES, MAX_UP_MESSAGE_BYTES},
     message::{Kind, Route, stream::Tcp},
     pipe,
+    services::Services,
+    store::SiteStore,
 };
 
 /// A shim with the longest name, which exposes the listener as `web`.
@@ -27,6 +27,10 @@ async fn shim() -> (Shim, TcpListener) {
 fn request(destination: &str) -> Request {
     let (method, uri) = ("GET".into(), "/".into());
     Request { destination: destination.into(), method, uri, headers: Vec::new(), body: Bytes::new(), user: None }
+}
+
+fn user(name: &str) -> Option<Impersonation> {
+    Some(Impersonation { user: format!("clustercontroller:{name}"), groups: Vec::new() })
 }
 
 fn services(shim: &Shim) -> Services {
@@ -87,7 +91,7 @@ async fn the_controller_answers_for_itself() {
         serde_json::from_slice::<serde_json::Value>(&body).unwrap()
     };
     assert_eq!(status(None).await["path"].as_array().unwrap().len(), MAX_DEPTH + 1);
-    let scoped = status(Some(crate::message::payload::Impersonation { user: "u".into(), groups: Vec::new() })).await;
+    let scoped = status(user("ann")).await;
     assert_eq!((scoped["path"].is_null(), scoped["kubernetes"]["state"].as_str()), (true, Some("none")));
 }
 
@@ -123,16 +127,19 @@ async fn the_site_checks_a_request_whatever_its_parent_did() {
 }
 
 #[tokio::test]
-async fn too_many_requests_are_refused_until_some_end() {
+async fn a_user_at_the_limit_of_requests_or_bodies_is_refused_and_others_are_not() {
     let (shim, _listener) = shim().await;
     for (body_bytes, limit) in [(0, MAX_REQUESTS), (MAX_REQUEST_BODY_BYTES, MAX_BODIES_BYTES / MAX_REQUEST_BODY_BYTES)]
     {
-        let web = Request { body: vec![0; body_bytes].into(), ..request("web") };
+        let web = Request { body: vec![0; body_bytes].into(), user: user("ann"), ..request("web") };
         let mut waiting: Vec<_> = (0..limit).map(|_| Box::pin(shim.call(web.clone()))).collect();
         assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
         let refused = shim.call(web.clone()).await.err().unwrap();
         assert_eq!((refused.may_have_run, refused.reason.code), (false, Code::OVERLOADED));
         assert_eq!(shim.call(request("status")).await.unwrap().0.code, 200);
+        for user in [user("bob"), None] {
+            assert!(shim.call(Request { user, ..web.clone() }).now_or_never().is_none());
+        }
         waiting.pop();
         assert!(shim.call(web).now_or_never().is_none());
     }
@@ -153,12 +160,13 @@ async fn a_stream_that_is_unknown_or_one_too_many_is_declined() {
     }
     assert_eq!(open(Kind::STREAM, Bytes::from_static(b"\x02\x02..\x00\x00")).await.err().unwrap().code, 502);
 
-    let check = Open::Tcp(Tcp { target: "web".parse().unwrap(), user: None, dry_run: true }).encode();
+    let check = |user| Open::Tcp(Tcp { target: "web".parse().unwrap(), user, dry_run: true }).encode();
     let mut held = Vec::new();
     for _ in 0..MAX_STREAMS {
-        held.push(open(Kind::STREAM, check.clone()).await.unwrap());
+        held.push(open(Kind::STREAM, check(user("ann"))).await.unwrap());
     }
-    assert!(open(Kind::STREAM, check.clone()).await.err().unwrap().text.contains("1000 streams"));
+    assert!(open(Kind::STREAM, check(user("ann"))).await.err().unwrap().text.contains("ann has 1000 streams"));
+    assert!(open(Kind::STREAM, check(user("bob"))).await.is_ok() && open(Kind::STREAM, check(None)).await.is_ok());
     held.pop();
-    assert!(open(Kind::STREAM, check).await.is_ok());
+    assert!(open(Kind::STREAM, check(user("ann"))).await.is_ok());
 }

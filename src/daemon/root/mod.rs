@@ -20,11 +20,11 @@ use super::{
 use crate::{
     api,
     cluster::{self, TunnelServer},
-    services::Services,
     election::{Election, LeaseGuard, Standing},
     fleet::{self, AdminFile, Keys},
     message::ClusterName,
     net::Address,
+    services::Services,
     shim::Kube,
     store::{DataDir, SiteStore, Store, StoreError},
     tunnel,

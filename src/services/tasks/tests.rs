@@ -6,14 +6,14 @@ use super::{
 };
 use crate::{
     channel::ClusterMessage,
-    services::{Services, read_response},
-    store::SiteStore,
     message::{
         ClusterName, Code, Route,
         payload::{NoAnswer, Request},
         task::{Attempt, Kept, Order, Terms, Ticket},
     },
+    services::{Services, read_response},
     shim::{self, Shim},
+    store::SiteStore,
 };
 
 fn attempt(number: u32) -> Attempt {

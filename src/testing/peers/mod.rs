@@ -18,7 +18,6 @@ use crate::{
     channel::{ClusterMessage, Down, LinkId, Up, UpperHalf, halves},
     cluster::{self, TunnelServer},
     edge::{self, Edge},
-    services::Services,
     identity::{
         Authority, CertificateRequest, Issued, Member, Token, Trust, peek_advertisement,
         testing::{bundle, member},
@@ -30,6 +29,7 @@ use crate::{
         payload::{Delta, Path},
     },
     net::Address,
+    services::Services,
     shim::{self, Shim},
     store::SiteStore,
     testing::swarm::run_site,

@@ -10,7 +10,6 @@ use super::{
     world::{Event, Input, Pid, Stamp, World, proof},
 };
 use crate::{
-    services::tasks::journal::{Journal, Pages, Verdict},
     channel::{ClusterMessage, Down, LinkId},
     cluster::router::Router,
     edge::{
@@ -22,6 +21,7 @@ use crate::{
         payload::{CatchUp, Challenge, Delta, Path},
         task::{Ending, Kept, Order},
     },
+    services::tasks::journal::{Journal, Pages, Verdict},
     tunnel::Side,
 };
 

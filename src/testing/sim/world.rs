@@ -16,7 +16,6 @@ use super::{
     wires::{Wire, WireId},
 };
 use crate::{
-    services::tasks::journal::Pages,
     channel::LinkId,
     edge::{
         FailoverPolicy,
@@ -27,6 +26,7 @@ use crate::{
         ClusterName, Code, Credential, KeyId, ProcessId, Reason, RouteAdvertisement, RouteVerifier, Unproven, codec,
     },
     net::Address,
+    services::tasks::journal::Pages,
     tunnel::carrier::ParentAddress,
 };
 

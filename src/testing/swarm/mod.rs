@@ -11,8 +11,8 @@ use crate::{
     channel::halves,
     cluster::{self, TunnelServer},
     edge::Edge,
-    services::Services,
     identity::Member,
+    services::Services,
     shim::{self, Shim},
     store::SiteStore,
 };

@@ -24,7 +24,6 @@ fn a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_tho
     let (expose, action) = (format!("web={service}"), format!("wait=curl -s http://{service}/action"));
     let _site =
         root.join("site", &relay, &["-k", &config, "--inventory=none", "--expose", &expose, "--action", &action]);
-    let operator = Credentials::user(&root, &["olga", "--role", "operator"]);
     let viewer = write(&root, "vera", root.cli(&["user", "add", "vera", "--role", "viewer"]).ok());
     let (admin, viewer) = (root.admin_tls(), Wire::tls(Path::new(&viewer)));
     let start = |tls, call: &str| {
@@ -48,7 +47,7 @@ fn a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_tho
         let held = gate.lock();
         let running = Vec::from_iter((0..most).map(|_| start(&admin, &post)));
         wait_arrived(arrives_as, most);
-        let refused = [operator.call("POST", "/v1/requests", &call).json()];
+        let refused = [Credentials::admin(&root).call("POST", "/v1/requests", &call).json()];
         assert_each(&refused, "site", |it| it["outcome"] == "not-sent" && it["code"] == 503 && says(it, limit));
         drop(held);
         running.into_iter().for_each(|mut wire| wire.wait_for(br#""code":200"#));
@@ -58,19 +57,21 @@ fn a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_tho
     let calls = Vec::from_iter((0..250).map(|_| start(&viewer, &call)));
     wait_arrived("/api/v1/pods", 250);
     start(&viewer, &call).wait_for(b"vera at site has 250 streams open");
-    let (forwarding, address) = forward(&root, "site", "web");
+    drop(held);
+    calls.into_iter().for_each(|mut wire| wire.wait_for(b"\r\n\r\nran"));
+
+    let (held, (forwarding, address)) = (gate.lock(), forward(&root, "site", "web"));
     let connect = || {
         let mut stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.write_all(get("/stream").as_bytes())).unwrap();
         stream
     };
-    let connections = Vec::from_iter((0..750).map(|_| connect()));
-    wait_arrived("/stream", 750);
-    start(&admin, &call).wait_for(b"site has 1000 streams open");
+    let connections = Vec::from_iter((0..1000).map(|_| connect()));
+    wait_arrived("/stream", 1000);
+    start(&admin, &call).wait_for(b"at site, admin has 1000 streams open");
     let _refused = connect();
-    forwarding.wait_for_log("site has 1000 streams open");
+    forwarding.wait_for_log("at site, admin has 1000 streams open");
     drop(held);
-    calls.into_iter().for_each(|mut wire| wire.wait_for(b"\r\n\r\nran"));
     connections.into_iter().for_each(|stream| assert!(std::io::read_to_string(stream).unwrap().ends_with("ran")));
 }
 

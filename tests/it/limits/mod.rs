@@ -11,4 +11,4 @@ mod plain;
 mod rotations;
 mod stores;
 mod targets;
-mod tools;
+pub mod tools;

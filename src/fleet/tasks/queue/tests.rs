@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use super::{lanes::MAX_BUSY, room::KEPT_FOR, *};
 use crate::{
-    services::tasks::journal::{Journal, MAX_ENTRIES, Pages, Verdict},
     fleet::{Span, types::Role},
     limits::MIB,
     message::{
         payload::Request,
         task::{Ending, Kept, Order, Reply},
     },
+    services::tasks::journal::{Journal, MAX_ENTRIES, Pages, Verdict},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);

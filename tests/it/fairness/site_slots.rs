@@ -1,0 +1,83 @@
+//! One user takes all the requests or actions that a site allows.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{fleet::curl::Credentials, limits::tools::*, support::*};
+
+fn call(clusters: &str, destination: &str, method: &str, uri: &str) -> String {
+    let request = json!({"destination": destination, "method": method, "uri": uri});
+    json!({"targets": {"clusters": clusters}, "request": request, "timeout": "10m"}).to_string()
+}
+
+/// Adds a user, who starts `count` copies of a call and leaves them running.
+fn hold(root: &Controller, [name, role]: [&str; 2], count: usize, call: &str) -> Vec<Wire> {
+    let credentials = write(root, name, root.cli(&["user", "add", name, "--role", role]).ok());
+    let tls = Wire::tls(Path::new(&credentials));
+    let start = |_| {
+        let mut wire = Wire::connect(root, &tls);
+        wire.send(format!("POST /v1/requests HTTP/1.1\r\nHost: root\r\nContent-Length: {}\r\n\r\n{call}", call.len()));
+        wire
+    };
+    (0..count).map(start).collect()
+}
+
+fn results(user: &Credentials, call: &str) -> Vec<Value> {
+    let reply = user.call("POST", "/v1/requests", call);
+    reply.body.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// A server that answers at once, except that it holds a watch open until its client leaves.
+fn api_server() -> Service {
+    Service::start(|request, stream| match request.uri.as_str() {
+        "/held?watch=true" => std::io::Read::read(stream, &mut [0]).map(drop),
+        _ => respond(stream, 200, br#"{"gitVersion": "v0.0.0-mock"}"#),
+    })
+}
+
+fn wait_held(server: &Service, count: usize) {
+    let held = || server.requests().iter().filter(|request| request.uri == "/held?watch=true").count();
+    eventually(&format!("{count} calls to be held"), || held() == count);
+}
+
+fn others_are_served_beside_256_watches(root: Controller, clusters: &str) {
+    raise_open_files();
+    let server = api_server();
+    let config = write(&root, "api.kubeconfig", kubeconfig(json!({"server": format!("http://{server}")})));
+    root.cli(&["cluster", "import", "cloud", "-k", &config]).ok();
+    let _site = root.join("site", &root, &["-k", &config, "--inventory=none"]);
+
+    let _watches = hold(&root, ["vera", "viewer"], 256, &call(clusters, "api", "GET", "/held?watch=true"));
+    wait_held(&server, 256 * clusters.split(',').count());
+    for user in [Credentials::admin(&root), Credentials::user(&root, &["viktor", "--role", "viewer"])] {
+        assert_each(&results(&user, &call(clusters, "api", "GET", "/version")), clusters, |it| it["code"] == 200);
+    }
+    let task = root.cli(&["request", "--queue", "-c", clusters, "/version"]).ok();
+    assert_each(&task_results(&root, &task), clusters, |it| it["code"] == 200);
+}
+
+#[test]
+fn a_viewer_with_256_watches_holds_up_no_other_user_at_a_site_or_an_imported_cluster() {
+    others_are_served_beside_256_watches(Controller::root(&[]), "cloud,site");
+}
+
+#[test]
+fn a_site_tells_users_apart_below_a_root_of_the_last_release() {
+    let root = Controller::new("root").released().started();
+    root.wait_ready();
+    others_are_served_beside_256_watches(root, "site");
+}
+
+#[test]
+fn an_operator_with_16_actions_running_holds_up_no_other_user() {
+    let (server, root) = (api_server(), Controller::root(&[]));
+    let wait = format!("wait=curl -s http://{server}/held?watch=true");
+    let _site = root.join("site", &root, &["--action", &wait, "--action", "quick=true"]);
+
+    let _running = hold(&root, ["olga", "operator"], 16, &call("site", "action", "POST", "/wait"));
+    wait_held(&server, 16);
+    for user in [Credentials::admin(&root), Credentials::user(&root, &["otto", "--role", "operator"])] {
+        assert_each(&results(&user, &call("site", "action", "POST", "/quick")), "site", |it| it["code"] == 200);
+    }
+}
