@@ -130,7 +130,7 @@ impl Controllers {
                 return Ok(found);
             }
             if Instant::now() >= give_up {
-                bail!("waited {PATIENCE:?} for {what}; try again when this machine is less busy");
+                bail!("waited {JOIN_TIMEOUT:?} for {what}; try again when this machine is less busy");
             }
             sleep(POLL).await;
         }

@@ -46,7 +46,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let show = async {
         let client = show(&mut controllers).await?;
         if !arguments.exit {
-            let link = ui::invite(&client).await?.url;
+            let link = ui::create_link(&client).await?.url;
             print(format_args!(
                 "\nThe dashboard shows this tree live. Your browser will warn that it does not know the demo's CA.\n\n  {link}"
             ))?;

@@ -22,7 +22,7 @@ echo "$mark $(uname -s) $(uname -m) $rights ${sum:-none} $prefix"
 
 /// Starts the agent on a host, after copying the binary unless it is there.
 pub async fn start_agent(ssh: &Ssh, target: &Target, prefix: &str, binaries: &[Binary]) -> anyhow::Result<Session> {
-    let script = format!("mark={MARK} prefix={prefix}{LOOK}");
+    let script = format!("mark={MARK} prefix={prefix}{PROBE_SCRIPT}");
     let found = ssh.start(target, "sh -s")?.feed(script.as_bytes()).await?;
     let [system, machine, rights, sum, prefix] = found.splitn(5, ' ').collect::<Vec<_>>()[..] else {
         return Err(anyhow!("its shell gave \"{}\"; check that it has uname and id", text::line(&found)));

@@ -152,14 +152,14 @@ impl Job {
             sleep(POLL).await;
             let seen: Seen = agent.ask(&Check { is_online: false }).await?;
             let last_problem = seen.last_problem.as_deref().unwrap_or("its log has no warning");
-            ensure!(!seen.has_ended, "the controller ended: {complaint}");
+            ensure!(!seen.has_ended, "the controller ended: {last_problem}");
             let is_this_host = |known: &ClusterDetail| known.cluster.online && Some(&known.key) == seen.key.as_ref();
             match self.cluster(name).await.map(|known| known.filter(is_this_host)) {
                 Ok(Some(known)) => return agent.ask::<Seen>(&Check { is_online: true }).await.map(|_| known.cluster),
                 _ if Instant::now() < deadline => {}
                 Ok(None) => {
                     let waited = output::span(self.wait);
-                    return Err(anyhow!("it runs and keeps trying, but is not online after {waited}: {complaint}"));
+                    return Err(anyhow!("it runs and keeps trying, but is not online after {waited}: {last_problem}"));
                 }
                 Err(error) => return Err(error.context("it runs, but the root cannot say whether it is online")),
             }
