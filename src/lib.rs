@@ -3,7 +3,6 @@
 //!
 //! The product's interfaces are its command line and its operator API. This library only lets the binary start.
 
-#[allow(dead_code, unused_imports)]
 mod admission;
 mod api;
 mod channel;
@@ -21,13 +20,15 @@ mod ote;
 mod pipe;
 mod rate_limit;
 mod selector;
-#[allow(dead_code, unused_imports)]
+
 mod services;
 mod shim;
+mod site;
 mod store;
 #[cfg(any(test, fuzzing, feature = "bench"))]
 mod testing;
 mod text;
+mod timer;
 mod tunnel;
 
 // Without it the fuzzer builds only what it calls.

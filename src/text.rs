@@ -1,5 +1,7 @@
 //! Keeps text from peers and users harmless in a log or a terminal.
 
+use std::fmt::Write;
+
 const MAX_LINE_BYTES: usize = 1024;
 
 /// Whether a terminal would act on this character, or reorder the text around it, instead of showing it.
@@ -30,6 +32,13 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
         }
     }
     line(&text)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
 }
 
 #[cfg(test)]

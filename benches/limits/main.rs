@@ -5,6 +5,7 @@
 mod imports;
 mod inventory;
 mod links;
+mod mixed;
 mod root;
 #[path = "../../tests/it/support/mod.rs"]
 pub mod support;
@@ -22,13 +23,11 @@ struct Part {
     fill: fn(&mut Root) -> String,
 }
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 7] = [
     Part { name: "tasks", limit: "100,000 tasks", cap_mib: 1024, fill: tasks::count },
     Part { name: "results", limit: "1,000,000 results", cap_mib: 1024, fill: tasks::results },
     Part { name: "bodies", limit: "1 GiB in tasks", cap_mib: 512, fill: tasks::bodies },
-    Part { name: "requests", limit: "256 MiB of requests", cap_mib: 512, fill: links::requests },
-    Part { name: "windows", limit: "256 MiB of windows", cap_mib: 768, fill: links::windows },
-    Part { name: "owed", limit: "2,000,000 owed answers", cap_mib: 3072, fill: links::owed },
+    Part { name: "mixed", limit: "one user at every limit", cap_mib: 1024, fill: mixed::one_user_at_every_limit },
     Part { name: "carried", limit: "8192 carried links", cap_mib: 512, fill: links::carried },
     Part { name: "imports", limit: "1000 imported clusters", cap_mib: 512, fill: imports::count },
     Part { name: "inventory", limit: "1 GiB of rows, 256 MiB stored", cap_mib: 1536, fill: inventory::rows },

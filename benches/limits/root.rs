@@ -9,6 +9,7 @@ use std::{
 use crate::support::{Controller, Wire};
 
 pub const MIB: usize = 1 << 20;
+pub const ONLINE: &str = "clusters{state=\"online\"}";
 const DEADLINE: Duration = Duration::from_secs(1800);
 
 pub struct Root {

@@ -7,6 +7,7 @@ use std::{
     task::{Poll, Waker},
 };
 
+use bytes::Bytes;
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
@@ -43,6 +44,13 @@ impl Budget {
             counts_bytes: false,
             ledger: Mutex::new(Ledger::new(share, usize::MAX / 2)),
         }))
+    }
+
+    /// For a total that something else fixes, such as the protocol. A tenth of it is kept for admins. If the share is
+    /// over half of the rest, an owner may hold that same fraction of what the others leave.
+    pub fn with_total(self, total: usize) -> Self {
+        self.0.ledger.lock().set_total(total);
+        self
     }
 
     /// What all owners hold together.
@@ -126,6 +134,22 @@ impl Permit {
     pub fn shrink(&mut self, by: usize) {
         drop(self.split(by));
     }
+
+    /// The same bytes, which keep this permit until their last copy is dropped.
+    pub fn attach_to(self, bytes: Bytes) -> Bytes {
+        struct Counted {
+            bytes: Bytes,
+            _permit: Permit,
+        }
+
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+
+        Bytes::from_owner(Counted { bytes, _permit: self })
+    }
 }
 
 impl Drop for Permit {
@@ -160,7 +184,7 @@ impl fmt::Display for Exhausted {
         let share = if *counts_bytes { format!("{} of", ByteSize(*share as u64)) } else { share.to_string() };
         match owner {
             _ if !is_over_share => write!(f, "there is no room for more {what} at the moment; try again later"),
-            Owner::Peer(_) => write!(f, "the limit of {share} {what} is reached; try again later"),
+            Owner::Peer(_) | Owner::Tagged(_) => write!(f, "the limit of {share} {what} is reached; try again later"),
             Owner::Admin(user) | Owner::User(user) => {
                 write!(f, "{user} has {share} {what}, the most for one user; end some, or try again later")
             }

@@ -18,7 +18,9 @@ struct Account {
 #[derive(Default)]
 pub struct Ledger {
     share: usize,
+    /// What all owners may hold, without `admin_reserve`.
     total: usize,
+    admin_reserve: usize,
     used: usize,
     accounts: HashMap<Owner, Account>,
     /// The owners that wait, admins first. Each gets one grant and then goes to the back.
@@ -28,7 +30,12 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(share: usize, total: usize) -> Self {
-        Self { share, total, ..Self::default() }
+        Self { share, total, admin_reserve: share.div_ceil(2), ..Self::default() }
+    }
+
+    pub fn set_total(&mut self, total: usize) {
+        self.admin_reserve = total / 10;
+        self.total = total - self.admin_reserve;
     }
 
     pub fn used(&self) -> usize {
@@ -41,10 +48,11 @@ impl Ledger {
 
     /// How much more `owner` may take now.
     pub fn available(&self, owner: &Owner) -> usize {
-        let reserve = if owner.is_admin() { self.share.div_ceil(2) } else { 0 };
+        let reserve = if owner.is_admin() { self.admin_reserve } else { 0 };
         let held = self.held(owner);
         let left_by_others = (self.total + reserve).saturating_sub(self.used - held);
-        left_by_others.div_ceil(2).min(self.share).saturating_sub(held)
+        let in_proportion = (left_by_others as u128 * self.share as u128).div_ceil(self.total.max(1) as u128);
+        left_by_others.div_ceil(2).max(in_proportion as usize).min(self.share).saturating_sub(held)
     }
 
     pub fn take(&mut self, owner: &Owner, amount: usize) {

@@ -23,6 +23,15 @@ fn each_hog_leaves_room_for_the_next_and_an_admin_always_has_some() {
 }
 
 #[test]
+fn a_fixed_total_is_never_exceeded_and_keeps_a_tenth_for_admins() {
+    let budget = Budget::new("things", 60).with_total(100);
+    let hogs: Vec<_> = (0..6).map(|user| hog(&budget, &Owner::user(&user.to_string()))).collect();
+    assert_eq!(hogs.iter().map(Permit::amount).collect::<Vec<_>>(), [60, 20, 7, 2, 1, 0]);
+    let admins = ["a", "b", "c", "d"].map(|name| hog(&budget, &Owner::Tagged(Owner::admin(name).tag())));
+    assert_eq!((admins.each_ref().map(Permit::amount), budget.used()), ([7, 2, 1, 0], 100));
+}
+
+#[test]
 fn waiting_owners_take_turns_and_a_cancelled_wait_holds_nothing() {
     let (budget, owners) = (Budget::new("things", 1), ["a", "b", "c", "d"].map(Owner::peer));
     let mut held = vec![hog(&budget, &owners[0]), hog(&budget, &owners[1])];

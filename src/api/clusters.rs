@@ -20,11 +20,12 @@ pub async fn fleet(call: ApiCall) -> Result<Response, Refusal> {
 pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ClusterQuery>) -> Result<Response, Refusal> {
     let (ApiCall { fleet, caller, .. }, ClusterQuery { clusters, labels, all, probe, brief }) = (call, query);
     let names = fleet
+        .registry
         .listed(&caller, &Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
     if probe || names.len() <= CLUSTERS_PER_BATCH {
         let mut clusters = fleet.show(&caller, &names, !brief);
         if probe {
-            fleet.probe(&mut clusters).await;
+            fleet.probe(&caller, &mut clusters).await;
         }
         return Ok(json(&clusters));
     }
@@ -38,7 +39,7 @@ pub async fn get(
 ) -> Result<Response, Refusal> {
     let mut detail = call.fleet.detail(&call.caller, &name.parse().map_err(Refusal::invalid)?)?;
     if query.probe {
-        call.fleet.probe(std::slice::from_mut(&mut detail.cluster)).await;
+        call.fleet.probe(&call.caller, std::slice::from_mut(&mut detail.cluster)).await;
     }
     Ok(json(&detail))
 }
@@ -46,7 +47,9 @@ pub async fn get(
 pub async fn import(call: ApiCall, Json(new): Json<NewImport>) -> Result<Response, Refusal> {
     call.audit.clusters(std::slice::from_ref(&new.name));
     call.audit.detail(format!("{}{}", new.name, if new.replace { " --replace" } else { "" }));
-    Ok(json(&Box::pin(call.fleet.import(new)).await?))
+    let name = new.name.clone();
+    Box::pin(call.fleet.imports.import(new)).await?;
+    Ok(json(&call.fleet.detail(&call.caller, &name)?.cluster))
 }
 
 pub async fn patch(
@@ -63,5 +66,5 @@ pub async fn patch(
 }
 
 pub async fn remove(call: ApiCall, Param(name): Param<ClusterName>) -> Result<StatusCode, Refusal> {
-    call.fleet.remove_cluster(&name).await.map(|()| StatusCode::NO_CONTENT)
+    call.fleet.registry.remove_cluster(&name).await.map(|()| StatusCode::NO_CONTENT)
 }

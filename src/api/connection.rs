@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use tokio::sync::watch;
 
 use super::{
-    dashboard::{BrowserSession, Sessions},
+    dashboard::sessions::{BrowserSession, Sessions},
     gateway::ClusterConnection,
 };
 use crate::{

@@ -23,7 +23,7 @@ const MAX_JSON_BYTES: usize = 6 * MAX_REQUEST_BODY_BYTES + 16 * MIB;
 /// Bounds the memory of parsing: a value of three bytes takes about thirty once it is parsed.
 const MAX_JSON_VALUES: usize = 200_000;
 /// This much of a body is not counted, so that a user whose uploads fill their share can still make ordinary calls.
-const UNCOUNTED_BYTES: usize = 16 * KIB;
+pub const UNCOUNTED_BYTES: usize = 16 * KIB;
 /// How long a client may send nothing in the middle of a body.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
 
@@ -38,7 +38,7 @@ pub struct ApiCall {
 impl ApiCall {
     /// Resolves `targets`, and notes the clusters in the audit entry. On a refusal it notes the names as they were given.
     pub fn select(&self, targets: &Targets) -> Result<Vec<ClusterName>, Refusal> {
-        let selected = self.fleet.select(&self.caller, targets);
+        let selected = self.fleet.registry.select(&self.caller, targets);
         match &selected {
             Ok(names) => self.audit.clusters(names),
             Err(_) => self.audit.listed(targets.clusters.as_deref().unwrap_or_default()),
@@ -179,7 +179,7 @@ async fn read(mut body: Body, call: &ApiCall) -> Result<Vec<u8>, Refusal> {
             )));
         }
         if let Some(counted) = bytes.len().checked_sub(UNCOUNTED_BYTES) {
-            let permit = permit.get_or_insert_with(|| call.fleet.budgets().uploads.empty_permit(&call.caller.owner()));
+            let permit = permit.get_or_insert_with(|| call.fleet.budgets.uploads.empty_permit(&call.caller.owner()));
             permit.try_grow(counted - permit.amount())?;
         }
         match tokio::time::timeout(BODY_PAUSE, body.frame()).await {

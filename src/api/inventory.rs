@@ -12,7 +12,7 @@ use super::{
     types::{Coverage, InventoryNote, InventoryQuery, Targets},
 };
 use crate::{
-    fleet::{Refusal, inventory::Excerpt},
+    fleet::{Refusal, inventory::ClusterRows},
     message::inventory::Resource,
 };
 
@@ -23,7 +23,7 @@ pub async fn list(
 ) -> Result<Response, Refusal> {
     let (clusters, labels) = (long.clusters.or(query.clusters.clone()), long.labels.or(query.labels.clone()));
     let targets = Targets { clusters, labels, all: query.all };
-    let excerpts = call.fleet.inventory(&call.caller, resource, &targets).await?;
+    let excerpts = call.fleet.inventory.list(&call.caller, resource, &targets).await?;
 
     let notable = excerpts.iter().filter(|it| it.tally.stale || it.tally.state != Coverage::Current);
     let notes = notable.map(|it| InventoryNote { cluster: it.cluster.clone(), tally: it.tally.clone() });
@@ -39,7 +39,7 @@ pub async fn list(
 }
 
 struct Rows {
-    excerpts: std::vec::IntoIter<Excerpt>,
+    excerpts: std::vec::IntoIter<ClusterRows>,
     query: InventoryQuery,
     written: usize,
 }
@@ -48,7 +48,7 @@ impl Rows {
     /// The next cluster's rows, or the end of the reply.
     fn next(mut self) -> (Vec<u8>, Option<Self>) {
         let end = |chunk: &[u8], more: bool| ([chunk, format!("],\"more\":{more}}}\n").as_bytes()].concat(), None);
-        let has_any = |it: &Excerpt| if self.query.unhealthy { it.tally.unhealthy } else { it.tally.total } > 0;
+        let has_any = |it: &ClusterRows| if self.query.unhealthy { it.tally.unhealthy } else { it.tally.total } > 0;
         let Some(excerpt) = self.excerpts.find(has_any) else { return end(b"", false) };
         let mut chunk = Vec::new();
         for row in excerpt.rows(&self.query) {

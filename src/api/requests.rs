@@ -1,23 +1,27 @@
 //! The route that sends one request to many clusters, and streams a line of JSON for each.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use axum::{body::Body, extract::FromRequest, response::Response};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 
 use super::{
     audit_subject::decoded_path,
-    extract::{ApiCall, Json},
+    extract::{ApiCall, Json, UNCOUNTED_BYTES},
     response::{JSON_LINES, typed},
     types::{NewRequest, Outcome, RequestResult, RequestSpec, Role, TOTAL_HEADER, body_bytes},
 };
 use crate::{
     admission::Permit,
-    fleet::{self, Audit, Caller, Fleet, Outcomes, Pace, Refusal, check_request},
+    fleet::{
+        Audit, Caller, Fleet, Pace, Refusal,
+        dispatch::{self, Outcomes, Spool, check_request},
+    },
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
-    message::{Kind, codec, payload::Request},
+    message::{Reason, codec, payload::Request},
+    services::SendRequest,
 };
 
 /// A body is escaped this much at a time, so that it is never held twice. Base64 needs a multiple of three.
@@ -54,18 +58,21 @@ pub fn build(call: &ApiCall, spec: RequestSpec) -> Result<Request, Refusal> {
 }
 
 pub async fn send(call: ApiCall, http: axum::extract::Request) -> Result<Response, Refusal> {
-    let share = call.fleet.budgets().requests.try_acquire(&call.caller.owner(), 1)?;
+    let permit = call.fleet.budgets.requests.try_acquire(&call.caller.owner(), 1)?;
     let Json(NewRequest { targets, request, timeout, concurrency }) = Json::from_request(http, &call).await?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
     let names = call.select(&targets);
-    let payload = codec::encode(&build(&call, request)?);
+    let mut payload = codec::encode(&build(&call, request)?);
     let (pace, names) = (Pace::new(timeout, concurrency)?, names?);
 
     let ApiCall { fleet, caller, audit } = call;
+    if payload.len() > UNCOUNTED_BYTES {
+        payload = fleet.budgets.request_bodies.try_acquire(&caller.owner(), payload.len())?.attach_to(payload);
+    }
     let total = names.len();
-    let outcomes = fleet.fan_out(Kind::REQUEST, payload, names, pace);
+    let outcomes = fleet.dispatch.fan_out::<SendRequest>(caller.owner(), payload, names, pace);
     let mut running =
-        Running { outcomes, fleet, caller, audit, total, succeeded: 0, failed: 0, unanswered: 0, _share: share };
+        Running { outcomes, fleet, caller, audit, total, succeeded: 0, failed: 0, unanswered: 0, _permit: permit };
     let first = match total {
         1 => {
             // On record before anything is sent, however long the head then waits.
@@ -76,11 +83,13 @@ pub async fn send(call: ApiCall, http: axum::extract::Request) -> Result<Respons
     };
     let body = match first {
         // Such a body makes a line of one piece.
-        Some((result, body)) if body.len() <= PIECE_BYTES => line(&result, body).next().unwrap_or_default().into(),
+        Some((result, body)) if body.len() <= PIECE_BYTES => {
+            Box::pin(line(&result, body)).next().await.and_then(Result::ok).unwrap_or_default().into()
+        }
         first => {
             let rest = stream::unfold(running, |mut running| async { Some((running.next().await?, running)) });
-            let lines = stream::iter(first).chain(rest).flat_map(|(result, body)| stream::iter(line(&result, body)));
-            Body::from_stream(lines.map(Ok::<_, Infallible>))
+            let lines = stream::iter(first).chain(rest).flat_map(|(result, body)| line(&result, body));
+            Body::from_stream(lines)
         }
     };
     let mut response = typed(JSON_LINES, body);
@@ -98,19 +107,19 @@ struct Running {
     succeeded: usize,
     failed: usize,
     unanswered: usize,
-    _share: Permit,
+    _permit: Permit,
 }
 
 impl Running {
     /// Safe to cancel.
-    async fn next(&mut self) -> Option<(RequestResult, Bytes)> {
-        let fleet::Outcome { cluster, elapsed, result, .. } = self.outcomes.next().await?;
+    async fn next(&mut self) -> Option<(RequestResult, Spool)> {
+        let dispatch::Outcome { cluster, elapsed, result, .. } = self.outcomes.next().await?;
         let (outcome, code, error, body) = match result {
             Ok(answer) => (Outcome::Answered, answer.code, None, answer.body),
             Err(failure) => {
                 let outcome = if failure.may_have_run { Outcome::Unknown } else { Outcome::NotSent };
-                let error = self.fleet.redact(&self.caller, &failure.reason.to_string());
-                (outcome, failure.status(), Some(error), Bytes::new())
+                let error = self.fleet.registry.explain(&self.caller, &cluster, &failure.reason);
+                (outcome, failure.status(), Some(error), Bytes::new().into())
             }
         };
         match (outcome, code) {
@@ -135,17 +144,19 @@ impl Drop for Running {
 }
 
 /// The pieces of the line for `result`, which has neither of its body fields, with `body` added.
-fn line(result: &RequestResult, mut body: Bytes) -> impl Iterator<Item = Bytes> + use<> {
-    let is_text = str::from_utf8(&body).is_ok();
+fn line(result: &RequestResult, body: Spool) -> impl Stream<Item = Result<Bytes, Reason>> + use<> {
     let mut head = Vec::with_capacity(256 + body.len().min(PIECE_BYTES));
     serde_json::to_writer(&mut head, result).expect("it has only text keys");
     head.pop();
-    head.extend_from_slice(if is_text { b",\"body\":\"" } else { b",\"bodyBase64\":\"" });
-    let mut next = Some(head);
-    std::iter::from_fn(move || {
-        let mut out = next.take()?;
-        let piece = &body[..body.len().min(PIECE_BYTES)];
-        let taken = if is_text {
+    head.extend_from_slice(if body.is_text() { b",\"body\":\"" } else { b",\"bodyBase64\":\"" });
+    stream::try_unfold((Some(head), body, Bytes::new()), |(out, mut body, mut unwritten)| async move {
+        let Some(mut out) = out else { return Ok(None) };
+        while unwritten.len() < PIECE_BYTES && body.len() > 0 {
+            let part = body.read().await?;
+            unwritten = if unwritten.is_empty() { part } else { [unwritten, part].concat().into() };
+        }
+        let piece = &unwritten[..unwritten.len().min(PIECE_BYTES)];
+        let taken = if body.is_text() {
             // A character that the piece cuts is left for the next one.
             let text = piece.utf8_chunks().next().map_or("", |chunk| chunk.valid());
             let quoted = serde_json::to_vec(text).expect("text is JSON");
@@ -155,12 +166,11 @@ fn line(result: &RequestResult, mut body: Bytes) -> impl Iterator<Item = Bytes> 
             out.extend_from_slice(STANDARD.encode(piece).as_bytes());
             piece.len()
         };
-        body = body.slice(taken..);
-        match body.is_empty() {
-            true => out.extend_from_slice(b"\"}\n"),
-            false => next = Some(Vec::new()),
+        let is_last = taken == unwritten.len() + body.len();
+        if is_last {
+            out.extend_from_slice(b"\"}\n");
         }
-        Some(out.into())
+        Ok(Some((out.into(), ((!is_last).then(Vec::new), body, unwritten.slice(taken..)))))
     })
 }
 
@@ -169,8 +179,8 @@ mod tests {
     use super::*;
     use crate::message::ClusterName;
 
-    #[test]
-    fn a_line_holds_its_body_exactly_wherever_the_pieces_fall() {
+    #[tokio::test]
+    async fn a_line_holds_its_body_exactly_wherever_the_pieces_fall() {
         let (cluster, outcome) = (ClusterName::root(), Outcome::Answered);
         let result =
             RequestResult { cluster, outcome, code: 200, error: None, millis: 1, body: None, body_base64: None };
@@ -178,7 +188,8 @@ mod tests {
         let binary = |length: usize| vec![0xff; length];
         let bodies = (0..10).map(text).chain([1, PIECE_BYTES, 2 * PIECE_BYTES + 1].map(binary)).chain([Vec::new()]);
         for body in bodies {
-            let written = Vec::from_iter(line(&result, body.clone().into())).concat();
+            let written =
+                line(&result, Bytes::from(body.clone()).into()).map(Result::unwrap).collect::<Vec<_>>().await.concat();
             assert_eq!(written.iter().position(|byte| *byte == b'\n'), Some(written.len() - 1));
             let read: RequestResult = serde_json::from_slice(&written).unwrap();
             assert_eq!(read.body.is_some(), str::from_utf8(&body).is_ok());

@@ -84,7 +84,7 @@ impl PathRoutes {
         let peer = session.as_ref().map_or(connection.peer.as_ref(), |session| session.as_ref().map(|it| &it.peer));
         let is_routine = route.is_some_and(|it| it.role == Role::Viewer && it.method == Some(Method::GET));
         let user = peer.ok().map(|peer| peer.name.as_str());
-        let audit = fleet.open_audit(user, connection.from.to_string(), action(route), is_routine);
+        let audit = fleet.audit.open(user, connection.from.to_string(), action(route), is_routine);
         audit_subject::note_head(&audit, &request);
 
         // The body of an unauthenticated request is never read.
@@ -124,8 +124,8 @@ impl PathRoutes {
         route: Option<&'a Route>,
         request: &Request,
     ) -> Result<(Caller, &'a Route), Refusal> {
-        fleet.leads()?;
-        let (caller, _) = fleet.authenticate(peer?)?;
+        fleet.term.leads()?;
+        let (caller, _) = fleet.access.authenticate(peer?)?;
         let is_kubernetes = gateway::kubernetes_path(request.uri().path()).is_some();
         let route = route.ok_or_else(|| match self.routes.is_empty() {
             true if is_kubernetes => Refused::NotFound.because(gateway::NO_CLUSTER_NAMED),

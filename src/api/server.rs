@@ -41,7 +41,7 @@ use crate::{
     limits::{KIB, MAX_HEADERS},
     net::Address,
     pipe::splice,
-    tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Io},
+    tunnel::{ReadAhead, TLS_BUFFER_BYTES, transport::Io},
 };
 
 /// The time and the bytes that a client may use before it has authenticated.
@@ -193,9 +193,9 @@ impl Shared {
         // Above the gateway's own limit on headers, so that its refusal, which names the limit, comes before hyper's.
         builder.timer(TokioTimer::new()).max_headers(2 * MAX_HEADERS);
         if let (Some(fleet), Ok(peer)) = (info.fleet(), &info.peer)
-            && let Ok((caller, session)) = fleet.authenticate(peer)
+            && let Ok((caller, session)) = fleet.access.authenticate(peer)
         {
-            match fleet.budgets().connections.try_acquire(&caller.owner(), 1) {
+            match fleet.budgets.connections.try_acquire(&caller.owner(), 1) {
                 Ok(share) => {
                     drop(permit);
                     builder.header_read_timeout(IDLE_DEADLINE);
@@ -242,8 +242,8 @@ impl Shared {
     ) -> Option<(Permit, BrowserSession, CancellationToken)> {
         let session = signed_in.wait_for(Option::is_some).await.ok()?.clone()?;
         let fleet = fleet?;
-        let (caller, rights) = fleet.authenticate(&session.peer).ok()?;
-        Some((fleet.budgets().connections.try_acquire(&caller.owner(), 1).ok()?, session, rights))
+        let (caller, rights) = fleet.access.authenticate(&session.peer).ok()?;
+        Some((fleet.budgets.connections.try_acquire(&caller.owner(), 1).ok()?, session, rights))
     }
 
     /// Completes the TLS handshake, and identifies the holder of the client certificate.

@@ -128,7 +128,7 @@ pub struct UpgradeGuard {
 
 impl UpgradeGuard {
     pub fn tune_for_link(&self) {
-        self.socket.upgrade().inspect(|tcp| crate::tunnel::carrier::tune(tcp));
+        self.socket.upgrade().inspect(|tcp| crate::tunnel::transport::tune(tcp));
     }
 
     pub fn is_revoked(&self) -> bool {

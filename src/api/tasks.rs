@@ -17,7 +17,8 @@ pub use crate::fleet::tasks::{TaskId, types::*};
 use crate::{
     fleet::{Caller, Fleet, Pace, Refusal, Refused, tasks::Submission},
     identity::random,
-    message::{ClusterName, Kind, action, codec, task::Attempt},
+    message::{ClusterName, action, task::Attempt},
+    services::AbortTask,
 };
 
 /// POST takes a [`NewTask`] and GET a [`ListQuery`]. Below it: GET on `/ID` takes a [`TaskQuery`], POST on `/ID/retry`
@@ -77,7 +78,7 @@ pub(super) struct TaskQuery {
 
 pub(super) async fn submit(call: ApiCall, Json(new): Json<NewTask>) -> Result<Response, Refusal> {
     let NewTask { id, targets, request, ttl, timeout } = new;
-    let (id, tasks) = (id.unwrap_or_else(|| TaskId::from_random(random())), call.fleet.tasks());
+    let (id, tasks) = (id.unwrap_or_else(|| TaskId::from_random(random())), &call.fleet.tasks);
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
     let selected = call.select(&targets);
     let submission = Submission {
@@ -104,12 +105,12 @@ pub(super) async fn submit(call: ApiCall, Json(new): Json<NewTask>) -> Result<Re
 }
 
 pub(super) async fn list(call: ApiCall, Query(ListQuery { brief }): Query<ListQuery>) -> Result<Response, Refusal> {
-    let ids = call.fleet.tasks().listed(&call.caller);
+    let ids = call.fleet.tasks.listed(&call.caller);
     // One task may have a result for each cluster of the fleet.
     let per_batch = if brief { BRIEF_TASKS_PER_BATCH } else { 1 };
     let ApiCall { fleet, caller, .. } = call;
     Ok(json_array(ids, per_batch, move |ids| {
-        fleet.tasks().show(&caller, ids, !brief).into_iter().map(|task| in_scope(&fleet, &caller, task)).collect()
+        fleet.tasks.show(&caller, ids, !brief).into_iter().map(|task| in_scope(&fleet, &caller, task)).collect()
     }))
 }
 
@@ -118,7 +119,7 @@ pub(super) async fn get(
     Param(id): Param<String>,
     Query(query): Query<TaskQuery>,
 ) -> Result<Response, Refusal> {
-    let (TaskQuery { brief, wait }, id, tasks) = (query, parse_id(&call, &id)?, call.fleet.tasks());
+    let (TaskQuery { brief, wait }, id, tasks) = (query, parse_id(&call, &id)?, &call.fleet.tasks);
     let (mut changes, caller) = (tasks.watch(&id), &call.caller);
     let ended = async {
         while tasks.outline(caller, &id, false).is_ok_and(|task| task.state == TaskState::Pending)
@@ -127,10 +128,10 @@ pub(super) async fn get(
     };
     if let Some(Span(wait)) = wait {
         let _ = tokio::time::timeout(wait.min(LONGEST_WAIT), ended).await;
-        call.fleet.leads()?;
+        call.fleet.term.leads()?;
     }
     let outline = tasks.outline(&call.caller, &id, false)?;
-    let task = if brief { outline } else { tasks.get(&id, usize::MAX).await? };
+    let task = if brief { outline } else { tasks.get(&call.caller, &id, usize::MAX).await? };
     Ok(json(&in_scope(&call.fleet, &call.caller, task)))
 }
 
@@ -139,7 +140,7 @@ pub(super) async fn retry(
     Param(id): Param<String>,
     Json(Retry { targets, ttl }): Json<Retry>,
 ) -> Result<Response, Refusal> {
-    let (id, tasks) = (parse_id(&call, &id)?, call.fleet.tasks());
+    let (id, tasks) = (parse_id(&call, &id)?, &call.fleet.tasks);
     let task = in_scope(&call.fleet, &call.caller, narrowed(&call, &id, targets.as_ref())?);
     let clusters = names(task.results.iter().filter(|result| why_no_retry(&call.fleet, result).is_none()));
     if clusters.is_empty() {
@@ -159,7 +160,7 @@ pub(super) fn why_no_retry(fleet: &Fleet, result: &TaskResult) -> Option<&'stati
     match result.state {
         TaskState::Done => Some("is done"),
         TaskState::Pending => Some("is still pending"),
-        _ if result.cluster.is_root() || fleet.key_of(&result.cluster).is_some() => None,
+        _ if fleet.registry.backend(&result.cluster).is_some() => None,
         _ => Some("was for a cluster that has been removed"),
     }
 }
@@ -184,7 +185,7 @@ pub(super) async fn cancel(
     Param(id): Param<String>,
     Json(Cancel { targets, only_waiting }): Json<Cancel>,
 ) -> Result<Response, Refusal> {
-    let (id, tasks) = (parse_id(&call, &id)?, call.fleet.tasks());
+    let (id, tasks) = (parse_id(&call, &id)?, &call.fleet.tasks);
     let clusters = names(&narrowed(&call, &id, targets.as_ref())?.results);
     let cancelled = tasks.cancel_at(&id, &clusters, only_waiting).await?;
     let state = if only_waiting { "waiting" } else { "pending" };
@@ -199,8 +200,8 @@ pub(super) async fn cancel(
     if task.destination == action::DESTINATION && !only_waiting {
         let meant = task.results.iter().filter(|result| clusters.binary_search(&result.cluster).is_ok());
         for result in meant.filter(|result| result.state == TaskState::Unknown) {
-            let attempt = codec::encode(&Attempt { task: id.clone(), number: result.attempt });
-            call.fleet.notice(result.cluster.clone(), Kind::BREAK_OFF, attempt, None).await;
+            let attempt = Attempt { task: id.clone(), number: result.attempt };
+            call.fleet.dispatch.notify::<AbortTask>(&call.caller.owner(), &result.cluster, &attempt, None).await;
         }
     }
     Ok(json(&in_scope(&call.fleet, &call.caller, task)))
@@ -209,7 +210,7 @@ pub(super) async fn cancel(
 /// The task with only the results that `targets` select, in the order of their names, which go into the audit entry.
 fn narrowed(call: &ApiCall, id: &TaskId, targets: Option<&Targets>) -> Result<Task, Refusal> {
     let selected = targets.map(|targets| call.select(targets));
-    let mut task = call.fleet.tasks().outline(&call.caller, id, true)?;
+    let mut task = call.fleet.tasks.outline(&call.caller, id, true)?;
     if let Some((targets, selected)) = targets.zip(selected) {
         let (mut selected, own) = (selected?, names(&task.results));
         let never = |subject: String| {
@@ -241,9 +242,6 @@ pub(super) fn parse_id(call: &ApiCall, id: &str) -> Result<TaskId, Refusal> {
 
 /// Labels may have changed since the task was submitted.
 pub(super) fn in_scope(fleet: &Fleet, caller: &Caller, mut task: Task) -> Task {
-    task.results.retain(|result| fleet.sees(caller, &result.cluster));
-    for error in task.results.iter_mut().filter_map(|result| result.error.as_mut()) {
-        *error = fleet.redact(caller, error);
-    }
+    task.results.retain(|result| fleet.registry.sees(caller, &result.cluster));
     task
 }

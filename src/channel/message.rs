@@ -35,7 +35,7 @@ impl ClusterMessage {
         Self::raw(Kind::CANCEL, id, Route::Cancel, Bytes::new())
     }
 
-    /// Says for all of `names` why there is no answer, in as many messages as it takes.
+    /// Builds the `NoAnswer` for all of `names`, split into as many messages as the size limit requires.
     pub fn no_answers(id: u64, names: impl IntoIterator<Item = ClusterName>, why: &NoAnswer) -> Vec<Self> {
         let payload = codec::encode(why);
         let (mut groups, mut room) = (Vec::<Vec<ClusterName>>::new(), 0);

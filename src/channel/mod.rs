@@ -15,7 +15,7 @@ const CAPACITY: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
-/// What `edge_to_cluster` carries. A child that goes home has two links up for a while, so each item names its own.
+/// What `edge_to_cluster` carries. A cluster that moves has two uplinks for a while, so items say which they concern.
 #[derive(Debug)]
 pub enum Down {
     /// Routes and reports go to this link from now on, starting with the whole subtree.
@@ -24,6 +24,7 @@ pub enum Down {
     Detached(LinkId),
     /// This cluster's own path, to be told to its children. `relays` is left for `cluster` to fill.
     Path(Path),
+
     Message(LinkId, ClusterMessage),
 }
 
@@ -48,4 +49,9 @@ pub fn halves() -> (UpperHalf, LowerHalf) {
         UpperHalf { edge_to_cluster: down_sender, cluster_to_edge: up_receiver },
         LowerHalf { edge_to_cluster: down_receiver, cluster_to_edge: up_sender },
     )
+}
+
+/// Sends what `next` yields for as long as there is room, without waiting, and returns how many items that was.
+pub fn fill<T>(sender: &mpsc::Sender<T>, next: impl FnMut() -> Option<T>) -> usize {
+    std::iter::from_fn(next).take(sender.capacity()).filter_map(|item| sender.try_send(item).ok()).count()
 }

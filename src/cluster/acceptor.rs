@@ -1,7 +1,7 @@
-//! Accepts callers, and keeps the last file descriptors from them.
+//! Accepts TCP connections, and reserves the last file descriptors for other uses.
 //!
-//! A parent whose children had taken every descriptor could neither store anything nor be told by an operator to shed
-//! some. The kernel always gives the lowest free number, so a high one shows that all below it are in use.
+//! If its children took every descriptor, a parent could neither write to its store nor accept an operator who wants to
+//! move some of them. The kernel always gives the lowest free number, so a high one shows that all below it are in use.
 
 use std::{
     io,
@@ -19,10 +19,10 @@ use tokio::{
 use super::handshake_limiter::{HandshakeLimiter, HandshakePermit};
 use crate::{identity::now, rate_limit::RateLimiter};
 
-/// Of a small limit, a quarter is kept.
+/// The reserve is a quarter of the limit on open files, and at most this.
 const MAX_RESERVE: u64 = 256;
 const FAILURE_PAUSE: Duration = Duration::from_millis(20);
-/// For an evicted caller to close its socket.
+/// Gives the task of an evicted handshake time to close its socket.
 const EVICTION_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Acceptor {
@@ -47,7 +47,7 @@ impl Acceptor {
 
     pub async fn next(&mut self) -> (TcpStream, SocketAddr, HandshakePermit) {
         loop {
-            self.handshake_limiter.await_turn().await;
+            self.handshake_limiter.wait_for_room().await;
             let error = match self.listener.accept().await {
                 Ok((socket, from)) => match self.keep_from_reserve(socket).await {
                     Ok(socket) => {
@@ -71,7 +71,7 @@ impl Acceptor {
         }
     }
 
-    /// Strangers may hold the other descriptors, so one gives way before the caller is turned away.
+    /// Unauthenticated peers may hold the other descriptors, so one handshake is evicted before `socket` is refused.
     async fn keep_from_reserve(&self, socket: TcpStream) -> io::Result<TcpStream> {
         if !is_in_reserve(&socket) {
             return Ok(socket);

@@ -1,8 +1,9 @@
-//! The changes of route that the parent has not been told yet.
+//! The route changes that the parent has not been sent yet.
 //!
-//! Only a name's latest state is kept, so a slow link up costs no more memory than the subtree has names. Parents go
-//! before their children, and every attachment before any withdrawal, which would take along a cluster that has only
-//! moved. Withdrawals go from the top down too, so that the root sees one loss and not one for each cluster behind it.
+//! Only the latest state of each name is kept, so a slow uplink costs memory in proportion to the subtree at most.
+//! Parents are sent before their children. Attachments are sent before withdrawals, because a withdrawal covers a whole
+//! subtree, which could include a cluster that has only moved. Withdrawals are sent from the top down too, so that the
+//! root logs one outage and not one for each cluster behind it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +18,7 @@ use crate::{
 pub struct Export {
     attached: BTreeSet<(usize, ClusterName)>,
     gone: BTreeMap<(usize, ClusterName), Reason>,
-    /// Where each name stands in `gone`.
+    /// The depth under which each name is filed in `gone`.
     gone_from: BTreeMap<ClusterName, usize>,
 }
 

@@ -1,8 +1,9 @@
-//! Bounds the handshakes under way. When it is full, the oldest from the address that has most gives way, so a flood
-//! from elsewhere cannot crowd a member out.
+//! Bounds the handshakes under way. When it is full, the oldest handshake of the address that has the most is evicted,
+//! so a flood from one address cannot keep out members at others.
 //!
-//! A crowd of members, as after a restart, is better left to wait in the kernel's queue: the oldest handshake is the
-//! one that has cost most. Only members earn that patience, so strangers alone cannot hold the acceptor shut.
+//! When many members connect at once, as after a restart, it is better to leave them in the kernel's accept queue than
+//! to evict handshakes that are nearly done. So the accept loop may wait for a free permit. Only a successful handshake
+//! extends that wait, so unauthenticated peers cannot stall the loop.
 
 use std::{
     collections::BTreeMap,
@@ -18,16 +19,16 @@ use tokio::{
 };
 
 const MAX_HANDSHAKES: usize = 1024;
-/// What each member that gets in adds to the wait for a free permit.
-const PATIENCE: Duration = Duration::from_millis(5);
-const MAX_PATIENCE: Duration = Duration::from_secs(2);
+/// What each successful handshake adds to the wait for a free permit.
+const WAIT_PER_SUCCESS: Duration = Duration::from_millis(5);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Permits {
     by_source: BTreeMap<IpAddr, BTreeMap<u64, oneshot::Sender<()>>>,
     taken: usize,
     next: u64,
-    patient_until: Option<Instant>,
+    wait_until: Option<Instant>,
 }
 
 impl Permits {
@@ -53,7 +54,7 @@ impl Permits {
 pub struct HandshakeLimiter(Arc<Mutex<Permits>>);
 
 pub struct HandshakePermit {
-    handshake_limiter: HandshakeLimiter,
+    limiter: HandshakeLimiter,
     source: IpAddr,
     number: u64,
     evicted: oneshot::Receiver<()>,
@@ -74,26 +75,26 @@ impl HandshakeLimiter {
         permits.by_source.entry(source).or_default().insert(number, sender);
         permits.taken += 1;
         permits.next += 1;
-        HandshakePermit { handshake_limiter: self.clone(), source, number, evicted }
+        HandshakePermit { limiter: self.clone(), source, number, evicted }
     }
 
-    /// Returns when a permit is free, or when members have stopped freeing any.
-    pub async fn await_turn(&self) {
+    /// Returns when a permit is free, or when no handshake has succeeded for a while.
+    pub async fn wait_for_room(&self) {
         let is_worth_waiting =
-            |permits: &Permits| permits.taken >= MAX_HANDSHAKES && permits.patient_until > Some(Instant::now());
+            |permits: &Permits| permits.taken >= MAX_HANDSHAKES && permits.wait_until > Some(Instant::now());
         while is_worth_waiting(&self.0.lock()) {
-            sleep(PATIENCE).await;
+            sleep(WAIT_PER_SUCCESS).await;
         }
     }
 
-    pub fn handle_member(&self) {
-        let (until, now) = (&mut self.0.lock().patient_until, Instant::now());
-        *until = Some((until.unwrap_or(now).max(now) + PATIENCE).min(now + MAX_PATIENCE));
+    pub fn handle_success(&self) {
+        let (until, now) = (&mut self.0.lock().wait_until, Instant::now());
+        *until = Some((until.unwrap_or(now).max(now) + WAIT_PER_SUCCESS).min(now + MAX_WAIT));
     }
 
-    /// Every member is about to dial, and none has yet had time to get in.
-    pub fn expect_crowd(&self) {
-        self.0.lock().patient_until = Some(Instant::now() + MAX_PATIENCE);
+    /// Starts with the longest wait, for when every member is about to connect and none has succeeded yet.
+    pub fn expect_reconnects(&self) {
+        self.0.lock().wait_until = Some(Instant::now() + MAX_WAIT);
     }
 
     /// For when the process has run out of file descriptors before the handshake limiter is full.
@@ -105,8 +106,8 @@ impl HandshakeLimiter {
 impl HandshakePermit {
     /// Gives the permit up, and returns a way to take another.
     pub fn leave(self) -> impl FnOnce() -> Self + Send {
-        let (handshake_limiter, source) = (self.handshake_limiter.clone(), self.source);
-        move || handshake_limiter.enter(source)
+        let (limiter, source) = (self.limiter.clone(), self.source);
+        move || limiter.enter(source)
     }
 
     pub async fn evicted(&mut self) {
@@ -116,7 +117,7 @@ impl HandshakePermit {
 
 impl Drop for HandshakePermit {
     fn drop(&mut self) {
-        self.handshake_limiter.0.lock().free(self.source, self.number);
+        self.limiter.0.lock().free(self.source, self.number);
     }
 }
 
@@ -128,33 +129,31 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_network_evicts_only_its_own() {
-        let handshake_limiter = HandshakeLimiter::default();
-        let mut member = handshake_limiter.enter("192.0.2.1".parse().unwrap());
-        let mut flood: Vec<_> = (0..3 * MAX_HANDSHAKES)
-            .map(|host| handshake_limiter.enter(format!("2001:db8::{host:x}").parse().unwrap()))
-            .collect();
+        let limiter = HandshakeLimiter::default();
+        let mut member = limiter.enter("192.0.2.1".parse().unwrap());
+        let mut flood: Vec<_> =
+            (0..3 * MAX_HANDSHAKES).map(|host| limiter.enter(format!("2001:db8::{host:x}").parse().unwrap())).collect();
         assert!(member.evicted().now_or_never().is_none());
         let permitted =
             flood.iter_mut().filter_map(|permit| permit.evicted().now_or_never().is_none().then_some(())).count();
         assert_eq!(permitted, MAX_HANDSHAKES - 1);
         drop((member, flood));
-        assert_eq!(handshake_limiter.0.lock().taken, 0);
+        assert_eq!(limiter.0.lock().taken, 0);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_handshake_limiter_is_waited_for_only_as_long_as_members_have_earned() {
-        let handshake_limiter = HandshakeLimiter::default();
-        let mut permits =
-            Vec::from_iter((0..MAX_HANDSHAKES).map(|_| handshake_limiter.enter(Ipv6Addr::LOCALHOST.into())));
-        for (members, patience) in [(0, Duration::ZERO), (3, 3 * PATIENCE), (10_000, MAX_PATIENCE)] {
+    async fn only_successful_handshakes_make_callers_wait_at_a_full_limiter() {
+        let limiter = HandshakeLimiter::default();
+        let mut permits = Vec::from_iter((0..MAX_HANDSHAKES).map(|_| limiter.enter(Ipv6Addr::LOCALHOST.into())));
+        for (members, wait) in [(0, Duration::ZERO), (3, 3 * WAIT_PER_SUCCESS), (10_000, MAX_WAIT)] {
             let start = Instant::now();
-            (0..members).for_each(|_| handshake_limiter.handle_member());
-            handshake_limiter.await_turn().await;
-            assert_eq!(start.elapsed(), patience);
+            (0..members).for_each(|_| limiter.handle_success());
+            limiter.wait_for_room().await;
+            assert_eq!(start.elapsed(), wait);
         }
-        handshake_limiter.expect_crowd();
-        assert!(handshake_limiter.await_turn().now_or_never().is_none());
+        limiter.expect_reconnects();
+        assert!(limiter.wait_for_room().now_or_never().is_none());
         permits.pop();
-        assert!(handshake_limiter.await_turn().now_or_never().is_some());
+        assert!(limiter.wait_for_room().now_or_never().is_some());
     }
 }

@@ -2,18 +2,23 @@
 
 mod acceptor;
 mod broadcaster;
+mod core;
 mod driver;
 mod export;
 mod handshake_limiter;
-mod path_pause;
+mod hash_ring;
+mod path_debounce;
 mod pending;
-mod plain;
-mod ring;
 pub mod router;
 mod routes;
 mod tunnel_server;
 
-pub use acceptor::Acceptor;
-pub use driver::{Config, Metrics, run};
-pub use handshake_limiter::{HandshakeLimiter, HandshakePermit};
-pub use tunnel_server::{Follow, TunnelServer};
+#[cfg(test)]
+pub use self::core::NewChild;
+pub use self::{
+    acceptor::Acceptor,
+    core::ClusterCore,
+    driver::{Config, Driver, Metrics},
+    handshake_limiter::{HandshakeLimiter, HandshakePermit},
+    tunnel_server::{Follow, ForeignAcceptor, RootClient, TunnelServer, Upstream},
+};

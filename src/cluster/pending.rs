@@ -4,29 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{channel::LinkId, message::ClusterName};
 
-struct Open {
+struct PendingRequest {
     uplink: LinkId,
     owed: BTreeMap<LinkId, Owed>,
 }
 
-/// What one link owes for one request. Most links lead to one cluster, for which a set would take ten times the room.
+/// What one link owes for one request. Most links lead to one cluster, for which a set would take ten times the memory
+/// of a slice.
 struct Owed {
-    /// In order, each with whether it has yet to answer.
+    /// Sorted by name, each with whether it has yet to answer.
     asked: Box<[(ClusterName, bool)]>,
     left: usize,
 }
 
 impl Owed {
-    /// Says whether `name` was owed.
-    fn settle(&mut self, name: &ClusterName) -> bool {
+    /// Returns whether `name` still owed an answer.
+    fn mark_answered(&mut self, name: &ClusterName) -> bool {
         let place = self.asked.binary_search_by(|(asked, _)| asked.cmp(name));
         let was_owed = place.is_ok_and(|place| std::mem::take(&mut self.asked[place].1));
         self.left -= usize::from(was_owed);
         was_owed
     }
 
-    /// One silent cluster must not keep the names of all that have answered, which no limit counts any more.
-    fn shed(&mut self) {
+    /// Frees the names that have answered. No limit counts them, so one slow cluster must not keep them all in memory.
+    fn compact(&mut self) {
         if self.left <= self.asked.len() / 2 {
             self.asked = std::mem::take(&mut self.asked).into_iter().filter(|(_, is_owed)| *is_owed).collect();
         }
@@ -35,7 +36,7 @@ impl Owed {
 
 #[derive(Default)]
 pub struct Pending {
-    requests: BTreeMap<u64, Open>,
+    requests: BTreeMap<u64, PendingRequest>,
     by_link: BTreeSet<(LinkId, u64)>,
     names: usize,
 }
@@ -54,19 +55,23 @@ impl Pending {
         self.names += names.len();
         self.by_link.insert((link, id));
         let owed = Owed { left: names.len(), asked: names.into_iter().map(|name| (name, true)).collect() };
-        self.requests.entry(id).or_insert_with(|| Open { uplink, owed: BTreeMap::new() }).owed.insert(link, owed);
+        self.requests
+            .entry(id)
+            .or_insert_with(|| PendingRequest { uplink, owed: BTreeMap::new() })
+            .owed
+            .insert(link, owed);
     }
 
-    /// Keeps of `names` those that `link` owed, and says where their answer goes.
-    pub fn settle(&mut self, id: u64, link: LinkId, names: &mut Vec<ClusterName>) -> Option<LinkId> {
+    /// Removes from `names` those that `link` owes no answer for, and returns the uplink that the rest go to.
+    pub fn mark_answered(&mut self, id: u64, link: LinkId, names: &mut Vec<ClusterName>) -> Option<LinkId> {
         let open = self.requests.get_mut(&id)?;
         let (uplink, owed) = (open.uplink, open.owed.get_mut(&link)?);
-        names.retain(|name| owed.settle(name));
+        names.retain(|name| owed.mark_answered(name));
         self.names -= names.len();
         if owed.left == 0 {
             self.take(id, link);
         } else {
-            owed.shed();
+            owed.compact();
         }
         (!names.is_empty()).then_some(uplink)
     }
@@ -83,7 +88,7 @@ impl Pending {
         Some((uplink, asked.into_iter().filter_map(|(name, is_owed)| is_owed.then_some(name))))
     }
 
-    /// Forgets a request, and names the links that still had it.
+    /// Forgets a request, and returns the links that still owed answers to it.
     pub fn cancel(&mut self, id: u64) -> Vec<LinkId> {
         let links: Vec<_> = self.requests.get(&id).into_iter().flat_map(|open| open.owed.keys().copied()).collect();
         for link in &links {
@@ -112,9 +117,9 @@ mod tests {
         pending.insert(7, uplink, link, names.iter().cloned().collect());
         for name in &names[1..] {
             let mut answered = vec![name.clone(), name.clone()];
-            assert_eq!(pending.settle(7, link, &mut answered), Some(uplink));
+            assert_eq!(pending.mark_answered(7, link, &mut answered), Some(uplink));
             assert_eq!(answered, std::slice::from_ref(name));
-            assert_eq!(pending.settle(7, link, &mut answered), None);
+            assert_eq!(pending.mark_answered(7, link, &mut answered), None);
             assert!(pending.requests[&7].owed[&link].asked.len() < 2 * pending.names());
         }
         assert_eq!(Vec::from_iter(pending.take(7, link).unwrap().1), names[..1]);

@@ -9,12 +9,12 @@ use std::{
 };
 
 use super::{
+    hash_ring::HashRing,
     pending::Pending,
-    ring::Ring,
-    routes::{Outcome, Routes},
+    routes::{RouteEvent, Routes},
 };
 use crate::{
-    channel::{ClusterMessage, Down, LinkId, Up},
+    channel::{ClusterMessage, LinkId, Up},
     limits::MAX_DEPTH,
     message::{
         ClusterName, Code, Credential, Head, KeyId, Kind, Reason, Route, RouteVerifier,
@@ -30,7 +30,7 @@ const MAX_LINKS_PER_CHILD: usize = 4;
 
 #[derive(Debug)]
 pub enum Action {
-    /// If the link refuses a request, call [`Router::handle_unsent`].
+    /// If the link refuses a request, report that with `handle_unsent`.
     Send(LinkId, ClusterMessage),
     /// The router has forgotten the link already.
     Close(LinkId, Reason),
@@ -50,9 +50,9 @@ pub struct Router<N> {
     uplink: Option<LinkId>,
     /// Without its relays, which differ from child to child.
     path: Path,
-    ring: Ring,
+    ring: HashRing,
     actions: VecDeque<Action>,
-    /// Each holds the credit of the link that brought it, which bounds this queue and the next.
+    /// Each message holds the credit of the link that brought it, which bounds this queue and `reports`.
     answers: VecDeque<Up>,
     reports: VecDeque<ClusterMessage>,
 }
@@ -68,7 +68,7 @@ impl<N: RouteVerifier> Router<N> {
             children: BTreeMap::new(),
             links_by_name: BTreeSet::new(),
             uplink: None,
-            ring: Ring::default(),
+            ring: HashRing::default(),
             actions: VecDeque::new(),
             answers: VecDeque::new(),
             reports: VecDeque::new(),
@@ -97,24 +97,24 @@ impl<N: RouteVerifier> Router<N> {
             return self.actions.push_back(Action::Close(link, reason));
         }
         let same = self.links_by_name.range((name.clone(), LinkId(0))..=(name.clone(), LinkId(u64::MAX)));
-        let spare: Vec<_> =
+        let unused: Vec<_> =
             same.map(|(_, link)| *link).filter(|link| Some(*link) != self.routes.link_to(&name)).collect();
-        if spare.len() + 1 >= MAX_LINKS_PER_CHILD {
-            self.close(spare[0], Reason::new(Code::MOVED, format!("{name} opened newer links")), now);
+        if unused.len() + 1 >= MAX_LINKS_PER_CHILD {
+            self.close(unused[0], Reason::new(Code::MOVED, format!("{name} opened newer links")), now);
         }
         self.links_by_name.insert((name.clone(), link));
         self.ring.add_child(&name, link);
         self.children.insert(link, Child { name, credential });
-        self.tell_path([link]);
+        self.send_path([link]);
     }
 
-    /// `unsent` are the requests that never left for the link.
+    /// `unsent` are the ids of the requests that were still queued, and so cannot have run.
     pub fn handle_link_down(&mut self, link: LinkId, reason: &Reason, unsent: &[u64], now: Instant) {
         unsent.iter().for_each(|id| self.handle_unsent(link, *id, reason));
         let Some(Child { name, .. }) = self.children.remove(&link) else { return };
         let text = format!("the link from {} to {name} ended before the answer came: {reason}", self.own_name);
         let lost = NoAnswer::unknown(Code::CONNECTION_LOST, text);
-        self.pending.sent_over(link).into_iter().for_each(|id| self.give_up(id, link, &lost));
+        self.pending.sent_over(link).into_iter().for_each(|id| self.fail_pending(id, link, &lost));
         self.routes.handle_link_down(link, &name, reason, now);
         self.ring.remove_child(&name, link);
         self.links_by_name.remove(&(name, link));
@@ -123,16 +123,16 @@ impl<N: RouteVerifier> Router<N> {
     pub fn handle_unsent(&mut self, link: LinkId, id: u64, reason: &Reason) {
         let Some(child) = self.children.get(&link) else { return };
         let text = format!("{} could not pass the request to {}: {reason}", self.own_name, child.name);
-        self.give_up(id, link, &NoAnswer::not_sent(reason.code, text));
+        self.fail_pending(id, link, &NoAnswer::not_sent(reason.code, text));
     }
 
-    fn give_up(&mut self, id: u64, link: LinkId, why: &NoAnswer) {
+    fn fail_pending(&mut self, id: u64, link: LinkId, why: &NoAnswer) {
         if let Some((uplink, names)) = self.pending.take(id, link) {
-            self.answer_for(uplink, id, names, why);
+            self.fail_request(uplink, id, names, why);
         }
     }
 
-    pub fn answer_for(
+    pub fn fail_request(
         &mut self,
         uplink: LinkId,
         id: u64,
@@ -149,14 +149,14 @@ impl<N: RouteVerifier> Router<N> {
 
     /// After a new trust bundle or time, cuts off whoever is no longer trusted.
     pub fn handle_trust(&mut self, now: Instant) {
-        let judge = |(link, child): (&LinkId, &Child)| {
+        let check = |(link, child): (&LinkId, &Child)| {
             self.routes.verifier().admit(&child.name, &child.credential).err().map(|reason| (*link, reason))
         };
-        for (link, reason) in self.children.iter().filter_map(judge).collect::<Vec<_>>() {
+        for (link, reason) in self.children.iter().filter_map(check).collect::<Vec<_>>() {
             self.close(link, reason, now);
         }
         self.routes.handle_trust(now);
-        self.review_relays(self.children.values().map(|child| child.name.clone()).collect());
+        self.update_relays(self.children.values().map(|child| child.name.clone()).collect());
     }
 
     pub fn handle_child(&mut self, link: LinkId, mut message: ClusterMessage, now: Instant) {
@@ -169,7 +169,7 @@ impl<N: RouteVerifier> Router<N> {
             // From a later release.
             Route::Hop => Ok(()),
             Route::Answer(names) => {
-                self.answers.extend(self.pending.settle(id, link, names).map(|uplink| Up(uplink, message)));
+                self.answers.extend(self.pending.mark_answered(id, link, names).map(|uplink| Up(uplink, message)));
                 Ok(())
             }
             Route::Report(origin) => {
@@ -203,13 +203,14 @@ impl<N: RouteVerifier> Router<N> {
             let is_childs_own =
                 advertisement.claim.name == child.name && advertisement.credential.key == child.credential.key;
             if is_childs_own {
-                // This is how a renewal reaches a link that is older than it.
+                // A child renews its certificate without a new handshake, so the link learns of it here.
                 child.credential = advertisement.credential;
             }
             if is_childs_own || advertisement.claim.parent != self.own_name {
                 self.routes.handle_attached(link, advertisement, now);
             } else {
-                // Only its own link can show that a cluster is a child. In a loop an honest peer may offer one too.
+                // A cluster counts as a child only over its own link. This is not a violation: during a loop, an honest
+                // child may pass such an advertisement on.
                 let moved = Reason::new(Code::MOVED, format!("it moved to {}", self.own_name));
                 self.routes.handle_gone(link, &advertisement.claim.name, &moved, now);
             }
@@ -224,37 +225,37 @@ impl<N: RouteVerifier> Router<N> {
         }
     }
 
-    pub fn handle_down(&mut self, down: Down) {
-        match down {
-            Down::Attached(uplink) => {
-                self.uplink = Some(uplink);
-                self.routes.export_all();
-            }
-            Down::Detached(uplink) => {
-                if self.uplink.take_if(|current| *current == uplink).is_some() {
-                    self.reports.clear();
-                }
-                self.answers.retain(|Up(link, _)| *link != uplink);
-                self.pending.came_over(uplink).into_iter().for_each(|id| self.cancel(id));
-            }
-            Down::Path(path) if path == self.path => {}
-            Down::Path(path) => {
-                self.path = path;
-                self.tell_path(Vec::from_iter(self.children.keys().copied()));
-            }
-            Down::Message(uplink, message) => self.handle_parent(uplink, message),
+    /// Routes and reports go to `uplink` from now on, starting with the whole subtree.
+    pub fn handle_attached(&mut self, uplink: LinkId) {
+        self.uplink = Some(uplink);
+        self.routes.export_all();
+    }
+
+    /// Cancels the requests that came over `uplink`.
+    pub fn handle_detached(&mut self, uplink: LinkId) {
+        if self.uplink.take_if(|current| *current == uplink).is_some() {
+            self.reports.clear();
+        }
+        self.answers.retain(|Up(link, _)| *link != uplink);
+        self.pending.came_over(uplink).into_iter().for_each(|id| self.cancel(id));
+    }
+
+    pub fn handle_path(&mut self, path: Path) {
+        if path != self.path {
+            self.path = path;
+            self.send_path(Vec::from_iter(self.children.keys().copied()));
         }
     }
 
-    fn handle_parent(&mut self, uplink: LinkId, mut message: ClusterMessage) {
-        let may_go_on = usize::from(message.head.hops) < MAX_DEPTH;
+    pub fn handle_parent(&mut self, uplink: LinkId, mut message: ClusterMessage) {
+        let is_within_depth = usize::from(message.head.hops) < MAX_DEPTH;
         match &mut message.head.route {
             Route::Request(names) => {
                 let names = std::mem::take(names);
                 self.fan_out(uplink, names, message);
             }
             Route::Cancel if self.pending.uplink_of(message.head.id) == Some(uplink) => self.cancel(message.head.id),
-            Route::Notice(name) => match self.routes.link_to(name).filter(|_| may_go_on) {
+            Route::Notice(name) => match self.routes.link_to(name).filter(|_| is_within_depth) {
                 Some(link) => self.actions.push_back(Action::Send(link, ClusterMessage { hold: None, ..message })),
                 None => {
                     let reason = Reason::new(Code::OFFLINE, format!("{name} is not attached to the tree now"));
@@ -278,7 +279,7 @@ impl<N: RouteVerifier> Router<N> {
             None
         };
         if let Some((code, text)) = refusal {
-            return self.answer_for(uplink, id, names, &NoAnswer::not_sent(code, text));
+            return self.fail_request(uplink, id, names, &NoAnswer::not_sent(code, text));
         }
         let mut by_link = BTreeMap::<_, BTreeSet<_>>::new();
         for name in names {
@@ -288,7 +289,7 @@ impl<N: RouteVerifier> Router<N> {
         for (link, names) in by_link {
             let Some(link) = link else {
                 let why = NoAnswer::not_sent(Code::OFFLINE, "the cluster is not attached to the tree now");
-                self.answer_for(uplink, id, names, &why);
+                self.fail_request(uplink, id, names, &why);
                 continue;
             };
             let head = Head { route: Route::Request(names.iter().cloned().collect()), ..head };
@@ -304,24 +305,24 @@ impl<N: RouteVerifier> Router<N> {
             .extend(self.pending.cancel(id).into_iter().map(|link| Action::Send(link, ClusterMessage::cancel(id))));
     }
 
-    fn tell_path(&mut self, links: impl IntoIterator<Item = LinkId>) {
+    fn send_path(&mut self, links: impl IntoIterator<Item = LinkId>) {
         for (link, child) in links.into_iter().filter_map(|link| Some((link, self.children.get(&link)?))) {
             let path = Path { relays: self.ring.candidates(&child.name), ..self.path.clone() };
             self.actions.push_back(Action::Send(link, ClusterMessage::new(Kind::PATH, 0, Route::Hop, &path)));
         }
     }
 
-    /// Puts those of `names` on the ring that are attached children with the relay role, and takes the others off.
-    fn review_relays(&mut self, names: Vec<ClusterName>) {
-        let mut concerned = BTreeSet::new();
+    /// Keeps on the hash ring those of `names` that are attached children with the relay role, and removes the rest.
+    fn update_relays(&mut self, names: Vec<ClusterName>) {
+        let mut affected = BTreeSet::new();
         for name in &names {
             let advertisement =
                 self.routes.verifier().is_relay(name).then(|| self.routes.advertisement(name)).flatten();
             let claim =
                 advertisement.map(|advertisement| &advertisement.claim).filter(|claim| claim.parent == self.own_name);
-            concerned.extend(self.ring.set_relay(name, claim.and_then(|claim| claim.address.as_ref())));
+            affected.extend(self.ring.set_relay(name, claim.and_then(|claim| claim.address.as_ref())));
         }
-        self.tell_path(concerned);
+        self.send_path(affected);
     }
 
     pub fn poll_deadline(&self) -> Option<Instant> {
@@ -335,12 +336,12 @@ impl<N: RouteVerifier> Router<N> {
     pub fn poll_action(&mut self) -> Option<Action> {
         let changed = self.routes.take_changed_children();
         if !changed.is_empty() {
-            self.review_relays(changed);
+            self.update_relays(changed);
         }
-        while let Some(outcome) = self.routes.poll_outcome() {
-            match outcome {
-                Outcome::Send(link, notice) => self.actions.push_back(Action::Send(link, notice)),
-                Outcome::Conflict(name, parent) => {
+        while let Some(event) = self.routes.poll_event() {
+            match event {
+                RouteEvent::Send(link, notice) => self.actions.push_back(Action::Send(link, notice)),
+                RouteEvent::Conflict(name, parent) => {
                     let route = Route::Report(self.own_name.clone());
                     self.report(ClusterMessage::new(Kind::CONFLICT, 0, route, &Conflict { name, parent }));
                 }
@@ -366,7 +367,7 @@ impl<N: RouteVerifier> Router<N> {
         self.uplink.is_some() && !self.routes.export().is_empty()
     }
 
-    /// Call only when the link up can take more, so that changes are merged while it cannot.
+    /// The next route update. Call only when the uplink can take it, so that changes are merged while it cannot.
     pub fn poll_deltas(&mut self) -> Option<Up> {
         let uplink = self.uplink.filter(|_| self.has_deltas())?;
         Some(Up(uplink, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &self.routes.poll_deltas())))

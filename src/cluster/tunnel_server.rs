@@ -1,16 +1,14 @@
-//! The tunnel's listener. It judges each caller, and hands members to the running router; on a root that follows, it
-//! sends them to the leader.
+//! The tunnel's listener. It authenticates each caller, and hands members to the running [`Driver`](super::Driver). On a
+//! root that follows, it sends them to the leader.
 
 use std::{
     net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::{
@@ -21,18 +19,21 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Acceptor, HandshakeLimiter, HandshakePermit};
+use super::{
+    Acceptor, HandshakeLimiter, HandshakePermit,
+    core::{NewChild, Query},
+};
 use crate::{
+    channel::ClusterMessage,
     identity::{CertificateRequest, Issued, Member, now, tls},
     limits::KIB,
-    message::{ClusterName, Code, Credential, Reason},
+    message::{ClusterName, Code, Credential, Kind, Reason},
     net::Address,
-    ote::{Call, trunk},
-    pipe::{Hold, Pipe},
+    pipe::Hold,
     rate_limit::RateLimiter,
     tunnel::{
-        self, Caller, Connection, Reply, Side,
-        carrier::{self, Accepted, Dialer, Io},
+        self, Connection, HelloResponse, InboundHandshake, Side,
+        transport::{self, Accepted, Dialer, Io, Upgrade},
     },
 };
 
@@ -40,10 +41,10 @@ const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
 /// Shorter than the caller's own deadline, so that it hears why.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(15);
 const MAX_CERT_REQUEST_BYTES: usize = 2 * KIB;
-/// Anyone may certificate request, so only this many wait for the link up at once.
+/// Anyone may ask for a certificate, so only this many requests wait for the link up at once.
 const MAX_QUEUED_CERT_REQUESTS: usize = 16;
 /// Ends the chain of connections between two followers that for a moment each take the other for the leader.
-const MAX_CARRIED: usize = 8192;
+const MAX_PROXIED: usize = 8192;
 
 /// What a tunnel server does while no router runs behind it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,10 +55,34 @@ pub enum Follow {
     Proxy(Address),
 }
 
-pub(super) enum Arrival {
-    Child { name: ClusterName, credential: Credential, serial: u64, from: SocketAddr, connection: Box<Connection> },
-    CertificateRequest { signed: Bytes, hold: Hold, response: oneshot::Sender<Result<Issued, Reason>> },
-    Plain { hello: trunk::Hello, hold: Hold, response: oneshot::Sender<Result<Pipe, Reason>> },
+pub(super) enum Inbound {
+    Child(NewChild, Box<Connection>),
+    Query(Query),
+}
+
+/// Takes the websockets that do not carry the fleet's own protocol.
+pub trait ForeignAcceptor: Send + Sync {
+    /// Returns once the caller is linked or refused.
+    fn accept(&self, upgrade: Upgrade, from: SocketAddr, upstream: Upstream) -> BoxFuture<'_, Result<(), Reason>>;
+}
+
+/// What this cluster can do for a caller now.
+pub enum Upstream {
+    Serving(RootClient),
+    /// This root follows the leader at that address.
+    Redirect(Address),
+    Unavailable,
+}
+
+pub struct RootClient(mpsc::Sender<Inbound>);
+
+impl RootClient {
+    /// Sends the root a report, and returns the notice with the same id. `None` if the path to the root was lost.
+    pub async fn query(&self, kind: Kind, payload: Bytes, hold: Hold) -> Option<Result<ClusterMessage, Reason>> {
+        let (reply, replied) = oneshot::channel();
+        self.0.send(Inbound::Query(Query { kind, payload, hold, reply })).await.ok()?;
+        replied.await.ok()
+    }
 }
 
 struct Shared {
@@ -66,13 +91,11 @@ struct Shared {
     heartbeat: Duration,
     metrics: tunnel::Metrics,
     handshake_limiter: HandshakeLimiter,
-    router: Mutex<Option<mpsc::Sender<Arrival>>>,
+    router: Mutex<Option<mpsc::Sender<Inbound>>>,
     follow: watch::Sender<Follow>,
     cert_requests: Arc<Semaphore>,
-    carried: Semaphore,
-    is_insecure: AtomicBool,
-    /// Apart from the certificate requests, so that plain callers cannot keep a site from enrolling.
-    plain_hellos: Arc<Semaphore>,
+    proxied: Semaphore,
+    foreign: OnceLock<Box<dyn ForeignAcceptor>>,
     /// Strangers must not be able to fill the disk through the log.
     warnings: Mutex<RateLimiter<60>>,
 }
@@ -94,17 +117,15 @@ impl TunnelServer {
             router: Mutex::new(None),
             follow: watch::Sender::default(),
             cert_requests: Arc::new(Semaphore::new(MAX_QUEUED_CERT_REQUESTS)),
-            carried: Semaphore::new(MAX_CARRIED),
-            is_insecure: AtomicBool::new(false),
-            plain_hellos: Arc::new(Semaphore::new(MAX_QUEUED_CERT_REQUESTS)),
+            proxied: Semaphore::new(MAX_PROXIED),
+            foreign: OnceLock::new(),
             warnings: Mutex::default(),
         });
         Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared }
     }
 
-    /// Whether plain OTE-Stack children are taken too.
-    pub fn insecure(self, is_insecure: bool) -> Self {
-        self.shared.is_insecure.store(is_insecure, Relaxed);
+    pub fn with_foreign(self, acceptor: impl ForeignAcceptor + 'static) -> Self {
+        self.shared.foreign.get_or_init(|| Box::new(acceptor));
         self
     }
 
@@ -122,10 +143,10 @@ impl TunnelServer {
     }
 
     /// Callers go to the receiver for as long as it is open.
-    pub(super) fn open(&self) -> (mpsc::Receiver<Arrival>, tunnel::Metrics) {
+    pub(super) fn open(&self) -> (mpsc::Receiver<Inbound>, tunnel::Metrics) {
         let (sender, receiver) = mpsc::channel(64);
         *self.shared.router.lock() = Some(sender);
-        self.shared.handshake_limiter.expect_crowd();
+        self.shared.handshake_limiter.expect_reconnects();
         self.follow(Follow::Wait);
         (receiver, self.shared.metrics.clone())
     }
@@ -140,7 +161,7 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 impl Shared {
-    fn router(&self) -> Option<mpsc::Sender<Arrival>> {
+    fn router(&self) -> Option<mpsc::Sender<Inbound>> {
         self.router.lock().clone().filter(|router| !router.is_closed())
     }
 
@@ -164,7 +185,7 @@ impl Shared {
             drop(permit);
             tokio::select! {
                 _ = follow.changed() => {}
-                carried = self.carry(socket, leader) => carried.unwrap_or_else(|reason| self.note_refusal(from, None, &reason)),
+                proxied = self.proxy(socket, leader) => proxied.unwrap_or_else(|reason| self.note_refusal(from, None, &reason)),
             }
             return;
         }
@@ -179,88 +200,77 @@ impl Shared {
         self.note_refusal(from, None, &reason);
     }
 
-    async fn carry(&self, mut socket: TcpStream, leader: Address) -> Result<(), Reason> {
-        let full = |_| Reason::new(Code::OVERLOADED, format!("this follower carries its limit of {MAX_CARRIED} links"));
-        let _permit = self.carried.try_acquire().map_err(full)?;
+    async fn proxy(&self, mut socket: TcpStream, leader: Address) -> Result<(), Reason> {
+        let full = |_| Reason::new(Code::OVERLOADED, format!("this follower carries its limit of {MAX_PROXIED} links"));
+        let _permit = self.proxied.try_acquire().map_err(full)?;
         let _ = socket.set_nodelay(true);
-        let mut carrier = Dialer::direct().connect(&leader.into()).await?;
+        let mut transport = Dialer::direct().connect(&leader.into()).await?;
         let ((mut from_child, mut to_child), (mut from_leader, mut to_leader)) =
-            (socket.split(), io::split(&mut carrier.io));
+            (socket.split(), io::split(&mut transport.io));
         let up = async {
             io::copy(&mut from_child, &mut to_leader).await?;
             to_leader.shutdown().await?;
             std::future::pending::<io::Result<()>>().await
         };
-        // The leader alone can tell a stranger, and bounds them by hanging up. One that stays must not keep its place.
+        // Only the leader can authenticate the caller. When it hangs up, a caller that stays must not keep its permit.
         tokio::select! {
-        _ = up => {}
-        _ = io::copy(&mut from_leader, &mut to_child) => {}
+            _ = up => {}
+            _ = io::copy(&mut from_leader, &mut to_child) => {}
         }
         Ok(())
     }
 
     async fn shake_hands(&self, socket: TcpStream, from: SocketAddr) -> Result<(), Reason> {
-        match carrier::accept(socket).await? {
+        match transport::accept(socket).await? {
             Accepted::Fleet(io) => self.receive_member(io, from).await,
-            Accepted::Plain(call) => self.receive_plain(*call, from).await,
+            Accepted::Foreign(upgrade) => self.receive_foreign(*upgrade, from).await,
         }
     }
 
     async fn receive_member(&self, io: Box<dyn Io>, from: SocketAddr) -> Result<(), Reason> {
-        let caller = Caller::listen(io, self.tls.clone(), self.member.trust(), &self.metrics).await?;
+        let caller = InboundHandshake::listen(io, self.tls.clone(), self.member.trust(), &self.metrics).await?;
         let following = self.follow.borrow().clone();
         let reply = match (caller.hello.agree(), self.router(), following) {
-            (Err(reason), ..) => Reply::Refused(reason),
-            (_, None, Follow::Redirect(leader)) => Reply::Redirect(leader),
-            (_, None, _) if self.member.name().is_root() => {
-                Reply::Refused(Reason::new(Code::NOT_LEADER, "this root does not lead, and knows of no leader yet"))
-            }
-            (_, None, _) => Reply::Refused(Reason::new(Code::SHUTDOWN, "this cluster is starting or stopping")),
-            (_, Some(router), _) => match (caller.hello.cert_request.clone(), self.judge(&caller)) {
-                (Some(signed), _) => {
-                    self.cert_request(signed, &router).await.map_or_else(Reply::Refused, Reply::Issued)
-                }
-                (None, Err(reason)) => Reply::Refused(reason),
+            (Err(reason), ..) => HelloResponse::Refused(reason),
+            (_, None, Follow::Redirect(leader)) => HelloResponse::Redirect(leader),
+            (_, None, _) if self.member.name().is_root() => HelloResponse::Refused(Reason::new(
+                Code::NOT_LEADER,
+                "this root does not lead, and knows of no leader yet",
+            )),
+            (_, None, _) => HelloResponse::Refused(Reason::new(Code::SHUTDOWN, "this cluster is starting or stopping")),
+            (_, Some(router), _) => match (caller.hello.cert_request.clone(), self.authenticate(&caller)) {
+                (Some(signed), _) => self
+                    .request_certificate(signed, RootClient(router))
+                    .await
+                    .map_or_else(HelloResponse::Refused, HelloResponse::Issued),
+                (None, Err(reason)) => HelloResponse::Refused(reason),
                 (None, Ok(credential)) => {
                     let (name, serial) = (caller.name.clone(), caller.hello.serial);
                     let connection = Box::new(caller.welcome(self.heartbeat).await?);
-                    self.handshake_limiter.handle_member();
-                    let _ = router.send(Arrival::Child { name, credential, serial, from, connection }).await;
+                    self.handshake_limiter.handle_success();
+                    let _ = router.send(Inbound::Child(NewChild { name, credential, serial, from }, connection)).await;
                     return Ok(());
                 }
             },
         };
-        if let Reply::Refused(reason) = &reply {
+        if let HelloResponse::Refused(reason) = &reply {
             self.note_refusal(from, Some(&caller.name), reason);
         }
         caller.dismiss(&reply).await;
         Ok(())
     }
 
-    async fn receive_plain(&self, call: Call, from: SocketAddr) -> Result<(), Reason> {
-        let following = self.follow.borrow().clone();
-        let (code, text) = match (self.router(), following) {
-            _ if call.path() == "/controller" => {
-                (Code::FORBIDDEN, "/controller commands the fleet, so a root serves it only on --controller-listen")
-            }
-            _ if !self.is_insecure.load(Relaxed) => (
-                Code::STRANGER,
-                "plain OTE-Stack links are refused: enrol this site with a token, or start its parent with --insecure",
-            ),
-            (Some(router), _) => {
-                let turn = async { Some(Box::new(self.plain_hellos.clone().acquire_owned().await.ok()?) as Hold) };
-                return super::plain::receive(call, from, router, turn, self.heartbeat).await;
-            }
-            (None, Follow::Redirect(leader)) => {
-                call.redirect(&leader).await;
-                return Ok(());
-            }
-            (None, _) => (Code::NOT_LEADER, "this cluster is starting or stopping, or is a root that does not lead"),
+    async fn receive_foreign(&self, upgrade: Upgrade, from: SocketAddr) -> Result<(), Reason> {
+        let Some(acceptor) = self.foreign.get() else { return Err(upgrade.decline().await) };
+        let upstream = match (self.router(), self.follow.borrow().clone()) {
+            (Some(router), _) => Upstream::Serving(RootClient(router)),
+            (None, Follow::Redirect(leader)) => Upstream::Redirect(leader),
+            (None, _) => Upstream::Unavailable,
         };
-        Err(call.refuse(Reason::new(code, text)).await)
+        acceptor.accept(upgrade, from, upstream).await
     }
 
-    fn judge(&self, caller: &Caller) -> Result<Credential, Reason> {
+    fn authenticate(&self, caller: &InboundHandshake) -> Result<Credential, Reason> {
         let stranger = |fault: &str| {
             let text = format!("{} {fault}; start it with a token from `clustercontroller token create`", caller.name);
             Reason::new(Code::STRANGER, text)
@@ -276,19 +286,18 @@ impl Shared {
         Ok(peer.credential)
     }
 
-    async fn cert_request(&self, signed: Bytes, router: &mpsc::Sender<Arrival>) -> Result<Issued, Reason> {
+    async fn request_certificate(&self, signed: Bytes, root: RootClient) -> Result<Issued, Reason> {
         if signed.len() > MAX_CERT_REQUEST_BYTES {
             return Err(Reason::new(Code::TOO_LARGE, "the request for a certificate is too long"));
         }
         CertificateRequest::open(&signed)?;
         let asking = async {
             let hold = Box::new(self.cert_requests.clone().acquire_owned().await.ok()?);
-            let (response, response_receiver) = oneshot::channel();
-            router.send(Arrival::CertificateRequest { signed, hold, response }).await.ok()?;
-            response_receiver.await.ok()
+            root.query(Kind::CERTIFICATE_REQUEST, signed, hold).await
         };
-        timeout(RESPONSE_DEADLINE, asking).await.ok().flatten().unwrap_or_else(|| {
+        let response = timeout(RESPONSE_DEADLINE, asking).await.ok().flatten().unwrap_or_else(|| {
             Err(Reason::new(Code::NO_PATH, format!("the root gave {} no reply; trying again", self.member.name())))
-        })
+        });
+        response?.read()?
     }
 }

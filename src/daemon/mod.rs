@@ -5,7 +5,7 @@ mod health;
 #[cfg(target_env = "gnu")]
 mod heap;
 mod logs;
-mod plain;
+mod ote;
 mod root;
 mod settings;
 mod signals;
@@ -23,7 +23,7 @@ use tracing::{debug, info, warn};
 
 pub use advertise::advertised;
 pub use logs::flush_log;
-pub use plain::run_shim;
+pub use ote::run_shim;
 pub use root::state;
 pub use settings::{FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
 pub use signals::StopSignals;
@@ -108,9 +108,9 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     }
 }
 
-/// Runs a driver that every message passes as a task of its own. Within the main future, each message would have all
-/// that the process waits for polled, and the runtime ask the kernel for events once more.
-async fn apart<T: Send + 'static>(driver: impl Future<Output = T> + Send + 'static) -> T {
+/// For a driver that every message passes. Inside the main future, each message would poll all that the process waits
+/// for, and make the runtime ask the kernel for events once more.
+async fn in_own_task<T: Send + 'static>(driver: impl Future<Output = T> + Send + 'static) -> T {
     let ended = AbortOnDropHandle::new(tokio::spawn(driver)).await;
     ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -1,6 +1,6 @@
 //! What a controller is told to do. `cli` has checked every value, and the ones that depend on each other.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::ValueEnum;
 
@@ -9,8 +9,9 @@ use crate::{
     identity::Token,
     message::ClusterName,
     net::{Address, ListenAddress},
+    ote::{self, RemoteShim},
     shim::{self, Kube, Shim},
-    tunnel::carrier::ParentAddress,
+    tunnel::transport::ParentAddress,
 };
 
 /// A mistake in the command line or the settings. Anywhere among an error's causes, it makes the exit code 2.
@@ -97,8 +98,15 @@ impl Settings {
         self.parents.is_empty()
     }
 
-    pub fn shim(&self, name: ClusterName, kube: Option<Kube>) -> Shim {
+    /// With `-r`, also the client of that remote shim, to which the shim passes requests.
+    pub fn shim(
+        &self,
+        name: ClusterName,
+        kube: Option<Kube>,
+        budgets: &Arc<ote::Budgets>,
+    ) -> (Shim, Option<Arc<RemoteShim>>) {
+        let remote = self.remote_shim.clone().map(|address| RemoteShim::start(name.clone(), address, budgets));
         let config = shim::Config { name, kube, exposed: self.exposed.clone(), max_answer: self.max_answer };
-        Shim::with_actions(config, self.actions.clone()).with_remote(self.remote_shim.clone())
+        (Shim::with_extras(config, self.actions.clone(), remote.clone().map(|remote| remote as _)), remote)
     }
 }

@@ -1,27 +1,27 @@
 //! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
-use std::sync::Arc;
-
 use futures::FutureExt;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
-use super::{Context, Settings, Usage, apart, plain};
+use super::{Context, Settings, Usage, in_own_task};
 use crate::{
-    channel,
     cluster::{self, TunnelServer},
     edge::{self, Edge},
     message::{Code, Reason},
+    ote,
     services::Services,
     shim::Kube,
+    site,
     store::{DataDir, EmbeddedStore, SiteStore},
     text,
-    tunnel::{self, carrier::Dialer},
+    tunnel::{self, transport::Dialer},
 };
 
 pub async fn run(context: Context) -> anyhow::Result<()> {
     let Context { settings, tunnel: listener, kube, registry, ready, stop } = context;
     let store = open_store(&settings, kube.as_ref())?;
-    let tunnel_metrics = tunnel::Metrics::register(&mut registry.lock());
+    let (budgets, ote_budgets) = (tunnel::Budgets::default(), ote::Budgets::new());
+    let tunnel_metrics = tunnel::Metrics::register(&mut registry.lock(), &budgets);
     let cluster_metrics = cluster::Metrics::register(&mut registry.lock());
     let config = edge::Config {
         name: settings.name.clone(),
@@ -31,19 +31,20 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         heartbeat: settings.heartbeat_is_given.then_some(settings.heartbeat),
         listen: listener.as_ref().map(|listener| listener.local_addr()).transpose()?,
         advertise: settings.advertise.clone(),
-        dialer: Dialer::from_env().map_err(|error| Usage(error.to_string()))?,
+        dialer: Dialer::from_env().map_err(|error| Usage(error.to_string()))?.with_identify(ote::identify),
         metrics: tunnel_metrics.clone(),
     };
     let may_be_plain = settings.insecure && settings.token.is_none();
     let opening = async {
         tokio::select! {
             opened = Edge::open(config, store.clone()) => opened,
-            () = edge::plain::no_identity(&store), if may_be_plain => Err(edge::OpenError::NoToken),
+            () = edge::no_identity(&store), if may_be_plain => Err(edge::OpenError::NoToken),
         }
     };
     let Some(opened) = stop.run_until_cancelled(opening).await else { return Ok(()) };
     if may_be_plain && matches!(opened, Err(edge::OpenError::NoToken)) {
-        return Box::pin(plain::run_site(Context { settings, tunnel: listener, kube, registry, ready, stop })).await;
+        return Box::pin(super::ote::run_site(Context { settings, tunnel: listener, kube, registry, ready, stop }))
+            .await;
     }
     let mut edge = opened.map_err(|error| match &settings.absent_token_file {
         _ if !error.is_usage() => anyhow::Error::new(error),
@@ -51,30 +52,21 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         None => Usage(text::causes(&error)).into(),
     })?;
     tokio::spawn(stop.clone().run_until_cancelled_owned(mirror(edge.status(), ready)));
-    let local = Services::new(settings.shim(edge.name().clone(), kube), store).with_inventory(&settings.inventory);
+    let (shim, remote_shim) = settings.shim(edge.name().clone(), kube, &ote_budgets);
+    let services = Services::new(shim, store).with_inventory(&settings.inventory, None);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
-    let tunnel_server = listener.map(|listener| {
-        Arc::new(
-            TunnelServer::start(listener, member.clone(), settings.heartbeat, tunnel_metrics)
-                .insecure(settings.insecure),
-        )
+    let server = listener.map(|listener| {
+        TunnelServer::start(listener, member.clone(), settings.heartbeat, tunnel_metrics)
+            .with_foreign(ote::ChildAcceptor::new(settings.insecure, settings.heartbeat, ote_budgets))
     });
-    let (upper, lower) = channel::halves();
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
-    let stopping = stop.clone().cancelled_owned().map(|()| goodbye);
-    let reports = local.shim().remote().map(|remote| {
-        let (up, reports) = mpsc::channel(1);
-        tokio::spawn(plain::report(remote.clone(), member.name().clone(), up));
-        reports
-    });
-    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, reports };
-    let (open, parent) = (tunnel_server.clone(), member.clone());
-    tokio::join!(
-        apart(async move { cluster::run(open.as_deref(), parent, config, lower, stopping).await }),
-        apart(edge.run(member, local.clone(), upper, stop.clone())),
-    );
-    local.wind_down().await;
+    let edge = edge::Driver::new(edge, member.clone(), services.clone(), &budgets);
+    let reports = remote_shim.map(ote::RemoteShim::reports_for_root);
+    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, budgets, reports };
+    let cluster = cluster::Driver::new(server.as_ref(), member, config);
+    in_own_task(site::run(edge, cluster, stop.cancelled_owned().map(|()| goodbye))).await;
+    services.wind_down().await;
     Ok(())
 }
 

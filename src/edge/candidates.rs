@@ -11,9 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::FailoverPolicy;
 use crate::{
-    message::{ClusterName, Code, Reason, payload::Path},
+    message::{
+        ClusterName, Code, Credential, Reason, RouteVerifier,
+        payload::{Candidate, Path},
+    },
     net::Address,
-    tunnel::carrier::ParentAddress,
+    tunnel::transport::ParentAddress,
 };
 
 const MAX_LEARNED: usize = 8;
@@ -22,14 +25,14 @@ pub const MAX_ANCESTORS: usize = 4;
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(30);
-/// A whole subtree waits on a cluster with children.
+/// A cluster with children retries sooner, because its whole subtree is offline meanwhile.
 const MAX_RELAY_DELAY: Duration = Duration::from_secs(5);
 const MAX_ELECTION_DELAY: Duration = Duration::from_secs(2);
 /// A link that lasted this long was a success, whatever ended it.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Learned {
+pub struct LearnedParent {
     pub name: ClusterName,
     pub address: Address,
     /// An ancestor is above the cluster already, so it needs no relay role.
@@ -38,11 +41,11 @@ pub struct Learned {
 
 /// What a child keeps across restarts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Known {
-    pub learned: Vec<Learned>,
-    /// Roots that it was sent by or to, the latest first.
+pub struct KnownParents {
+    pub learned: Vec<LearnedParent>,
+    /// Roots that redirected it, and those that it was redirected to, the latest first.
     pub roots: Vec<ParentAddress>,
-    /// Who first answered at each `-p` address.
+    /// The cluster that first answered at each `-p` address.
     pub met: BTreeMap<ParentAddress, ClusterName>,
 }
 
@@ -56,7 +59,18 @@ pub enum Expect {
 }
 
 impl Expect {
-    pub fn judge(&self, parent: &ClusterName, holds_relay_role: bool) -> Result<(), Reason> {
+    /// Whether the holder of a genuine certificate may be the parent, by the root's latest trust bundle.
+    pub fn verify(
+        &self,
+        trust: &impl RouteVerifier,
+        parent: &ClusterName,
+        credential: &Credential,
+    ) -> Result<(), Reason> {
+        self.check(parent, trust.is_relay(parent))?;
+        trust.admit(parent, credential).map_err(|reason| Reason::new(Code::WRONG_PARENT, reason.to_string()))
+    }
+
+    pub fn check(&self, parent: &ClusterName, holds_relay_role: bool) -> Result<(), Reason> {
         let text = match self {
             _ if parent.is_root() => return Ok(()),
             Self::Anyone => return Ok(()),
@@ -85,13 +99,13 @@ struct Retry {
     not_before: Option<Instant>,
     dialled: Option<Instant>,
     /// Dials since the cluster last attached. The address with fewest goes next, so that none is starved.
-    turns: u32,
+    dials: u32,
 }
 
 pub struct ParentCandidates {
     configured: Vec<ParentAddress>,
     policy: FailoverPolicy,
-    known: Known,
+    known: KnownParents,
     retries: BTreeMap<ParentAddress, Retry>,
     election_until: Option<Instant>,
     pub has_children: bool,
@@ -99,13 +113,13 @@ pub struct ParentCandidates {
 }
 
 impl ParentCandidates {
-    pub fn new(configured: Vec<ParentAddress>, policy: FailoverPolicy, mut known: Known, seed: u64) -> Self {
+    pub fn new(configured: Vec<ParentAddress>, policy: FailoverPolicy, mut known: KnownParents, seed: u64) -> Self {
         known.met.retain(|address, _| configured.contains(address));
         let (retries, rng) = (BTreeMap::new(), fastrand::Rng::with_seed(seed));
         Self { configured, policy, known, retries, election_until: None, has_children: false, rng }
     }
 
-    pub fn known(&self) -> &Known {
+    pub fn known(&self) -> &KnownParents {
         &self.known
     }
 
@@ -132,7 +146,7 @@ impl ParentCandidates {
             address: learned.address.clone().into(),
             expect: if learned.ancestor { Expect::RelaysOr(learned.name.clone()) } else { Expect::Relays },
         });
-        // To a child of the root, the other roots stand in for its `-p`. To any other they are the last resort.
+        // For a child of the root, the other roots rank with its `-p` addresses. For any other cluster they come last.
         let is_roots_child = self.known.met.values().any(ClusterName::is_root);
         let mut all: Vec<_> = configured.chain(roots.clone().filter(|_| is_roots_child)).collect();
         if self.policy == FailoverPolicy::Any {
@@ -147,9 +161,9 @@ impl ParentCandidates {
     pub fn next(&self, targets: impl IntoIterator<Item = Target>, now: Instant) -> Option<(Target, Instant)> {
         let with_retry = targets.into_iter().map(|target| {
             let retry = self.retries.get(&target.address).copied().unwrap_or_default();
-            (target, retry.not_before.unwrap_or(now).max(now), retry.turns)
+            (target, retry.not_before.unwrap_or(now).max(now), retry.dials)
         });
-        with_retry.min_by_key(|(_, at, turns)| (*at, *turns)).map(|(target, at, _)| (target, at))
+        with_retry.min_by_key(|(_, at, dials)| (*at, *dials)).map(|(target, at, _)| (target, at))
     }
 
     fn retry(&mut self, address: &ParentAddress) -> &mut Retry {
@@ -158,16 +172,16 @@ impl ParentCandidates {
 
     pub fn handle_dial(&mut self, address: &ParentAddress, now: Instant) {
         let retry = self.retry(address);
-        (retry.dialled, retry.turns) = (Some(now), retry.turns.saturating_add(1));
+        (retry.dialled, retry.dials) = (Some(now), retry.dials.saturating_add(1));
     }
 
-    pub fn handle_met(&mut self, address: &ParentAddress, parent: &ClusterName) {
+    pub fn handle_identified(&mut self, address: &ParentAddress, parent: &ClusterName) {
         if self.is_configured(address) {
             self.known.met.entry(address.clone()).or_insert_with(|| parent.clone());
         }
     }
 
-    /// What failed before there was a certificate says nothing of the dials to come.
+    /// Resets the backoff, as failures without a certificate say nothing about dials with one.
     pub fn handle_enrolled(&mut self) {
         self.retries.clear();
     }
@@ -175,7 +189,7 @@ impl ParentCandidates {
     pub fn handle_attached(&mut self) {
         let targets = self.targets();
         self.retries.retain(|address, _| targets.iter().any(|target| target.address == *address));
-        self.retries.values_mut().for_each(|retry| retry.turns = 0);
+        self.retries.values_mut().for_each(|retry| retry.dials = 0);
     }
 
     pub fn handle_failure(&mut self, address: &ParentAddress, code: Code, now: Instant) {
@@ -195,7 +209,7 @@ impl ParentCandidates {
         retry.failures = (retry.failures + 1).min(6);
     }
 
-    /// A link that dies at once counts as a failure, or a parent that accepts and closes would be dialled without rest.
+    /// A short-lived link counts as a failure, or a parent that accepts and closes would be dialled in a tight loop.
     pub fn handle_link_end(&mut self, address: &ParentAddress, lasted: Duration, code: Code, now: Instant) {
         let retry = self.retry(address);
         if lasted >= STABLE_AFTER {
@@ -214,7 +228,7 @@ impl ParentCandidates {
 
     pub fn handle_redirect(&mut self, follower: &ParentAddress, leader: Address, now: Instant) {
         let leader = ParentAddress::from(leader);
-        self.handle_met(follower, &ClusterName::root());
+        self.handle_identified(follower, &ClusterName::root());
         for root in [follower, &leader] {
             if !self.known.roots.contains(root) {
                 self.known.roots.insert(0, root.clone());
@@ -223,14 +237,14 @@ impl ParentCandidates {
         self.known.roots.truncate(MAX_ROOTS);
         // Two followers may each name the other for a moment, so the leader is not dialled twice in a second.
         let retry = self.retry(&leader);
-        (retry.not_before, retry.turns) = (retry.dialled.map(|dialled| dialled + Duration::from_secs(1)), 0);
+        (retry.not_before, retry.dials) = (retry.dialled.map(|dialled| dialled + Duration::from_secs(1)), 0);
         self.handle_failure(follower, Code::NOT_LEADER, now);
     }
 
     /// Takes the candidates from the path of the parent at `address`.
     pub fn learn(&mut self, own_name: &ClusterName, address: &ParentAddress, path: &Path) {
         let entry = |ancestor| {
-            move |found: &crate::message::payload::Candidate| Learned {
+            move |found: &Candidate| LearnedParent {
                 name: found.name.clone(),
                 address: found.address.clone(),
                 ancestor,
@@ -241,12 +255,12 @@ impl ParentCandidates {
             .partition(|learned| ParentAddress::from(learned.address.clone()) == *address);
         let ancestors: Vec<_> = path.ancestors.iter().take(MAX_ANCESTORS).map(entry(true)).collect();
         let mut siblings: Vec<_> = path.siblings.iter().take(MAX_LEARNED).map(entry(false)).collect();
-        // The children of one relay spread over its siblings, and each keeps to its own order.
+        // Each child starts at a different sibling, chosen by its name, so that a failover spreads the load.
         let turn = own_name.as_str().bytes().map(usize::from).sum::<usize>().checked_rem(siblings.len());
         siblings.rotate_left(turn.unwrap_or(0));
         siblings.truncate(MAX_LEARNED.saturating_sub(parent.len() + ancestors.len()));
-        // What is no longer named may still be the only way back, but an ancestor of old now needs the relay role.
-        let earlier = earlier.into_iter().map(|learned| Learned { ancestor: false, ..learned });
+        // Earlier candidates are kept, as one may be the only way back. A former ancestor now needs the relay role.
+        let earlier = earlier.into_iter().map(|learned| LearnedParent { ancestor: false, ..learned });
         for learned in parent.into_iter().chain(siblings).chain(ancestors).chain(earlier) {
             let list = &mut self.known.learned;
             let is_new = list.iter().all(|listed| listed.address != learned.address);

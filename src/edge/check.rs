@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::mpsc;
 
 use super::{
     Edge,
     candidates::{Expect, Target},
-    dial::Call,
+    dial::Dialled,
 };
 use crate::{
     channel::LinkId,
     identity::{CertificateRequest, Key, Member, tls::Anchor},
     message::{ClusterName, Code, Kind, Reason, payload::Path},
-    tunnel::{Connection, Event, Greeted, Link, carrier::ParentAddress},
+    tunnel::{Budgets, Connection, Event, HelloOutcome, Links, transport::ParentAddress},
 };
 
 const PATH_DEADLINE: Duration = Duration::from_secs(20);
@@ -28,7 +27,7 @@ impl Edge {
     /// path. The link never carries an advertisement, so it displaces no other.
     pub async fn check(&self, parent: &ParentAddress) -> Result<(ClusterName, Option<Path>), Reason> {
         match Box::pin(self.visit(self.target_at(parent), self.member.as_ref(), None)).await? {
-            (parent, Some(connection)) => Ok((parent, Some(self.hear_path(*connection).await?))),
+            (parent, Some(connection)) => Ok((parent, Some(self.read_path(*connection).await?))),
             (parent, None) => Ok((parent, None)),
         }
     }
@@ -49,32 +48,28 @@ impl Edge {
         known.unwrap_or_else(|| Target { address: parent.clone(), expect: Expect::Anyone })
     }
 
-    async fn hear_path(&self, connection: Connection) -> Result<Path, Reason> {
-        let (sender, mut events) = mpsc::unbounded_channel();
-        let link = Link::start(LinkId(0), connection, sender, self.connector.metrics.clone());
-        let mut heard = Err(Reason::new(Code::HELLO, "the parent took the link, but did not tell its path"));
-        // On to the link's end, so that the goodbye is out before the process exits.
-        let listen = async {
-            while let Some((_, event)) = events.recv().await {
-                match event {
-                    Event::Message(message) if message.head.kind == Kind::PATH => {
-                        heard = message.read().map_err(Reason::from);
-                        link.close(goodbye());
-                    }
+    async fn read_path(&self, connection: Connection) -> Result<Path, Reason> {
+        let mut links = Links::new(self.connector.metrics.clone(), &Budgets::default());
+        links.insert(LinkId(0), connection);
+        let reading = async {
+            loop {
+                match links.next_event().await.1 {
+                    Event::Message(message) if message.head.kind == Kind::PATH => return Ok(message.read()?),
                     Event::Message(_) => {}
-                    Event::Closed(reason, _) if heard.is_err() => return heard = Err(reason),
-                    Event::Closed(..) => return,
+                    Event::Closed(reason, _) => return Err(reason),
                 }
             }
         };
-        let _ = tokio::time::timeout(PATH_DEADLINE, listen).await;
-        heard
+        let silent = |_| Err(Reason::new(Code::HELLO, "the parent took the link, but did not tell its path"));
+        let path = tokio::time::timeout(PATH_DEADLINE, reading).await.unwrap_or_else(silent);
+        links.shutdown(goodbye()).await;
+        path
     }
 
     pub(super) async fn probe(&self, target: Target, member: Option<&Member>) -> Result<ClusterName, Reason> {
         let (parent, connection) = self.visit(target, member, None).await?;
         if let Some(connection) = connection {
-            Link::dismiss(*connection, goodbye()).await;
+            connection.close(goodbye()).await;
         }
         Ok(parent)
     }
@@ -89,16 +84,18 @@ impl Edge {
         let anchor = member.map(|member| Anchor::Trust(member.trust().clone())).or(pin);
         let anchor = anchor.expect("`open` refuses a site with neither an identity nor a token");
         for _ in 0..2 {
-            let Call { parent, reply, .. } =
+            let Dialled { parent, reply, .. } =
                 self.connector.call(&target, anchor.clone(), member, cert_request.clone()).await?;
             match reply {
-                Ok(Greeted::Redirect(leader)) => target = Target { address: leader.into(), expect: Expect::NobodyElse },
-                Ok(Greeted::Linked(connection)) => return Ok((parent, Some(connection))),
+                Ok(HelloOutcome::Redirect(leader)) => {
+                    target = Target { address: leader.into(), expect: Expect::NobodyElse }
+                }
+                Ok(HelloOutcome::Linked(connection)) => return Ok((parent, Some(connection))),
                 // Both are what a site hears just before it asks for a certificate.
                 Err(reason) if reason.code == Code::RENEWAL_DUE => return Ok((parent, None)),
                 Err(reason) if reason.code == Code::STRANGER && member.is_none() => return Ok((parent, None)),
                 Err(reason) => return Err(reason),
-                Ok(Greeted::Issued(_)) => return Err(Reason::new(Code::PROTOCOL, "an unasked certificate came")),
+                Ok(HelloOutcome::Issued(_)) => return Err(Reason::new(Code::PROTOCOL, "an unasked certificate came")),
             }
         }
         Err(Reason::new(Code::NOT_LEADER, "the roots do not agree yet on which of them leads; try again"))

@@ -6,14 +6,9 @@ use bytes::Bytes;
 
 use super::candidates::Target;
 use crate::{
-    identity::{Certificate, CertificateRequest, Issued, Key, Member, Trust, tls::Anchor},
+    identity::{CertificateRequest, Member, Trust, now, tls::Anchor},
     message::{ClusterName, Code, Credential, Reason},
-    ote,
-    tunnel::{
-        self, Callee, Greeted, Hello,
-        carrier::{Dialer, ParentAddress},
-        tls_failure,
-    },
+    tunnel::{self, Hello, HelloOutcome, OutboundHandshake, tls_failure, transport::Dialer},
 };
 
 #[derive(Clone)]
@@ -24,34 +19,22 @@ pub struct Connector {
     pub metrics: tunnel::Metrics,
 }
 
-/// Who answered, and what.
-pub struct Call {
+/// The parent that a dial reached, and its response to the hello.
+pub struct Dialled {
     pub parent: ClusterName,
     pub credential: Credential,
     pub trust: Trust,
     pub local_ip: IpAddr,
-    pub reply: Result<Greeted, Reason>,
+    pub reply: Result<HelloOutcome, Reason>,
 }
 
 /// Whether a cluster may be a parent, by the root's latest trust bundle.
-pub fn judge(target: &Target, trust: &Trust, parent: &ClusterName, credential: &Credential) -> Result<(), Reason> {
-    // The root is where the time comes from: if its certificate seems old, it is this site's idea of the time that is
-    // wrong, and only the root can correct it. A site that has long had no word may be as wrong, and would shut out
-    // every parent that could put it right. It takes no requests until one has.
-    let is_ageless = parent.is_root() || trust.freshness().until <= tokio::time::Instant::now().into_std();
-    let credential = Credential { expires: if is_ageless { u64::MAX } else { credential.expires }, ..*credential };
-    target.expect.judge(parent, trust.holds_relay_role(parent))?;
-    trust.admit(parent.as_str(), &credential).map_err(|reason| Reason::new(Code::WRONG_PARENT, reason.to_string()))
-}
-
-/// Checks what relays have handed down as the root's verdict.
-pub fn accept(issued: Issued, name: &ClusterName, key: &Key, trust: &Trust) -> Result<Certificate, Reason> {
-    trust.follow(&issued.authorities);
-    let peer = trust.identify_certificate(&issued.certificate, &[])?;
-    if peer.cluster_name()? != *name || issued.certificate.key != key.public() {
-        return Err(Reason::new(Code::PROTOCOL, "the certificate that came back is for another name or key"));
-    }
-    Ok(issued.certificate)
+fn verify_parent(target: &Target, trust: &Trust, parent: &ClusterName, credential: &Credential) -> Result<(), Reason> {
+    // Expiry is judged by the root's time, so it is ignored where this site's idea of that time may be wrong: for the
+    // root itself, and after a long silence. Otherwise the site would refuse every parent that could correct it.
+    let ignores_expiry = parent.is_root() || trust.freshness().until <= now();
+    let credential = Credential { expires: if ignores_expiry { u64::MAX } else { credential.expires }, ..*credential };
+    target.expect.verify(trust, parent, &credential)
 }
 
 impl Connector {
@@ -62,39 +45,39 @@ impl Connector {
         anchor: Anchor,
         member: Option<&Member>,
         cert_request: Option<Bytes>,
-    ) -> Result<Call, Reason> {
-        let carrier = self.dialer.connect(&target.address).await?;
-        let callee = match Callee::secure(carrier.io, anchor, member, &self.metrics).await {
+    ) -> Result<Dialled, Reason> {
+        let transport = self.dialer.connect(&target.address).await?;
+        let handshake = match OutboundHandshake::secure(transport.io, anchor, member, &self.metrics).await {
             Err(reason) if reason == tls_failure::not_tls() => {
-                return Err(Box::pin(self.recognise(&target.address)).await.unwrap_or(reason));
+                return Err(self.dialer.identify(&target.address, &self.name).await.unwrap_or(reason));
             }
             secured => secured?,
         };
-        let (parent, credential, trust) = (callee.name.clone(), callee.peer.credential, callee.trust.clone());
-        judge(target, &trust, &parent, &credential)?;
-        let reply = callee.greet(&self.name, &Hello::new(self.heartbeat, trust.serial(), cert_request)).await;
-        Ok(Call { parent, credential, trust, local_ip: carrier.local_ip, reply })
+        let (parent, credential, trust) = (handshake.name.clone(), handshake.peer.credential, handshake.trust.clone());
+        verify_parent(target, &trust, &parent, &credential)?;
+        let reply = handshake.greet(&self.name, &Hello::new(self.heartbeat, trust.serial(), cert_request)).await;
+        Ok(Dialled { parent, credential, trust, local_ip: transport.local_ip, reply })
     }
 
-    async fn recognise(&self, parent: &ParentAddress) -> Option<Reason> {
-        let ParentAddress::Direct(address) = parent else { return None };
-        ote::recognise(Box::new(self.dialer.connect(parent).await.ok()?.io), address, &self.name).await
-    }
-
-    pub async fn call_as(&self, target: &Target, member: &Member, cert_request: Option<Bytes>) -> Result<Call, Reason> {
+    pub async fn call_as(
+        &self,
+        target: &Target,
+        member: &Member,
+        cert_request: Option<Bytes>,
+    ) -> Result<Dialled, Reason> {
         self.call(target, Anchor::Trust(member.trust().clone()), Some(member), cert_request).await
     }
 
     /// Asks for a link. A certificate that is good only for renewal is renewed first.
-    pub async fn link(&self, target: &Target, member: &Member) -> Result<Call, Reason> {
+    pub async fn link(&self, target: &Target, member: &Member) -> Result<Dialled, Reason> {
         let call = self.call_as(target, member, None).await?;
         if !matches!(&call.reply, Err(reason) if reason.code == Code::RENEWAL_DUE) {
             return Ok(call);
         }
         let call =
             self.call_as(target, member, Some(CertificateRequest::sign(member.name(), member.key(), None))).await?;
-        let Ok(Greeted::Issued(issued)) = call.reply else { return Ok(call) };
-        member.renew(accept(*issued, member.name(), member.key(), member.trust())?);
+        let Ok(HelloOutcome::Issued(issued)) = call.reply else { return Ok(call) };
+        member.renew(issued.verify(member.name(), member.key(), member.trust())?);
         tracing::info!("renewed a certificate that was no longer accepted");
         self.call_as(target, member, None).await
     }
@@ -114,7 +97,7 @@ mod tests {
         let (relay, trust) = (testing::member(&authority, "relay"), Trust::new(authority.lineage().to_vec()));
         let credential = trust.identify_certificate(&relay.certificate(), &[]).unwrap().credential;
         let target = Target { address: "relay:1".parse().unwrap(), expect: Expect::Anyone };
-        let is_accepted = || judge(&target, &trust, relay.name(), &credential).is_ok();
+        let is_accepted = || verify_parent(&target, &trust, relay.name(), &credential).is_ok();
 
         let next_year = unix_now() + Duration::from_secs(365 * 86_400);
         assert!(trust.install_time(authority.sign_time(0, next_year, Some(1)), Some(1)));

@@ -2,13 +2,13 @@
 
 use super::{
     Edge,
-    dial::{self, Call},
+    dial::Dialled,
     saved::{Identity, SAVE_RETRY},
 };
 use crate::{
     identity::{CertificateRequest, Key, Member, Token, now, tls::Anchor},
     message::{Code, Reason},
-    tunnel::Greeted,
+    tunnel::HelloOutcome,
 };
 
 impl Edge {
@@ -62,13 +62,13 @@ impl Edge {
             tokio::time::sleep_until(at.into()).await;
             self.candidates.handle_dial(&target.address, now());
             let reason = match self.connector.call(&target, Anchor::Pin(token.pin), None, Some(signed.clone())).await {
-                Ok(Call { parent, trust, reply: Ok(Greeted::Issued(issued)), .. }) => {
-                    match dial::accept(*issued, &name, &key, &trust) {
+                Ok(Dialled { parent, trust, reply: Ok(HelloOutcome::Issued(issued)), .. }) => {
+                    match issued.verify(&name, &key, &trust) {
                         Ok(certificate) => {
                             let member = Member::new(name, key, certificate, trust);
                             self.save_identity(Identity::of(&member, token.id.clone())).await;
                             tracing::info!(name = %member.name(), through = %parent, "enrolled");
-                            self.candidates.handle_met(&target.address, &parent);
+                            self.candidates.handle_identified(&target.address, &parent);
                             self.candidates.handle_enrolled();
                             self.status.succeeded(&target.address);
                             return member;
@@ -76,13 +76,15 @@ impl Edge {
                         Err(reason) => reason,
                     }
                 }
-                Ok(Call { reply: Ok(Greeted::Redirect(leader)), .. }) => {
+                Ok(Dialled { reply: Ok(HelloOutcome::Redirect(leader)), .. }) => {
                     self.status.redirected(&target.address, &leader);
                     self.candidates.handle_redirect(&target.address, leader, now());
                     continue;
                 }
-                Ok(Call { reply: Ok(Greeted::Linked(_)), .. }) => Reason::new(Code::PROTOCOL, "an unasked link came"),
-                Ok(Call { reply: Err(reason), .. }) | Err(reason) => reason,
+                Ok(Dialled { reply: Ok(HelloOutcome::Linked(_)), .. }) => {
+                    Reason::new(Code::PROTOCOL, "an unasked link came")
+                }
+                Ok(Dialled { reply: Err(reason), .. }) | Err(reason) => reason,
             };
             self.status.dial_failed(&target.address, &reason);
             self.status.set_detached();

@@ -1,8 +1,9 @@
-//! Decides when to dial whom, and which link is the one up. It has no socket, task or clock.
+//! Decides when to dial which parent, and which link is the primary: the one that the cluster is attached over. It has
+//! no socket, task or clock.
 //!
-//! A new link is only on trial until its path has been seen: the parent hears no advertisement, so nothing is routed
-//! over it. That is how a cluster can look at another parent, or watch its home for a while, without leaving the one it
-//! has.
+//! A new link is on trial until the parent has sent its path. The cluster sends no advertisement on it, so nothing is
+//! routed over it. That lets a cluster try another parent without leaving the one it has. "Home" is the first `-p`
+//! address, to which a cluster returns once that has had a path to the root for a while.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -18,31 +19,32 @@ use crate::{
         payload::{Candidate, Path},
     },
     net::Address,
-    tunnel::carrier::ParentAddress,
+    tunnel::transport::ParentAddress,
 };
 
 /// The next address is dialled this long after the last, so that one which hangs costs little.
 const STAGGER: Duration = Duration::from_secs(2);
 /// The first dial after a loss comes at random within this time, so that a parent's children do not come at once.
-const SPREAD_MILLIS: u64 = 750;
+const MAX_JITTER_MILLIS: u64 = 750;
 const PATH_DEADLINE: Duration = Duration::from_secs(60);
 const HOME_AFTER: Duration = Duration::from_secs(30);
-/// A refused clone stays this long, so that its proof gets to the root before the news that it has gone.
-const REFUSED_LINGER: Duration = Duration::from_secs(2);
-/// Bounds what a hostile parent can do to the epoch. An honest one simply asks again.
+/// A duplicate that was refused stays this long, so that its proof reaches the root before its withdrawal does.
+const DUPLICATE_GRACE: Duration = Duration::from_secs(2);
+/// Bounds how far one message can raise the epoch, so that a hostile parent cannot exhaust it. An honest one that needs
+/// more asks again.
 const MAX_EPOCH_JUMP: u64 = 1 << 32;
 
 #[derive(Debug)]
 pub enum Action {
     /// Ends in `handle_connected`, `handle_redirect` or `handle_dial_failed`. The id names the link too.
     Dial(LinkId, Target),
-    Abandon(LinkId),
+    AbortDial(LinkId),
     /// Sign this and send it on the link.
     Announce(LinkId, Claim),
-    /// Follows the link's first `Announce`: it is the link up now.
+    /// Follows the link's first `Announce`: it is the primary now.
     Attach(LinkId),
-    /// No longer the link up. Close it when its work is done.
-    Retire(LinkId),
+    /// The link is no longer the primary. Close it when its requests have finished.
+    Drain(LinkId),
     /// The core has forgotten the link already.
     Close(LinkId, Reason),
     /// This cluster's own path has changed.
@@ -56,7 +58,7 @@ struct Uplink {
     own_address: Option<Address>,
     opened: Instant,
     path: Option<Path>,
-    rooted_since: Option<Instant>,
+    reaches_root_since: Option<Instant>,
 }
 
 pub struct Failover {
@@ -70,10 +72,11 @@ pub struct Failover {
     next_id: u64,
     last_dial: Option<Instant>,
     hold_until: Option<Instant>,
-    /// When a living parent that gives no path, or no word from the root, may be left.
+    /// When to look for another parent, if the current one is connected but has no path, or passes on no time from the
+    /// root.
     seek_at: Option<Instant>,
     is_stale: bool,
-    /// The first `-p` address is a root that follows, so the leader is as good as home.
+    /// Home is a root that is not the leader, so being attached to the leader counts as being at home.
     home_follows: bool,
     refused_at: Option<Instant>,
     own_path: Path,
@@ -82,7 +85,7 @@ pub struct Failover {
 }
 
 impl Failover {
-    /// Every epoch that it announces is above `epoch`. Call [`Failover::handle_deadline`] to start it.
+    /// Every epoch that it announces is above `epoch`. Dialled [`Failover::handle_deadline`] to start it.
     pub fn new(name: ClusterName, process: ProcessId, epoch: u64, candidates: ParentCandidates) -> Self {
         Self {
             own_path: Path { names: vec![name.clone()], ..Path::default() },
@@ -103,6 +106,14 @@ impl Failover {
             deadline: None,
             actions: VecDeque::new(),
         }
+    }
+
+    pub fn name(&self) -> &ClusterName {
+        &self.name
+    }
+
+    pub fn process(&self) -> ProcessId {
+        self.process
     }
 
     pub fn epoch(&self) -> u64 {
@@ -143,11 +154,13 @@ impl Failover {
     pub fn handle_connected(&mut self, id: LinkId, parent: ClusterName, own_address: Option<Address>, now: Instant) {
         match self.dials.remove(&id) {
             Some(address) => {
-                self.candidates.handle_met(&address, &parent);
-                self.links
-                    .insert(id, Uplink { address, parent, own_address, opened: now, path: None, rooted_since: None });
+                self.candidates.handle_identified(&address, &parent);
+                self.links.insert(
+                    id,
+                    Uplink { address, parent, own_address, opened: now, path: None, reaches_root_since: None },
+                );
             }
-            None => self.actions.push_back(Action::Close(id, self.not_needed())),
+            None => self.actions.push_back(Action::Close(id, self.moved_away())),
         }
         self.handle_deadline(now);
     }
@@ -170,10 +183,10 @@ impl Failover {
             return self.close(id, reason, now);
         }
         if !path.reaches_root() {
-            link.rooted_since = None;
-        } else if link.rooted_since.is_none() {
-            link.rooted_since = Some(now);
-            // The root's word can come only now, so the wait for it starts again.
+            link.reaches_root_since = None;
+        } else if link.reaches_root_since.is_none() {
+            link.reaches_root_since = Some(now);
+            // The root's time can arrive only now that there is a path, so the wait for it starts again.
             self.seek_at.take_if(|_| self.primary == Some(id));
         }
         link.path = Some(path);
@@ -235,27 +248,28 @@ impl Failover {
 
     pub fn handle_deadline(&mut self, now: Instant) {
         self.deadline = None;
-        if self.refused_at.is_some_and(|at| self.has_come(at + REFUSED_LINGER, now)) {
-            self.leave_as_clone(now);
+        if self.refused_at.is_some_and(|at| self.is_due(at + DUPLICATE_GRACE, now)) {
+            self.leave_as_duplicate(now);
         }
         self.update_seek(now);
         for id in self.links.keys().copied().collect::<Vec<_>>() {
-            self.judge_trial(id, now);
+            self.evaluate_trial(id, now);
         }
         self.update_seek(now);
         self.dial(now);
     }
 
-    /// Whether it is `at` yet. If not, the core will be woken then.
-    fn has_come(&mut self, at: Instant, now: Instant) -> bool {
+    /// Whether `at` has passed. If not, it becomes a candidate for the next deadline.
+    fn is_due(&mut self, at: Instant, now: Instant) -> bool {
         if at > now {
             self.deadline = Some(self.deadline.map_or(at, |deadline| deadline.min(at)));
         }
         at <= now
     }
 
-    /// Random, so that a subtree whose top has lost its path does not scatter before that top has found another.
-    fn patience(&mut self) -> Duration {
+    /// How long to stay with a parent that has no path. It is long enough for that parent to fail over itself, and
+    /// random so that its children do not all leave at once.
+    fn seek_delay(&mut self) -> Duration {
         Duration::from_millis(self.candidates.rng.u64(60_000..120_000))
     }
 
@@ -263,12 +277,12 @@ impl Failover {
         if self.own_path.reaches_root() && !self.is_stale {
             self.seek_at = None;
         } else if self.seek_at.is_none() {
-            self.seek_at = Some(now + self.patience());
+            self.seek_at = Some(now + self.seek_delay());
         }
     }
 
     fn is_seeking(&mut self, now: Instant) -> bool {
-        self.primary.is_none() || self.seek_at.is_some_and(|at| self.has_come(at, now))
+        self.primary.is_none() || self.seek_at.is_some_and(|at| self.is_due(at, now))
     }
 
     /// Whether the cluster is away, and `address` would take it home. If home is a root, so is any other root.
@@ -283,44 +297,45 @@ impl Failover {
         }
     }
 
-    fn judge_trial(&mut self, id: LinkId, now: Instant) {
+    fn evaluate_trial(&mut self, id: LinkId, now: Instant) {
         let Some(link) = self.links.get(&id).filter(|_| self.primary != Some(id)) else { return };
-        let Uplink { opened, rooted_since, .. } = *link;
+        let Uplink { opened, reaches_root_since, .. } = *link;
         let (address, parent, has_path) = (link.address.clone(), link.parent.clone(), link.path.is_some());
         let (is_seeking, is_home) = (self.is_seeking(now), self.leads_home(&address));
         if !is_seeking && !is_home {
-            self.drop_link(id, self.not_needed(), now);
+            self.drop_link(id, self.moved_away(), now);
         } else if !has_path {
-            if self.has_come(opened + PATH_DEADLINE, now) {
+            if self.is_due(opened + PATH_DEADLINE, now) {
                 self.drop_link(id, Reason::new(Code::HELLO, format!("{parent} never sent its path")), now);
             }
-        } else if let Some(since) = rooted_since {
-            if is_seeking || self.has_come(since + HOME_AFTER, now) {
+        } else if let Some(since) = reaches_root_since {
+            if is_seeking || self.is_due(since + HOME_AFTER, now) {
                 self.attach(id, is_seeking, now);
             }
         } else if self.primary.is_none() && self.candidates.is_configured(&address) {
-            // The tree forms while the root is away, and is whole the moment that it returns.
+            // Attaching without a path lets the tree form while the root is down, so it is complete when the root
+            // returns.
             self.attach(id, true, now);
         } else if !is_home {
             self.drop_link(id, Reason::new(Code::NO_PATH, format!("{parent} has no path to the root either")), now);
             if self.primary.is_some() {
-                // While the root is down every candidate says this, and a handshake costs a metered link dearly.
-                let until = now + self.patience();
+                // While the root is down no candidate has a path, and each handshake costs bytes on a metered link.
+                let until = now + self.seek_delay();
                 self.candidates.postpone(&address, until);
             }
         }
     }
 
-    fn attach(&mut self, id: LinkId, is_fleeing: bool, now: Instant) {
+    fn attach(&mut self, id: LinkId, is_failover: bool, now: Instant) {
         let old = self.primary.replace(id);
         self.announce();
         self.actions.push_back(Action::Attach(id));
         if let Some((old, link)) = old.and_then(|old| self.links.remove_entry(&old)) {
             self.candidates.handle_link_end(&link.address, now - link.opened, Code::MOVED, now);
-            self.actions.push_back(if is_fleeing {
-                Action::Close(old, self.not_needed())
+            self.actions.push_back(if is_failover {
+                Action::Close(old, self.moved_away())
             } else {
-                Action::Retire(old)
+                Action::Drain(old)
             });
         }
         self.update_path();
@@ -329,11 +344,11 @@ impl Failover {
         self.candidates.handle_attached();
     }
 
-    pub fn not_needed(&self) -> Reason {
+    pub fn moved_away(&self) -> Reason {
         Reason::new(Code::MOVED, format!("{} is attached to another parent", self.name))
     }
 
-    fn leave_as_clone(&mut self, now: Instant) {
+    fn leave_as_duplicate(&mut self, now: Instant) {
         let text = format!(
             "another running process has the identity of {}; if this disk is a copy, empty its data folder and enrol \
              it under its own name",
@@ -342,9 +357,9 @@ impl Failover {
         for id in self.links.keys().copied().collect::<Vec<_>>() {
             self.drop_link(id, Reason::new(Code::CONFLICT, &text), now);
         }
-        self.actions.extend(std::mem::take(&mut self.dials).into_keys().map(Action::Abandon));
-        // It goes on trying, as it may be the one that is meant to stay.
-        (self.refused_at, self.hold_until) = (None, Some(now + self.patience() / 2));
+        self.actions.extend(std::mem::take(&mut self.dials).into_keys().map(Action::AbortDial));
+        // It tries again later, because the other process may be the one that gets stopped.
+        (self.refused_at, self.hold_until) = (None, Some(now + self.seek_delay() / 2));
     }
 
     fn drop_link(&mut self, id: LinkId, reason: Reason, now: Instant) {
@@ -357,7 +372,7 @@ impl Failover {
         self.candidates.handle_link_end(&link.address, now - link.opened, code, now);
         if self.primary.take_if(|primary| *primary == id).is_some() {
             self.home_follows = false;
-            self.hold_until = Some(now + Duration::from_millis(self.candidates.rng.u64(..SPREAD_MILLIS)));
+            self.hold_until = Some(now + Duration::from_millis(self.candidates.rng.u64(..MAX_JITTER_MILLIS)));
             self.update_path();
         }
     }
@@ -367,7 +382,7 @@ impl Failover {
         let mut wanted = self.candidates.targets();
         wanted.retain(|target| is_seeking || self.leads_home(&target.address));
         let unwanted = self.dials.extract_if(.., |_, address| wanted.iter().all(|target| target.address != *address));
-        self.actions.extend(unwanted.map(|(id, _)| Action::Abandon(id)));
+        self.actions.extend(unwanted.map(|(id, _)| Action::AbortDial(id)));
         loop {
             let in_use = || self.dials.values().chain(self.links.values().map(|link| &link.address));
             let free = wanted.iter().filter(|target| in_use().all(|address| *address != target.address));
@@ -375,7 +390,7 @@ impl Failover {
             let staggered = self.last_dial.filter(|_| is_waiting).map(|last| last + STAGGER);
             let earliest = staggered.into_iter().chain(self.hold_until).fold(now, Instant::max);
             let Some((target, at)) = self.candidates.next(free.cloned(), earliest) else { return };
-            if !self.has_come(at, now) {
+            if !self.is_due(at, now) {
                 return;
             }
             let id = LinkId(self.next_id);
@@ -401,7 +416,7 @@ impl Failover {
             let parent = addresses.map(|address| Candidate { name: link.parent.clone(), address: address.clone() });
             own.ancestors = parent.chain(path.ancestors.iter().cloned()).collect();
             if own.ancestors.len() > MAX_ANCESTORS {
-                // The nearest are the best, and the farthest is the root.
+                // Keep the nearest, which are the best candidates, and the farthest, which include the root.
                 own.ancestors.drain(MAX_ANCESTORS / 2..own.ancestors.len() - MAX_ANCESTORS / 2);
             }
             own.siblings = path.relays.iter().filter(|relay| relay.name != self.name).take(4).cloned().collect();

@@ -11,28 +11,31 @@ use crate::{
     store::{SiteStore, StoreError},
     tunnel::{
         self,
-        carrier::{Dialer, ParentAddress},
+        transport::{Dialer, ParentAddress},
     },
 };
 
 pub mod candidates;
 mod check;
+pub mod core;
 mod dial;
 mod driver;
 mod enrol;
 mod enrolled;
-mod errands;
+
 pub mod failover;
-pub mod plain;
-mod saved;
-mod status;
-mod work;
+mod renewal;
+pub mod saved;
+pub mod status;
 
 use candidates::ParentCandidates;
 use dial::Connector;
+pub use driver::Driver;
 pub use enrolled::enrolled;
-use saved::{Identity, Memory};
+use saved::{Identity, SavedState};
 use status::Status;
+
+pub use self::core::EdgeCore;
 
 /// Where a site may turn when its parent dies.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -89,7 +92,7 @@ pub struct Edge {
     status: Status,
     store: SiteStore,
     identity: Identity,
-    memory: Memory,
+    saved: SavedState,
     member: Option<Member>,
     next_key: Option<Key>,
     token: Option<Token>,
@@ -101,10 +104,10 @@ impl Edge {
     /// Reads what the site has stored, and writes nothing. It waits while its identity is out of reach in a Secret.
     pub async fn open(config: Config, store: SiteStore) -> Result<Self, OpenError> {
         let Config { name, parents, token, failover, heartbeat, listen, advertise, dialer, metrics } = config;
-        let stored = saved::load_patiently::<Identity>(&store).await?;
+        let stored = saved::load_with_retry::<Identity>(&store).await?;
         let damaged = |fault| StoreError::damaged(store.path_of::<Identity>().display().to_string(), fault);
         let (member, next_key) = stored.as_ref().map(Identity::open).transpose().map_err(damaged)?.unwrap_or_default();
-        let memory = store.load::<Memory>().await?.unwrap_or_default();
+        let saved = store.load::<SavedState>().await?.unwrap_or_default();
         let name = match (&member, name, &token) {
             _ if parents.is_empty() => return Err(OpenError::NoParent),
             (Some(member), Some(asked), _) if asked != *member.name() => {
@@ -117,15 +120,15 @@ impl Edge {
         if name.is_root() {
             return Err(OpenError::Root);
         }
-        member.iter().for_each(|member| memory.install_bundle(member.trust()));
-        let known = if member.is_some() { memory.parents.clone() } else { candidates::Known::default() };
+        member.iter().for_each(|member| saved.install_bundle(member.trust()));
+        let known = if member.is_some() { saved.parents.clone() } else { candidates::KnownParents::default() };
         Ok(Self {
             status: Status::new(parents.clone(), metrics.clone()),
             candidates: ParentCandidates::new(parents, failover, known, u64::from_le_bytes(random())),
             connector: Connector { name, heartbeat, dialer, metrics },
             store,
             identity: stored.unwrap_or_default(),
-            memory,
+            saved,
             member,
             next_key,
             token,
@@ -141,6 +144,19 @@ impl Edge {
     /// `Ok` while the site has a path to the root, and otherwise what it waits for.
     pub fn status(&self) -> watch::Receiver<Result<(), String>> {
         self.status.subscribe()
+    }
+}
+
+/// The name of a site that has neither a certificate nor a token to take one from.
+pub fn unenrolled_name(given: Option<ClusterName>) -> Result<ClusterName, OpenError> {
+    let name = given.or_else(host_name).ok_or(OpenError::NoName)?;
+    if name.is_root() { Err(OpenError::Root) } else { Ok(name) }
+}
+
+/// Returns once it is certain that this pod can have no identity, because it may not read the Secret.
+pub async fn no_identity(store: &SiteStore) {
+    while !store.is_out_of_reach::<Identity>().await {
+        tokio::time::sleep(saved::SAVE_RETRY).await;
     }
 }
 

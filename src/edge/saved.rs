@@ -1,4 +1,5 @@
-//! What a site stores: its identity, which it cannot do without, and its memory of the fleet, which only helps.
+//! What a site stores: its identity, which it cannot do without, and what it knows of the fleet, which it can learn
+//! again.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::candidates::Known;
+use super::candidates::KnownParents;
 use crate::{
     identity::{Certificate, Key, Member, Trust},
     message::ClusterName,
@@ -69,21 +70,21 @@ impl Identity {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
-    /// No epoch so far has been above this. If it is lost, an ancestor says which to exceed.
+pub struct SavedState {
+    /// An upper bound on every epoch announced so far. If it is lost, an ancestor says which epoch to exceed.
     pub epoch: u64,
     /// The root's latest trust bundle, in base64, so that removals and roles are known before any parent is.
     #[serde(rename = "statement")]
     bundle: Option<String>,
-    pub parents: Known,
+    pub parents: KnownParents,
 }
 
-impl Document for Memory {
+impl Document for SavedState {
     const NAME: &str = "parents";
     const VERSION: u32 = 1;
 }
 
-impl Memory {
+impl SavedState {
     pub fn set_bundle(&mut self, trust: &Trust) {
         self.bundle = trust.signed_bundle().map(|signed| STANDARD.encode(signed));
     }
@@ -96,8 +97,8 @@ impl Memory {
     }
 }
 
-/// Waits out a fault that may pass. Starting without the document would make the site a stranger.
-pub async fn load_patiently<T: Document>(store: &SiteStore) -> Result<Option<T>, StoreError> {
+/// Retries while a pod's Secret is out of reach. Starting without it would make an enrolled site enrol again.
+pub async fn load_with_retry<T: Document>(store: &SiteStore) -> Result<Option<T>, StoreError> {
     let mut is_logged = false;
     loop {
         match store.load().await {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use tokio::sync::watch;
 
 use crate::{
-    message::{Code, Reason},
-    tunnel::{self, Side, carrier::ParentAddress},
+    message::{ClusterName, Code, Reason},
+    tunnel::{self, Side, transport::ParentAddress},
 };
 
 /// More than a site has addresses at any one time.
@@ -43,8 +43,8 @@ impl Status {
         self.set(Err(format!("waiting for a parent at {}", parents.join("; or at "))));
     }
 
-    /// Notes why a link ended, and says whether that is news.
-    pub fn note(&mut self, address: &ParentAddress, reason: &Reason) -> bool {
+    /// Records the latest failure at `address`, and returns whether its code differs from the one before.
+    fn record(&mut self, address: &ParentAddress, reason: &Reason) -> bool {
         if self.failures.len() >= MAX_FAILURES {
             self.failures.retain(|address, _| self.configured.contains(address));
         }
@@ -54,10 +54,21 @@ impl Status {
     pub fn dial_failed(&mut self, address: &ParentAddress, reason: &Reason) {
         self.metrics.handshake_failed(Side::Child, reason.code);
         let code = reason.code.label();
-        match (self.note(address, reason), reason.code) {
+        match (self.record(address, reason), reason.code) {
             (false, _) => tracing::debug!(parent = %address, code, %reason, "cannot join; trying again"),
             (true, Code::NOT_LEADER) => tracing::info!(parent = %address, code, %reason, "looking for the leader"),
             (true, _) => tracing::warn!(parent = %address, code, %reason, "cannot join; trying again"),
+        }
+    }
+
+    pub fn link_ended(&mut self, parent: &ClusterName, address: &ParentAddress, reason: &Reason) {
+        let code = reason.code.label();
+        if reason.code == Code::MOVED || !self.record(address, reason) {
+            tracing::debug!(%parent, code, %reason, "a link up ended");
+        } else if matches!(reason.code, Code::SHUTDOWN | Code::NOT_LEADER | Code::NO_PATH) {
+            tracing::info!(%parent, code, %reason, "a link up ended");
+        } else {
+            tracing::warn!(%parent, code, %reason, "a link up ended");
         }
     }
 

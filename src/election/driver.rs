@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::{
     LeaseGuard, Lock,
-    elector::{Elector, Holder, Reply, Role, Timings},
+    elector::{Elector, Holder, LockReply, Role, Timings},
     lock::LOCK_NAME,
 };
 use crate::{
@@ -55,8 +55,8 @@ impl Election {
         let release = CancellationToken::new();
         let elector = Elector::new(me, timings, fastrand::u64(..), Instant::now());
         // Half, so that one call that hangs still leaves time for another.
-        let patience = timings.renew_deadline / 2;
-        let driver = Driver { elector, patience, sender, term: None, fault: None, release: Some(release.clone()) };
+        let time_limit = timings.renew_deadline / 2;
+        let driver = Driver { elector, time_limit, sender, term: None, fault: None, release: Some(release.clone()) };
         Self { standing, release, task: AbortOnDropHandle::new(tokio::spawn(driver.run(lock))) }
     }
 
@@ -75,7 +75,7 @@ impl Election {
 
 struct Driver {
     elector: Elector,
-    patience: Duration,
+    time_limit: Duration,
     sender: watch::Sender<Standing>,
     term: Option<(u64, LeaseGuard)>,
     /// Why the last call failed.
@@ -90,7 +90,7 @@ impl Driver {
                 self.wait().await;
                 continue;
             };
-            let mut call = pin!(objects::within(self.patience, lock.call(call)));
+            let mut call = pin!(objects::within(self.time_limit, lock.call(call)));
             let reply = loop {
                 tokio::select! {
                     reply = &mut call => break reply,
@@ -98,7 +98,7 @@ impl Driver {
                 }
             };
             self.note(reply.as_ref().err().map(ToString::to_string));
-            self.elector.handle_reply(reply.unwrap_or(Reply::Failed), Instant::now());
+            self.elector.handle_reply(reply.unwrap_or(LockReply::Failed), Instant::now());
             self.publish(Instant::now());
         }
     }
@@ -107,7 +107,7 @@ impl Driver {
     async fn wait(&mut self) {
         let now = Instant::now();
         self.publish(now);
-        let deadline = self.elector.poll_deadline(now).unwrap_or(now + self.patience);
+        let deadline = self.elector.poll_deadline(now).unwrap_or(now + self.time_limit);
         let release = self.release.clone().unwrap_or_default();
         if tokio::time::timeout_at(deadline.into(), release.cancelled()).await.is_ok() {
             self.release = None;

@@ -39,7 +39,7 @@ pub struct Record {
 pub struct Version(pub String);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Call {
+pub enum LockCall {
     Read,
     /// Applies only if the lock is still at `replaces`, or still absent for `None`.
     Write {
@@ -49,7 +49,7 @@ pub enum Call {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reply {
+pub enum LockReply {
     /// What was read, or what has just been written.
     Holds(Record, Version),
     Absent,
@@ -112,16 +112,16 @@ impl Elector {
     }
 
     /// The next call, if one is due. Each must get exactly one reply before there is another.
-    pub fn poll_call(&mut self, now: Instant) -> Option<Call> {
+    pub fn poll_call(&mut self, now: Instant) -> Option<LockCall> {
         match self.step {
             Step::Read(due) if due <= now => {
                 self.step = Step::Reading;
-                Some(Call::Read)
+                Some(LockCall::Read)
             }
             Step::Write(due) if due <= now => {
                 self.step = Step::Writing { sent: now };
                 let replaces = self.seen.as_ref().and_then(|seen| seen.version.clone());
-                Some(Call::Write { record: self.next_record(), replaces })
+                Some(LockCall::Write { record: self.next_record(), replaces })
             }
             _ => None,
         }
@@ -137,30 +137,30 @@ impl Elector {
         [call, self.leads_until.filter(|until| now < *until), rival].into_iter().flatten().min()
     }
 
-    pub fn handle_reply(&mut self, reply: Reply, now: Instant) {
+    pub fn handle_reply(&mut self, reply: LockReply, now: Instant) {
         self.step = match (&self.step, reply) {
-            (Step::Reading, Reply::Holds(record, version)) => {
+            (Step::Reading, LockReply::Holds(record, version)) => {
                 self.observe(record, version, now);
                 self.after_read(now)
             }
-            (Step::Reading, Reply::Absent) => {
+            (Step::Reading, LockReply::Absent) => {
                 if let Some(seen) = self.seen.as_mut().filter(|seen| seen.version.is_some()) {
                     // Its holder may have renewed it just before it went.
                     (seen.version, seen.expires) = (None, now + seen.record.lease);
                 }
                 self.after_read(now)
             }
-            (&Step::Writing { sent }, Reply::Holds(record, version)) => {
+            (&Step::Writing { sent }, LockReply::Holds(record, version)) => {
                 self.observe(record, version, now);
                 self.after_write(sent, now)
             }
-            (Step::Writing { .. }, Reply::Conflict) => Step::Read(now),
+            (Step::Writing { .. }, LockReply::Conflict) => Step::Read(now),
             (Step::Reading | Step::Writing { .. }, _) => Step::Read(now + self.pause()),
             _ => return,
         };
     }
 
-    /// Stops leading at once, and then frees the lock if it is this root's. Call it only when dispatching has stopped.
+    /// Stops leading at once, and then frees the lock if it is this root's. LockCall it only when dispatching has stopped.
     pub fn release(&mut self, now: Instant) {
         (self.releasing, self.leads_until) = (true, None);
         self.step = match self.step {

@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::elector::{Call, Holder, Record, Reply, Version};
+use super::elector::{Holder, LockCall, LockReply, Record, Version};
 use crate::store::objects::NAMESPACE;
 
 pub const LOCK_NAME: &str = "ote-root-cluster-controller";
@@ -54,24 +54,27 @@ impl Lock {
         Self(objects.iter().map(part).collect())
     }
 
-    pub(super) async fn call(&mut self, call: Call) -> Result<Reply, kube::Error> {
+    pub(super) async fn call(&mut self, call: LockCall) -> Result<LockReply, kube::Error> {
         match call {
-            Call::Read => {
+            LockCall::Read => {
                 for part in &mut self.0 {
                     part.last = part.api.get_opt(LOCK_NAME).await?;
                 }
             }
-            Call::Write { replaces, .. } if replaces != self.version() => return Ok(Reply::Conflict),
-            Call::Write { record, .. } => {
+            LockCall::Write { replaces, .. } if replaces != self.version() => return Ok(LockReply::Conflict),
+            LockCall::Write { record, .. } => {
                 for part in &mut self.0 {
                     if !part.write(&record).await? {
-                        return Ok(Reply::Conflict);
+                        return Ok(LockReply::Conflict);
                     }
                 }
             }
         }
         let records = self.0.iter().filter_map(|part| part.last.as_ref().map(|object| read(part.kind, object)));
-        Ok(records.reduce(merge).zip(self.version()).map_or(Reply::Absent, |(record, at)| Reply::Holds(record, at)))
+        Ok(records
+            .reduce(merge)
+            .zip(self.version())
+            .map_or(LockReply::Absent, |(record, at)| LockReply::Holds(record, at)))
     }
 
     fn version(&self) -> Option<Version> {

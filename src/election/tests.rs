@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::elector::{Call, Elector, Holder, Record, Reply, Role, Timings, Version};
+use super::elector::{Elector, Holder, LockCall, LockReply, Record, Role, Timings, Version};
 
 const SECOND: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
@@ -16,15 +16,15 @@ struct Lock {
 }
 
 impl Lock {
-    fn call(&mut self, call: Call) -> Reply {
-        if let Call::Write { record, replaces } = call {
+    fn call(&mut self, call: LockCall) -> LockReply {
+        if let LockCall::Write { record, replaces } = call {
             if replaces != self.held.as_ref().map(|(_, version)| version.clone()) {
-                return Reply::Conflict;
+                return LockReply::Conflict;
             }
             self.writes += 1;
             self.held = Some((record, Version(self.writes.to_string())));
         }
-        self.held.clone().map_or(Reply::Absent, |(record, version)| Reply::Holds(record, version))
+        self.held.clone().map_or(LockReply::Absent, |(record, version)| LockReply::Holds(record, version))
     }
 
     fn serve(&mut self, elector: &mut Elector, now: Instant) {
@@ -104,15 +104,15 @@ fn slow_and_lost_calls_never_give_two_leaders_and_one_leads_once_they_stop() {
         let (mut random, mut lock, mut now) = (fastrand::Rng::with_seed(seed), Lock::default(), Instant::now());
         let mut electors: Vec<_> = (0..3).map(|instance| elector(instance, now)).collect();
         // A call on its way to the lock, with whoever still waits for it; and a reply on its way back.
-        let mut calls: Vec<(Instant, Option<usize>, Call)> = Vec::new();
-        let mut replies: Vec<(Instant, usize, Reply)> = Vec::new();
+        let mut calls: Vec<(Instant, Option<usize>, LockCall)> = Vec::new();
+        let mut replies: Vec<(Instant, usize, LockReply)> = Vec::new();
         let mut leaders = 0;
         for tick in 0..4000 {
             now += TICK;
             let mut fault = || (tick < 3000 && random.u8(..8) == 0).then(|| TICK * random.u32(..200));
             for (index, elector) in electors.iter_mut().enumerate() {
                 let Some(call) = elector.poll_call(now) else { continue };
-                let given_up = fault().inspect(|after| replies.push((now + *after, index, Reply::Failed)));
+                let given_up = fault().inspect(|after| replies.push((now + *after, index, LockReply::Failed)));
                 calls.push((now + fault().unwrap_or_default(), given_up.is_none().then_some(index), call));
             }
             for (_, caller, call) in calls.extract_if(.., |(due, ..)| *due <= now) {

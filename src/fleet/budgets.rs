@@ -1,20 +1,33 @@
-//! What each user may hold at the root.
+//! What users share at the root. Each number is one user's share.
 
-use crate::{admission::Budget, limits::MIB};
+use crate::{admission::Budget, limits::MIB, tunnel};
 
 pub struct Budgets {
     pub connections: Budget,
     pub requests: Budget,
     pub dashboards: Budget,
     pub forwards: Budget,
-    /// Counted for each user and cluster, at a quarter of what a site takes.
+    /// Counted for each user and cluster, because a site of release 0.1.0 does not share its streams by user.
     pub streams: Budget,
     /// The bodies of API calls, while they arrive and are parsed.
     pub uploads: Budget,
+    /// The bodies of requests, until every cluster has been sent them.
+    pub request_bodies: Budget,
+    /// Clusters that have been asked, and whose outcome the caller has not read yet.
+    pub asked: Budget,
+    pub answers_in_memory: Budget,
+    pub answers_on_disk: Budget,
+    /// Tasks that are being handed to clusters, by the size of their requests.
+    pub task_starts: Budget,
+    pub task_answers: Budget,
+    /// What the watches of imported clusters hold. Here each cluster is an owner.
+    pub imported_rows: Budget,
+    /// Those of the whole process.
+    pub links: tunnel::Budgets,
 }
 
-impl Default for Budgets {
-    fn default() -> Self {
+impl Budgets {
+    pub fn new(links: tunnel::Budgets) -> Self {
         Self {
             connections: Budget::per_owner("connections open", 4096),
             requests: Budget::per_owner("requests running", 256),
@@ -22,6 +35,14 @@ impl Default for Budgets {
             forwards: Budget::per_owner("forwards running", 256),
             streams: Budget::per_owner("streams open", 250),
             uploads: Budget::bytes("uploads under way", 64 * MIB),
+            request_bodies: Budget::bytes("request bodies on their way", 128 * MIB),
+            asked: Budget::new("clusters asked", 16_384),
+            answers_in_memory: Budget::bytes("answers in memory", 64 * MIB),
+            answers_on_disk: Budget::bytes("unread answers on the root's disk", 1024 * MIB),
+            task_starts: Budget::bytes("tasks being sent", 64 * MIB),
+            task_answers: Budget::bytes("answers of tasks", 64 * MIB),
+            imported_rows: Budget::bytes("rows of imported clusters", 64 * MIB).with_total(512 * MIB),
+            links,
         }
     }
 }

@@ -1,122 +1,51 @@
 //! Clusters that the root reaches itself, by a kubeconfig.
 //!
-//! Each has a record in the registry, so names, labels, selection and history are those of any cluster, and a shim of
-//! its own in this process. It is online while its API server answers. Its kubeconfig goes only to the store.
+//! Each has a record in the registry like any cluster, and a task that runs its services in this process. It is online
+//! while its API server answers.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Fleet, Refusal, Refused, Timestamp,
-    clusters::check_labels,
-    registry::Enrolled,
-    selection::unknown,
-    state::State,
-    table::Table,
-    types::{Cluster, NewImport},
+    Budgets, Config, Dispatch, Refusal, Registry, Timestamp,
+    registry::{Attachment, Backend, Core, ImportId},
+    types::NewImport,
 };
 use crate::{
-    channel::ClusterMessage,
+    admission::Owner,
     identity::random,
-    message::{Claim, ClusterName, Code, KeyId, ProcessId, Reason, payload::NoAnswer},
+    message::{ClusterName, Code, ProcessId, Reason},
     services::Services,
-    shim::{self, Kube, KubeError, Shim, inventory::Scope},
-    store::{Record, SiteStore, Store, StoreError},
+    shim::{self, Kube, Shim, inventory::Scope},
+    store::SiteStore,
 };
 
-/// Each costs the root a probe, four watches and their connections.
-const MAX_IMPORTS: usize = 1000;
 /// A site that had the name a moment ago may yet be reported gone, so the state is set again this often.
-const RESTATE_INTERVAL: Duration = Duration::from_secs(10);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// Longer than a probe takes to fail.
-const FIRST_PROBE_PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_PROBE_DEADLINE: Duration = Duration::from_secs(20);
 
-#[derive(Serialize, Deserialize)]
-pub struct Import {
-    kubeconfig: String,
-}
-
-impl Record for Import {
-    const TABLE: &str = "imports";
-    const VERSION: u32 = 1;
-}
-
-/// What stands in for a site's controller.
 #[derive(Clone)]
-pub struct Agent {
-    local: Services,
-    stop: CancellationToken,
-}
-
-#[derive(Default)]
 pub struct Imports {
-    pub records: Table<ClusterName, Import>,
-    agents: HashMap<ClusterName, Agent>,
+    running: Arc<Mutex<HashMap<ClusterName, Running>>>,
+    registry: Registry,
+    dispatch: Dispatch,
+    budgets: Arc<Budgets>,
+    max_answer: u64,
 }
 
-impl Imports {
-    pub async fn load(store: &dyn Store) -> Result<Self, StoreError> {
-        Ok(Self { records: Table::load(store, |_| ()).await?, agents: HashMap::new() })
-    }
-
-    pub fn holds(&self, name: &ClusterName) -> bool {
-        self.records.contains_key(name)
-    }
-
-    pub fn agent(&self, name: &ClusterName) -> Option<Agent> {
-        self.agents.get(name).cloned()
-    }
+/// Dropping it ends the cluster's requests and streams.
+struct Running {
+    shim: Shim,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Agent {
-    fn end(&self) {
-        self.stop.cancel();
-        self.local.shim().close();
-    }
-
-    pub async fn answer(self, request: ClusterMessage) -> Result<ClusterMessage, NoAnswer> {
-        let ended = || Err(NoAnswer::unknown(Code::REMOVED, "the cluster was removed, or imported anew"));
-        self.stop.run_until_cancelled(self.local.answer(request)).await.map_or_else(ended, Ok)
-    }
-
-    pub fn notice(self, notice: ClusterMessage) {
-        self.local.notice(notice);
-    }
-}
-
-impl State {
-    /// Says whether `name` was imported. If so, it is offline, for the caller to remove.
-    pub(super) fn forget_import(&mut self, name: &ClusterName) -> bool {
-        self.imports.agents.remove(name).inspect(Agent::end);
-        let was_imported = self.imports.records.remove(name).is_some();
-        if was_imported {
-            self.registry.detach(name, Reason::new(Code::REMOVED, "it was removed"), Timestamp::now());
-        }
-        was_imported
-    }
-
-    fn note_probe(&mut self, name: &ClusterName, probe: Result<String, Reason>) {
-        let Some(Enrolled { offline, .. }) = self.registry.get(name) else { return };
-        let now = Timestamp::now();
-        match probe {
-            Ok(_) if offline.is_some() => {
-                let (parent, process) = (ClusterName::root(), ProcessId(0));
-                let claim =
-                    Claim { name: name.clone(), parent, process, epoch: 0, version: String::new(), address: None };
-                self.registry.attach(claim, Timestamp::default(), now);
-                // It runs no release of ours.
-                self.registry.edit_lazily(name).into_iter().for_each(|record| record.version = None);
-                tracing::info!(cluster = %name, "an imported cluster answers");
-            }
-            Err(reason) if offline.as_ref() != Some(&reason) => {
-                tracing::warn!(cluster = %name, %reason, "an imported cluster does not answer");
-                self.registry.detach(name, reason.clone(), now);
-                self.registry.edit_lazily(name).into_iter().for_each(|record| record.offline = Some(reason.clone()));
-            }
-            _ => {}
-        }
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shim.close();
     }
 }
 
@@ -124,105 +53,97 @@ impl State {
 async fn open(name: &ClusterName, kubeconfig: &str) -> Result<Kube, Refusal> {
     let (name, kubeconfig) = (name.clone(), kubeconfig.to_owned());
     let opened = tokio::task::spawn_blocking(move || Kube::imported(name, kubeconfig)).await;
-    opened.map_err(|_| Refusal::not_leader())?.map_err(|error: KubeError| Refusal::invalid(error))
+    opened.map_err(|_| Refusal::not_leader())?.map_err(Refusal::invalid)
 }
 
-impl Fleet {
+fn is_imported(core: &Core, name: &ClusterName) -> bool {
+    matches!(core.backend(name), Some(Backend::Imported { .. }))
+}
+
+/// Sets the cluster online or offline, by the last probe of its API server.
+fn record_probe(registry: &Registry, name: &ClusterName, probe: Option<Result<String, Reason>>) {
+    registry.update(|core| match probe.filter(|_| is_imported(core, name)) {
+        Some(Ok(_)) if !core.is_online(name) => {
+            let attachment =
+                Attachment { parent: ClusterName::root(), process: ProcessId(0), version: None, address: None };
+            core.attach(name, attachment, Timestamp::now());
+        }
+        Some(Err(reason)) => core.set_offline(name, reason, Timestamp::now()),
+        _ => {}
+    });
+}
+
+impl Imports {
+    pub(super) fn start(config: &Config, registry: &Registry, dispatch: &Dispatch, budgets: &Arc<Budgets>) -> Self {
+        let (registry, dispatch, budgets) = (registry.clone(), dispatch.clone(), budgets.clone());
+        let imports = Self { running: Arc::default(), registry, dispatch, budgets, max_answer: config.max_answer };
+        let (term, running) = (imports.registry.term().clone(), imports.clone());
+        tokio::spawn(async move {
+            term.token().run_until_cancelled(futures::future::join(running.resume(), running.stop_removed())).await;
+            running.running.lock().clear();
+        });
+        imports
+    }
+
     /// Returns once the cluster is stored and has been probed, whether or not it answered.
-    pub async fn import(&self, NewImport { name, kubeconfig, labels, replace }: NewImport) -> Result<Cluster, Refusal> {
-        if name.is_root() {
-            return Err(Refusal::invalid("the name root is the root's own; choose another"));
-        }
+    pub async fn import(&self, NewImport { name, kubeconfig, labels, replace }: NewImport) -> Result<(), Refusal> {
         let kube = open(&name, &kubeconfig).await?;
-        self.leads()?;
-        let shim = self.change(|state| {
-            let taken = |text: &str| Err(Refused::Conflict.because(format!("the name {name} belongs to {text}")));
-            let mut all = match (state.registry.get(&name), state.imports.holds(&name)) {
-                (Some(_), false) => return taken("a site; choose another, or remove that cluster first"),
-                (Some(_), true) if !replace => return taken("an imported cluster; --replace gives it this kubeconfig"),
-                (Some(record), true) => record.labels.clone(),
-                (None, _) if state.imports.records.len() >= MAX_IMPORTS => {
-                    let text = format!("a root imports at most {MAX_IMPORTS} clusters; run a controller on this one");
-                    return Err(Refused::Conflict.because(text));
-                }
-                (None, _) => Default::default(),
-            };
-            let before = all.clone();
-            all.extend(labels);
-            check_labels(&all)?;
-            if state.registry.get(&name).is_none() {
-                // No certificate has this key. It tells this cluster from an earlier one of its name.
-                let new = Enrolled::new(KeyId(random()), Timestamp::now(), Timestamp::default());
-                let offline = Some(Reason::new(Code::OFFLINE, "it was imported, and has not yet been probed"));
-                state.registry.insert(&name, Enrolled { parent: Some(ClusterName::root()), offline, ..new });
-            }
-            state.users.end_sessions_if(|caller| caller.covers(&before) && !caller.covers(&all));
-            state.registry.set(&name, all, false);
-            state.imports.records.insert(name.clone(), Import { kubeconfig });
-            Ok(self.start_agent(state, &name, kube))
-        })?;
+        self.registry.term().leads()?;
+        self.registry
+            .update(|core| core.import(&name, kubeconfig, labels, replace, ImportId(random()), Timestamp::now()))?;
+        let mut probes = self.run(&name, kube).api_state();
         tracing::info!(cluster = %name, "imported a cluster");
-        self.commit_applied().await?;
-
-        let mut probes = shim.api_state();
-        let _ = tokio::time::timeout(FIRST_PROBE_PATIENCE, probes.wait_for(Option::is_some)).await;
-        self.take_probe(&shim);
-        self.cluster(&name).ok_or_else(|| unknown(name.as_str()))
+        self.registry.writer().commit_applied().await?;
+        let _ = timeout(FIRST_PROBE_DEADLINE, probes.wait_for(Option::is_some)).await;
+        record_probe(&self.registry, &name, probes.borrow().clone());
+        Ok(())
     }
 
-    /// Serves the stored imports for this term.
-    pub(super) async fn resume_imports(self) {
-        let names: Vec<_> = self.0.state.lock().imports.records.keys().cloned().collect();
+    /// Runs the imports that were stored.
+    async fn resume(&self) {
+        let names = self.registry.read().imported();
         for name in names {
-            let stored = self.0.state.lock().imports.records.get(&name).map(|import| import.kubeconfig.clone());
-            let Some(kubeconfig) = stored else { continue };
-            let opened = open(&name, &kubeconfig).await;
-            self.change(|state| match opened {
+            let Some(kubeconfig) = self.registry.read().kubeconfig(&name).map(str::to_owned) else { continue };
+            match open(&name, &kubeconfig).await {
                 // It was removed or imported anew meanwhile.
-                _ if !state.imports.holds(&name) || state.imports.agents.contains_key(&name) => {}
-                Ok(kube) => drop(self.start_agent(state, &name, kube)),
-                Err(refusal) => state.note_probe(&name, Err(Reason::new(Code::DESTINATION, refusal.text))),
-            });
+                _ if !is_imported(&self.registry.read(), &name) => {}
+                _ if self.running.lock().contains_key(&name) => {}
+                Ok(kube) => drop(self.run(&name, kube)),
+                Err(refusal) => {
+                    record_probe(&self.registry, &name, Some(Err(Reason::new(Code::DESTINATION, refusal.text))))
+                }
+            }
         }
     }
 
-    pub(super) fn end_imports(&self) {
-        self.0.state.lock().imports.agents.drain().for_each(|(_, agent)| agent.end());
+    async fn stop_removed(&self) {
+        let mut changes = self.registry.subscribe();
+        loop {
+            for name in changes.next().await.iter().filter(|name| !is_imported(&self.registry.read(), name)) {
+                self.running.lock().remove(name);
+            }
+        }
     }
 
-    fn start_agent(&self, state: &mut State, name: &ClusterName, kube: Kube) -> Shim {
-        let (exposed, max_answer) = (Default::default(), self.0.config.max_answer);
+    fn run(&self, name: &ClusterName, kube: Kube) -> Shim {
+        let (exposed, max_answer) = (Default::default(), self.max_answer);
         let shim = Shim::new(shim::Config { name: name.clone(), kube: Some(kube), exposed, max_answer });
         shim.set_path(vec![ClusterName::root(), name.clone()]);
-        // A journal that dies with its agent still runs nothing twice: the queue has stored which agent a task was
-        // sent to, and calls it unknown when another answers.
-        let local = Services::new(shim.clone(), SiteStore::forgetful());
-        let (stop, fleet, watched) = (CancellationToken::new(), self.clone(), shim.clone());
-        state.imports.agents.insert(name.clone(), Agent { local, stop: stop.clone() }).inspect(Agent::end);
-        self.spawn(async move { _ = stop.run_until_cancelled(Box::pin(fleet.watch_import(&watched))).await });
-        shim
-    }
-
-    async fn watch_import(&self, shim: &Shim) {
-        let health = async {
-            let mut probes = shim.api_state();
+        let rows = (self.budgets.imported_rows.clone(), Owner::peer(name.as_str()));
+        // The journal is lost with the process, and still no task runs twice: the queue has stored which process a task
+        // was sent to, and calls it unknown when another answers.
+        let services =
+            Services::new(shim.clone(), SiteStore::forgetful()).with_inventory(&Scope::default(), Some(rows));
+        let (serving, registry, mut probes, cluster) =
+            (self.dispatch.serve_in_process(services), self.registry.clone(), shim.api_state(), name.clone());
+        let probing = async move {
             loop {
-                self.take_probe(shim);
-                let _ = tokio::time::timeout(RESTATE_INTERVAL, probes.changed()).await;
+                record_probe(&registry, &cluster, probes.borrow_and_update().clone());
+                let _ = timeout(REFRESH_INTERVAL, probes.changed()).await;
             }
         };
-        let inventory = async {
-            let _ = shim.api_state().wait_for(|probe| matches!(probe, Some(Ok(_)))).await;
-            self.take_probe(shim);
-            self.watch_inventory(shim, &Scope::default()).await;
-        };
-        tokio::join!(health, inventory);
-    }
-
-    fn take_probe(&self, shim: &Shim) {
-        let probe = shim.api_state().borrow().clone();
-        if let Some(probe) = probe.filter(|_| !shim.is_closed()) {
-            self.change(|state| state.note_probe(shim.name(), probe));
-        }
+        let task = AbortOnDropHandle::new(tokio::spawn(async move { _ = tokio::join!(serving, probing) }));
+        self.running.lock().insert(name.clone(), Running { shim: shim.clone(), _task: task });
+        shim
     }
 }

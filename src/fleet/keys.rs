@@ -9,7 +9,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
-use super::{Timestamp, caller::ADMIN, types::CaInfo};
+use super::{Timestamp, access::ADMIN, types::CaInfo};
 use crate::{
     identity::{API_SERVER_NAME, Authority, Certificate, Key, Member, Trust, sec1_pem, unix_now},
     message::{ClusterName, KeyId},

@@ -1,4 +1,4 @@
-//! Tells other parts of the root which clusters have changed. A slow reader misses nothing and holds each name once.
+//! Notifications of which clusters have changed. A slow reader misses none, and its backlog holds each name once.
 
 use std::{
     collections::BTreeSet,
@@ -8,7 +8,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Fleet;
 use crate::message::ClusterName;
 
 #[derive(Default)]
@@ -17,6 +16,7 @@ struct Inbox {
     filled: Notify,
 }
 
+#[derive(Default)]
 pub struct Subscription(Arc<Inbox>);
 
 impl Subscription {
@@ -33,33 +33,26 @@ impl Subscription {
 }
 
 #[derive(Default)]
-pub(super) struct Subscribers(Mutex<Vec<Weak<Inbox>>>);
+pub struct Subscribers(Mutex<Vec<Weak<Inbox>>>);
 
 impl Subscribers {
-    pub fn tell(&self, names: &[ClusterName]) {
-        if names.is_empty() {
-            return;
-        }
+    pub fn subscribe(&self) -> Subscription {
+        let subscription = Subscription::default();
+        self.add(&subscription);
+        subscription
+    }
+
+    /// One subscription may be added to several sources.
+    pub fn add(&self, subscription: &Subscription) {
+        self.0.lock().push(Arc::downgrade(&subscription.0));
+    }
+
+    pub fn notify(&self, names: &[ClusterName]) {
         self.0.lock().retain(|inbox| {
             let Some(inbox) = inbox.upgrade() else { return false };
             inbox.names.lock().extend(names.iter().cloned());
             inbox.filled.notify_one();
             true
         });
-    }
-}
-
-impl Fleet {
-    pub fn subscribe(&self) -> Subscription {
-        let inbox = Arc::<Inbox>::default();
-        self.0.subscribers.0.lock().push(Arc::downgrade(&inbox));
-        Subscription(inbox)
-    }
-
-    /// As [`Fleet::subscribe`], and also each time that a cluster's rows change.
-    pub fn subscribe_all(&self) -> Subscription {
-        let subscription = self.subscribe();
-        self.0.row_subscribers.0.lock().push(Arc::downgrade(&subscription.0));
-        subscription
     }
 }

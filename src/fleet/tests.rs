@@ -10,15 +10,18 @@ use bytes::Bytes;
 
 use super::{types::*, *};
 use crate::{
-    channel::{ClusterMessage, LowerHalf, Up, halves},
+    admission::Owner,
+    channel::{ClusterMessage, Down, LinkId, LowerHalf, Up, halves},
     identity::{CertificateRequest, Issued, Key, Member, Token, testing},
     limits::MIB,
     message::{
-        Claim, Code, Kind, Reason, Route,
+        Claim, ClusterName, Code, KeyId, Kind, Reason, Route,
         payload::{Answer, Delta, Request},
+        stream::Open,
+        task,
     },
     pipe::Pipe,
-    services::Services,
+    services::{OpenStream, Probe, SendRequest, Services},
     shim::{self, Shim},
     store::{Batch, DataDir, EmbeddedStore, SiteStore},
 };
@@ -106,7 +109,8 @@ impl Rig {
         let (exposed, max_answer, lease) = (Default::default(), 8 * MIB as u64, leads.clone());
         let shim = Shim::new(shim::Config { name: ClusterName::root(), kube: None, exposed, max_answer });
         let config = Config {
-            insecure: false,
+            spool_dir: std::env::temp_dir(),
+            link_budgets: Default::default(),
             keys: Keys::open(store.clone(), Duration::from_secs(1000), None).await.unwrap(),
             store,
             local: Services::new(shim, SiteStore::temporary()),
@@ -128,12 +132,12 @@ impl Rig {
     }
 
     async fn up(&self, message: ClusterMessage) {
-        self.tree.cluster_to_edge.send(Up(LINK, message)).await.unwrap();
+        self.tree.cluster_to_edge.send(Up(LinkId(0), message)).await.unwrap();
     }
 
     async fn down(&mut self) -> ClusterMessage {
         loop {
-            if let Down::Message(_, message) = self.tree.edge_to_cluster.recv().await.unwrap() {
+            if let Some(message) = unless_routine(self.tree.edge_to_cluster.recv().await.unwrap()) {
                 return message;
             }
         }
@@ -153,13 +157,14 @@ impl Rig {
     /// Puts clusters online without the cost of their keys.
     fn populate(&self, count: usize) -> Vec<ClusterName> {
         let (names, now) = (Vec::from_iter((0..count).map(|index| name(&format!("c{index}")))), Timestamp::now());
-        self.fleet.change(|state| {
-            for name in &names {
-                state.registry.insert(name, registry::Enrolled::new(KeyId([0; 16]), now, now));
-                state.registry.attach(claim(name), now, now);
-            }
-        });
+        self.fleet
+            .registry
+            .update(|core| names.iter().for_each(|name| core.handle_attached(claim(name), KeyId([0; 16]), now, now)));
         names
+    }
+
+    fn key_of(&self, name: &ClusterName) -> Option<KeyId> {
+        if let registry::Backend::Tunnel { key, .. } = self.fleet.registry.backend(name)? { Some(key) } else { None }
     }
 
     async fn answer(&self, id: u64, name: ClusterName, stream: Option<Pipe>) {
@@ -171,6 +176,12 @@ impl Rig {
 fn claim(name: &ClusterName) -> Claim {
     let (parent, process) = (ClusterName::root(), crate::message::ProcessId(1));
     Claim { name: name.clone(), parent, process, epoch: 1, version: String::new(), address: None }
+}
+
+/// Leaves out the root's path, and the pulls of inventory that follow each attachment.
+fn unless_routine(down: Down) -> Option<ClusterMessage> {
+    let Down::Message(_, message) = down else { return None };
+    (message.head.kind != Kind::INVENTORY_PULL).then_some(message)
 }
 
 fn asked(message: ClusterMessage) -> (u64, Vec<ClusterName>) {
@@ -186,7 +197,7 @@ async fn settle() {
 #[tokio::test]
 async fn a_full_disk_acknowledges_nothing_but_still_renews_and_removes() {
     let mut rig = Rig::new().await;
-    let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    let token: Token = rig.fleet.registry.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
     let (old, new) = (Key::generate(), Key::generate());
     rig.cert_request("old", &old, Some(&token)).await.unwrap();
 
@@ -194,32 +205,32 @@ async fn a_full_disk_acknowledges_nothing_but_still_renews_and_removes() {
     for _ in 0..2 {
         assert_eq!(rig.cert_request("new", &new, Some(&token)).await, Err(Code::STORAGE));
     }
-    assert_eq!(rig.fleet.create_token(NewToken::default()).await.err().unwrap().kind, Refused::Storage);
+    assert_eq!(rig.fleet.registry.create_token(NewToken::default()).await.err().unwrap().kind, Refused::Storage);
     let renewed = rig.cert_request("old", &old, None).await.unwrap();
-    assert!(rig.fleet.remove_cluster(&name("old")).await.unwrap_err().text.contains("not saved"));
-    let trust = rig.fleet.0.config.keys.member().trust().clone();
+    assert!(rig.fleet.registry.remove_cluster(&name("old")).await.unwrap_err().text.contains("not saved"));
+    let trust = rig.fleet.registry.keys().member().trust().clone();
     let peer = trust.identify_certificate(&renewed.certificate, &[]).unwrap();
     assert_eq!(trust.admit("old", &peer.credential).unwrap_err().code, Code::REMOVED);
 
     rig.disk.full.store(false, Ordering::Relaxed);
     rig.cert_request("new", &new, Some(&token)).await.unwrap();
     let mut rig = rig.crash().await;
-    assert_eq!((rig.fleet.key_of(&name("new")), rig.fleet.key_of(&name("old"))), (Some(new.public().id()), None));
-    assert_eq!(Vec::from_iter(rig.fleet.tokens().iter().map(|token| token.used)), [2]);
+    assert_eq!((rig.key_of(&name("new")), rig.key_of(&name("old"))), (Some(new.public().id()), None));
+    assert_eq!(Vec::from_iter(rig.fleet.registry.tokens().iter().map(|token| token.used)), [2]);
     assert_eq!(rig.cert_request("old", &old, Some(&token)).await, Err(Code::REMOVED));
-    assert!(rig.fleet.0.config.keys.member().trust().serial() > trust.serial());
+    assert!(rig.fleet.registry.keys().member().trust().serial() > trust.serial());
 }
 
 #[tokio::test]
 async fn an_enrolment_fits_its_handshake_after_any_number_of_rotations() {
     let mut rig = Rig::new().await;
-    let keys = rig.fleet.0.config.keys.clone();
+    let keys = rig.fleet.registry.keys().clone();
     let rotate = async |count| {
         let authority = (0..count).fold(keys.authority(), |authority, _| authority.rotate());
         keys.update(|ca| Some(keys::Ca { authority, ..ca.clone() })).await.unwrap();
     };
     rotate(120).await;
-    let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    let token: Token = rig.fleet.registry.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
     let trust = crate::identity::Trust::new(keys.authority().lineage()[120..].to_vec());
     rotate(30).await;
 
@@ -233,19 +244,19 @@ async fn an_enrolment_fits_its_handshake_after_any_number_of_rotations() {
 #[tokio::test]
 async fn a_member_that_the_registry_lacks_is_adopted_but_never_over_another_key() {
     let rig = Rig::new().await;
-    let (authority, mut changes) = (rig.fleet.0.config.keys.authority(), rig.fleet.subscribe());
+    let (authority, mut changes) = (rig.fleet.registry.keys().authority(), rig.fleet.subscribe());
     let [first, second, last] = ["a", "a", "z"].map(|name| testing::member(&authority, name));
     rig.attach(&first).await;
     assert_eq!(changes.next().await, [name("a")]);
-    assert!(rig.fleet.is_online(&name("a")));
+    assert!(rig.fleet.registry.is_online(&name("a")));
 
     rig.attach(&second).await;
     changes.next().await;
-    assert_eq!(rig.fleet.key_of(&name("a")), Some(first.key().public().id()));
+    assert_eq!(rig.key_of(&name("a")), Some(first.key().public().id()));
     let shown = rig.fleet.cluster(&name("a")).unwrap();
     assert!(!shown.online && shown.conflict.is_some(), "{shown:?}");
 
-    rig.fleet.remove_cluster(&name("a")).await.unwrap();
+    rig.fleet.registry.remove_cluster(&name("a")).await.unwrap();
     for member in [&first, &second, &last] {
         rig.attach(member).await;
     }
@@ -256,22 +267,27 @@ async fn a_member_that_the_registry_lacks_is_adopted_but_never_over_another_key(
 #[tokio::test]
 async fn a_leader_past_its_lease_sends_nothing_and_grants_nothing() {
     let mut rig = Rig::new().await;
-    let token: Token = rig.fleet.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    let token: Token = rig.fleet.registry.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
     let names = rig.populate(2);
-    let mut outcomes = rig.fleet.fan_out(Kind::PROBE, Bytes::new(), names.clone(), Pace::new(None, Some(1)).unwrap());
+    let mut outcomes = rig.fleet.dispatch.fan_out::<Probe>(
+        Owner::FLEET,
+        Bytes::new(),
+        names.clone(),
+        Pace::new(None, Some(1)).unwrap(),
+    );
     let (id, mut first) = asked(rig.down().await);
     rig.leads.store(false, Ordering::Relaxed);
     rig.answer(id, first.remove(0), None).await;
 
     assert!(outcomes.next().await.unwrap().result.is_ok());
-    let second = outcomes.next().await.unwrap().result.unwrap_err();
+    let second = outcomes.next().await.unwrap().result.err().unwrap();
     assert_eq!((second.may_have_run, second.reason.code), (false, Code::NOT_LEADER));
-    let own = rig.fleet.ask(Kind::PROBE, Bytes::new(), ClusterName::root()).await;
-    assert_eq!(own.unwrap_err().reason.code, Code::NOT_LEADER);
+    let own = rig.fleet.dispatch.call::<Probe>(&Owner::FLEET, &ClusterName::root(), &()).await;
+    assert_eq!(own.err().unwrap().reason.code, Code::NOT_LEADER);
     let (near, far) = Pipe::pair();
-    rig.fleet.notice(names[0].clone(), Kind::STREAM, Bytes::new(), Some(far)).await;
+    rig.fleet.dispatch.notify::<OpenStream>(&Owner::FLEET, &names[0], &Open::Unknown(9), Some(far)).await;
     assert_eq!(near.left().unwrap().code, Code::NOT_LEADER);
-    // The verdict is the next thing to go down, so none of the above did.
+    // The response is the next thing to go down, so none of the above did.
     assert_eq!(rig.cert_request("late", &Key::generate(), Some(&token)).await, Err(Code::NOT_LEADER));
 }
 
@@ -280,12 +296,12 @@ async fn a_reader_that_stops_halts_a_wide_request_and_then_gets_one_outcome_for_
     let mut rig = Rig::new().await;
     let names = rig.populate(3000);
     tokio::time::pause();
-    let mut outcomes = rig.fleet.fan_out(Kind::PROBE, Bytes::new(), names.clone(), Pace::default());
+    let mut outcomes = rig.fleet.dispatch.fan_out::<Probe>(Owner::FLEET, Bytes::new(), names.clone(), Pace::default());
     let (mut total, mut seen) = (0, Vec::new());
     while seen.len() < names.len() {
         settle().await;
         while let Ok(down) = rig.tree.edge_to_cluster.try_recv() {
-            let Down::Message(_, message) = down else { continue };
+            let Some(message) = unless_routine(down) else { continue };
             let (id, batch) = asked(message);
             total += batch.len();
             for name in batch {
@@ -313,7 +329,8 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
     let mut rig = Rig::new().await;
     let names = rig.populate(140);
     tokio::time::pause();
-    let mut outcomes = rig.fleet.fan_out(Kind::REQUEST, Bytes::new(), names.clone(), Pace::default());
+    let mut outcomes =
+        rig.fleet.dispatch.fan_out::<SendRequest>(Owner::FLEET, Bytes::new(), names.clone(), Pace::default());
     let (id, _) = asked(rig.down().await);
     let (chunk, mut sites) = (Bytes::from(vec![7; MIB / 2 + 1]), Vec::new());
     for name in &names {
@@ -325,7 +342,8 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
     }
     tokio::time::sleep(3 * Pace::default().timeout).await;
 
-    let chunks_read = Vec::from_iter(sites.iter().map(|site| site.drained(std::task::Waker::noop()) / chunk.len()));
+    let chunks_read =
+        Vec::from_iter(sites.iter().map(|site| site.take_consumed(std::task::Waker::noop()) / chunk.len()));
     let having_read = |chunks| chunks_read.iter().filter(|read| **read == chunks).count();
     assert_eq!([3, 2, 0].map(having_read), [4, 124, 12]);
     for _ in &names {
@@ -334,27 +352,48 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
 }
 
 #[tokio::test]
-async fn all_requests_share_the_room_for_large_bodies() {
+async fn a_task_that_runs_or_waits_at_600_clusters_holds_up_no_other_task() {
     let mut rig = Rig::new().await;
-    let names = rig.populate(4);
-    tokio::time::pause();
-    let mut answered = async || {
-        let outcomes = rig.fleet.fan_out(Kind::REQUEST, Bytes::new(), names.clone(), Pace::default());
-        let (id, _) = asked(rig.down().await);
-        for name in &names {
-            let (site, root) = Pipe::pair();
-            site.push(vec![7; MIB + 1].into());
-            site.finish();
-            rig.answer(id, name.clone(), Some(root)).await;
+    let (names, admin) = (rig.populate(601), Caller::admin());
+    let ops = Caller { name: "ops".into(), ..admin.clone() };
+    let ready = task::Reply::Ready { ticket: task::Ticket::NO_JOURNAL, forgotten: 0 };
+
+    // The sites reply that they are ready, are sent the task, and run it for ever.
+    submit(&rig, &admin, "long", &names[1..]).await.unwrap();
+    for _ in 0..2 * 600 {
+        let order = rig.down().await;
+        if let (task::Order::Ask(_), (id, names)) = (order.read().unwrap(), asked(order)) {
+            rig.up(ClusterMessage::new(Kind::TASK_RESULT, id, Route::Answer(names), &ready)).await;
         }
-        settle().await;
-        outcomes
-    };
-    let mut unread = vec![answered().await, answered().await, answered().await];
-    assert_eq!(answered().await.next().await.unwrap().result.unwrap_err().reason.code, Code::OVERLOADED);
-    let mut waiting = answered().await;
-    unread.pop();
-    assert_eq!(waiting.next().await.unwrap().result.unwrap().body.len(), MIB + 1);
+    }
+    submit(&rig, &admin, "next", &names[..1]).await.unwrap();
+    assert_eq!(asked(rig.down().await).1, names[..1]);
+
+    // Now they do not even reply, so the last 88 wait at the root.
+    for id in ["long", "next"] {
+        rig.fleet.tasks.cancel(&id.parse().unwrap()).await.unwrap();
+    }
+    submit(&rig, &admin, "stuck", &names[1..]).await.unwrap();
+    let mut asked_so_far = 0;
+    while asked_so_far < 512 {
+        asked_so_far += usize::from(rig.down().await.head.kind == Kind::TASK);
+    }
+    submit(&rig, &ops, "other", &names[..1]).await.unwrap();
+    assert_eq!(asked(rig.down().await).1, names[..1]);
+    let stuck = "stuck".parse().unwrap();
+    rig.fleet.tasks.cancel(&stuck).await.unwrap();
+    assert_eq!(
+        rig.fleet.tasks.outline(&admin, &stuck, false).unwrap().counts,
+        [(tasks::types::TaskState::Cancelled, 600)].into()
+    );
+}
+
+async fn submit(rig: &Rig, caller: &Caller, id: &str, clusters: &[ClusterName]) -> Result<(), Refused> {
+    let (destination, method, uri) = ("status".into(), "GET".into(), "/".into());
+    let request = Request { destination, method, uri, headers: Vec::new(), body: Bytes::new(), user: None };
+    let (id, clusters, ttl) = (id.parse().unwrap(), clusters.to_vec(), Duration::from_secs(3600));
+    let submission = tasks::Submission { id, targets: None, clusters, request, ttl, timeout: ttl };
+    rig.fleet.tasks.submit(caller, submission).await.map(drop).map_err(|refusal| refusal.kind)
 }
 
 #[tokio::test]
@@ -366,8 +405,8 @@ async fn a_follower_follows_a_rotation_and_writes_new_admin_credentials() {
     let before = read();
     assert!(!follower.is_new() && before.contains("https://follower:1"));
 
-    assert_eq!(rig.fleet.rotate_ca().await.unwrap().generation, 2);
-    assert_eq!(rig.fleet.rotate_ca().await.unwrap_err().kind, Refused::Conflict);
+    assert_eq!(rig.fleet.registry.rotate_ca().await.unwrap().generation, 2);
+    assert_eq!(rig.fleet.registry.rotate_ca().await.unwrap_err().kind, Refused::Conflict);
     let rewritten = async {
         while read() == before {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -377,7 +416,7 @@ async fn a_follower_follows_a_rotation_and_writes_new_admin_credentials() {
         () = follower.maintain() => {}
         () = rewritten => {}
     }
-    let leader = rig.fleet.0.config.keys.member();
+    let leader = rig.fleet.registry.keys().member();
     let issuer = leader.trust().identify_certificate(&follower.member().certificate(), &[]).unwrap().credential.issuer;
     assert_eq!(Some(issuer), leader.trust().current_authority());
     assert_eq!(follower.member().trust().authorities().len(), 2);
@@ -386,22 +425,22 @@ async fn a_follower_follows_a_rotation_and_writes_new_admin_credentials() {
 #[tokio::test]
 async fn a_cluster_that_never_renews_holds_the_old_ca_for_ten_minutes_and_no_longer() {
     let rig = Rig::new().await;
-    let keys = &rig.fleet.0.config.keys;
+    let keys = rig.fleet.registry.keys();
     let (trust, laggard) = (keys.member().trust().clone(), testing::member(&keys.authority(), "c0"));
     let credential = trust.identify_certificate(&laggard.certificate(), &[]).unwrap().credential;
     rig.populate(1);
-    let since = rig.fleet.rotate_ca().await.unwrap().since;
+    let since = rig.fleet.registry.rotate_ca().await.unwrap().since;
 
-    rig.fleet.retire_when_due(since.plus(Duration::from_secs(599))).await;
+    rig.fleet.registry.retire_when_due(since.plus(Duration::from_secs(599))).await;
     assert_eq!((keys.info().retired, trust.admit("c0", &credential)), (0, Ok(())));
     let mut bundles = trust.changes();
-    rig.fleet.retire_when_due(since.plus(Duration::from_secs(600))).await;
+    rig.fleet.registry.retire_when_due(since.plus(Duration::from_secs(600))).await;
     assert_eq!(keys.info().retired, 1);
     while trust.admit("c0", &credential).is_ok() {
         bundles.changed().await.unwrap();
     }
     assert_eq!(trust.admit("c0", &credential).unwrap_err().code, Code::RENEWAL_DUE);
-    assert_eq!(rig.crash().await.fleet.rotate_ca().await.unwrap().generation, 3);
+    assert_eq!(rig.crash().await.fleet.registry.rotate_ca().await.unwrap().generation, 3);
 }
 
 #[tokio::test]
@@ -409,17 +448,11 @@ async fn a_task_that_the_store_may_hold_is_never_called_refused_or_absent() {
     let (rig, admin) = (Rig::new().await, Caller::admin());
     // Offline, so that nothing else is written.
     let clusters = rig.populate(1);
-    rig.fleet.change(|state| state.registry.detach(&clusters[0], Reason::new(Code::SHUTDOWN, ""), Timestamp::now()));
-    rig.fleet.commit().await.unwrap();
-    let submit = async |rig: &Rig, id: &str| {
-        let (destination, method, uri) = ("status".into(), "GET".into(), "/".into());
-        let request = Request { destination, method, uri, headers: Vec::new(), body: Bytes::new(), user: None };
-        let (id, clusters, ttl) = (id.parse().unwrap(), clusters.clone(), Duration::from_secs(3600));
-        let submission = tasks::Submission { id, targets: None, clusters, request, ttl, timeout: ttl };
-        rig.fleet.tasks().submit(&admin, submission).await.map(drop).map_err(|refusal| refusal.kind)
-    };
+    rig.fleet.registry.update(|core| core.detach(&clusters[0], Reason::new(Code::SHUTDOWN, ""), Timestamp::now()));
+    rig.fleet.writer.commit().await.unwrap();
+    let submit = async |rig: &Rig, id: &str| submit(rig, &admin, id, &clusters).await;
     let look = |rig: &Rig, id: &str| {
-        let task = rig.fleet.tasks().outline(&admin, &id.parse().unwrap(), false);
+        let task = rig.fleet.tasks.outline(&admin, &id.parse().unwrap(), false);
         task.map(drop).map_err(|refusal| refusal.kind)
     };
 

@@ -152,6 +152,9 @@ pub struct Change {
     pub parent: Option<String>,
     /// Why it went offline.
     pub reason: Option<String>,
+    /// The same as one word. Release 0.1.0 recorded none.
+    #[serde(default, rename = "reasonCode", skip_serializing_if = "Option::is_none")]
+    pub reason_code: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

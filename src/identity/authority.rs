@@ -10,9 +10,7 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use super::{
-    Certificate, Key, PublicKey, Role, TrustBundle, clock::Time, key::Purpose, random, token::hex, trust::MAX_CHAIN,
-};
+use super::{Certificate, Key, PublicKey, Role, TrustBundle, clock::Time, key::Purpose, random, trust::MAX_CHAIN};
 use crate::message::{ClusterName, KeyId, codec};
 
 /// The name in every certificate of the operator API, so that credentials keep working when its address changes.
@@ -28,7 +26,7 @@ const NEVER: u64 = 253_402_300_799;
 /// characters in which case does not count, and because a server name crosses the network in clear.
 pub fn cluster_server_name(cluster: &ClusterName) -> String {
     let hash = digest::digest(&digest::SHA256, cluster.as_str().as_bytes());
-    format!("{}.{CLUSTER_DOMAIN}", hex(&hash.as_ref()[..16]))
+    format!("{}.{CLUSTER_DOMAIN}", crate::text::hex(&hash.as_ref()[..16]))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,7 +65,7 @@ fn params(name: &str, role: Role, issued: u64, expires: u64) -> CertificateParam
 }
 
 fn ca_params(key: &Key) -> CertificateParams {
-    params(&format!("fleet CA {}", hex(&key.public().id().0[..8])), Role::Authority, 0, NEVER)
+    params(&format!("fleet CA {}", crate::text::hex(&key.public().id().0[..8])), Role::Authority, 0, NEVER)
 }
 
 fn sign(params: &CertificateParams, subject: &PublicKey, issuer: &Key) -> Certificate {

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Certificate, Key, PublicKey, Token, TokenSecret,
+    Certificate, Key, PublicKey, Token, TokenSecret, Trust,
     key::{Purpose, Signed},
     trust::MAX_CHAIN,
 };
@@ -88,6 +88,16 @@ impl Issued {
     /// It must fit a handshake, in which the site has already followed the CAs as far as its parent knows them.
     pub fn new(certificate: Certificate, lineage: &[Certificate]) -> Self {
         Self { certificate, authorities: lineage[lineage.len().saturating_sub(MAX_CHAIN)..].to_vec() }
+    }
+
+    /// Checks that the certificate comes from the fleet's CA and is for `name` and `key`, as relays have handled it.
+    pub fn verify(self, name: &ClusterName, key: &Key, trust: &Trust) -> Result<Certificate, Reason> {
+        trust.follow(&self.authorities);
+        let peer = trust.identify_certificate(&self.certificate, &[])?;
+        if peer.cluster_name()? != *name || self.certificate.key != key.public() {
+            return Err(Reason::new(Code::PROTOCOL, "the certificate that came back is for another name or key"));
+        }
+        Ok(self.certificate)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Join tokens: `cc1.ID.REST`, where REST is base64url of the secret, the CA's pin, any name, and a checksum.
 
-use std::{fmt::Write, str::FromStr};
+use std::str::FromStr;
 
 use aws_lc_rs::digest;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
@@ -36,20 +36,13 @@ pub struct Token {
     pub name: Option<ClusterName>,
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
-}
-
 fn checksum(id: &str, content: &[u8]) -> Vec<u8> {
     digest::digest(&digest::SHA256, &[id.as_bytes(), content].concat()).as_ref()[..CHECKSUM_BYTES].to_vec()
 }
 
 impl Token {
     pub fn generate(authority: &Authority, name: Option<ClusterName>) -> Self {
-        Self { id: hex(&random::<6>()), secret: random(), pin: authority.key().public().id(), name }
+        Self { id: crate::text::hex(&random::<6>()), secret: random(), pin: authority.key().public().id(), name }
     }
 
     /// The text to hand to a site. Not `Display`, so that it cannot slip into a log.

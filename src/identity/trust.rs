@@ -246,7 +246,7 @@ impl Trust {
 }
 
 fn forged() -> Reason {
-    Reason::new(Code::PROTOCOL, "the peer sent a statement that the root did not sign")
+    Reason::new(Code::PROTOCOL, "the peer sent a trust bundle that the root did not sign")
 }
 
 #[cfg(test)]
@@ -299,7 +299,7 @@ mod tests {
         let authority = Authority::generate();
         let (trust, leaf) = (Trust::new(authority.lineage().to_vec()), site(&authority));
         assert_eq!(judge(&trust, &leaf, &[]), Ok(()), "this machine's date must not count");
-        assert!(!trust.install_time(authority.sign_time(1, 12 * DAY, None), None), "the statement was held back");
+        assert!(!trust.install_time(authority.sign_time(1, 12 * DAY, None), None), "the trust bundle was held back");
         assert!(trust.install_time(authority.sign_time(0, 12 * DAY, None), None));
         assert_eq!(judge(&trust, &leaf, &[]), Err(Code::RENEWAL_DUE));
 

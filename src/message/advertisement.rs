@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Random at each start, which is what tells a clone of a disk from its original.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u64);
 
 /// The first half of the SHA-256 of a public key.
@@ -54,7 +54,7 @@ pub struct RouteAdvertisement {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("a parent pointer is not genuine: {0}")]
+#[error("a route advertisement is not genuine: {0}")]
 pub struct Unproven(pub String);
 
 /// The checks that routing needs of the fleet's keys. The simulator has one without the cost of real signatures.

@@ -9,6 +9,7 @@ mod envelope;
 mod impersonation;
 pub mod inventory;
 mod name;
+mod owner;
 pub mod payload;
 mod reason;
 pub mod stream;
@@ -17,6 +18,7 @@ pub mod task;
 pub use advertisement::{Claim, Credential, KeyId, ProcessId, RouteAdvertisement, RouteVerifier, Unproven};
 pub use envelope::{Head, Kind, Route};
 pub use name::{ClusterName, NameError};
+pub use owner::message_id;
 pub use reason::{Code, Reason};
 
 /// The release of this program, as shown to operators and told to peers.

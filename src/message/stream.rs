@@ -75,7 +75,7 @@ pub struct Declined {
     pub text: String,
 }
 
-pub type Reply = Result<Opened, Declined>;
+pub type OpenReply = Result<Opened, Declined>;
 
 impl Open {
     pub fn encode(&self) -> Bytes {

@@ -1,15 +1,25 @@
-//! The bodies that OTE-Stack writes in JSON.
+//! The bodies that OTE-Stack writes in JSON, and what a child says of itself when it dials.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use super::{Command, Head, Message, translate::unix_seconds};
-use crate::message::Reason;
+use super::wire::{Command, Head, Message, unix_seconds};
+use crate::{
+    message::{ClusterName, Reason},
+    net::Address,
+};
 
-/// Enough to fail over to. OTE-Stack names them all, and so tells every child of every join.
+/// Enough to fail over to. Naming all siblings, as OTE-Stack does, would mean telling every child of every join.
 const MAX_NEIGHBOURS: usize = 8;
+
+/// The payload of [`Kind::PLAIN_HELLO`](crate::message::Kind::PLAIN_HELLO).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub name: ClusterName,
+    pub listen: Option<Address>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

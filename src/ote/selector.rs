@@ -39,7 +39,7 @@ pub fn bare_names(selector: &str) -> impl Iterator<Item = ClusterName> {
     items(selector).filter_map(|item| item.parse().ok())
 }
 
-/// An item that `name_in` finds no name in is an expression.
+/// Each item is a cluster's name if `name_in` says so, and else a regular expression.
 fn read(selector: &str, name_in: fn(&str) -> Option<ClusterName>) -> Result<selector::Selector, String> {
     let (mut names, mut patterns) = (BTreeSet::new(), Vec::new());
     for item in items(selector) {
@@ -55,7 +55,7 @@ fn read(selector: &str, name_in: fn(&str) -> Option<ClusterName>) -> Result<sele
     Ok(selector::Selector { names: (!selector.trim().is_empty()).then_some(names), labels: None })
 }
 
-/// A `ClusterController`'s `clusterSelector`. A person wrote it, so what looks like a slip is refused.
+/// A `ClusterController`'s `clusterSelector`. A person wrote it, so what looks like a typing error is refused.
 pub fn written(selector: &str) -> Result<selector::Selector, String> {
     for item in items(selector).filter(|item| item.parse::<ClusterName>().is_err()) {
         let fault = if item.contains('/') {
@@ -75,7 +75,7 @@ pub fn written(selector: &str) -> Result<selector::Selector, String> {
     read(selector, |item| item.parse().ok()).map_err(|fault| format!("clusterSelector: {fault}"))
 }
 
-/// One that came in a message, where a name may also be [`anchored`].
+/// A selector that came in a message, where a name may also be [`anchored`].
 pub struct Selector(selector::Selector);
 
 impl Selector {

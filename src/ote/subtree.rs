@@ -1,11 +1,16 @@
-//! What one plain child says hangs below it, and which of those clusters a request can reach without reaching others.
+//! The clusters that one plain child reports below itself, and which of them a request can reach alone.
 //!
-//! Its table, sent every second, gives each name's branch. Only a registration gives a parent, and none is repeated
-//! when the child reconnects, so a cluster of unknown parent is shown below the top of its branch.
+//! The child sends a table every second, which gives each name's branch: the grandchild that leads to it. Only a
+//! registration gives a cluster's parent, and none is repeated when the child reconnects. So a cluster whose parent is
+//! unknown is shown directly below the top of its branch.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{Command, Message, Registration, selector::also_selects, wire::bad};
+use super::{
+    bodies::Registration,
+    selector::also_selects,
+    wire::{Command, Message, bad},
+};
 use crate::{
     limits::{MAX_NAME_BYTES, MIB},
     message::{ClusterName, Code, Reason},
@@ -14,7 +19,7 @@ use crate::{
 };
 
 pub const MAX_SUBTREE: usize = 10_000;
-/// The longest table within the other limits.
+/// Fits a table of [`MAX_SUBTREE`] names of the greatest length.
 const MAX_ROUTES_BYTES: usize = 6 * MIB;
 
 struct Node {
@@ -26,7 +31,7 @@ struct Node {
 
 pub struct Subtree {
     child: ClusterName,
-    /// Also names that no cluster of ours can have, as a selector may still match them.
+    /// Includes names that are not valid for us, because a selector may still match them.
     nodes: BTreeMap<String, Node>,
 }
 
@@ -35,7 +40,7 @@ impl Subtree {
         Self { child, nodes: BTreeMap::new() }
     }
 
-    /// Takes a registration, its opposite, or a table. An error ends the link.
+    /// Takes a `ClusterRegist`, a `ClusterUnregist` or a `SubTreeRoute`. An error ends the link.
     pub fn handle(&mut self, message: &Message) -> Result<(), Reason> {
         let child = self.child.clone();
         let too_large = || Err(Self::too_large(&child));
@@ -92,7 +97,7 @@ impl Subtree {
         name == self.child.as_str() || self.nodes.contains_key(name)
     }
 
-    /// Offers each cluster below the child to `take`, parents first, with the nearest above it that was taken.
+    /// Calls `take` for each cluster below the child, parents first, with its nearest ancestor that `take` accepted.
     pub fn walk(&self, mut take: impl FnMut(&str, &ClusterName, Option<&Address>) -> Option<ClusterName>) {
         let mut below = BTreeMap::<&str, Vec<&str>>::new();
         for (name, node) in &self.nodes {
@@ -100,7 +105,7 @@ impl Subtree {
             below.entry(known.map_or(self.child.as_str(), String::as_str)).or_default().push(name);
         }
         let mut queue = VecDeque::from([(self.child.as_str(), self.child.clone())]);
-        // What is left when the queue runs dry is a ring of parents, which leads nowhere.
+        // Clusters that name each other as parents in a cycle are never reached, and so are left out.
         while let Some((parent, above)) = queue.pop_front() {
             for name in below.remove(parent).unwrap_or_default() {
                 let taken = take(name, &above, self.nodes[name].listen.as_ref());
@@ -114,7 +119,7 @@ impl Subtree {
         self.in_branch_of(name, also_selects)
     }
 
-    /// Those, and the clusters whose requests also run on `name`.
+    /// As [`Subtree::also_run`], and also the clusters whose requests also run on `name`.
     pub fn overlapping(&self, name: &ClusterName) -> impl Iterator<Item = ClusterName> {
         self.in_branch_of(name, |name, other| also_selects(name, other) || also_selects(other, name))
     }
@@ -127,8 +132,8 @@ impl Subtree {
 
     /// Of the clusters that one request is for, those that must be left out, each with the reason.
     ///
-    /// The child honours anchors, and hands each branch bare names. A name that matches a refused one also matches
-    /// what that was refused for, so one pass is enough.
+    /// The child honours anchors, but passes bare names to each branch, where they match as substrings. Matching is
+    /// transitive, so leaving one cluster out never causes a new clash, and one pass is enough.
     pub fn clashes(&self, wanted: &BTreeSet<ClusterName>) -> BTreeMap<ClusterName, Reason> {
         let mut bystanders = BTreeMap::<&str, Vec<&str>>::new();
         for (name, node) in self.nodes.iter().filter(|(name, _)| !wanted.contains(name.as_str())) {

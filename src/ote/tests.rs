@@ -5,7 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{selector::Selector, *};
+use super::{
+    bodies::*,
+    budgets::Budgets,
+    link::stream,
+    selector::{self, Selector},
+    subtree::Subtree,
+    translate,
+    wire::*,
+};
 use crate::{
     message::{
         ClusterName, Code, Kind, Reason, codec,
@@ -211,16 +219,16 @@ fn what_is_sent_runs_on_no_other_cluster_and_nothing_is_refused_without_need() {
 #[tokio::test]
 async fn the_released_forms_keep_their_bytes() {
     assert_eq!([Kind::PLAIN_HELLO, Kind::PLAIN_LINK, Kind::EDGE_REPORT].map(|kind| kind.0), [32, 33, 288]);
-    let (hello, bytes) = (trunk::Hello { name: name("a"), listen: "h:1".parse().ok() }, b"\x01a\x01\x03h:1");
+    let (hello, bytes) = (Hello { name: name("a"), listen: "h:1".parse().ok() }, b"\x01a\x01\x03h:1");
     assert_eq!((&codec::encode(&hello)[..], codec::decode(bytes)), (&bytes[..], Ok(hello)));
-    let verdicts = [Ok(()), Err(Reason::new(Code::UNSUPPORTED, "r"))];
-    assert_eq!(verdicts.map(|verdict| codec::encode(&verdict)), [&b"\0"[..], b"\x01\x1c\x01r"]);
+    let responses = [Ok(()), Err(Reason::new(Code::UNSUPPORTED, "r"))];
+    assert_eq!(responses.map(|response| codec::encode(&response)), [&b"\0"[..], b"\x01\x1c\x01r"]);
 
     let (near, far) = Pipe::pair();
     let message = Message { head: Head { cluster: "a".into(), ..Head::of(Command::EdgeReport) }, body: "[]".into() };
-    trunk::write(&near, message.clone());
+    stream::write(&near, message.clone());
     let bytes = far.recv().await.unwrap().unwrap();
     assert_eq!(bytes, &b"\0\0\0\x07\0\0\0\x02\x0a\x05\x10\x09\x22\x01a[]"[..]);
     far.push(bytes);
-    assert!(trunk::read(&near).await.unwrap() == message);
+    assert!(stream::read(&near, &Budgets::new().of_peer("a")).await.unwrap() == message);
 }

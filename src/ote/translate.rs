@@ -1,14 +1,12 @@
 //! Requests and answers, to and from OTE-Stack's. What its form cannot carry is refused, never dropped.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use bytes::Bytes;
 
-use super::{Command, Head, MAX_MESSAGE_BYTES, Message, Task, wire::Response};
+use super::wire::{Command, Head, MAX_MESSAGE_BYTES, Message, Response, Task, unix_seconds};
 use crate::{
     limits::MIB,
     message::{
-        Code, Reason,
+        ClusterName, Code, Reason,
         payload::{Answer, NoAnswer, Request},
     },
     text,
@@ -17,23 +15,23 @@ use crate::{
 /// Leaves room for the head.
 pub const MAX_ANSWER_BYTES: usize = MAX_MESSAGE_BYTES - MIB;
 const API: &str = "api";
-
-pub(super) fn unix_seconds() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64
-}
-
 const ENROL: &str = "enrol the cluster with a token, and run it without -r";
 
 pub fn unsupported(what: &str) -> NoAnswer {
     NoAnswer::not_sent(Code::UNSUPPORTED, format!("OTE-Stack's plain protocol carries no {what}; {ENROL}"))
 }
 
-/// For what has a remedy short of enrolling the cluster.
+/// As [`unsupported`], where the user has a `remedy` that is easier than enrolling the cluster.
 pub fn unsupported_or(what: &str, remedy: &str) -> NoAnswer {
     NoAnswer::not_sent(Code::UNSUPPORTED, format!("OTE-Stack's plain protocol carries no {what}; {remedy}, or {ENROL}"))
 }
 
-/// Refuses what may not be asked over a plain link, in either direction.
+/// Why nothing was sent to a name that an object or the controller manager gave, and that the root does not know.
+pub fn not_connected(name: &ClusterName) -> String {
+    format!("{name} has not connected to this root, or was removed; check the name, and ask again once it is online")
+}
+
+/// Refuses a request that may not cross a plain link, in either direction.
 pub fn check(request: &Request) -> Result<(), NoAnswer> {
     if request.destination == "action" {
         return Err(unsupported("actions"));
@@ -51,7 +49,7 @@ pub fn check(request: &Request) -> Result<(), NoAnswer> {
     Ok(())
 }
 
-/// The body of the `ControlReq` that stands for a request.
+/// A request as the body of a `ControlReq`.
 pub fn task(request: Request) -> Result<Bytes, NoAnswer> {
     check(&request)?;
     let Request { destination, method, uri, headers, body, user } = request;
@@ -86,7 +84,7 @@ pub fn requests(Task { destination, method, uri, bodies }: Task) -> impl Iterato
     bodies.into_iter().map(move |body| Request { body, ..request.clone() })
 }
 
-/// What a `ControlResp` says. The outer error ends the link.
+/// What a `ControlResp` says. The outer error means that it is malformed, and ends the link.
 pub fn answer(message: &Message) -> Result<Result<Answer, NoAnswer>, Reason> {
     let Response { code, body, .. } = message.response()?;
     let is_json = matches!(body.trim_ascii_start().first(), Some(b'{' | b'['));
@@ -99,7 +97,7 @@ pub fn answer(message: &Message) -> Result<Result<Answer, NoAnswer>, Reason> {
 }
 
 /// The `ControlResp` from `cluster` to the request with this head. It can say only a code and a body.
-pub fn response(asked: &Head, cluster: &str, result: Result<Answer, NoAnswer>) -> Message {
+pub fn response(request: &Head, cluster: &str, result: Result<Answer, NoAnswer>) -> Message {
     let Answer { code, body, .. } = match result {
         Ok(answer) if answer.body.len() > MAX_ANSWER_BYTES => {
             Answer::text(502, format!("the answer is over a plain link's {} MiB; ask for less", MAX_ANSWER_BYTES / MIB))
@@ -107,9 +105,9 @@ pub fn response(asked: &Head, cluster: &str, result: Result<Answer, NoAnswer>) -
         Ok(answer) => answer,
         Err(why) => Answer::text(why.status(), why.reason.to_string()),
     };
-    // OTE-Stack repeats the selector, which nothing reads. A long one would be repeated for each cluster in it.
-    let selector = if asked.selector.len() <= 256 { &asked.selector } else { cluster }.to_owned();
-    let (id, parent) = (asked.id.clone(), asked.parent.clone());
+    // OTE-Stack echoes the selector, though nothing reads it. A long one is left out, as each of its clusters answers.
+    let selector = if request.selector.len() <= 256 { &request.selector } else { cluster }.to_owned();
+    let (id, parent) = (request.id.clone(), request.parent.clone());
     let head = Head { id, selector, cluster: cluster.into(), parent, ..Head::of(Command::ControlResp) };
     Message::with_protobuf(head, &Response { timestamp: unix_seconds(), code: code.into(), body })
 }

@@ -11,7 +11,7 @@ use crate::{
 
 /// A plain link cannot split a message, so this also bounds an answer and an edge report.
 pub const MAX_MESSAGE_BYTES: usize = 32 * MIB;
-/// The head's ids and names, which are copied into each answer. A selector may be longer.
+/// Bounds the id and the names in a head, because they are copied into each answer. A selector may be longer.
 const MAX_FIELD_BYTES: usize = KIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -86,8 +86,16 @@ pub struct Message {
     pub body: Bytes,
 }
 
-pub(super) fn bad(what: &str, fault: impl std::fmt::Display) -> Reason {
+pub fn unix_seconds() -> i64 {
+    crate::identity::unix_now().as_secs() as i64
+}
+
+pub fn bad(what: &str, fault: impl std::fmt::Display) -> Reason {
     Reason::new(Code::PROTOCOL, format!("the plain peer sent bad {what}: {fault}"))
+}
+
+pub fn request_from_child() -> Reason {
+    Reason::new(Code::PROTOCOL, "the plain child sent a request, and requests travel only down")
 }
 
 impl Message {
@@ -108,8 +116,8 @@ impl Message {
         Ok(Self { head, body })
     }
 
-    /// The message without its body, which is a whole message too.
-    pub(super) fn encode_head(&self) -> Vec<u8> {
+    /// The message without its body. The result decodes as a message of its own.
+    pub fn encode_head(&self) -> Vec<u8> {
         Envelope { head: Some(self.head.clone()), body: Bytes::new() }.encode_to_vec()
     }
 
@@ -136,7 +144,7 @@ impl Message {
         Ok(task)
     }
 
-    pub(super) fn response(&self) -> Result<Response, Reason> {
+    pub fn response(&self) -> Result<Response, Reason> {
         Response::decode(self.body.clone()).map_err(|error| bad("protobuf", error))
     }
 }

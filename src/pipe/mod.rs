@@ -1,7 +1,8 @@
 //! A two-way byte stream inside the process, whose ends are held by links or by local code.
 //!
 //! A relay hands the far end of one link's stream to the next link, so bytes cross it uncopied, with no task of
-//! their own. Each direction ends cleanly only by [`Pipe::finish`]; an end that is dropped before that resets it.
+//! their own. Each direction ends cleanly only by [`Pipe::finish`]. An end *leaves* when it is dropped or reset, and if it
+//! has not finished by then, the other end reads an error.
 
 mod payloads;
 pub mod splice;
@@ -29,8 +30,8 @@ const WRITE_AHEAD_BYTES: usize = 64 * KIB;
 /// Smaller chunks are copied together, or a few bytes could pin the whole buffer that they arrived in.
 pub const COPY_BELOW_BYTES: usize = 4 * KIB;
 
-/// Something that is dropped when a message has left the process, such as the credit of the link that brought it.
-/// This is what bounds the queues on the way up.
+/// A guard that is dropped when a message or a stream has left the process, such as a permit of a budget, or the
+/// flow-control credit of the link that brought the message. The latter is what bounds the queues towards the root.
 pub type Hold = Box<dyn Send + Sync>;
 /// Chunks in one system call.
 const MAX_SLICES: usize = 32;
@@ -42,12 +43,14 @@ struct Direction {
     tail: BytesMut,
     unread: usize,
     /// Bytes read since the writer last asked.
-    drained: usize,
+    consumed: usize,
     finished: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
     /// The writer, while it waits only for the other end to leave.
     watcher: Option<Waker>,
+    /// Dropped once no byte is unread.
+    until_read: Option<Hold>,
 }
 
 impl Direction {
@@ -65,14 +68,22 @@ impl Direction {
 
     fn count_read(&mut self, bytes: usize) {
         self.unread -= bytes;
-        self.drained += bytes;
+        self.consumed += bytes;
+        self.until_read.take_if(|_| self.unread == 0);
         wake(&mut self.writer);
+    }
+
+    /// Moves the small chunks to the end of `chunks`.
+    fn freeze_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.chunks.push_back(std::mem::take(&mut self.tail).freeze());
+        }
     }
 
     fn discard(&mut self) {
         self.chunks = VecDeque::new();
         self.tail = BytesMut::new();
-        self.drained += std::mem::take(&mut self.unread);
+        self.count_read(self.unread);
     }
 }
 
@@ -122,22 +133,20 @@ impl Pipe {
         let Shared { directions, left, .. } = &mut *self.shared.lock();
         let out = &mut directions[self.side];
         if left.is_some() {
-            out.drained += chunk.len();
+            out.consumed += chunk.len();
             return wake(&mut out.writer);
         }
         out.unread += chunk.len();
         if chunk.len() < COPY_BELOW_BYTES {
             out.tail.extend_from_slice(&chunk);
         } else {
-            if !out.tail.is_empty() {
-                out.chunks.push_back(std::mem::take(&mut out.tail).freeze());
-            }
+            out.freeze_tail();
             out.chunks.push_back(chunk);
         }
         wake(&mut out.reader);
     }
 
-    /// Waits until a write is welcome, or fails once the other end has left.
+    /// Waits until there is room to write, or fails once the other end has left.
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
         let Shared { directions, left, .. } = &mut *self.shared.lock();
         let out = &mut directions[self.side];
@@ -158,10 +167,10 @@ impl Pipe {
     }
 
     /// How many bytes the other end has read since the last call. `waker` is woken when it reads more, or leaves.
-    pub fn drained(&self, waker: &Waker) -> usize {
+    pub fn take_consumed(&self, waker: &Waker) -> usize {
         let out = &mut self.shared.lock().directions[self.side];
         register(&mut out.writer, waker);
-        std::mem::take(&mut out.drained)
+        std::mem::take(&mut out.consumed)
     }
 
     /// Up to `max` bytes, or `None` at the clean end. With a `max` of 0, an empty chunk says that bytes are waiting.
@@ -182,32 +191,44 @@ impl Pipe {
         Poll::Ready(Ok(Some(chunk)))
     }
 
-    /// Shows `write` what is waiting, and takes as many bytes as it does. `false` is the clean end. `write` must not
-    /// use this pipe.
-    pub fn poll_offer(
+    /// Passes the unread bytes to `write`, without a copy, and takes as many as it wrote. `false` is the clean end.
+    pub fn poll_write_to(
         &self,
         cx: &mut Context<'_>,
         write: impl FnOnce(&mut Context<'_>, &[IoSlice<'_>]) -> Poll<Result<usize, Reason>>,
     ) -> Poll<Result<bool, Reason>> {
-        let Shared { directions, left, .. } = &mut *self.shared.lock();
-        let from = &mut directions[1 - self.side];
-        if !ready!(from.poll_unread(cx, left.as_ref()))? {
-            return Poll::Ready(Ok(false));
-        }
+        // The chunks are taken out, so that the lock is not held over the write. They still count as unread.
+        let mut chunks = {
+            let Shared { directions, left, .. } = &mut *self.shared.lock();
+            let from = &mut directions[1 - self.side];
+            if !ready!(from.poll_unread(cx, left.as_ref()))? {
+                return Poll::Ready(Ok(false));
+            }
+            if from.chunks.len() < MAX_SLICES {
+                from.freeze_tail();
+            }
+            std::mem::take(&mut from.chunks)
+        };
         let mut slices = [IoSlice::new(&[]); MAX_SLICES];
-        let parts = from.chunks.iter().map(|chunk| &chunk[..]).chain([&from.tail[..]]).filter(|part| !part.is_empty());
-        let count = slices.iter_mut().zip(parts).map(|(slice, part)| *slice = IoSlice::new(part)).count();
-        let mut taken = ready!(write(cx, &slices[..count]))?;
-        from.count_read(taken);
-        while let Some(chunk) = from.chunks.pop_front_if(|chunk| chunk.len() <= taken) {
-            taken -= chunk.len();
+        let count = slices.iter_mut().zip(&chunks).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count();
+        let outcome = write(cx, &slices[..count]);
+        let written = if let Poll::Ready(Ok(written)) = outcome { written } else { 0 };
+        let mut rest = written;
+        while let Some(chunk) = chunks.pop_front_if(|chunk| chunk.len() <= rest) {
+            rest -= chunk.len();
         }
-        match from.chunks.front_mut() {
-            Some(chunk) => chunk.advance(taken),
-            None if taken == from.tail.len() => from.tail = BytesMut::new(),
-            None => from.tail.advance(taken),
+        chunks.front_mut().into_iter().for_each(|chunk| chunk.advance(rest));
+
+        let from = &mut self.shared.lock().directions[1 - self.side];
+        // Nothing is unread if a reset has discarded the bytes meanwhile.
+        if from.unread > 0 {
+            chunks.append(&mut from.chunks);
+            from.chunks = chunks;
+            if written > 0 {
+                from.count_read(written);
+            }
         }
-        Poll::Ready(Ok(true))
+        outcome.map_ok(|_| true)
     }
 
     /// The next chunk, or `None` at the clean end.
@@ -238,9 +259,15 @@ impl Pipe {
         wake(&mut out.reader);
     }
 
-    /// Keeps `hold` for as long as the pipe may hold bytes.
+    /// Keeps `hold` until both ends are dropped.
     pub fn keep(&self, hold: Hold) {
         self.shared.lock().holds.push(hold);
+    }
+
+    /// Keeps `hold` until all that this end has written is read or discarded.
+    pub fn keep_until_read(&self, hold: Hold) {
+        let out = &mut self.shared.lock().directions[self.side];
+        out.until_read = Some(hold).filter(|_| out.unread > 0);
     }
 
     /// Leaves with a reason. What this end wrote is still delivered if it has finished, and is discarded if not.
@@ -345,6 +372,6 @@ mod tests {
             read.extend_from_slice(&chunk);
         }
         assert_eq!(read, parts.concat());
-        assert_eq!(near.drained(Waker::noop()), read.len());
+        assert_eq!(near.take_consumed(Waker::noop()), read.len());
     }
 }

@@ -5,13 +5,13 @@ use bytes::{BufMut, BytesMut};
 use super::Pipe;
 use crate::{
     limits::KIB,
-    message::{Code, Reason, codec, stream::Reply, task::Kept},
+    message::{Code, Reason, codec, stream::OpenReply, task::Kept},
 };
 
 /// More than the largest head that a site reads from a destination.
 const MAX_REPLY_BYTES: usize = 256 * KIB;
 
-pub fn write_reply(pipe: &Pipe, reply: &Reply) {
+pub fn write_reply(pipe: &Pipe, reply: &OpenReply) {
     let encoded = codec::encode(reply);
     let mut framed = BytesMut::with_capacity(4 + encoded.len());
     framed.put_u32(encoded.len() as u32);
@@ -20,7 +20,7 @@ pub fn write_reply(pipe: &Pipe, reply: &Reply) {
 }
 
 /// Takes the site's reply and no byte after it, or says why none came.
-pub async fn read_reply(pipe: &Pipe) -> Result<Reply, Reason> {
+pub async fn read_reply(pipe: &Pipe) -> Result<OpenReply, Reason> {
     let length = take(pipe, 4).await?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
     if length > MAX_REPLY_BYTES {
         return Err(Reason::new(Code::PROTOCOL, format!("the site began a reply of {length} bytes")));

@@ -36,8 +36,8 @@ pub async fn splice(pipe: &Pipe, reader: Reader<'_>, writer: Writer<'_>) -> Resu
     both_ways(pipe, inward, async { out_of_pipe(pipe, writer).await.inspect(|()| written.cancel()) }).await
 }
 
-/// [`into_pipe`], and then, if the other end left too soon, why. What follows is discarded until all is `written`, as
-/// a peer that writes as it reads would otherwise never take the rest.
+/// Runs [`into_pipe`], and returns the reason if the pipe's other end left before the connection ended. It then discards
+/// the connection's bytes until all is `written`, or an echoing peer would block on its own writes and stop reading.
 async fn read_until_written(
     reader: Reader<'_>,
     pipe: &Pipe,
@@ -64,7 +64,7 @@ pub async fn both_ways(
     let spliced = tokio::select! {
         biased;
         both = futures::future::try_join(inward, outward) => both.map(drop),
-        // A write to a peer that has stopped reading would never learn of it.
+        // A write that is blocked on a peer which has stopped reading would not notice a reset.
         reason = was_reset(pipe) => Err(reason),
     };
     spliced.inspect_err(|reason| pipe.abort(reason.clone()))
@@ -81,12 +81,12 @@ pub async fn splice_tcp_after(
     pipe: &Pipe,
     mut tcp: TcpStream,
 ) -> Result<(), Reason> {
-    // Armed from the start, so that a process that stops or dies does not seem to have finished either.
+    // Set from the start, so that the peer also sees a reset, and no clean end, if this process stops or dies.
     let _ = tcp.set_zero_linger();
     let (mut reader, mut writer) = tcp.split();
-    let (written, mut unheard) = (CancellationToken::new(), None);
+    let (written, mut left_early) = (CancellationToken::new(), None);
     let inward = async {
-        unheard = read_until_written(&mut reader, pipe, &written).await?;
+        left_early = read_until_written(&mut reader, pipe, &written).await?;
         watch_half_closed(reader.as_ref(), &written).await.map_err(broken)
     };
     let outward = async {
@@ -96,7 +96,7 @@ pub async fn splice_tcp_after(
     both_ways(pipe, inward, outward).await?;
     socket2::SockRef::from(&tcp).set_linger(None).map_err(broken)?;
     // The kernel still delivers all that was written, and answers the peer's next bytes with a reset.
-    unheard.filter(|reason| reason.code != Code::CANCELLED).map_or(Ok(()), Err)
+    left_early.filter(|reason| reason.code != Code::CANCELLED).map_or(Ok(()), Err)
 }
 
 /// A stream may be quiet for days, so only the kernel's probes can tell that its client is gone.
@@ -119,7 +119,7 @@ pub async fn watch_half_closed(tcp: &TcpStream, written: &CancellationToken) -> 
 pub async fn into_pipe(reader: Reader<'_>, pipe: &Pipe) -> Result<(), Reason> {
     let (mut buffer, mut size) = (Vec::new(), SMALL_READ_BYTES);
     poll_fn(|cx| {
-        // Whether the other end left cleanly is for the other direction to find.
+        // If the other end has left, the opposite direction reports whether that was an error.
         while ready!(pipe.poll_room(cx)).is_ok() {
             buffer.reserve_exact(size);
             let Poll::Ready(read) = poll_read_buf(Pin::new(&mut *reader), cx, &mut buffer).map_err(broken)? else {
@@ -146,14 +146,14 @@ pub async fn out_of_pipe(pipe: &Pipe, writer: Writer<'_>) -> Result<(), Reason> 
         let written = ready!(Pin::new(writer).poll_write_vectored(cx, slices));
         Poll::Ready(written.and_then(|count| if count > 0 { Ok(count) } else { Err(io::ErrorKind::WriteZero.into()) }))
     };
-    while poll_fn(|cx| pipe.poll_offer(cx, |cx, slices| write(writer, cx, slices).map_err(broken))).await? {
+    while poll_fn(|cx| pipe.poll_write_to(cx, |cx, slices| write(writer, cx, slices).map_err(broken))).await? {
         writer.flush().await.map_err(broken)?;
     }
     writer.shutdown().await.map_err(broken)
 }
 
-/// Passes on one pipe's bytes and its clean end to another, uncopied. Says why, if nobody stayed to read them all.
-pub async fn pour(from: &Pipe, to: &Pipe) -> Result<Option<Reason>, Reason> {
+/// Passes on one pipe's bytes and its clean end to another, uncopied. Returns the reason if the reader left early.
+pub async fn transfer(from: &Pipe, to: &Pipe) -> Result<Option<Reason>, Reason> {
     poll_fn(|cx| {
         while ready!(to.poll_room(cx)).is_ok() {
             match from.poll_take(cx, usize::MAX)? {
@@ -259,7 +259,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_end_that_finishes_and_leaves_is_still_heard_in_full() {
+    async fn an_end_that_finishes_and_leaves_is_still_read_in_full() {
         let (far, mut peer, splicing) = spliced();
         far.push(vec![7; 100].into());
         far.finish();

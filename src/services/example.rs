@@ -1,6 +1,6 @@
 //! The service that `docs/development.md` shows. It exists only in tests.
 
-use super::{Handler, Outcome, Service};
+use super::definition::{Handler, Outcome, Service};
 use crate::message::{ClusterName, Kind};
 
 pub struct Greet;

@@ -19,10 +19,10 @@ use futures::{StreamExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 pub use self::{
-    definition::{Handler, Notice, NoticeHandler, Outcome, Report, Reporter, Response, Service},
+    definition::{Notice, Outcome, Report, Response, Service},
     inventory::{InventoryChanged, PullInventory},
     request::{Probe, SendRequest},
-    response::read_response,
+    response::{read_encoded, read_response},
     stream::OpenStream,
     tasks::{AbortTask, RunTask},
 };
@@ -31,6 +31,7 @@ use self::{
     tasks::Runner,
 };
 use crate::{
+    admission::{Budget, Owner},
     channel::ClusterMessage,
     shim::{
         Shim,
@@ -65,8 +66,10 @@ impl Services {
 
     /// Also watches the cluster's inventory, until the result and its clones are dropped. It is apart from
     /// [`Services::new`] because a root watches its own cluster only while it leads.
-    pub fn with_inventory(self, scope: &Scope) -> Self {
-        let collector = Collector::start(&self.shim, scope);
+    ///
+    /// With a `budget`, the rows that it holds count against that.
+    pub fn with_inventory(self, scope: &Scope, budget: Option<(Budget, Owner)>) -> Self {
+        let collector = Collector::start(&self.shim, scope, budget);
         let table = Arc::unwrap_or_clone(self.table);
         let table = table.serve::<PullInventory>(collector.clone()).report::<InventoryChanged>(collector);
         Self::with_table(self.shim, self.runner, table)

@@ -16,6 +16,8 @@ pub struct SendRequest;
 impl Service for SendRequest {
     const KIND: Kind = Kind::REQUEST;
     const RESPONSE_KIND: Kind = Kind::ANSWER;
+    /// A long body follows in a stream, so the rest always fits in the message.
+    const MAX_RESPONSE_BYTES: usize = 0;
     type Request = Request;
     type Response = Answer;
 }

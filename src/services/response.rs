@@ -1,5 +1,7 @@
 //! How a service's outcome becomes a message at the site, and a typed value again at the root.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::definition::{Outcome, Response, Service};
@@ -11,6 +13,8 @@ use crate::{
     },
     pipe::Pipe,
 };
+
+const STALLED_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) fn write_response<S: Service>(id: u64, from: ClusterName, outcome: Outcome<S>) -> ClusterMessage {
     let route = Route::Answer(vec![from]);
@@ -27,9 +31,19 @@ pub(super) fn write_response<S: Service>(id: u64, from: ClusterName, outcome: Ou
 
 /// Decodes a cluster's answer to a request of `S`. A cluster that lacks the service gives [`Code::VERSION`].
 pub async fn read_response<S: Service>(message: ClusterMessage) -> Outcome<S> {
-    let failed = |reason| NoAnswer { may_have_run: true, reason };
+    let Response { value, stream } = read_encoded::<S>(message).await?;
+    Ok(Response { value: S::decode_response(&value).map_err(|malformed| failed(malformed.into()))?, stream })
+}
+
+/// As [`read_response`], and leaves the response encoded.
+pub async fn read_encoded<S: Service>(message: ClusterMessage) -> Result<Response<Bytes>, NoAnswer> {
     match message.head.kind {
-        kind if kind == S::RESPONSE_KIND => decode::<S>(message).await.map_err(failed),
+        kind if kind == S::RESPONSE_KIND => match message.stream {
+            Some(stream) if message.payload.is_empty() && S::decode_response(&[]).is_err() => {
+                read_stream(stream, S::MAX_RESPONSE_BYTES).await.map(Response::from).map_err(failed)
+            }
+            stream => Ok(Response { value: message.payload, stream }),
+        },
         Kind::NO_ANSWER => Err(message.read().unwrap_or_else(|malformed| failed(malformed.into()))),
         Kind::ANSWER => {
             let refusal: Answer = message.read().map_err(|malformed| failed(malformed.into()))?;
@@ -39,17 +53,17 @@ pub async fn read_response<S: Service>(message: ClusterMessage) -> Outcome<S> {
     }
 }
 
-async fn decode<S: Service>(message: ClusterMessage) -> Result<Response<S::Response>, Reason> {
-    let stream = match (S::decode_response(&message.payload), message.stream) {
-        (Err(_), Some(stream)) if message.payload.is_empty() => stream,
-        (value, stream) => return Ok(Response { value: value?, stream }),
-    };
-    let mut bytes = Vec::new();
-    while let Some(chunk) = stream.recv().await? {
-        if bytes.len() + chunk.len() > S::MAX_RESPONSE_BYTES {
+fn failed(reason: Reason) -> NoAnswer {
+    NoAnswer { may_have_run: true, reason }
+}
+
+async fn read_stream(stream: Pipe, limit: usize) -> Result<Bytes, Reason> {
+    let (mut bytes, stalled) = (Vec::new(), |_| Reason::new(Code::TIMEOUT, "the response stopped before its end"));
+    while let Some(chunk) = tokio::time::timeout(STALLED_AFTER, stream.recv()).await.map_err(stalled)?? {
+        if bytes.len() + chunk.len() > limit {
             return Err(Reason::new(Code::TOO_LARGE, "the response is longer than its service allows"));
         }
         bytes.extend_from_slice(&chunk);
     }
-    Ok(S::decode_response(&bytes)?.into())
+    Ok(bytes.into())
 }

@@ -13,19 +13,15 @@ pub mod guard;
 pub mod inventory;
 mod kubernetes;
 mod owner;
-mod remote;
-mod responder;
+
 mod status;
 mod streams;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -33,8 +29,6 @@ pub use self::{
     action::{Action, Actions, check_action_name},
     destination::check_exposed_name,
     kubernetes::{Kube, KubeError, inline_kubeconfig},
-    remote::Remote,
-    responder::Responder,
 };
 use self::{
     destination::{Destination, Destinations},
@@ -69,13 +63,19 @@ pub struct Config {
     pub max_answer: u64,
 }
 
+/// A shim in another process, which serves `api` and every destination that this one lacks.
+pub trait Remote: Send + Sync {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Answer, NoAnswer>>;
+    fn serve(self: Arc<Self>, open: Open, pipe: Pipe) -> BoxFuture<'static, ()>;
+}
+
 #[derive(Clone)]
 pub struct Shim(Arc<Inner>);
 
 struct Inner {
     name: ClusterName,
     destinations: Destinations,
-    remote: OnceLock<Remote>,
+    remote: Option<Arc<dyn Remote>>,
     status: Status,
     actions: Actions,
     max_answer: u64,
@@ -89,15 +89,16 @@ struct Inner {
 impl Shim {
     /// Needs a tokio runtime, on which it watches the API server for as long as a clone lives.
     pub fn new(config: Config) -> Self {
-        Self::with_actions(config, Actions::default())
+        Self::with_extras(config, Actions::default(), None)
     }
 
-    pub fn with_actions(Config { name, kube, exposed, max_answer }: Config, actions: Actions) -> Self {
+    pub fn with_extras(config: Config, actions: Actions, remote: Option<Arc<dyn Remote>>) -> Self {
+        let Config { name, kube, exposed, max_answer } = config;
         Self(Arc::new(Inner {
             actions,
             status: Status::new(name.clone(), kube.clone()),
             destinations: Destinations::new(name.clone(), kube, exposed),
-            remote: OnceLock::new(),
+            remote,
             name,
             max_answer,
             requests: Budget::new("requests in progress", MAX_REQUESTS),
@@ -106,18 +107,6 @@ impl Shim {
             running_actions: Budget::new("actions running", MAX_ACTIONS),
             closed: CancellationToken::new(),
         }))
-    }
-
-    /// With an address, `api` and every destination that is not here go to the shim that listens there.
-    pub fn with_remote(self, address: Option<Address>) -> Self {
-        if let Some(address) = address {
-            self.0.remote.get_or_init(|| Remote::start(self.0.name.clone(), address));
-        }
-        self
-    }
-
-    pub fn remote(&self) -> Option<&Remote> {
-        self.0.remote.get()
     }
 
     pub fn name(&self) -> &ClusterName {
@@ -136,10 +125,6 @@ impl Shim {
     /// Cuts every gateway and forwarded stream, as a lost link would.
     pub fn close(&self) {
         self.0.closed.cancel();
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.0.closed.is_cancelled()
     }
 
     /// The names from the root down to this cluster, which `status` shows.
@@ -162,8 +147,8 @@ impl Shim {
                 *max_answer,
             );
         }
-        if let Some(remote) = self.remote().filter(|_| destinations.is_for_remote(&request.destination)) {
-            return answer::fitted(Box::pin(remote.call(request)).await?, *max_answer);
+        if let Some(remote) = self.0.remote.as_ref().filter(|_| destinations.is_for_remote(&request.destination)) {
+            return answer::fitted(remote.call(request).await?, *max_answer);
         }
         let destination = match destinations.find(&request.destination) {
             Ok(destination) => destination,
@@ -207,9 +192,7 @@ impl Shim {
             Err(full) => return streams::decline(&pipe, overloaded(name, &full).reason.into()),
         }
         let serving = match open {
-            Open::Http(_) if let Some(remote) = self.remote().cloned() => {
-                async move { crate::ote::gateway::serve(open, pipe, |request| remote.call(request)).await }.boxed()
-            }
+            Open::Http(_) if let Some(remote) = inner.remote.clone() => remote.serve(open, pipe),
             Open::Http(open) => async move { streams::http(&inner.destinations, open, pipe).await }.boxed(),
             Open::Tcp(open) => async move { streams::tcp(&inner.destinations, open, pipe).await }.boxed(),
             Open::Unknown(kind) => {

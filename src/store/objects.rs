@@ -12,7 +12,7 @@ use crate::text;
 /// cannot fail to share the store.
 pub const NAMESPACE: &str = "kube-system";
 pub(super) const PART_LABEL: &str = "ote.baidu.com/clustercontroller";
-const PATIENCE: Duration = Duration::from_secs(15);
+const CALL_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
@@ -45,7 +45,7 @@ impl From<kube::Error> for CallError {
 }
 
 pub async fn call<T>(call: impl Future<Output = Result<T, kube::Error>>) -> Result<T, CallError> {
-    within(PATIENCE, call).await
+    within(CALL_DEADLINE, call).await
 }
 
 pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, kube::Error>>) -> Result<T, CallError> {

@@ -3,10 +3,7 @@
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client, api::PostParams};
 
-use super::{
-    StoreError, objects,
-    site::{Found, file_name},
-};
+use super::{StoreError, objects};
 
 const NAME: &str = "clustercontroller-identity";
 
@@ -47,4 +44,11 @@ impl PodSecret {
         };
         written.map(drop).map_err(|error| error.at(self.place.clone()))
     }
+}
+
+/// Where a document was found, and its bytes.
+pub(super) type Found = (String, Vec<u8>);
+
+pub(super) fn file_name(name: &str) -> String {
+    format!("{name}.json")
 }

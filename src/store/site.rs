@@ -9,7 +9,13 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
 
-use super::{DataDir, StoreError, data_dir::blocking, error::place_of, pod::PodSecret, versioned};
+use super::{
+    DataDir, StoreError,
+    data_dir::blocking,
+    error::place_of,
+    pod::{Found, PodSecret, file_name},
+    versioned,
+};
 
 /// Stored as JSON in `NAME.json`. An older version is read by the same type, so a new field needs a default.
 pub trait Document: Serialize + DeserializeOwned {
@@ -20,9 +26,6 @@ pub trait Document: Serialize + DeserializeOwned {
     /// this is for what is small and seldom changes.
     const FOLLOWS_POD: bool = false;
 }
-
-/// Where a document was found, and its bytes.
-pub(super) type Found = (String, Vec<u8>);
 
 #[derive(Clone)]
 pub struct SiteStore {
@@ -129,10 +132,6 @@ impl SiteStore {
         let (dir, name) = (dir.lock_owned().await, file_name(name));
         blocking(&self.path, move || dir.write(&name, &bytes)).await
     }
-}
-
-pub(super) fn file_name(name: &str) -> String {
-    format!("{name}.json")
 }
 
 #[cfg(test)]

@@ -1,152 +1,96 @@
-//! Bounds on the bytes that a link, and the whole process, may be made to hold.
-
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
-
-use parking_lot::Mutex;
+//! What the links of a process, and the users of one link, have to share.
 
 use crate::{
+    admission::{Budget, Exhausted, Owner, Permit},
+    channel::ClusterMessage,
     limits::MIB,
     message::{Code, Reason},
 };
 
-const LINK_WINDOW_BYTES: usize = 16 * MIB;
-const PROCESS_WINDOW_BYTES: usize = 256 * MIB;
-const PROCESS_REQUEST_BYTES: usize = 256 * MIB;
-
-/// What all windows together may grow by.
-static WINDOWS: Pool = Pool::new(PROCESS_WINDOW_BYTES);
-/// Apart from the windows, so that stalled streams cannot keep requests out.
-static REQUESTS: Pool = Pool::new(PROCESS_REQUEST_BYTES);
-
-/// What all windows together have borrowed.
-pub fn window_bytes() -> usize {
-    PROCESS_WINDOW_BYTES - WINDOWS.free()
+/// The budgets of a process, which the daemon makes once. Clones draw on the same budgets.
+#[derive(Clone)]
+pub struct Budgets {
+    /// What receive windows have grown by, beyond their initial size.
+    pub windows: Budget,
+    /// Separate from the windows, so that stalled streams cannot keep requests out.
+    pub requests: Budget,
 }
 
-pub struct Pool(AtomicUsize);
-
-impl Pool {
-    const fn new(bytes: usize) -> Self {
-        Self(AtomicUsize::new(bytes))
-    }
-
-    pub fn for_link() -> Arc<Self> {
-        Arc::new(Self::new(LINK_WINDOW_BYTES))
-    }
-
-    /// One link's worth for all the links of `owner`, who could otherwise open enough to take the process's.
-    ///
-    /// It lasts while any window has a loan from it, so closing the links and opening others gains nothing.
-    pub fn of(owner: &str) -> Arc<Self> {
-        static OWNED: Mutex<BTreeMap<String, Weak<Pool>>> = Mutex::new(BTreeMap::new());
-        let mut owned = OWNED.lock();
-        owned.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let pool = Self::for_link();
-            owned.retain(|_, pool| pool.strong_count() > 0);
-            owned.insert(owner.to_owned(), Arc::downgrade(&pool));
-            pool
-        })
-    }
-
-    pub fn free(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-
-    fn take_up_to(&self, bytes: usize) -> usize {
-        let (Ok(free) | Err(free)) = self.0.fetch_update(Relaxed, Relaxed, |free| Some(free.saturating_sub(bytes)));
-        free.min(bytes)
-    }
-
-    fn give(&self, bytes: usize) {
-        self.0.fetch_add(bytes, Relaxed);
+impl Default for Budgets {
+    fn default() -> Self {
+        Self {
+            windows: Budget::bytes("receive windows", 100 * MIB),
+            requests: Budget::bytes("requests held by a cluster on the way", 160 * MIB).with_total(256 * MIB),
+        }
     }
 }
 
-/// What one window has borrowed from its link and from the process.
-pub struct Lease {
-    link: Arc<Pool>,
-    bytes: usize,
+impl Budgets {
+    /// Room for a request until it has been sent or run. Its copies for several links share one payload, and so one
+    /// permit.
+    pub fn reserve(&self, request: &ClusterMessage) -> Result<Permit, Reason> {
+        self.requests.try_acquire(&request.head.owner(), request.payload.len()).map_err(Reason::from)
+    }
 }
 
-impl Lease {
-    pub fn new(link: Arc<Pool>) -> Self {
-        Self { link, bytes: 0 }
+impl From<Exhausted> for Reason {
+    fn from(exhausted: Exhausted) -> Self {
+        Self::new(Code::OVERLOADED, exhausted.to_string())
+    }
+}
+
+/// The budgets of one link.
+pub struct LinkBudgets {
+    process_windows: Budget,
+    /// Keeps one peer from taking all of the process's windows, whichever owners it names.
+    pub windows: Budget,
+    /// The streams that this side has opened.
+    pub streams: Budget,
+    pub send_queue: Budget,
+}
+
+impl LinkBudgets {
+    /// The peer closes the link if more than `max_streams` are opened.
+    pub fn new(process: &Budgets, max_streams: usize) -> Self {
+        Self {
+            process_windows: process.windows.clone(),
+            windows: Budget::bytes("receive windows on one link", 16 * MIB),
+            streams: Budget::new("streams on a link on the way", max_streams * 2 / 3).with_total(max_streams),
+            send_queue: Budget::bytes("messages that wait for a slow link", 28 * MIB),
+        }
     }
 
+    pub fn window_permit(&self, owner: &Owner) -> WindowPermit {
+        WindowPermit { link: self.windows.empty_permit(owner), process: self.process_windows.empty_permit(owner) }
+    }
+}
+
+/// What one window has grown by. The same bytes count against its link and against the process.
+pub struct WindowPermit {
+    link: Permit,
+    process: Permit,
+}
+
+impl WindowPermit {
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.link.amount()
     }
 
     pub fn available(&self) -> usize {
-        self.link.free().min(WINDOWS.free())
+        self.link.available().min(self.process.available())
     }
 
-    pub fn grow(&mut self, wanted: usize) {
-        let from_link = self.link.take_up_to(wanted);
-        let granted = WINDOWS.take_up_to(from_link);
-        self.link.give(from_link - granted);
-        self.bytes += granted;
+    pub fn grow_up_to(&mut self, bytes: usize) {
+        let from_link = self.link.grow_up_to(bytes);
+        self.link.shrink(from_link - self.process.grow_up_to(from_link));
+    }
+
+    /// Moves up to `bytes` into a permit of its own.
+    pub fn split(&mut self, bytes: usize) -> Self {
+        Self { link: self.link.split(bytes), process: self.process.split(bytes) }
     }
 
     pub fn shrink(&mut self, bytes: usize) {
-        let bytes = bytes.min(self.bytes);
-        self.bytes -= bytes;
-        self.link.give(bytes);
-        WINDOWS.give(bytes);
-    }
-
-    /// Moves the loan to a new owner.
-    pub fn take(&mut self) -> Self {
-        Self { link: self.link.clone(), bytes: std::mem::take(&mut self.bytes) }
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.shrink(self.bytes);
-    }
-}
-
-/// Room for one request, however many links it waits for, as they share its bytes.
-pub struct Reservation(usize);
-
-impl Reservation {
-    pub fn new(bytes: usize) -> Result<Self, Reason> {
-        let taken = Self(REQUESTS.take_up_to(bytes));
-        if taken.0 == bytes {
-            return Ok(taken);
-        }
-        let limit = PROCESS_REQUEST_BYTES / MIB;
-        Err(Reason::new(
-            Code::OVERLOADED,
-            format!("a cluster on the way already holds {limit} MiB of requests; try later"),
-        ))
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        REQUESTS.give(self.0);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_links_of_one_owner_share_a_pool_until_its_last_loan_is_back() {
-        let mut lease = Lease::new(Pool::of("ann"));
-        lease.grow(MIB);
-        assert_eq!(["ann", "bob"].map(|owner| LINK_WINDOW_BYTES - Pool::of(owner).free()), [MIB, 0]);
-        let pool = Pool::of("ann");
-        drop(lease);
-        assert_eq!(pool.free(), LINK_WINDOW_BYTES);
+        drop(self.split(bytes));
     }
 }

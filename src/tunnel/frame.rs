@@ -18,7 +18,8 @@ pub const MAX_BATCH_BYTES: usize = 96 * KIB;
 /// For TLS under a link: with room for any batch, each leaves in one system call.
 pub const TLS_BUFFER_BYTES: Option<usize> = Some(MAX_BATCH_BYTES + KIB);
 
-/// Whatever has credit of its own: 0 to 2 are the lanes, and streams follow, even if the parent opened them.
+/// Whatever has its own flow control: 0 to 2 carry messages. The parent's streams have the even ids after those, and the
+/// child's the odd ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FlowId(pub u64);
 
@@ -26,16 +27,16 @@ pub struct FlowId(pub u64);
 pub enum Frame {
     Ping,
     Pong,
-    /// Bytes of a stream, or a piece of a lane's message that is not its last.
+    /// Bytes of a stream, or a piece of a message that is not its last.
     Data(FlowId, u32),
     /// The last piece of a message, and the stream that it opens.
     Message(FlowId, u32, Option<FlowId>),
-    /// The message that this lane has begun will not be completed.
+    /// The message that this flow has begun will not be completed.
     Abandon(FlowId),
     Credit(FlowId, u32),
     /// The sender has more than its credit allows, so a larger window may help.
     Blocked(FlowId),
-    /// An idle sender gives credit back, so that the receiver can lend it to another flow.
+    /// An idle sender gives credit back, so that the receiver can give the memory to another flow.
     Yield(FlowId, u32),
     /// The clean end of one direction.
     Fin(FlowId),

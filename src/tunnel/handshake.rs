@@ -1,6 +1,6 @@
 //! From a byte stream to a link: mutual TLS, the websocket upgrade, and one hello each way.
 //!
-//! A parent lets every caller through TLS and the upgrade, and judges it at the hello, where it can say why it refuses.
+//! A parent completes TLS and the upgrade with anyone. It refuses only at the hello, where it can send a reason.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,11 +19,11 @@ use tokio_tungstenite::{
 
 use super::{
     HEARTBEAT_RANGE, Metrics, Side,
-    carrier::Io,
-    frame::{TLS_BUFFER_BYTES, violation},
-    meter::Meter,
+    frame::{Frame, TLS_BUFFER_BYTES, violation},
+    metered_io::MeteredIo,
     socket::Socket,
     tls_failure,
+    transport::Io,
 };
 use crate::{
     identity::{Issued, Member, Peer, Trust, tls},
@@ -34,7 +34,7 @@ use crate::{
 /// For each of TLS, the upgrade and the hello: several round trips of a satellite link, with losses.
 const PHASE_DEADLINE: Duration = Duration::from_secs(20);
 
-/// Frozen, so that any two releases can at least name their versions to each other.
+/// The child's first message. Its form never changes, so that any two releases can tell each other their versions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub oldest_wire: u16,
@@ -42,7 +42,7 @@ pub struct Hello {
     pub release: String,
     /// `None` takes the parent's.
     pub heartbeat_millis: Option<u64>,
-    /// Of the trust bundle that the child holds, which then need not be sent again.
+    /// The serial of the child's trust bundle, so that the parent need not send the same one.
     pub serial: u64,
     /// Asks for a certificate instead of a link.
     pub cert_request: Option<Bytes>,
@@ -77,18 +77,18 @@ impl Hello {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Reply {
+pub enum HelloResponse {
     Refused(Reason),
     Welcome {
         wire: u16,
         heartbeat_millis: u64,
     },
-    /// From a root that follows: where the leader is.
+    /// The leader's address, from a root that does not lead.
     Redirect(Address),
     Issued(Issued),
 }
 
-/// A handshake that is complete, ready for [`Link::start`](super::Link::start).
+/// A handshake that is complete, ready for [`Links::insert`](super::Links::insert).
 pub struct Connection {
     pub(super) socket: Socket,
     pub(super) side: Side,
@@ -99,6 +99,11 @@ impl Connection {
     /// For a connection that something else has secured and upgraded, and on which both ends know the heartbeat.
     pub fn over(io: Box<dyn Io>, side: Side, heartbeat: Duration) -> Self {
         Self { socket: Socket::new(io, side, Arc::default()), side, heartbeat }
+    }
+
+    /// Closes a connection that was made only to test that it can be.
+    pub async fn close(self, reason: Reason) {
+        self.socket.close_link(codec::encode(&Frame::Close(reason)).into()).await;
     }
 
     /// Writes inside TLS, past the websocket.
@@ -114,20 +119,20 @@ fn heartbeat(millis: u64) -> Duration {
     Duration::from_millis(millis).clamp(*HEARTBEAT_RANGE.start(), *HEARTBEAT_RANGE.end())
 }
 
-/// tungstenite only upgrades, and would allocate its buffer at once.
+/// tungstenite is used only for the upgrade, so it needs no read buffer.
 fn socket_config() -> Option<WebSocketConfig> {
     Some(WebSocketConfig::default().read_buffer_size(0))
 }
 
 /// No byte is left behind in `upgraded`: a child says hello only after the upgrade, and a parent only replies to that.
-fn socket(upgraded: WebSocketStream<TlsStream<Meter>>, side: Side) -> Socket {
+fn socket(upgraded: WebSocketStream<TlsStream<MeteredIo>>, side: Side) -> Socket {
     let mut tls = upgraded.into_inner();
     match &mut tls {
         TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES),
         TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(TLS_BUFFER_BYTES),
     }
-    let pulse = tls.get_ref().0.pulse.clone();
-    Socket::new(Box::new(tls), side, pulse)
+    let activity = tls.get_ref().0.activity.clone();
+    Socket::new(Box::new(tls), side, activity)
 }
 
 async fn phase<T>(code: Code, what: &str, work: impl Future<Output = Result<T, Reason>>) -> Result<T, Reason> {
@@ -154,22 +159,22 @@ fn upgrade_failure(error: tungstenite::Error) -> Reason {
     Reason::new(Code::UPGRADE, format!("the websocket upgrade failed: {cause}"))
 }
 
-/// A parent that has proved its fleet and its name, and has been told nothing yet but the child's certificate.
-pub struct Callee {
-    tls: TlsStream<Meter>,
+/// The child's side, after TLS: the parent has proved its fleet and its name, and has seen only the child's certificate.
+pub struct OutboundHandshake {
+    tls: TlsStream<MeteredIo>,
     pub name: ClusterName,
     pub peer: Peer,
-    /// What the parent was judged by, with any newer CAs that it showed.
+    /// What the parent's certificate was verified against, with any newer CAs that it showed.
     pub trust: Trust,
 }
 
-pub enum Greeted {
+pub enum HelloOutcome {
     Linked(Box<Connection>),
     Redirect(Address),
     Issued(Box<Issued>),
 }
 
-impl Callee {
+impl OutboundHandshake {
     /// `member` is `None` for a site that comes to enrol.
     pub async fn secure(
         io: Box<dyn Io>,
@@ -179,7 +184,7 @@ impl Callee {
     ) -> Result<Self, Reason> {
         let connector = TlsConnector::from(tls::client(anchor.clone(), member));
         let server_name = ServerName::try_from("clustercontroller").expect("it is a DNS name");
-        let connecting = connector.connect(server_name, Meter::new(io, metrics));
+        let connecting = connector.connect(server_name, MeteredIo::new(io, metrics));
         let tls =
             phase(Code::TLS, "TLS", async { connecting.await.map_err(|error| tls_failure::reason(&error)) }).await?;
         let chain = tls.get_ref().1.peer_certificates().unwrap_or_default();
@@ -192,7 +197,7 @@ impl Callee {
         Ok(Self { tls: tls.into(), name, peer, trust })
     }
 
-    pub async fn greet(self, own_name: &ClusterName, hello: &Hello) -> Result<Greeted, Reason> {
+    pub async fn greet(self, own_name: &ClusterName, hello: &Hello) -> Result<HelloOutcome, Reason> {
         let url = format!("ws://clustercontroller/access/{own_name}");
         let upgrading = tokio_tungstenite::client_async_with_config(url, self.tls, socket_config());
         let (upgraded, _) =
@@ -203,20 +208,22 @@ impl Callee {
             receive(&mut socket).await
         });
         match reply.await? {
-            Reply::Refused(reason) => Err(reason),
-            Reply::Redirect(leader) if self.name.is_root() => Ok(Greeted::Redirect(leader)),
-            Reply::Issued(issued) if hello.cert_request.is_some() => Ok(Greeted::Issued(Box::new(issued))),
-            Reply::Welcome { wire, heartbeat_millis } if (hello.oldest_wire..=hello.newest_wire).contains(&wire) => {
+            HelloResponse::Refused(reason) => Err(reason),
+            HelloResponse::Redirect(leader) if self.name.is_root() => Ok(HelloOutcome::Redirect(leader)),
+            HelloResponse::Issued(issued) if hello.cert_request.is_some() => Ok(HelloOutcome::Issued(Box::new(issued))),
+            HelloResponse::Welcome { wire, heartbeat_millis }
+                if (hello.oldest_wire..=hello.newest_wire).contains(&wire) =>
+            {
                 let heartbeat = heartbeat(heartbeat_millis);
-                Ok(Greeted::Linked(Box::new(Connection { socket, side: Side::Child, heartbeat })))
+                Ok(HelloOutcome::Linked(Box::new(Connection { socket, side: Side::Child, heartbeat })))
             }
             _ => Err(violation("its reply does not fit the hello")),
         }
     }
 }
 
-/// A caller that has said hello, and waits for the reply.
-pub struct Caller {
+/// The parent's side, after the hello: the child waits for the response.
+pub struct InboundHandshake {
     socket: Socket,
     /// The name in its URL, which nothing has proved.
     pub name: ClusterName,
@@ -225,15 +232,15 @@ pub struct Caller {
     pub hello: Hello,
 }
 
-impl Caller {
-    /// The caller of this function sets the deadline.
+impl InboundHandshake {
+    /// Has no deadline of its own.
     pub async fn listen(
         io: Box<dyn Io>,
         config: Arc<ServerConfig>,
         trust: &Trust,
         metrics: &Metrics,
     ) -> Result<Self, Reason> {
-        let accepting = TlsAcceptor::from(config).accept(Meter::new(io, metrics));
+        let accepting = TlsAcceptor::from(config).accept(MeteredIo::new(io, metrics));
         let tls = accepting.await.map_err(|error| tls_failure::reason(&error))?;
         let peer = tls.get_ref().1.peer_certificates().map(|chain| trust.meet(chain));
         let mut name = None;
@@ -255,13 +262,14 @@ impl Caller {
     /// `own_heartbeat` holds unless the child asks for another: it is the child that knows its link and pays for it.
     pub async fn welcome(mut self, own_heartbeat: Duration) -> Result<Connection, Reason> {
         let heartbeat = self.hello.heartbeat_millis.map_or(own_heartbeat, heartbeat);
-        let reply = Reply::Welcome { wire: self.hello.agree()?, heartbeat_millis: heartbeat.as_millis() as u64 };
+        let reply =
+            HelloResponse::Welcome { wire: self.hello.agree()?, heartbeat_millis: heartbeat.as_millis() as u64 };
         send(&mut self.socket, &reply).await?;
         Ok(Connection { socket: self.socket, side: Side::Parent, heartbeat })
     }
 
-    /// Any reply but a welcome.
-    pub async fn dismiss(mut self, reply: &Reply) {
-        self.socket.say_last(codec::encode(reply).into()).await;
+    /// Sends any response but a welcome, and closes the connection.
+    pub async fn dismiss(mut self, reply: &HelloResponse) {
+        self.socket.send_last(codec::encode(reply).into()).await;
     }
 }

@@ -1,13 +1,13 @@
 //! Tells a quiet link from a dead one, with as few bytes as that takes.
 //!
-//! Only the child probes an idle link. Any byte counts as life, so a slow link that is busy is never taken for dead.
+//! Only the child probes an idle link. Any byte shows that the peer is alive, so a slow link that is busy is never taken for dead.
 
 use std::{
     ops::RangeInclusive,
     time::{Duration, Instant},
 };
 
-use super::{frame::Frame, mux::Side};
+use super::{Side, frame::Frame};
 
 pub const HEARTBEAT_RANGE: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 /// Most traffic draws a reply within this time, which saves the probe.
@@ -16,9 +16,9 @@ const REPLY_WAIT: Duration = Duration::from_secs(1);
 pub struct Heartbeat {
     side: Side,
     interval: Duration,
-    heard: Instant,
-    spoke: Instant,
-    /// When the oldest traffic was sent that nothing has followed from the peer.
+    last_received: Instant,
+    last_sent: Instant,
+    /// When this side first sent traffic since it last received anything.
     waiting_since: Option<Instant>,
     probed: Option<Instant>,
     ping_due: bool,
@@ -30,8 +30,8 @@ impl Heartbeat {
         Self {
             side,
             interval,
-            heard: now,
-            spoke: now,
+            last_received: now,
+            last_sent: now,
             waiting_since: None,
             probed: None,
             ping_due: false,
@@ -39,19 +39,19 @@ impl Heartbeat {
         }
     }
 
-    pub fn handle_heard(&mut self, now: Instant) {
-        (self.heard, self.waiting_since, self.probed, self.ping_due) = (now, None, None, false);
-        // The peer's probe may be stuck behind the very bytes that are arriving.
-        self.pong_due |= now >= self.spoke + self.interval / 3;
+    pub fn handle_received(&mut self, now: Instant) {
+        (self.last_received, self.waiting_since, self.probed, self.ping_due) = (now, None, None, false);
+        // The peer's `Ping` may be queued behind the bytes that are arriving, so it is answered in advance.
+        self.pong_due |= now >= self.last_sent + self.interval / 3;
     }
 
     pub fn handle_ping(&mut self) {
         self.pong_due = true;
     }
 
-    /// Call for each batch that holds more than this core's own frames.
+    /// Call for each batch that holds more than heartbeat frames.
     pub fn handle_traffic(&mut self, now: Instant) {
-        self.spoke = now;
+        self.last_sent = now;
         self.waiting_since.get_or_insert(now);
     }
 
@@ -61,19 +61,19 @@ impl Heartbeat {
             (_, true) => Frame::Pong,
             _ => return None,
         };
-        self.spoke = now;
+        self.last_sent = now;
         Some(frame)
     }
 
     fn probe_at(&self) -> Option<Instant> {
         let for_traffic = self.waiting_since.map(|since| since + REPLY_WAIT.min(self.interval / 4));
-        let for_quiet = (self.side == Side::Child).then(|| self.heard + self.interval);
+        let for_quiet = (self.side == Side::Child).then(|| self.last_received + self.interval);
         for_traffic.into_iter().chain(for_quiet).min().filter(|_| self.probed.is_none())
     }
 
-    /// A child counts from its own probe, so that one which was paused asks before it judges.
+    /// A child counts from its own probe, so that after a pause it probes before it declares the link dead.
     fn dead_at(&self) -> Option<Instant> {
-        let childs_probe = (self.side == Side::Parent).then(|| self.heard + self.interval);
+        let childs_probe = (self.side == Side::Parent).then(|| self.last_received + self.interval);
         self.probed.into_iter().chain(childs_probe).min().map(|probed| probed + self.interval * 2 / 3)
     }
 
@@ -84,7 +84,7 @@ impl Heartbeat {
     /// Fails with the length of the silence once the link is dead.
     pub fn handle_deadline(&mut self, now: Instant) -> Result<(), Duration> {
         if self.dead_at().is_some_and(|at| at <= now) {
-            return Err(now - self.heard);
+            return Err(now - self.last_received);
         }
         if self.probe_at().is_some_and(|at| at <= now) {
             (self.probed, self.ping_due) = (Some(now), true);
@@ -124,12 +124,12 @@ mod tests {
     }
 
     #[test]
-    fn a_side_that_only_receives_still_speaks_but_a_prompt_pong_draws_nothing() {
+    fn a_side_that_only_receives_still_sends_but_a_prompt_pong_draws_nothing() {
         let start = Instant::now();
         let mut heartbeat = Heartbeat::new(Side::Child, 15 * SECOND, start);
-        heartbeat.handle_heard(start + SECOND);
+        heartbeat.handle_received(start + SECOND);
         assert_eq!(heartbeat.poll_frame(start + SECOND), None);
-        heartbeat.handle_heard(start + 5 * SECOND);
+        heartbeat.handle_received(start + 5 * SECOND);
         assert_eq!(heartbeat.poll_frame(start + 5 * SECOND), Some(Frame::Pong));
     }
 }

@@ -7,8 +7,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Side, budget};
-use crate::message::Code;
+use super::{Budgets, Side};
+use crate::{admission::Budget, message::Code};
 
 type Label = (&'static str, &'static str);
 
@@ -21,14 +21,19 @@ pub struct Metrics {
     pub(super) sent: Counter,
 }
 
-#[derive(Debug)]
-struct Windows;
+struct Windows(Budget);
+
+impl std::fmt::Debug for Windows {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.used().fmt(f)
+    }
+}
 
 impl Collector for Windows {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
         let help = "What the windows of all links hold of their shared budget";
         let mut gauge = encoder.encode_descriptor("window_bytes", help, None, MetricType::Gauge)?;
-        gauge.encode_gauge(&(budget::window_bytes() as i64))
+        gauge.encode_gauge(&(self.0.used() as i64))
     }
 }
 
@@ -37,14 +42,14 @@ fn peer(side: Side) -> Label {
 }
 
 impl Metrics {
-    pub fn register(registry: &mut Registry) -> Self {
+    pub fn register(registry: &mut Registry, budgets: &Budgets) -> Self {
         let metrics = Self::default();
         registry.register("links", "Open links", metrics.links.clone());
         registry.register("link_closes", "Links that ended", metrics.closes.clone());
         registry.register("handshake_failures", "Connections that did not become links", metrics.failures.clone());
         registry.register("link_received_bytes", "Bytes read from links, TLS included", metrics.received.clone());
         registry.register("link_sent_bytes", "Bytes written to links, TLS included", metrics.sent.clone());
-        registry.register_collector(Box::new(Windows));
+        registry.register_collector(Box::new(Windows(budgets.windows.clone())));
         metrics
     }
 

@@ -1,36 +1,42 @@
-//! One websocket link between a child and its parent, and its multiplexer. `docs/protocol.md` describes the wire.
+//! The websocket links between a child and its parent, and their multiplexer. `docs/protocol.md` describes the wire.
 
 mod budget;
-pub mod carrier;
+mod buffer_pool;
 mod frame;
 mod handshake;
 mod heartbeat;
-mod lane;
 mod link;
-mod meter;
+mod links;
+mod message_flow;
+mod metered_io;
 mod metrics;
 mod mux;
 mod read_ahead;
-mod signals;
+mod ready_queue;
 mod socket;
-mod spare;
 mod stream;
+
 pub mod tls_failure;
+pub mod transport;
 mod window;
 
-pub use budget::Reservation;
-#[cfg(any(test, fuzzing))]
-pub use frame::FlowId;
-#[cfg(any(test, fuzzing))]
-pub use frame::Frame;
+pub use budget::Budgets;
 pub use frame::TLS_BUFFER_BYTES;
-pub use handshake::{Callee, Caller, Connection, Greeted, Hello, Reply};
+#[cfg(any(test, fuzzing))]
+pub use frame::{FlowId, Frame};
+pub use handshake::{Connection, Hello, HelloOutcome, HelloResponse, InboundHandshake, OutboundHandshake};
 pub use heartbeat::HEARTBEAT_RANGE;
-pub use link::{Event, Events, Link, sleep_until};
+pub use links::{Event, Links};
 pub use metrics::Metrics;
 #[cfg(any(test, fuzzing))]
 pub use mux::Mux;
-pub use mux::Side;
 pub use read_ahead::ReadAhead;
 #[cfg(any(test, fuzzing))]
 pub use socket::Socket;
+
+/// Which end of a link this process is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Parent,
+    Child,
+}

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::spare;
+use super::buffer_pool;
 
 pub struct ReadAhead<Io> {
     io: Io,
@@ -28,14 +28,14 @@ impl<Io: AsyncRead + Unpin> AsyncRead for ReadAhead<Io> {
         let Self { io, buffer, taken } = self.get_mut();
         let mut outcome = Poll::Ready(Ok(()));
         if buffer.is_empty() {
-            (*buffer, *taken) = (spare::take(), 0);
+            (*buffer, *taken) = (buffer_pool::take(), 0);
             outcome = tokio_util::io::poll_read_buf(Pin::new(io), cx, buffer).map_ok(drop);
         }
         let count = out.remaining().min(buffer.len() - *taken);
         out.put_slice(&buffer[*taken..][..count]);
         *taken += count;
         if *taken == buffer.len() {
-            spare::give_back(buffer);
+            buffer_pool::give_back(buffer);
         }
         outcome
     }
@@ -76,8 +76,8 @@ mod tests {
 
     #[tokio::test]
     async fn bytes_keep_their_order_and_an_idle_reader_holds_no_memory() {
-        let (mut peer, io) = tokio::io::duplex(3 * spare::SPARE_BYTES);
-        let sent = Vec::from_iter((0..2 * spare::SPARE_BYTES + 5).map(|at| (at % 251) as u8));
+        let (mut peer, io) = tokio::io::duplex(3 * buffer_pool::BUFFER_BYTES);
+        let sent = Vec::from_iter((0..2 * buffer_pool::BUFFER_BYTES + 5).map(|at| (at % 251) as u8));
         peer.write_all(&sent).await.unwrap();
         let (mut reader, mut read) = (ReadAhead::new(io), vec![0; sent.len()]);
         for part in read.chunks_mut(4093) {

@@ -10,6 +10,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::{Buf, BufMut, Bytes};
@@ -21,11 +22,10 @@ use tokio_tungstenite::tungstenite::protocol::frame::{
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
 use super::{
-    Side,
-    carrier::Io,
+    Side, buffer_pool,
     frame::{MAX_BATCH_BYTES, violation},
-    meter::Pulse,
-    spare,
+    metered_io::Activity,
+    transport::Io,
 };
 use crate::{
     message::{Code, Reason},
@@ -33,12 +33,13 @@ use crate::{
 };
 
 const MAX_HEADER_BYTES: usize = 14;
+const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 type Mask = Option<[u8; 4]>;
 
 pub struct Socket {
     io: Box<dyn Io>,
     side: Side,
-    pub pulse: Arc<Pulse>,
+    pub activity: Arc<Activity>,
     header_in: Vec<u8>,
     /// The message that is arriving, its length, and its mask.
     incoming: Option<(Vec<u8>, usize, Mask)>,
@@ -64,7 +65,7 @@ fn unmask(mask: Mask, bytes: &mut [u8]) {
 fn poll_fill(
     io: &mut Box<dyn Io>,
     cx: &mut Context<'_>,
-    pulse: &Pulse,
+    activity: &Activity,
     buffer: &mut Vec<u8>,
     length: usize,
 ) -> Poll<Result<(), Reason>> {
@@ -72,17 +73,17 @@ fn poll_fill(
         if ready!(poll_read_buf(Pin::new(&mut *io), cx, &mut (&mut *buffer).limit(missing))).map_err(lost)? == 0 {
             return Poll::Ready(Err(lost(io::ErrorKind::UnexpectedEof.into())));
         }
-        pulse.hear();
+        activity.note_received();
     }
     Poll::Ready(Ok(()))
 }
 
 impl Socket {
-    pub fn new(io: Box<dyn Io>, side: Side, pulse: Arc<Pulse>) -> Self {
+    pub fn new(io: Box<dyn Io>, side: Side, activity: Arc<Activity>) -> Self {
         Self {
             io,
             side,
-            pulse,
+            activity,
             header_in: Vec::with_capacity(MAX_HEADER_BYTES),
             incoming: None,
             header_out: [0; MAX_HEADER_BYTES],
@@ -92,7 +93,7 @@ impl Socket {
     }
 
     fn poll_header(&mut self, cx: &mut Context<'_>) -> Poll<Result<(usize, Mask), Reason>> {
-        ready!(poll_fill(&mut self.io, cx, &self.pulse, &mut self.header_in, 2))?;
+        ready!(poll_fill(&mut self.io, cx, &self.activity, &mut self.header_in, 2))?;
         let second = self.header_in[1];
         let length_bytes = match second & 0x7f {
             126 => 2,
@@ -100,7 +101,7 @@ impl Socket {
             _ => 0,
         };
         let header_bytes = 2 + length_bytes + if second & 0x80 == 0 { 0 } else { 4 };
-        ready!(poll_fill(&mut self.io, cx, &self.pulse, &mut self.header_in, header_bytes))?;
+        ready!(poll_fill(&mut self.io, cx, &self.activity, &mut self.header_in, header_bytes))?;
         let parsed = FrameHeader::parse(&mut Cursor::new(&self.header_in));
         self.header_in.clear();
         let Ok(Some((FrameHeader { is_final, rsv1, rsv2, rsv3, opcode, mask }, length))) = parsed else {
@@ -124,11 +125,10 @@ impl Socket {
             Some(incoming) => incoming,
             None => {
                 let (length, mask) = ready!(self.poll_header(cx))?;
-                spare::note_size(length);
                 self.incoming.insert((Vec::with_capacity(length), length, mask))
             }
         };
-        ready!(poll_fill(&mut self.io, cx, &self.pulse, message, *length))?;
+        ready!(poll_fill(&mut self.io, cx, &self.activity, message, *length))?;
         unmask(*mask, message);
         let message = std::mem::take(message);
         self.incoming = None;
@@ -137,12 +137,11 @@ impl Socket {
 
     /// The last message must have been flushed.
     pub fn start_send(&mut self, message: Vec<u8>) {
-        // A mask hides a client's bytes from caches on the way. Nothing ends the TLS around these, so it changes none.
+        // Masking protects proxies that read a client's bytes. None can read inside this TLS, so a key of zeros will do.
         let mask = (self.side == Side::Child).then_some([0; 4]);
         let header = FrameHeader { is_final: true, opcode: OpCode::Data(Data::Binary), mask, ..Default::default() };
         header.format(message.len() as u64, &mut &mut self.header_out[..]).expect("every header fits");
         self.unwritten = (0..header.len(message.len() as u64), 0..message.len());
-        spare::note_size(message.len());
         self.outgoing = message;
     }
 
@@ -158,7 +157,7 @@ impl Socket {
             header.start += of_header;
             message.start += count - of_header;
         }
-        spare::give_back(&mut self.outgoing);
+        buffer_pool::give_back(&mut self.outgoing);
         Pin::new(&mut self.io).poll_flush(cx).map_err(lost)
     }
 
@@ -174,11 +173,17 @@ impl Socket {
 
     /// Sends a last message and waits for the peer to hang up. Closing with bytes unread would reset the connection,
     /// and the reset could overtake the message.
-    pub async fn say_last(&mut self, message: Vec<u8>) {
+    pub async fn send_last(&mut self, message: Vec<u8>) {
         if self.send(message).await.is_ok() {
             let _ = self.io.shutdown().await;
             while self.receive().await.is_ok() {}
         }
+    }
+
+    /// [`Socket::send_last`] for the batch that closes a link, under a deadline.
+    pub async fn close_link(mut self, batch: Vec<u8>) {
+        self.activity.end_handshake();
+        let _ = tokio::time::timeout(CLOSE_DEADLINE, self.send_last(batch)).await;
     }
 
     #[cfg(test)]

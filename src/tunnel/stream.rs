@@ -14,32 +14,34 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    budget::Lease,
+    budget::WindowPermit,
     frame::{FlowId, Frame, violation},
-    signals::{Bell, Signals},
-    window::{Allowance, Moment, Window},
+    ready_queue::{MemberWaker, ReadyQueue},
+    window::{LinkConditions, ReceiveWindow, SendWindow},
 };
 use crate::{
+    admission::Permit,
     limits::{KIB, MAX_PIECE_BYTES},
     message::Reason,
     pipe::Pipe,
 };
 
-/// With every stream open, the floors come to half of a link's 32 MiB.
-const FLOOR_BYTES: usize = 4 * KIB;
+/// Outside every budget. With all of a link's streams open, these come to 16 MiB.
+const INITIAL_WINDOW_BYTES: usize = 4 * KIB;
 
 enum State {
     Open(Pipe),
-    /// The local holder has left, and the peer has been told. Its last frames are passed over.
+    /// The pipe's other end was dropped, and `End` has been sent. Frames that were on their way are ignored.
     Ended,
-    /// The peer has ended, and the local holder may still be reading. The flag rises when it lets go.
+    /// The peer has sent `End`, and the pipe's other end may still be read. The flag is set when that end is dropped.
     Draining(Arc<AtomicBool>),
     Closed,
 }
 
-struct Release(Arc<AtomicBool>, Waker);
+/// Kept in a pipe, to tell its stream when the pipe is gone.
+struct ReleaseGuard(Arc<AtomicBool>, Waker);
 
-impl Drop for Release {
+impl Drop for ReleaseGuard {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
         self.1.wake_by_ref();
@@ -49,33 +51,42 @@ impl Drop for Release {
 pub struct Stream {
     id: FlowId,
     state: State,
-    bell: Arc<Bell>,
+    readiness: Arc<MemberWaker<FlowId>>,
+    /// `readiness`, in the form that a pipe takes.
     waker: Waker,
+    /// Only the side that opened the stream counts it.
+    _slot: Option<Permit>,
     sent_fin: bool,
-    pub window: Window,
-    pub allowance: Allowance,
-    pub waits_for_turn: bool,
+    pub receive_window: ReceiveWindow,
+    pub send_window: SendWindow,
+    pub is_scheduled: bool,
 }
 
 impl Stream {
-    pub fn new(id: FlowId, pipe: Pipe, signals: Arc<Signals>, lease: Lease) -> Self {
-        let bell = Bell::new(signals, id);
-        let stream = Self {
+    pub fn new(
+        id: FlowId,
+        pipe: Pipe,
+        woken_streams: Arc<ReadyQueue<FlowId>>,
+        permit: WindowPermit,
+        slot: Option<Permit>,
+    ) -> Self {
+        let readiness = MemberWaker::new(woken_streams, id);
+        Self {
             id,
             state: State::Open(pipe),
-            waker: bell.clone().into(),
-            bell,
+            waker: readiness.clone().into(),
+            readiness,
+            _slot: slot,
             sent_fin: false,
-            window: Window::new(FLOOR_BYTES, lease),
-            allowance: Allowance::new(FLOOR_BYTES),
-            waits_for_turn: false,
-        };
-        stream.ring();
-        stream
+            receive_window: ReceiveWindow::new(INITIAL_WINDOW_BYTES, permit),
+            send_window: SendWindow::new(INITIAL_WINDOW_BYTES),
+            is_scheduled: false,
+        }
     }
 
-    pub fn ring(&self) {
-        self.waker.wake_by_ref();
+    /// Has the next batch look at this stream.
+    pub fn mark_ready(&self) {
+        self.readiness.enqueue();
     }
 
     pub fn is_closed(&self) -> bool {
@@ -88,7 +99,7 @@ impl Stream {
     }
 
     pub fn handle_data(&mut self, bytes: Bytes) -> Result<(), Reason> {
-        self.window.receive(bytes.len())?;
+        self.receive_window.receive(bytes.len())?;
         if let State::Open(pipe) = &self.state {
             pipe.push(bytes);
         }
@@ -96,18 +107,19 @@ impl Stream {
     }
 
     pub fn handle_fin(&mut self) {
-        self.window.finish();
+        self.receive_window.finish();
+        self.mark_ready();
         if let State::Open(pipe) = &self.state {
             pipe.finish();
         }
     }
 
     pub fn handle_end(&mut self, reason: Option<Reason>) -> Result<(), Reason> {
-        self.window.finish();
+        self.receive_window.finish();
         match std::mem::replace(&mut self.state, State::Closed) {
             State::Open(pipe) => {
                 let released = Arc::<AtomicBool>::default();
-                pipe.keep(Box::new(Release(released.clone(), self.waker.clone())));
+                pipe.keep(Box::new(ReleaseGuard(released.clone(), self.waker.clone())));
                 self.leave(pipe, reason);
                 self.state = State::Draining(released);
                 Ok(())
@@ -123,22 +135,24 @@ impl Stream {
         }
     }
 
+    /// Drops this end of the pipe. Bytes that are still unread in it go on counting against the budget of windows.
     fn leave(&mut self, pipe: Pipe, reason: Option<Reason>) {
-        pipe.keep(Box::new(self.window.take_lease()));
+        self.receive_window.consume(pipe.take_consumed(&self.waker));
+        pipe.keep_until_read(Box::new(self.receive_window.release()));
         if let Some(reason) = reason {
             pipe.reset(reason);
         }
     }
 
-    /// Answers the bell with the frames that need no turn.
-    pub fn write_upkeep(&mut self, now: Moment, batch: &mut Vec<u8>) {
-        self.bell.answer();
+    /// Writes this stream's control frames, which bypass the round-robin.
+    pub fn write_control(&mut self, conditions: LinkConditions, batch: &mut Vec<u8>) {
+        self.readiness.dequeued();
         match &self.state {
             State::Open(pipe) => {
-                self.window.drain(pipe.drained(&self.waker));
-                self.window.write_credit(self.id, now, batch);
+                self.receive_window.consume(pipe.take_consumed(&self.waker));
+                self.receive_window.write_credit(self.id, conditions, batch);
                 if !self.sent_fin {
-                    self.allowance.write_yield(self.id, batch);
+                    self.send_window.write_yield(self.id, batch);
                 }
             }
             State::Draining(released) if released.load(SeqCst) => {
@@ -149,18 +163,18 @@ impl Stream {
         }
     }
 
-    /// Writes at most one piece, and says whether another turn is wanted.
+    /// Writes at most one piece, and returns whether another turn is wanted.
     pub fn write_turn(&mut self, batch: &mut Vec<u8>) -> bool {
         let State::Open(pipe) = &self.state else { return false };
-        let most = self.allowance.credit().min(MAX_PIECE_BYTES);
+        let most = self.send_window.credit().min(MAX_PIECE_BYTES);
         let left = match pipe.poll_take(&mut Context::from_waker(&self.waker), most) {
             Poll::Pending => None,
             Poll::Ready(Ok(Some(piece))) if piece.is_empty() => {
-                self.allowance.write_blocked(self.id, batch);
+                self.send_window.write_blocked(self.id, batch);
                 None
             }
             Poll::Ready(Ok(Some(piece))) => {
-                self.allowance.spend(piece.len());
+                self.send_window.spend(piece.len());
                 Frame::Data(self.id, piece.len() as u32).write(batch);
                 batch.extend_from_slice(&piece);
                 return true;
@@ -174,10 +188,10 @@ impl Stream {
             Poll::Ready(Err(reason)) => Some(reason),
         };
         if let Some(reason) = left {
-            let is_clean = self.sent_fin && self.window.is_finished();
+            let is_clean = self.sent_fin && self.receive_window.is_finished();
             Frame::End(self.id, (!is_clean).then_some(reason)).write(batch);
             self.state = State::Ended;
-            drop(self.window.take_lease());
+            drop(self.receive_window.release());
         }
         false
     }

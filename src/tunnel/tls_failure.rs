@@ -38,7 +38,7 @@ pub fn cause(error: &io::Error) -> String {
     cause.into()
 }
 
-/// The one failure after which it is worth asking the peer what it is.
+/// After this failure, a dial goes on to find out which protocol the peer does speak.
 pub fn not_tls() -> Reason {
     let remedy = "check that the address is a controller's --tunnel-listen, and write that of an HTTP ingress as ws://";
     Reason::new(Code::TLS, format!("TLS failed: {NOT_TLS}; {remedy}"))

@@ -1,13 +1,13 @@
-//! Credit for one direction of one flow: the receiver's window, and the sender's allowance.
+//! Credit-based flow control for one direction of one flow: the receiver's window, and the sender's.
 //!
-//! Every flow may always have its floor in flight, so none can be starved. Above the floor a window grows only while
-//! its sender waits and its reader keeps up, which is the sign that the round trip is what holds it back. A window
-//! that is larger than its round trip needs only lengthens the queue in front of other flows, so that caps it too.
+//! Every flow keeps its initial window, so none can be starved. A window grows beyond that only while its sender is
+//! blocked and its reader keeps up, which shows that the round trip is the bottleneck. A window larger than the round
+//! trip needs would only lengthen the queue in front of other flows, so the round trip also caps it.
 
 use std::time::Duration;
 
 use super::{
-    budget::Lease,
+    budget::WindowPermit,
     frame::{FlowId, Frame, violation},
 };
 use crate::{
@@ -15,72 +15,75 @@ use crate::{
     message::Reason,
 };
 
-/// The first step above the floor, which a window may take out of the last of the budget.
-const MODEST_WINDOW_BYTES: usize = 128 * KIB;
+/// What a window grows to first. This step may use the last of its owner's budget.
+const FIRST_STEP_BYTES: usize = 128 * KIB;
+/// Later steps leave this much of the owner's budget for first steps, as large windows may stall while they are full.
+const FIRST_STEP_RESERVE_BYTES: usize = 2 * MIB;
 /// Twice what fills 50 Mbit/s at 600 ms.
 const MAX_WINDOW_BYTES: usize = 8 * MIB;
-/// However short its round trip is, a window may hold this much, as the processes at both ends need time too; and it
-/// may fill 10 Gbit/s, which is more than one core can encrypt and send.
-const ALONE: Ceiling = Ceiling { least_bytes: MIB, bytes_per_microsecond: 1250 };
-/// While other flows exchange small messages, each of which waits behind what this one has in flight. 2 Gbit/s.
-const SHARING: Ceiling = Ceiling { least_bytes: 32 * KIB, bytes_per_microsecond: 250 };
-/// Kept from large windows, whose readers may stall with them full.
-const RESERVE_BYTES: usize = 2 * MIB;
+/// On a link with only bulk transfers: 10 Gbit/s, which is more than one core can encrypt and send. The minimum covers
+/// the time that the processes at both ends need, however short the round trip is.
+const BULK_CAP: WindowCap = WindowCap { min_bytes: MIB, bytes_per_microsecond: 1250 };
+/// While other flows exchange small messages, each of which waits behind the bulk in flight: 2 Gbit/s.
+const INTERACTIVE_CAP: WindowCap = WindowCap { min_bytes: 32 * KIB, bytes_per_microsecond: 250 };
 
-struct Ceiling {
-    least_bytes: usize,
+/// Caps a window at the product of a rate and the round trip.
+struct WindowCap {
+    min_bytes: usize,
     bytes_per_microsecond: u128,
 }
 
 /// What a window needs to know of its link.
 #[derive(Clone, Copy, Default)]
-pub struct Moment {
-    /// Since the link began.
-    pub time: Duration,
-    /// Whether a flow that is not bulk has had bytes lately.
-    pub is_shared: bool,
+pub struct LinkConditions {
+    /// The time since the link began.
+    pub now: Duration,
+    /// Whether a flow that is no bulk transfer has received bytes lately.
+    pub is_interactive: bool,
 }
 
-pub struct Window {
-    floor: usize,
-    lease: Lease,
+pub struct ReceiveWindow {
+    initial: usize,
+    /// The rest of the window's size.
+    permit: WindowPermit,
     /// What the peer may still send.
-    allowed: usize,
+    peer_credit: usize,
     /// What has arrived and has not left the process.
     unread: usize,
-    /// Bytes to come before the peer can have seen the last growth. Until then its complaints are old ones.
-    unproven: usize,
-    wanted: bool,
+    /// Bytes to come before the peer can have seen the last growth. Until then its `Blocked` frames are out of date.
+    until_growth_seen: usize,
+    is_peer_blocked: bool,
     finished: bool,
-    /// When some credit was given, and the bytes to come until the peer has begun to spend it.
-    timing: Option<(Duration, usize)>,
+    /// A round trip that is being measured: when credit was sent, and the bytes to come until the peer spends it.
+    round_trip_probe: Option<(Duration, usize)>,
     shortest_round_trip: Duration,
-    /// Times that more was wanted since the flow was last idle.
-    complaints: u8,
+    /// `Blocked` frames since the flow was last idle.
+    times_blocked: u8,
 }
 
-impl Window {
-    pub fn new(floor: usize, lease: Lease) -> Self {
+impl ReceiveWindow {
+    pub fn new(initial: usize, permit: WindowPermit) -> Self {
         Self {
-            floor,
-            lease,
-            allowed: floor,
+            initial,
+            permit,
+            peer_credit: initial,
             unread: 0,
-            unproven: 0,
-            wanted: false,
+            until_growth_seen: 0,
+            is_peer_blocked: false,
             finished: false,
-            timing: None,
+            round_trip_probe: None,
             shortest_round_trip: Duration::MAX,
-            complaints: 0,
+            times_blocked: 0,
         }
     }
 
     fn size(&self) -> usize {
-        self.floor + self.lease.bytes()
+        self.initial + self.permit.bytes()
     }
 
-    fn owed(&self) -> usize {
-        self.size().saturating_sub(self.allowed + self.unread)
+    /// The part of the window that holds no bytes and that the peer has no credit for.
+    fn ungranted(&self) -> usize {
+        self.size().saturating_sub(self.peer_credit + self.unread)
     }
 
     pub fn unread(&self) -> usize {
@@ -91,101 +94,110 @@ impl Window {
         self.finished
     }
 
-    /// The first step above the floor is no sign of it, as most replies need that.
-    pub fn is_bulk(&self) -> bool {
-        self.complaints > 1
+    /// Whether it has its initial size, and the peer wants no more.
+    pub fn is_at_rest(&self) -> bool {
+        self.permit.bytes() == 0 && !self.is_peer_blocked
     }
 
-    fn ceiling(&self, now: Moment) -> usize {
-        let Ceiling { least_bytes, bytes_per_microsecond } =
-            if now.is_shared && self.is_bulk() { SHARING } else { ALONE };
+    /// Being blocked once is no sign of a bulk transfer, as most responses outgrow the initial window.
+    pub fn is_bulk(&self) -> bool {
+        self.times_blocked > 1
+    }
+
+    fn cap(&self, conditions: LinkConditions) -> usize {
+        let WindowCap { min_bytes, bytes_per_microsecond } =
+            if conditions.is_interactive && self.is_bulk() { INTERACTIVE_CAP } else { BULK_CAP };
         let usable = self.shortest_round_trip.as_micros() * bytes_per_microsecond;
-        usable.clamp(least_bytes as u128, MAX_WINDOW_BYTES as u128) as usize
+        usable.clamp(min_bytes as u128, MAX_WINDOW_BYTES as u128) as usize
     }
 
     pub fn receive(&mut self, bytes: usize) -> Result<(), Reason> {
-        self.allowed = self.allowed.checked_sub(bytes).ok_or_else(|| violation("it sent more than its credit"))?;
+        self.peer_credit =
+            self.peer_credit.checked_sub(bytes).ok_or_else(|| violation("it sent more than its credit"))?;
         self.unread += bytes;
-        self.unproven = self.unproven.saturating_sub(bytes);
-        self.timing = self.timing.map(|(since, left)| (since, left.saturating_sub(bytes)));
-        // Bytes on the heels of a complaint show that the link never ran dry. A larger window would only lengthen the
-        // queue in front of every other flow.
-        self.wanted = false;
+        self.until_growth_seen = self.until_growth_seen.saturating_sub(bytes);
+        self.round_trip_probe = self.round_trip_probe.map(|(since, left)| (since, left.saturating_sub(bytes)));
+        // Bytes right after a `Blocked` frame show that the link never went idle, so a larger window would not help.
+        self.is_peer_blocked = false;
         Ok(())
     }
 
-    pub fn drain(&mut self, bytes: usize) {
+    /// Notes that `bytes` have left the process.
+    pub fn consume(&mut self, bytes: usize) {
         self.unread = self.unread.saturating_sub(bytes);
     }
 
-    pub fn want_more(&mut self) {
-        self.wanted |= self.unproven == 0;
-        self.complaints = self.complaints.saturating_add(1);
+    pub fn handle_blocked(&mut self) {
+        self.is_peer_blocked |= self.until_growth_seen == 0;
+        self.times_blocked = self.times_blocked.saturating_add(1);
     }
 
-    pub fn take_back(&mut self, bytes: usize) -> Result<(), Reason> {
-        self.allowed = self.allowed.checked_sub(bytes).ok_or_else(|| violation("it gave back credit that it lacks"))?;
-        self.lease.shrink(self.owed());
-        (self.wanted, self.unproven, self.complaints) = (false, 0, 0);
+    pub fn handle_yield(&mut self, bytes: usize) -> Result<(), Reason> {
+        let rest = self.peer_credit.checked_sub(bytes);
+        self.peer_credit = rest.ok_or_else(|| violation("it gave back credit that it lacks"))?;
+        self.permit.shrink(self.ungranted());
+        (self.is_peer_blocked, self.until_growth_seen, self.times_blocked) = (false, 0, 0);
         Ok(())
     }
 
     pub fn finish(&mut self) {
-        (self.finished, self.allowed) = (true, 0);
+        (self.finished, self.peer_credit) = (true, 0);
     }
 
-    pub fn take_lease(&mut self) -> Lease {
-        self.lease.take()
+    /// Gives up the window's budget, and returns the part that covers the unread bytes.
+    pub fn release(&mut self) -> WindowPermit {
+        self.permit.split(usize::MAX).split(self.unread.saturating_sub(self.initial))
     }
 
     /// Credit goes out a quarter of the window at a time, so that it costs few frames.
-    pub fn write_credit(&mut self, flow: FlowId, now: Moment, batch: &mut Vec<u8>) {
+    pub fn write_credit(&mut self, flow: FlowId, conditions: LinkConditions, batch: &mut Vec<u8>) {
         if self.finished {
-            return self.lease.shrink(self.owed());
+            return self.permit.shrink(self.ungranted());
         }
-        if let Some((since, _)) = self.timing.take_if(|(_, left)| *left == 0) {
-            self.shortest_round_trip = self.shortest_round_trip.min(now.time.saturating_sub(since));
+        if let Some((since, _)) = self.round_trip_probe.take_if(|(_, left)| *left == 0) {
+            self.shortest_round_trip = self.shortest_round_trip.min(conditions.now.saturating_sub(since));
         }
-        let ceiling = self.ceiling(now);
-        if let excess @ 1.. = self.size().saturating_sub(ceiling) {
-            self.lease.shrink(excess.min(self.owed()));
+        let cap = self.cap(conditions);
+        if let excess @ 1.. = self.size().saturating_sub(cap) {
+            self.permit.shrink(excess.min(self.ungranted()));
         }
-        if self.wanted && self.unread == 0 {
-            self.grow(ceiling);
+        if self.is_peer_blocked && self.unread == 0 {
+            self.grow(cap);
         }
-        let owed = self.owed();
-        if owed >= self.size() / 4 {
-            self.timing.get_or_insert((now.time, self.allowed + 1));
-            self.allowed += owed;
-            Frame::Credit(flow, owed as u32).write(batch);
+        let credit = self.ungranted();
+        if credit >= self.size() / 4 {
+            self.round_trip_probe.get_or_insert((conditions.now, self.peer_credit + 1));
+            self.peer_credit += credit;
+            Frame::Credit(flow, credit as u32).write(batch);
         }
     }
 
-    fn grow(&mut self, ceiling: usize) {
-        let (size, available) = (self.size(), self.lease.available());
-        let step = if size < MODEST_WINDOW_BYTES {
-            MODEST_WINDOW_BYTES.min(ceiling).saturating_sub(size)
+    fn grow(&mut self, cap: usize) {
+        let size = self.size();
+        let step = if size < FIRST_STEP_BYTES {
+            FIRST_STEP_BYTES.min(cap).saturating_sub(size)
         } else {
-            // No window holds more than it leaves for the others.
-            let fair = available.saturating_sub(self.lease.bytes()) / 2;
-            (size * 4).min(ceiling).saturating_sub(size).min(fair).min(available.saturating_sub(RESERVE_BYTES))
+            // No window holds more than it leaves for its owner's other windows.
+            let available = self.permit.available();
+            let fair = available.saturating_sub(self.permit.bytes()) / 2;
+            (size * 4).min(cap).saturating_sub(size).min(fair).min(available.saturating_sub(FIRST_STEP_RESERVE_BYTES))
         };
-        self.lease.grow(step);
-        (self.wanted, self.unproven) = (false, self.allowed + 1);
+        self.permit.grow_up_to(step);
+        (self.is_peer_blocked, self.until_growth_seen) = (false, self.peer_credit + 1);
     }
 }
 
-pub struct Allowance {
-    floor: usize,
+pub struct SendWindow {
+    initial: usize,
     credit: usize,
-    complained: bool,
-    used: bool,
-    idle: bool,
+    sent_blocked: bool,
+    used_since_sweep: bool,
+    is_idle: bool,
 }
 
-impl Allowance {
-    pub fn new(floor: usize) -> Self {
-        Self { floor, credit: floor, complained: false, used: false, idle: false }
+impl SendWindow {
+    pub fn new(initial: usize) -> Self {
+        Self { initial, credit: initial, sent_blocked: false, used_since_sweep: false, is_idle: false }
     }
 
     pub fn credit(&self) -> usize {
@@ -194,35 +206,34 @@ impl Allowance {
 
     pub fn grant(&mut self, bytes: usize) -> Result<(), Reason> {
         self.credit = self.credit.saturating_add(bytes);
-        (self.complained, self.used) = (false, true);
+        (self.sent_blocked, self.used_since_sweep) = (false, true);
         if self.credit > i32::MAX as usize {
-            Err(violation("it gave more credit than any window holds"))
-        } else {
-            Ok(())
+            return Err(violation("it gave more credit than any window holds"));
         }
+        Ok(())
     }
 
     pub fn spend(&mut self, bytes: usize) {
         self.credit -= bytes;
-        (self.used, self.idle) = (true, false);
+        (self.used_since_sweep, self.is_idle) = (true, false);
     }
 
     pub fn write_blocked(&mut self, flow: FlowId, batch: &mut Vec<u8>) {
-        if !std::mem::replace(&mut self.complained, true) {
+        if !std::mem::replace(&mut self.sent_blocked, true) {
             Frame::Blocked(flow).write(batch);
         }
     }
 
-    /// Notes whether the flow has been still since the last sweep, and says whether it holds credit above its floor.
+    /// Notes whether the flow has been idle since the last sweep. Returns whether it has more than its initial credit.
     pub fn sweep(&mut self) -> bool {
-        self.idle = !std::mem::take(&mut self.used);
-        self.credit > self.floor
+        self.is_idle = !std::mem::take(&mut self.used_since_sweep);
+        self.credit > self.initial
     }
 
     pub fn write_yield(&mut self, flow: FlowId, batch: &mut Vec<u8>) {
-        if std::mem::take(&mut self.idle) && self.credit > self.floor {
-            Frame::Yield(flow, (self.credit - self.floor) as u32).write(batch);
-            self.credit = self.floor;
+        if std::mem::take(&mut self.is_idle) && self.credit > self.initial {
+            Frame::Yield(flow, (self.credit - self.initial) as u32).write(batch);
+            self.credit = self.initial;
         }
     }
 }

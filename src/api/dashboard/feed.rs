@@ -52,10 +52,10 @@ struct Feed {
 }
 
 pub async fn open(call: ApiCall, session: BrowserSession) -> Result<Response, Refusal> {
-    let (permit, fleet) = (call.fleet.budgets().dashboards.try_acquire(&call.caller.owner(), 1)?, call.fleet);
-    let (caller, rights) = fleet.authenticate(&session.peer)?;
+    let (permit, fleet) = (call.fleet.budgets.dashboards.try_acquire(&call.caller.owner(), 1)?, call.fleet);
+    let (caller, rights) = fleet.access.authenticate(&session.peer)?;
     let changes = stream::unfold(fleet.subscribe_all(), |mut it| async { Some((it.next().await, it)) }).boxed();
-    let due = fleet.names(&caller);
+    let due = fleet.registry.names(&caller);
     let feed = Feed { fleet, caller, changes, due, shown: HashSet::new(), _permit: permit };
     let lines = stream::unfold((feed, true), |(mut feed, is_first)| async move {
         let line = if is_first { feed.take() } else { feed.next().await };

@@ -33,7 +33,7 @@ pub async fn list(
     let targets = Targets { clusters: Some(cluster.to_string()), ..Targets::default() };
     let (mut rows, mut elsewhere) = (Vec::new(), BTreeMap::new());
     for kind in Resource::ALL.into_iter().filter(|kind| *kind == resource || query.is_search()) {
-        let excerpts = fleet.inventory(&caller, kind, &targets).await?;
+        let excerpts = fleet.inventory.list(&caller, kind, &targets).await?;
         let all = excerpts.iter().flat_map(|excerpt| excerpt.rows(&InventoryQuery::default()));
         let found =
             all.filter(|row| query.finds(&format!("{}/{}", row.namespace.as_deref().unwrap_or_default(), row.name)));

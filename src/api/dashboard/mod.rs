@@ -7,7 +7,7 @@ pub(super) mod feed;
 mod files;
 pub(super) mod inventory;
 mod paging;
-mod sessions;
+pub(super) mod sessions;
 pub(super) mod sign_in;
 pub(super) mod tasks;
 

@@ -42,18 +42,18 @@ struct Answer {
 }
 
 pub async fn list(call: ApiCall, Query(query): Query<PageQuery>) -> Response {
-    let (tasks, caller) = (call.fleet.tasks(), &call.caller);
+    let (tasks, caller) = (&call.fleet.tasks, &call.caller);
     let mut all = tasks.show(caller, &tasks.listed(caller), false);
     all.reverse();
     json(&query.page(all))
 }
 
 fn outline(call: &ApiCall, id: &str) -> Result<Task, Refusal> {
-    Ok(in_scope(&call.fleet, &call.caller, call.fleet.tasks().outline(&call.caller, &parse_id(call, id)?, true)?))
+    Ok(in_scope(&call.fleet, &call.caller, call.fleet.tasks.outline(&call.caller, &parse_id(call, id)?, true)?))
 }
 
 pub async fn get(call: ApiCall, Param(id): Param<String>, Query(query): Query<PageQuery>) -> Result<Response, Refusal> {
-    let whole = call.fleet.tasks().outline(&call.caller, &parse_id(&call, &id)?, true)?;
+    let whole = call.fleet.tasks.outline(&call.caller, &parse_id(&call, &id)?, true)?;
     // A cancel also covers clusters that have left the caller's labels, so these counts come before that filter.
     let pending = |outcome| {
         whole.results.iter().filter(|result| result.state == TaskState::Pending && result.outcome == outcome).count()
@@ -76,9 +76,11 @@ pub async fn get(call: ApiCall, Param(id): Param<String>, Query(query): Query<Pa
 
 /// The results that a retry would run again. It runs with the rights of the task's user, whoever asks for it.
 fn retriable<'a>(fleet: &Fleet, task: &'a Task) -> Vec<&'a TaskResult> {
-    let Some(user) = fleet.caller_named(&task.user) else { return Vec::new() };
+    let Some(user) = fleet.access.caller_named(&task.user) else { return Vec::new() };
     let results = task.results.iter();
-    results.filter(|result| why_no_retry(fleet, result).is_none() && fleet.sees(&user, &result.cluster)).collect()
+    results
+        .filter(|result| why_no_retry(fleet, result).is_none() && fleet.registry.sees(&user, &result.cluster))
+        .collect()
 }
 
 /// `None` unless the task is an action that the site started, and its whole answer was kept.
@@ -87,7 +89,7 @@ async fn ran(fleet: &Fleet, task: &Task, result: &TaskResult) -> Result<Option<R
         return Ok(None);
     }
     let mut result = result.clone();
-    fleet.tasks().add_body(&task.id, &mut result, usize::MAX).await?;
+    fleet.tasks.add_body(&task.id, &mut result, usize::MAX).await?;
     Ok(result.body.and_then(|body| serde_json::from_str(&body).ok()))
 }
 
@@ -119,7 +121,7 @@ pub async fn answer(
     let mut result = task.results.iter().find(|result| result.cluster.as_str() == cluster).ok_or_else(absent)?.clone();
     let ran = ran(&call.fleet, &task, &result).await?;
     if ran.is_none() {
-        call.fleet.tasks().add_body(&task.id, &mut result, SHOWN_BODY_BYTES).await?;
+        call.fleet.tasks.add_body(&task.id, &mut result, SHOWN_BODY_BYTES).await?;
     }
     Ok(json(&Answer { result, ran }))
 }

@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use super::forward_link::{self, Forwarder};
 use crate::{
     api::extract::{ApiCall, Param, Query},
-    fleet::{Access, Refusal, Refused},
+    fleet::{Refusal, Refused, StreamPurpose},
     message::{
         Code, Reason,
         stream::{Declined, Open, Target, Tcp},
@@ -40,7 +40,7 @@ pub async fn serve(
     query: Result<Query<ForwardQuery>, Refusal>,
     mut request: Request,
 ) -> Result<Response, Refusal> {
-    let cluster = call.fleet.admit_stream(&call.caller, &name, Access::Forward)?;
+    let cluster = call.fleet.registry.admit_stream(&call.caller, &name, StreamPurpose::Forward)?;
     let target = query?.0.target.parse::<Target>();
     let target = target.map_err(Refusal::invalid)?;
     let ApiCall { fleet, caller, audit } = call;
@@ -62,7 +62,7 @@ pub async fn serve(
     let pipe = super::open(&fleet, &caller, &cluster, open).await?;
 
     if dry_run {
-        super::read_reply(&fleet, &caller, &pipe).await.map_err(refusal)?;
+        super::read_reply(&fleet, &caller, &cluster, &pipe).await.map_err(refusal)?;
         let mut response = Response::new(Body::empty());
         *response.status_mut() = StatusCode::NO_CONTENT;
         return Ok(response);
@@ -72,7 +72,7 @@ pub async fn serve(
         let Ok(upgraded) = upgrading.await else { return };
         let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded));
         let outward = async {
-            let declined = super::read_reply(&fleet, &caller, &pipe).await.err();
+            let declined = super::read_reply(&fleet, &caller, &cluster, &pipe).await.err();
             let line = declined.as_ref().map_or("200\n".into(), |Declined { code, text }| format!("{code} {text}\n"));
             writer.write_all(line.as_bytes()).await.map_err(splice::broken)?;
             writer.flush().await.map_err(splice::broken)?;

@@ -2,26 +2,27 @@
 //!
 //! A new connection then costs no handshake, and the small writes of many share one system call. After the upgrade the
 //! caller is the child of a link. Each stream that it opens is one connection, admitted and audited by itself, and
-//! begins with a [`Reply`](crate::message::stream::Reply).
+//! begins with a [`OpenReply`](crate::message::stream::OpenReply).
 
 use std::time::Duration;
 
 use futures::future::try_join;
 use http::Extensions;
 use hyper_util::rt::TokioIo;
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    admission::Owner,
     api::socket::{SESSION_ENDED, UpgradeGuard},
-    fleet::{Access, Audit, Caller, Fleet, Refusal, Refused},
+    channel::LinkId,
+    fleet::{Audit, Caller, Fleet, Refusal, Refused, StreamPurpose},
     message::{
         ClusterName, Code, Reason,
         stream::{Declined, Open, Opened, Target, Tcp},
     },
     pipe,
     pipe::{Pipe, splice},
-    tunnel::{Connection, Event, Link, Side},
+    tunnel::{Connection, Event, Links, Metrics, Side},
 };
 
 pub const PROTOCOL: &str = "clustercontroller-link";
@@ -38,25 +39,28 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn start(self, extensions: &mut Extensions, audit: Audit) -> Result<(), Refusal> {
-        let share = self.fleet.budgets().forwards.try_acquire(&self.caller.owner(), 1)?;
+        let share = self.fleet.budgets.forwards.try_acquire(&self.caller.owner(), 1)?;
         let (upgrading, upgrade_guard) = super::upgrade(extensions)?;
         upgrade_guard.tune_for_link();
         tokio::spawn(async move {
             let (Ok(upgraded), _share) = (upgrading.await, share) else { return };
             let connection = Connection::over(Box::new(TokioIo::new(upgraded)), Side::Parent, HEARTBEAT);
-            let (sender, mut events) = mpsc::unbounded_channel();
-            let _link = Link::start_for(&self.caller.name, connection, sender);
-            while let Some((_, event)) = events.recv().await {
-                match event {
+            let mut links = Links::new(Metrics::default(), &self.fleet.budgets.links);
+            links.insert_owned(LinkId(0), connection, Some(Owner::Tagged(self.caller.owner().tag())));
+            let reason = loop {
+                match links.next_event().await.1 {
                     Event::Message(message) => {
                         if let Some(client) = message.stream {
                             self.connect(client, audit.another(), &upgrade_guard).await;
                         }
                     }
-                    Event::Closed(reason, _) if reason.code == Code::SHUTDOWN => {}
-                    Event::Closed(..) if upgrade_guard.is_revoked() => audit.end(SESSION_ENDED),
-                    Event::Closed(reason, _) => audit.end(reason.to_string()),
+                    Event::Closed(reason, _) => break reason,
                 }
+            };
+            match reason.code {
+                Code::SHUTDOWN => {}
+                _ if upgrade_guard.is_revoked() => audit.end(SESSION_ENDED),
+                _ => audit.end(reason.to_string()),
             }
         });
         Ok(())
@@ -77,13 +81,13 @@ impl Forwarder {
         let upgrade_guard = upgrade_guard.clone();
         tokio::spawn(async move {
             let carried = tokio::select! {
-                carried = carry(&fleet, &caller, &client, &site) => carried,
+                carried = carry(&fleet, &caller, &cluster, &client, &site) => carried,
                 // Bytes that wait for a service which has stopped reading outlast the link.
                 reason = upgrade_guard.revoked() => Err(reason),
             };
             if let Err(reason) = carried {
                 audit.end(reason.to_string());
-                let cause = fleet.redact(&caller, &reason.to_string());
+                let cause = fleet.registry.explain(&caller, &cluster, &reason);
                 client.reset(Reason::new(Code::DESTINATION, format!("at {cluster} or on the way there, {cause}")));
                 site.reset(reason);
             }
@@ -92,12 +96,12 @@ impl Forwarder {
 
     async fn open(&self, upgrade_guard: &UpgradeGuard) -> Result<Pipe, Refusal> {
         let Self { fleet, caller, cluster, target } = self;
-        fleet.leads()?;
+        fleet.term.leads()?;
         if upgrade_guard.is_revoked() {
             let text = format!("the credentials of {} no longer hold; ask an admin for current ones", caller.name);
             return Err(Refused::Unauthenticated.because(text));
         }
-        fleet.admit_stream(caller, cluster.as_str(), Access::Forward)?;
+        fleet.registry.admit_stream(caller, cluster.as_str(), StreamPurpose::Forward)?;
         let open = Open::Tcp(Tcp { target: target.clone(), user: caller.impersonation(), dry_run: false });
         super::open(fleet, caller, cluster, open).await
     }
@@ -108,17 +112,23 @@ fn decline(client: &Pipe, declined: Declined) {
     client.finish();
 }
 
-async fn carry(fleet: &Fleet, caller: &Caller, client: &Pipe, site: &Pipe) -> Result<(), Reason> {
+async fn carry(
+    fleet: &Fleet,
+    caller: &Caller,
+    cluster: &ClusterName,
+    client: &Pipe,
+    site: &Pipe,
+) -> Result<(), Reason> {
     let heard = CancellationToken::new();
-    let inward = async { splice::pour(client, site).await.inspect(|_| heard.cancel()) };
+    let inward = async { splice::transfer(client, site).await.inspect(|_| heard.cancel()) };
     let outward = async {
-        if let Err(declined) = super::read_reply(fleet, caller, site).await {
+        if let Err(declined) = super::read_reply(fleet, caller, cluster, site).await {
             let reason = Reason::new(Code::DESTINATION, &declined.text);
             decline(client, declined);
             return Err(reason);
         }
         pipe::write_reply(client, &Ok(Opened::CONNECTED));
-        let left = splice::pour(site, client).await?;
+        let left = splice::transfer(site, client).await?;
         // A service that writes as it reads would otherwise never take the rest.
         heard.run_until_cancelled(async { while let Ok(Some(_)) = site.recv().await {} }).await;
         Ok(left)

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{PREFIX, Unprefixed, kubernetes_path, reply, response_body::ResponseBody, spdy, status};
 use crate::{
     api::{extract::ApiCall, response::ask_to_retry},
-    fleet::{Access, Refusal, Refused},
+    fleet::{Refusal, Refused, StreamPurpose},
     message::{
         Code, Reason,
         stream::{self, Declined, Http, Open, Sends},
@@ -31,7 +31,7 @@ pub async fn proxy(call: ApiCall, request: Request) -> Result<Response, Refusal>
     audit.end(&text);
     let mut response = status(kubernetes_path(uri.path()).unwrap_or_default(), code, &text);
     // Any other 503 may come after the request has run, or from a cluster that stays offline for days.
-    if code == 429 || (code == 503 && fleet.expects_back(&split(&uri).0)) {
+    if code == 429 || (code == 503 && fleet.registry.expects_back(&split(&uri).0)) {
         ask_to_retry(&mut response);
     }
     Ok(response)
@@ -64,8 +64,8 @@ async fn pass(call: ApiCall, request: Request) -> Result<Response, Declined> {
     }
     let user = caller.asks_to_be(headers())?.inspect(|user| audit.acts_as(user)).or_else(|| caller.impersonation());
     let upgrade = matches!(sends, Sends::Upgrade(_));
-    let access = Access::Api { method: head.method.as_str(), uri: &uri, upgrade };
-    let cluster = fleet.admit_stream(&caller, &name, access).map_err(|refusal| match refusal.kind {
+    let access = StreamPurpose::Api { method: head.method.as_str(), uri: &uri, upgrade };
+    let cluster = fleet.registry.admit_stream(&caller, &name, access).map_err(|refusal| match refusal.kind {
         Refused::Invalid | Refused::NotFound if unprefixed.is_some() => Unprefixed::no_cluster(),
         _ => refusal,
     })?;
@@ -79,14 +79,14 @@ async fn pass(call: ApiCall, request: Request) -> Result<Response, Declined> {
         pipe.finish();
     }
 
-    let opened = super::read_reply(&fleet, &caller, &pipe).await?;
+    let opened = super::read_reply(&fleet, &caller, &cluster, &pipe).await?;
     let mut reply = reply::head(opened, upgrade)?;
     if is_confined {
         let prefix = if unprefixed.is_some() { String::new() } else { format!("{PREFIX}/{cluster}") };
         reply = reply::confine(reply, &prefix, path)?;
     }
     let broke = Box::new(move |reason: Reason| {
-        let text = fleet.redact(&caller, &reason.to_string());
+        let text = fleet.registry.explain(&caller, &cluster, &reason);
         audit.end(&text);
         format!("the stream from {cluster} broke: {text}")
     });

@@ -25,11 +25,12 @@ use crate::{
     admission::Owner,
     fleet::{Caller, Fleet, Refusal},
     message::{
-        ClusterName, Kind,
-        stream::{Declined, Open, Reply},
+        ClusterName,
+        stream::{Declined, Open, OpenReply},
     },
     pipe,
     pipe::Pipe,
+    services::OpenStream,
     shim::guard,
 };
 
@@ -96,22 +97,18 @@ async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open)
     let (near, far) = Pipe::pair();
     if caller.role != Role::Admin {
         let owner = Owner::user(&format!("{} at {cluster}", caller.name));
-        near.keep(Box::new(fleet.budgets().streams.try_acquire(&owner, 1)?));
+        near.keep(Box::new(fleet.budgets.streams.try_acquire(&owner, 1)?));
     }
-    fleet.notice(cluster.clone(), Kind::STREAM, open.encode(), Some(far)).await;
+    fleet.dispatch.notify::<OpenStream>(&caller.owner(), cluster, &open, Some(far)).await;
     Ok(near)
 }
 
 /// The site's reply, where a refusal always has an error's code and names no cluster outside the caller's labels.
-async fn read_reply(fleet: &Fleet, caller: &Caller, pipe: &Pipe) -> Reply {
+async fn read_reply(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, pipe: &Pipe) -> OpenReply {
     let Declined { code, text } = match pipe::read_reply(pipe).await {
         Ok(Ok(opened)) => return Ok(opened),
-        // The site's own words repeat the caller's, so hiding a name in them would tell the caller that it is one.
         Ok(Err(declined)) => declined,
-        Err(reason) => {
-            let Declined { code, text } = reason.into();
-            Declined { code, text: fleet.redact(caller, &text) }
-        }
+        Err(reason) => Declined { text: fleet.registry.explain(caller, cluster, &reason), ..reason.into() },
     };
     Err(Declined { code: if (400..600).contains(&code) { code } else { 502 }, text })
 }

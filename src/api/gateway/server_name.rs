@@ -51,7 +51,7 @@ impl ClusterConnection {
     /// Finding the cluster hashes every name in the fleet, so `fleet` is given only for a caller with a certificate.
     pub fn add_prefix<B>(&self, fleet: Option<&Fleet>, request: &mut Request<B>) -> Result<(), http::Error> {
         let cluster = self.cluster.get().or_else(|| {
-            let mut names = fleet?.names(&Caller::admin()).into_iter();
+            let mut names = fleet?.registry.names(&Caller::admin()).into_iter();
             let name = names.find(|name| cluster_server_name(name) == self.server_name)?;
             Some(self.cluster.get_or_init(|| name))
         });

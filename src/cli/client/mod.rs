@@ -38,7 +38,7 @@ use crate::{
     message::Code,
     net::Address,
     text,
-    tunnel::{ReadAhead, TLS_BUFFER_BYTES, carrier::Dialer, tls_failure},
+    tunnel::{ReadAhead, TLS_BUFFER_BYTES, tls_failure, transport::Dialer},
 };
 
 const HEADING: &str = "Finding the root";
@@ -236,7 +236,7 @@ impl Client {
         server: &Address,
     ) -> anyhow::Result<TlsStream<impl AsyncRead + AsyncWrite + Send + Unpin + use<>>> {
         let file = self.credentials.path.display();
-        let carrier = self.dialer.connect(&server.clone().into()).await.map_err(|reason| {
+        let transport = self.dialer.connect(&server.clone().into()).await.map_err(|reason| {
             // The dialer's own message for this phase suggests a site's flags, which an operator does not have.
             match reason.to_string().split_once("; ") {
                 Some((cause, _)) if reason.code == Code::TCP => {
@@ -245,7 +245,7 @@ impl Client {
                 _ => anyhow!("cannot reach the root at {server}: {reason}"),
             }
         })?;
-        self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(carrier.io)).await.map_err(|error| {
+        self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(transport.io)).await.map_err(|error| {
             anyhow!(
                 "{server} did not answer as this fleet's operator API (TLS: {}); check that {file} is from this \
                  root, that no more than 6 rotations of the CA have followed it, and that its server is the root's \

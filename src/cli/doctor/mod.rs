@@ -18,7 +18,7 @@ use crate::{
     shim::{Kube, KubeError},
     store::SiteStore,
     text,
-    tunnel::carrier::Dialer,
+    tunnel::transport::Dialer,
 };
 
 /// Loading an identity from its Secret retries without end, which suits a controller but not `doctor`.
@@ -37,7 +37,7 @@ pub enum Command {
 
 pub async fn run(Command::Doctor { output, flags }: Command) -> anyhow::Result<ExitCode> {
     let settings = flags.settings()?;
-    let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?;
+    let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?.with_identify(crate::ote::identify);
     let kube = Kube::find(settings.kube_config.as_deref());
     let pod = kube.as_ref().ok().and_then(Option::as_ref).filter(|kube| kube.in_pod());
     let (mut checks, api) = tokio::join!(link_up(&settings, &dialer, pod), kubernetes(&settings, &kube));

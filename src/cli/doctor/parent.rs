@@ -4,7 +4,7 @@ use super::report::Check;
 use crate::{
     edge::Edge,
     message::{ClusterName, Code, Reason},
-    tunnel::carrier::{Dialer, ParentAddress, Phase},
+    tunnel::transport::{Dialer, ParentAddress, Phase},
 };
 
 const HANDSHAKE: [(&str, &str); 2] = [("tls", "it belongs to this fleet"), ("upgrade", "it serves the tunnel")];

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 use super::{
     Job, copy,
     hosts::Host,
-    protocol::{Applied, Check, Found, Plan, Seen, Service},
-    report::State,
+    protocol::{Applied, Check, Found, Plan, Seen},
+    report::{Joined, State},
     ssh::{Disconnected, Session},
 };
 use crate::{
@@ -26,12 +26,6 @@ use crate::{
 const TOKEN_TTL: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_millis(500);
 const REDIAL: Duration = Duration::from_secs(1);
-
-pub struct Joined {
-    pub name: ClusterName,
-    pub state: State,
-    pub service: Service,
-}
 
 /// A host as it was when it was first sent its plan.
 struct Before {

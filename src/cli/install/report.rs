@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-use super::{hosts::Host, join::Joined, protocol::Service};
+use super::{hosts::Host, protocol::Service};
 use crate::{
     cli::output::{self, Output},
     message::ClusterName,
@@ -99,4 +99,10 @@ pub fn show_hosts(output: &Output, hosts: &[Host]) -> anyhow::Result<()> {
         table.row([target.to_string(), name.to_string(), parents.join(","), output::labels(labels)]);
     }
     if output.is_json() { Ok(()) } else { output::print(table) }
+}
+
+pub struct Joined {
+    pub name: ClusterName,
+    pub state: State,
+    pub service: Service,
 }

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use super::{flags::ControllerFlags, output::Output};
 use crate::{
     daemon::{Settings, StoreKind, Usage, state},
-    fleet::{self, resources},
+    fleet::{self},
     identity::Authority,
+    ote::resources,
     shim::Kube,
     store::{EmbeddedStore, Store},
     text,

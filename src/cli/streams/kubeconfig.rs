@@ -63,12 +63,13 @@ impl Contexts {
         let clusters: Vec<Cluster> = client.get(listing).await?;
         let names = Vec::from_iter(clusters.into_iter().map(|row| row.name).filter(|it| with_root || !it.is_root()));
         ensure!(!names.is_empty(), "there is no cluster to write a context for; join a site first");
-        if no_prefix {
-            client
-                .refuse_first_release("serves no context without a prefix; upgrade it, or leave out --no-prefix")
-                .await?;
-        }
-        let FleetInfo { ca_certificate, .. } = client.get(FLEET).await?;
+        let FleetInfo { ca_certificate, version, .. } = client.get(FLEET).await?;
+        // Contexts without a prefix came in the same release as `ca_certificate`.
+        ensure!(
+            !no_prefix || ca_certificate.is_some(),
+            "the root runs release {version}, which serves no context without a prefix; upgrade it, or leave out \
+             --no-prefix"
+        );
         Ok(Self { names, authority: ca_certificate, no_prefix })
     }
 

@@ -11,7 +11,7 @@ use futures::{
 use http::{Request, header};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::roots::Roots;
 use crate::{
@@ -20,16 +20,16 @@ use crate::{
     message::{ClusterName, Code, Kind, Reason, Route},
     pipe::{Pipe, read_reply},
     text,
-    tunnel::{self, Connection, Event, Link, Side},
+    tunnel::{Budgets, Connection, Event, Links, Metrics, Side},
 };
 
 /// Shared, so that connections which arrive during a dial wait for that one and not each for its own.
-type Dial = Shared<BoxFuture<'static, Result<Arc<Dialled>, String>>>;
+type Dial = Shared<BoxFuture<'static, Result<UnboundedSender<Command>, String>>>;
 
-struct Dialled {
-    link: Link,
-    /// The root sends no messages, and each stream learns for itself that the link has ended. So only a stop reads it.
-    events: tokio::sync::Mutex<UnboundedReceiver<(LinkId, Event)>>,
+/// For the task that drives the link.
+enum Command {
+    Send(ClusterMessage),
+    Close,
 }
 
 pub struct Uplink {
@@ -46,7 +46,7 @@ impl Uplink {
 
     fn link(&self) -> Dial {
         let mut latest = self.latest.lock();
-        latest.take_if(|dial| dial.peek().is_some_and(|dialled| !dialled.as_ref().is_ok_and(|it| it.link.is_open())));
+        latest.take_if(|dial| dial.peek().is_some_and(|dialled| !dialled.as_ref().is_ok_and(|link| !link.is_closed())));
         let again = || {
             let dialling = dial(self.roots.clone(), self.route.clone());
             dialling.map(|dialled| dialled.map_err(|error| text::causes(error.as_ref()))).boxed().shared()
@@ -56,21 +56,20 @@ impl Uplink {
 
     /// One connection, which may be written to at once. [`connected`] must come before any read.
     pub async fn open(&self) -> Result<Pipe, String> {
-        let (dialled, (near, far)) = (self.link().await?, Pipe::pair());
+        let (link, (near, far)) = (self.link().await?, Pipe::pair());
         let mut opening = ClusterMessage::raw(Kind::STREAM, 0, Route::Notice(self.cluster.clone()), Bytes::new());
         opening.stream = Some(far);
         // A refusal arrives on the pipe.
-        let _ = dialled.link.send(opening);
+        let _ = link.send(Command::Send(opening));
         Ok(near)
     }
 
-    /// Says goodbye, so that the audit trail can tell a stop from a loss. It takes a second at most.
+    /// Closes the link cleanly, so that the audit trail can tell a stop from a loss. It takes a second at most.
     pub async fn close(&self) {
         let latest = self.latest.lock().take();
-        let Some(Ok(dialled)) = latest.as_ref().and_then(Shared::peek) else { return };
-        dialled.link.close(Reason::new(Code::SHUTDOWN, "forward was stopped"));
-        let mut events = dialled.events.lock().await;
-        while events.recv().await.is_some() {}
+        let Some(Ok(link)) = latest.as_ref().and_then(Shared::peek) else { return };
+        let _ = link.send(Command::Close);
+        link.closed().await;
     }
 }
 
@@ -79,12 +78,29 @@ pub async fn connected(pipe: &Pipe) -> Result<(), Reason> {
     read_reply(pipe).await?.map(drop).map_err(|declined| Reason::new(Code::DESTINATION, declined.text))
 }
 
-async fn dial(roots: Arc<Roots>, route: String) -> anyhow::Result<Arc<Dialled>> {
+async fn dial(roots: Arc<Roots>, route: String) -> anyhow::Result<UnboundedSender<Command>> {
     let request = Request::get(route).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, PROTOCOL);
     let response = roots.call(request.body(Bytes::new())?).await?;
     let upgraded = hyper::upgrade::on(response).await.context("the root did not upgrade the connection")?;
     let connection = Connection::over(Box::new(TokioIo::new(upgraded)), Side::Child, HEARTBEAT);
-    let (sender, events) = mpsc::unbounded_channel();
-    let link = Link::start(LinkId(0), connection, sender, tunnel::Metrics::default());
-    Ok(Arc::new(Dialled { link, events: events.into() }))
+    let (link, commands) = mpsc::unbounded_channel();
+    tokio::spawn(drive(connection, commands));
+    Ok(link)
+}
+
+async fn drive(connection: Connection, mut commands: UnboundedReceiver<Command>) {
+    let mut links = Links::new(Metrics::default(), &Budgets::default());
+    links.insert(LinkId(0), connection);
+    loop {
+        tokio::select! {
+            biased;
+            command = commands.recv() => match command {
+                Some(Command::Send(opening)) => drop(links.send(LinkId(0), opening)),
+                Some(Command::Close) | None => break,
+            },
+            // The root sends no messages, and each stream learns from its pipe why the link has ended.
+            (_, event) = links.next_event() => if matches!(event, Event::Closed(..)) { return },
+        }
+    }
+    links.shutdown(Reason::new(Code::SHUTDOWN, "forward was stopped")).await;
 }

@@ -38,7 +38,7 @@ impl Root {
     fn new() -> (Self, Member, Member) {
         let authority = Authority::generate();
         let mut router = Router::new(ClusterName::root(), Trust::new(authority.lineage().to_vec()), Vec::new());
-        router.handle_down(Down::Attached(UPLINK));
+        router.handle_attached(UPLINK);
         let mut root = Self { authority, router, now: Instant::now() };
         let (a, b) = (root.member("a"), root.member("b"));
         root.attach(A, &a);
@@ -84,7 +84,7 @@ impl Root {
 
     fn ask(&mut self, id: u64, names: &[&str]) {
         let route = Route::Request(names.iter().map(|each| name(each)).collect());
-        self.router.handle_down(Down::Message(UPLINK, ClusterMessage::raw(Kind::REQUEST, id, route, Bytes::new())));
+        self.router.handle_parent(UPLINK, ClusterMessage::raw(Kind::REQUEST, id, route, Bytes::new()));
     }
 
     fn deltas(&mut self) -> Vec<String> {
@@ -116,7 +116,7 @@ fn a_relay_cannot_claim_a_cluster_that_is_not_below_it() {
 
     root.router.handle_link_down(B, &Reason::new(Code::CONNECTION_LOST, ""), &[], root.now);
     root.offer(A, once_below_a);
-    assert_eq!([root.link_to("shop"), root.link_to("till")], [None; 2], "an old pointer stays worthless");
+    assert_eq!([root.link_to("shop"), root.link_to("till")], [None; 2], "an old advertisement gives no route");
 
     let forged = Claim {
         name: name("shop"),

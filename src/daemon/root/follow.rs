@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::MetadataExt};
 
 use tracing::{info, warn};
 
-use super::{Managing, Root};
+use super::{Leadership, Root};
 use crate::{
     api::Mode,
     cluster::Follow,
@@ -64,7 +64,7 @@ impl Root {
         // A pod's own address is of no use to whoever is outside its cluster.
         let in_pod = self.kube.as_ref().is_some_and(Kube::in_pod) && self.settings.advertise.is_none();
         let proxy = self.settings.follower_mode.map_or(in_pod, |mode| mode == FollowerMode::Proxy);
-        self.managing.send_replace(address.clone().map_or(Managing::Wait, Managing::Follow));
+        self.leadership.send_replace(address.clone().map_or(Leadership::Unknown, Leadership::Follower));
         if let Some(tunnel_server) = &self.tunnel_server {
             tunnel_server.follow(address.map_or(Follow::Wait, if proxy { Follow::Proxy } else { Follow::Redirect }));
         }

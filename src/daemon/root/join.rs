@@ -26,7 +26,7 @@ pub async fn show_once(fleet: Fleet, data_dir: PathBuf, address: Option<Address>
     let Some(address) = address else { return };
     let join = format!("clustercontroller -n NAME -p {address} --token");
     if stderr().is_terminal()
-        && let Ok(created) = fleet.create_token(NewToken::default()).await
+        && let Ok(created) = fleet.registry.create_token(NewToken::default()).await
     {
         let line = format!("\nUntil {}, this joins a site:\n\n  {join} {}\n\n", created.info.expires, created.token);
         let _ = stderr().write_all(line.as_bytes());

@@ -13,10 +13,7 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
-use super::{
-    Context, Settings, StoreKind, advertised,
-    plain::{Managing, serve_managers},
-};
+use super::{Context, Settings, StoreKind, advertised};
 use crate::{
     api,
     cluster::{self, TunnelServer},
@@ -24,6 +21,7 @@ use crate::{
     fleet::{self, AdminFile, Keys},
     message::ClusterName,
     net::Address,
+    ote::{self, Leadership, RemoteShim},
     services::Services,
     shim::Kube,
     store::{DataDir, SiteStore, Store, StoreError},
@@ -39,9 +37,12 @@ struct Root {
     store: Arc<dyn Store>,
     keys: Keys,
     local: Services,
-    tunnel_server: Option<Arc<TunnelServer>>,
+    tunnel_server: Option<TunnelServer>,
     api: api::Server,
-    managing: watch::Sender<Managing>,
+    leadership: watch::Sender<Leadership>,
+    remote_shim: Option<Arc<RemoteShim>>,
+    link_budgets: tunnel::Budgets,
+    ote_budgets: Arc<ote::Budgets>,
     advertise: Option<Address>,
     api_advertise: Address,
     fleet_metrics: fleet::Metrics,
@@ -59,30 +60,35 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
     let api_advertise = advertised(settings.api_advertise.as_ref(), api.local_addr()?);
 
     let open = || open(&settings, &dir, kube.as_ref(), &api_advertise);
-    let Some(opened) = stop.run_until_cancelled(patiently(settings.store, &ready, open)).await else { return Ok(()) };
+    let Some(opened) = stop.run_until_cancelled(retry_while_store_is_down(settings.store, &ready, open)).await else {
+        return Ok(());
+    };
     let (store, keys) = opened?;
     let maintained = keys.clone();
     let _maintain = AbortOnDropHandle::new(tokio::spawn(async move { maintained.maintain().await }));
 
-    let managing = watch::Sender::default();
-    let _managers = controller.map(|listener| serve_managers(listener, managing.subscribe())).transpose()?;
+    let leadership = watch::Sender::default();
+    let _managers = controller.map(|listener| ote::serve_managers(listener, leadership.subscribe())).transpose()?;
 
     let api_names = [&settings.api_names[..], &[api_advertise.host().to_owned()]].concat();
     let root = {
         let registry = &mut *registry.lock();
-        let tunnel_metrics = tunnel::Metrics::register(registry);
+        let (link_budgets, ote_budgets) = (tunnel::Budgets::default(), ote::Budgets::new());
+        let (shim, remote_shim) = settings.shim(ClusterName::root(), kube.clone(), &ote_budgets);
+        let tunnel_metrics = tunnel::Metrics::register(registry, &link_budgets);
         let leading = Gauge::default();
         registry.register("leader", "1 while this root leads, and else 0", leading.clone());
         Root {
             leading,
-            local: Services::new(settings.shim(ClusterName::root(), kube.clone()), SiteStore::new(dir.clone())),
+            local: Services::new(shim, SiteStore::new(dir.clone())),
             tunnel_server: tunnel.map(|tunnel| {
-                Arc::new(
-                    TunnelServer::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)
-                        .insecure(settings.insecure),
-                )
+                TunnelServer::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)
+                    .with_foreign(ote::ChildAcceptor::new(settings.insecure, settings.heartbeat, ote_budgets.clone()))
             }),
-            managing,
+            remote_shim,
+            link_budgets,
+            ote_budgets,
+            leadership,
             api: api::Server::start(api, keys.clone(), api_names, api::Metrics::register(registry)),
             fleet_metrics: fleet::Metrics::register(registry),
             cluster_metrics: cluster::Metrics::register(registry),
@@ -125,7 +131,7 @@ async fn open(
 
 /// Repeats `step` for as long as the store is out of reach or full, and says what it waits for. A file that
 /// cannot be read will not get better by itself.
-async fn patiently<T, F: Future<Output = anyhow::Result<T>>>(
+async fn retry_while_store_is_down<T, F: Future<Output = anyhow::Result<T>>>(
     kind: StoreKind,
     ready: &watch::Sender<Result<(), String>>,
     step: impl Fn() -> F,

@@ -6,15 +6,16 @@ use anyhow::ensure;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-use super::{Managing, Root, join, patiently};
+use super::{Leadership, Root, join, retry_while_store_is_down};
 use crate::{
     api::Mode,
     channel::{LowerHalf, halves},
     cluster,
-    daemon::apart,
+    daemon::in_own_task,
     election::LeaseGuard,
     fleet::{self, Fleet},
-    message::{ClusterName, Code, Reason},
+    message::{Code, Reason},
+    ote,
 };
 
 impl Root {
@@ -31,31 +32,24 @@ impl Root {
         let (fleet, lower) = tokio::select! {
             biased;
             _ = &mut over => return Ok(()),
-            started = patiently(self.settings.store, &self.ready, || self.start_fleet(&lease_guard)) => started?,
+            started = retry_while_store_is_down(self.settings.store, &self.ready, || self.start_fleet(&lease_guard)) => started?,
         };
         if let Some(kube) = self.kube.as_ref().filter(|kube| self.serves_resources(kube.in_pod())) {
-            fleet::resources::start(&fleet, kube.client());
+            ote::resources::start(&fleet, kube.client());
         }
         self.leading.set(1);
-        fleet.follow_inventory(self.settings.inventory.clone());
-        if let Some(remote) = self.local.shim().remote().cloned() {
-            let reported = fleet.clone();
-            fleet.spawn(async move {
-                loop {
-                    // Its form was checked where it came in.
-                    let _ = reported.pass_edge_report(&ClusterName::root(), remote.next_report().await.body);
-                }
-            });
-        }
+        let ote = ote::Root::start(&fleet, self.settings.insecure, self.remote_shim.clone(), &self.ote_budgets);
         self.api.serve(Mode::Lead(fleet.clone()));
-        self.managing.send_replace(Managing::Lead(fleet.clone()));
+        self.leadership.send_replace(Leadership::Leader(ote));
         self.ready.send_modify(|ready| *ready = Ok(()));
         info!(store = %self.store.place(), "leading");
         if self.keys.is_new() {
-            fleet.spawn(join::show_once(fleet.clone(), self.settings.data_dir.clone(), self.advertise.clone()));
+            fleet.term.spawn(join::show_once(fleet.clone(), self.settings.data_dir.clone(), self.advertise.clone()));
         }
 
-        let config = cluster::Config { epochs: fleet.epochs(), metrics: self.cluster_metrics.clone(), reports: None };
+        let (metrics, budgets) = (self.cluster_metrics.clone(), self.link_budgets.clone());
+        let config = cluster::Config { epochs: fleet.registry.epochs(), metrics, budgets, reports: None };
+        let cluster = cluster::Driver::new(self.tunnel_server.as_ref(), self.keys.member(), config);
         // The fleet stops first, so that it does not record the closing of the links as the fault of each site.
         let (ending, ended) = oneshot::channel();
         let end = async {
@@ -68,17 +62,12 @@ impl Root {
             };
             self.leading.set(0);
             self.api.serve(Mode::Wait);
-            self.managing.send_replace(Managing::Wait);
+            self.leadership.send_replace(Leadership::Unknown);
             self.ready.send_modify(|ready| *ready = Err(reason.to_string()));
             fleet.stop().await;
             let _ = ending.send(reason);
         };
-        let (tunnel_server, member) = (self.tunnel_server.clone(), self.keys.member());
-        let stop = async move { ended.await.unwrap_or_else(|_| not_leader()) };
-        tokio::join!(
-            apart(async move { cluster::run(tunnel_server.as_deref(), member, config, lower, stop).await }),
-            end
-        );
+        tokio::join!(in_own_task(cluster.run(lower, async move { ended.await.unwrap_or_else(|_| not_leader()) })), end);
         Ok(())
     }
 
@@ -95,11 +84,12 @@ impl Root {
         let config = fleet::Config {
             store: self.store.clone(),
             keys: self.keys.clone(),
-            local: self.local.clone(),
+            local: self.local.clone().with_inventory(&self.settings.inventory, None),
             advertise: self.advertise.clone(),
             api_advertise: self.api_advertise.clone(),
             max_answer: self.settings.max_answer,
-            insecure: self.settings.insecure,
+            spool_dir: self.settings.data_dir.clone(),
+            link_budgets: self.link_budgets.clone(),
             leads: Arc::new(move || lease_guard.holds()),
             metrics: self.fleet_metrics.clone(),
         };

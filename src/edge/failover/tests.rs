@@ -3,7 +3,7 @@
 use super::*;
 use crate::edge::{
     FailoverPolicy,
-    candidates::{Expect, Known},
+    candidates::{Expect, KnownParents},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ struct Site {
     parents: BTreeMap<&'static str, Parent>,
     links: BTreeMap<LinkId, String>,
     dials: Vec<(Duration, String)>,
-    retired: usize,
+    drained: usize,
 }
 
 fn address(host: &str) -> Address {
@@ -47,7 +47,7 @@ impl Site {
         let candidates = ParentCandidates::new(
             configured.iter().map(|host| address(host).into()).collect(),
             policy,
-            Known::default(),
+            KnownParents::default(),
             1,
         );
         let (failover, now) = (Failover::new("shop".parse().unwrap(), ProcessId(1), 0, candidates), Instant::now());
@@ -58,7 +58,7 @@ impl Site {
             parents: parents.into(),
             links: BTreeMap::new(),
             dials: Vec::new(),
-            retired: 0,
+            drained: 0,
         }
     }
 
@@ -69,7 +69,7 @@ impl Site {
             while let Some(action) = self.failover.poll_action() {
                 match action {
                     Action::Dial(id, target) => self.answer(id, target.address.host()),
-                    Action::Retire(_) => self.retired += 1,
+                    Action::Drain(_) => self.drained += 1,
                     _ => {}
                 }
             }
@@ -133,7 +133,7 @@ fn it_tries_its_own_addresses_then_siblings_then_ancestors_and_goes_home_after_3
     site.run(29);
     assert_eq!(site.parent(), Some("root"));
     site.run(3);
-    assert_eq!((site.parent(), site.retired), (Some("a"), 1));
+    assert_eq!((site.parent(), site.drained), (Some("a"), 1));
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_stale_site_leaves_at_once_a_parent_that_claims_a_path() {
     site.run(20);
     site.failover.set_stale(true, site.now);
     site.run(1);
-    assert_eq!((site.parent(), site.retired), (Some("b"), 0));
+    assert_eq!((site.parent(), site.drained), (Some("b"), 0));
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn at_an_address_it_accepts_whom_it_first_met_the_root_or_a_relay() {
     let mut site = Site::new(&["a"], FailoverPolicy::Any, [("a", A)]);
     site.run(1);
     let targets = site.failover.candidates.targets();
-    let accepts = |at: usize, name: &str, is_relay| targets[at].expect.judge(&name.parse().unwrap(), is_relay).is_ok();
+    let accepts = |at: usize, name: &str, is_relay| targets[at].expect.check(&name.parse().unwrap(), is_relay).is_ok();
     assert!(accepts(0, "a", false) && accepts(0, "root", false) && accepts(0, "other", true));
     assert!(!accepts(0, "other", false));
     assert_eq!(targets[1].expect, Expect::Relays, "being named as a sibling gives no trust");

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Holdings,
-    holding::{Holding, Shelf, Source},
+    Inventory, State,
+    cluster::{ClusterInventory, ResourceRows, Source},
     types::Coverage,
 };
 use crate::{
-    fleet::{Fleet, Timestamp},
+    fleet::Timestamp,
     limits::{KIB, MIB},
     message::{
         ClusterName, codec,
@@ -46,11 +46,12 @@ const LAST_WRITE_DEADLINE: Duration = Duration::from_secs(2);
 struct Stored {
     version: Option<String>,
     /// For each [`Resource`].
-    shelves: Vec<StoredShelf>,
+    #[serde(rename = "shelves")]
+    resources: Vec<StoredRows>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredShelf {
+struct StoredRows {
     source: Source,
     state: Coverage,
     note: String,
@@ -102,20 +103,20 @@ impl Archive {
     }
 
     /// About a second's worth of what is due by `until`, and its size.
-    fn poll_batch(&mut self, holdings: &HashMap<ClusterName, Box<Holding>>, until: Instant) -> (Batch, usize) {
+    fn poll_batch(&mut self, clusters: &HashMap<ClusterName, Box<ClusterInventory>>, until: Instant) -> (Batch, usize) {
         let (mut batch, mut bytes) = (Batch::default(), 0);
         while bytes < BYTES_PER_SECOND && self.due.first().is_some_and(|(due, _)| *due <= until) {
             let Some((name, mut entry)) = self.due.pop_first().and_then(|(_, name)| self.entries.remove_entry(&name))
             else {
                 continue;
             };
-            let (holding, mut shelves) = (holdings.get(&name), Vec::new());
+            let (cluster, mut resources) = (clusters.get(&name), Vec::new());
             for (resource, stored) in Resource::ALL.into_iter().zip(&mut entry.rows) {
                 let others = self.bytes - stored.1;
-                let shelf = holding.map(|holding| &holding.shelves[resource as usize]);
-                let shelf = shelf.filter(|shelf| others + shelf.rows.bytes() <= MAX_STORED_BYTES).cloned();
-                let Shelf { rows, source, state, note, is_live, as_of } = shelf.unwrap_or_default();
-                shelves.push(StoredShelf {
+                let held = cluster.map(|cluster| &cluster.resources[resource as usize]);
+                let held = held.filter(|held| others + held.rows.bytes() <= MAX_STORED_BYTES).cloned();
+                let ResourceRows { rows, source, state, note, is_live, as_of } = held.unwrap_or_default();
+                resources.push(StoredRows {
                     source,
                     state,
                     note,
@@ -132,11 +133,11 @@ impl Archive {
                 };
             }
             bytes += RECORD_BYTES;
-            let Some(holding) = holding else {
+            let Some(cluster) = cluster else {
                 batch.delete(Stored::TABLE, name.as_str());
                 continue;
             };
-            batch.save(name.as_str(), &Stored { version: holding.version.clone(), shelves });
+            batch.save(name.as_str(), &Stored { version: cluster.version.clone(), resources });
             let pause = entry.written.map_or(FIRST_PAUSE, |(_, pause)| (pause * 2).min(LAST_PAUSE));
             self.entries.insert(name, Entry { written: Some((Instant::now(), pause)), due: None, ..entry });
         }
@@ -156,20 +157,20 @@ fn decode(bytes: Bytes, place: &str) -> Result<RowSet, StoreError> {
         .ok_or_else(|| StoreError::damaged(place, "its rows cannot be read"))
 }
 
-impl Fleet {
+impl Inventory {
     /// Loads beside the start of the term, which a large inventory would otherwise hold up.
-    pub(in crate::fleet) async fn keep_inventory(self) {
-        while let Err(error) = self.load_inventory().await {
+    pub(super) async fn keep_stored(self) {
+        while let Err(error) = self.load().await {
             if !error.is_transient() {
                 tracing::warn!(%error, "cannot read the stored inventory; sites that are online send theirs again");
                 break;
             }
             sleep(RETRY).await;
         }
-        self.0.inventory.loaded.cancel();
+        self.loaded.cancel();
         let mut is_failing = false;
         loop {
-            let written = self.write_inventory(Instant::now()).await;
+            let written = self.write(Instant::now()).await;
             match (&written, std::mem::replace(&mut is_failing, written.is_err())) {
                 (Err(error), false) => tracing::warn!(%error, "cannot save the inventory"),
                 (Ok(_), true) => tracing::info!("the inventory is saved again"),
@@ -182,48 +183,48 @@ impl Fleet {
         }
     }
 
-    pub(in crate::fleet) async fn last_inventory_write(&self) {
-        let all =
-            async { while self.write_inventory(Instant::now() + LAST_PAUSE).await.is_ok_and(|bytes| bytes > 0) {} };
-        if self.0.inventory.loaded.is_cancelled() {
+    pub(in crate::fleet) async fn flush(&self) {
+        let all = async { while self.write(Instant::now() + LAST_PAUSE).await.is_ok_and(|bytes| bytes > 0) {} };
+        if self.loaded.is_cancelled() {
             let _ = timeout(LAST_WRITE_DEADLINE, all).await;
         }
     }
 
     /// Says how many bytes it wrote.
-    async fn write_inventory(&self, until: Instant) -> Result<usize, StoreError> {
-        let mut unsaved = self.0.inventory.unsaved.lock().await;
+    async fn write(&self, until: Instant) -> Result<usize, StoreError> {
+        let mut unsaved = self.unsaved.lock().await;
         if unsaved.0.is_empty() {
-            let holdings = &mut self.0.state.lock().inventory;
-            *unsaved = holdings.archive.poll_batch(&holdings.by_name, until);
+            let state = &mut *self.state.lock();
+            *unsaved = state.archive.poll_batch(&state.by_name, until);
         }
-        if unsaved.0.is_empty() || self.leads().is_err() {
+        if unsaved.0.is_empty() || self.registry.term().leads().is_err() {
             return Ok(0);
         }
-        self.store().write(unsaved.0.clone()).await?;
+        self.store.write(unsaved.0.clone()).await?;
         Ok(std::mem::take(&mut *unsaved).1)
     }
 
-    async fn load_inventory(&self) -> Result<(), StoreError> {
-        let (store, place) = (self.store(), self.store().place());
+    async fn load(&self) -> Result<(), StoreError> {
+        let (store, place) = (&self.store, self.store.place());
         let records = store.scan(Stored::TABLE, "").await?;
         let mut rows: HashMap<_, _> = store.scan(ROWS_TABLE, "").await?.into_iter().collect();
         let (mut unread, mut last_error) = (0, None);
         for (key, record) in records {
             let Ok(name) = key.parse::<ClusterName>() else { continue };
-            let holding = Stored::from_stored(&place, &key, &record).and_then(|Stored { version, shelves }| {
-                let mut holding = Holding { version, ..Holding::default() };
-                for (resource, StoredShelf { source, state, note, as_of }) in Resource::ALL.into_iter().zip(shelves) {
-                    holding.shelves[resource as usize] = Shelf { source, state, note, as_of, ..Shelf::default() };
+            let cluster = Stored::from_stored(&place, &key, &record).and_then(|Stored { version, resources }| {
+                let mut cluster = ClusterInventory { version, ..ClusterInventory::default() };
+                for (resource, StoredRows { source, state, note, as_of }) in Resource::ALL.into_iter().zip(resources) {
+                    cluster.resources[resource as usize] =
+                        ResourceRows { source, state, note, as_of, ..ResourceRows::default() };
                     if let Some((key, bytes)) = rows.remove_entry(&rows_key(&name, resource)) {
-                        holding
+                        cluster
                             .set_rows(resource, decode(bytes, &format!("the record {ROWS_TABLE}/{key} in {place}"))?);
                     }
                 }
-                Ok(holding)
+                Ok(cluster)
             });
-            match holding {
-                Ok(holding) => self.restore_holding(&name, holding),
+            match cluster {
+                Ok(cluster) => self.restore(&name, cluster),
                 Err(error) => (unread, last_error) = (unread + 1, Some(error)),
             }
             tokio::task::yield_now().await;
@@ -234,19 +235,19 @@ impl Fleet {
         Ok(())
     }
 
-    /// Nothing else makes a holding before the load has ended.
-    fn restore_holding(&self, name: &ClusterName, stored: Holding) {
-        let state = &mut *self.0.state.lock();
-        let Holdings { by_name, bytes, archive } = &mut state.inventory;
-        let rows = stored.shelves.each_ref().map(|shelf| (shelf.rows.digest(), shelf.rows.bytes()));
+    /// Nothing else makes a cluster before the load has ended.
+    fn restore(&self, name: &ClusterName, stored: ClusterInventory) {
+        let is_known = self.registry.backend(name).is_some();
+        let State { by_name, bytes, archive } = &mut *self.state.lock();
+        let rows = stored.resources.each_ref().map(|held| (held.rows.digest(), held.rows.bytes()));
         archive.bytes += stored.bytes();
         archive.entries.entry(name.clone()).or_default().rows = rows;
-        if !name.is_root() && state.registry.get(name).is_none() {
+        if !is_known {
             return archive.handle_change(name, true, Instant::now());
         }
         *bytes += stored.bytes();
         by_name.insert(name.clone(), Box::new(stored));
-        self.0.subscribers.tell(std::slice::from_ref(name));
+        self.registry.subscribers().notify(std::slice::from_ref(name));
     }
 }
 
@@ -257,11 +258,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_cluster_that_changes_every_second_is_written_about_every_five_minutes_and_once_removed() {
         let (mut archive, name, mut writes) = (Archive::default(), "a".parse::<ClusterName>().unwrap(), 0);
-        let mut holdings = HashMap::from([(name.clone(), Box::<Holding>::default())]);
+        let mut clusters = HashMap::from([(name.clone(), Box::<ClusterInventory>::default())]);
         let mut poll = |archive: &mut Archive, second: u32| {
-            holdings.get_mut(&name).unwrap().set_rows(Resource::Pods, RowSet::new([&second.to_le_bytes()[..]]));
+            clusters.get_mut(&name).unwrap().set_rows(Resource::Pods, RowSet::new([&second.to_le_bytes()[..]]));
             archive.handle_change(&name, second == 3600, Instant::now());
-            archive.poll_batch(&holdings, Instant::now()).0
+            archive.poll_batch(&clusters, Instant::now()).0
         };
         for second in 0..3600 {
             writes += usize::from(!poll(&mut archive, second).is_empty());
@@ -271,7 +272,7 @@ mod tests {
         let urgent = poll(&mut archive, 3600);
         let stored = urgent.get(ROWS_TABLE, "a/pods").unwrap();
         assert!(stored.starts_with(b"clustercontroller rows 1\n") && urgent.get(ROWS_TABLE, "a/nodes").is_none());
-        assert_eq!(decode(stored.clone(), "").unwrap(), holdings[&name].shelves[1].rows);
+        assert_eq!(decode(stored.clone(), "").unwrap(), clusters[&name].resources[1].rows);
 
         archive.handle_change(&name, true, Instant::now());
         let mut deletes = Batch::default();

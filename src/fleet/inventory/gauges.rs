@@ -1,6 +1,6 @@
 //! Health and inventory for Prometheus, counted when they are scraped.
 //!
-//! Only what is wrong has a series with a cluster's name, so a large fleet that works costs a handful.
+//! Healthy clusters have no series of their own, so a large fleet stays cheap to scrape.
 
 use std::{
     fmt,
@@ -10,11 +10,11 @@ use std::{
 use parking_lot::Mutex;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-use super::types::{Coverage, Health};
-use crate::{
-    fleet::{Fleet, Shared},
-    message::{ClusterName, inventory::Resource},
+use super::{
+    Inventory, Shared,
+    types::{Coverage, Health},
 };
+use crate::message::{ClusterName, Code, inventory::Resource};
 
 type Samples<'a> = Vec<(Vec<(&'static str, &'a str)>, i64)>;
 
@@ -23,41 +23,51 @@ type Samples<'a> = Vec<(Vec<(&'static str, &'a str)>, i64)>;
 pub struct Gauges(Arc<Mutex<Weak<Shared>>>);
 
 impl Gauges {
-    pub fn show(&self, fleet: &Fleet) {
-        *self.0.lock() = Arc::downgrade(&fleet.0);
+    pub fn show(&self, inventory: &Inventory) {
+        *self.0.lock() = Arc::downgrade(&inventory.0);
     }
 }
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Some(fleet) = self.0.lock().upgrade().map(Fleet).filter(|fleet| fleet.leads().is_ok()) else {
+        let Some(inventory) = self.0.lock().upgrade().filter(|it| it.registry.term().leads().is_ok()) else {
             return Ok(());
         };
-        let (state, root) = (fleet.0.state.lock(), ClusterName::root());
+        let offline = |code| if code == Code::CUT_OFF { Health::CutOff } else { Health::Offline };
+        let mut clusters = Vec::from_iter(
+            inventory
+                .registry
+                .read()
+                .iter()
+                .map(|(name, record)| (name.clone(), record.offline.as_ref().map(|it| offline(it.code)))),
+        );
+        clusters.push((ClusterName::root(), None));
+        let state = inventory.state.lock();
         let (mut counts, mut rows) = ([0; Health::ALL.len()], [0; Resource::ALL.len()]);
         let [mut down, mut unhealthy, mut incomplete]: [Samples; 3] = Default::default();
-        let sites = state.registry.iter().map(|(name, record)| (name, record.offline.as_ref()));
-        for (name, offline) in sites.chain([(&root, None)]) {
-            let (cluster, health) = (("cluster", name.as_str()), state.inventory.health(name, offline));
+        for (name, offline) in &clusters {
+            let (cluster, health) = (("cluster", name.as_str()), offline.unwrap_or_else(|| state.health(name)));
             counts[health as usize] += 1;
             if !matches!(health, Health::Healthy | Health::Linked) {
                 down.push((vec![cluster, ("state", health.label())], 1));
             }
-            for (resource, shelf) in
-                Resource::ALL.into_iter().zip(state.inventory.get(name).into_iter().flat_map(|it| &it.shelves))
+            for (resource, held) in
+                Resource::ALL.into_iter().zip(state.get(name).into_iter().flat_map(|it| &it.resources))
             {
                 let kind = ("kind", resource.name());
-                rows[resource as usize] += i64::from(shelf.rows.len());
+                rows[resource as usize] += i64::from(held.rows.len());
                 // One outage raises one alert, and not another for each stale row.
-                if shelf.is_live && shelf.rows.unhealthy() > 0 {
-                    unhealthy.push((vec![cluster, kind], shelf.rows.unhealthy().into()));
+                if held.is_live && held.rows.unhealthy() > 0 {
+                    unhealthy.push((vec![cluster, kind], held.rows.unhealthy().into()));
                 }
-                let is_whole = matches!(shelf.state, Coverage::Current | Coverage::Off | Coverage::Missing);
+                let is_whole = matches!(held.state, Coverage::Current | Coverage::Off | Coverage::Missing);
                 if !is_whole && matches!(health, Health::Healthy | Health::Linked) {
-                    incomplete.push((vec![cluster, kind, ("state", shelf.state.label())], 1));
+                    incomplete.push((vec![cluster, kind, ("state", held.state.label())], 1));
                 }
             }
         }
+        let held_bytes = state.bytes as i64;
+        drop(state);
         let counts = Health::ALL.map(|health| (vec![("state", health.label())], counts[health as usize]));
         let rows = Resource::ALL.map(|resource| (vec![("kind", resource.name())], rows[resource as usize]));
         for (name, help, samples) in [
@@ -73,6 +83,6 @@ impl Collector for Gauges {
             }
         }
         let bytes = encoder.encode_descriptor("inventory_bytes", "The size of all rows", None, MetricType::Gauge);
-        bytes?.encode_gauge(&(state.inventory.bytes as i64))
+        bytes?.encode_gauge(&held_bytes)
     }
 }

@@ -3,14 +3,14 @@
 //! A cluster's rows of one kind are replaced whole or not at all, so a listing never shows half of an update.
 
 mod archive;
-mod edge_reports;
+
+mod cluster;
 mod gauges;
-mod holding;
 mod pulls;
 pub mod quantity;
 pub mod types;
 
-use std::{collections::HashMap, sync::Weak};
+use std::{collections::HashMap, ops::Deref, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
@@ -19,110 +19,86 @@ use tokio_util::sync::CancellationToken;
 pub(super) use self::gauges::Gauges;
 use self::{
     archive::Archive,
-    holding::{Holding, Shelf},
-    types::{Coverage, Health, InventoryQuery, Row, Summary, Tally},
+    cluster::{ClusterInventory, ResourceRows, Source},
+    types::{Coverage, Health, InventoryQuery, Row, Tally},
 };
 use super::{
-    Caller, Fleet, Refusal, Timestamp,
-    types::{Role, Targets},
+    Caller, Config, Dispatch, Refusal, Registry, Timestamp,
+    subscription::Subscribers,
+    types::{Cluster, Role, Targets},
 };
 use crate::{
     limits::MIB,
     message::{
-        ClusterName, Code, Reason,
-        inventory::{ApiState, Item, Resource, RowSet},
+        ClusterName,
+        inventory::{ApiState, Item, Resource, RowSet, WatchState},
     },
-    shim::inventory::Collector,
-    store::Batch,
+    services::InventoryChanged,
+    store::{Batch, Store},
 };
 
 /// The rows of all clusters together.
 const MAX_HELD_BYTES: usize = 1024 * MIB;
 
-/// What the tasks of the inventory share.
-pub(super) struct Inventory {
+#[derive(Clone)]
+pub struct Inventory(Arc<Shared>);
+
+impl Deref for Inventory {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+pub struct Shared {
+    state: Mutex<State>,
+    registry: Registry,
+    dispatch: Dispatch,
+    store: Arc<dyn Store>,
+    row_subscribers: Subscribers,
     /// Cancelled once what is stored has been read.
     loaded: CancellationToken,
     /// The clusters that have a task pulling them, and whether it is to pull again.
     wanted: Mutex<HashMap<ClusterName, bool>>,
-    /// Of the clusters that this process watches itself.
-    collectors: Mutex<HashMap<ClusterName, Weak<Collector>>>,
-    reported: Mutex<HashMap<(ClusterName, Resource), edge_reports::Changes>>,
     pulls: Semaphore,
     reads: Semaphore,
     /// What the last write failed to save, and its size.
     unsaved: tokio::sync::Mutex<(Batch, usize)>,
 }
 
-impl Default for Inventory {
-    fn default() -> Self {
-        Self {
-            loaded: CancellationToken::new(),
-            wanted: Mutex::default(),
-            collectors: Mutex::default(),
-            reported: Mutex::default(),
-            pulls: Semaphore::new(pulls::PULLS_AT_ONCE),
-            reads: Semaphore::new(pulls::READS_AT_ONCE),
-            unsaved: Default::default(),
-        }
-    }
-}
-
 #[derive(Default)]
-pub struct Holdings {
+struct State {
     /// Boxed, as a table stands up to half empty, and is held twice while it grows.
-    by_name: HashMap<ClusterName, Box<Holding>>,
+    by_name: HashMap<ClusterName, Box<ClusterInventory>>,
     bytes: usize,
     archive: Archive,
 }
 
-impl Holdings {
-    fn get(&self, name: &ClusterName) -> Option<&Holding> {
+impl State {
+    fn get(&self, name: &ClusterName) -> Option<&ClusterInventory> {
         self.by_name.get(name).map(Box::as_ref)
     }
 
-    pub fn health(&self, name: &ClusterName, offline: Option<&Reason>) -> Health {
-        match (offline, self.get(name).map(|holding| &holding.api)) {
-            (Some(reason), _) if reason.code == Code::CUT_OFF => Health::CutOff,
-            (Some(_), _) => Health::Offline,
-            (None, Some(ApiState::Ready(_))) => Health::Healthy,
-            (None, Some(ApiState::Down(_))) => Health::ApiDown,
-            (None, _) => Health::Linked,
+    /// Of a cluster that is online.
+    fn health(&self, name: &ClusterName) -> Health {
+        match self.get(name).map(|cluster| &cluster.api) {
+            Some(ApiState::Ready(_)) => Health::Healthy,
+            Some(ApiState::Down(_)) => Health::ApiDown,
+            _ => Health::Linked,
         }
-    }
-
-    pub fn version(&self, name: &ClusterName) -> Option<String> {
-        self.get(name)?.version.clone()
-    }
-
-    pub fn api_error(&self, name: &ClusterName) -> Option<String> {
-        if let ApiState::Down(cause) = &self.get(name)?.api { Some(cause.clone()) } else { None }
-    }
-
-    /// The root's own inventory is only for admins.
-    fn seen_by(&self, caller: &Caller, name: &ClusterName) -> Option<&Holding> {
-        self.get(name).filter(|_| !name.is_root() || caller.role == Role::Admin)
-    }
-
-    pub fn error(&self, caller: &Caller, name: &ClusterName) -> Option<String> {
-        self.seen_by(caller, name)?.fault()
-    }
-
-    /// `offline` is when the cluster went offline.
-    pub fn summary(&self, caller: &Caller, name: &ClusterName, offline: Option<Timestamp>) -> Option<Summary> {
-        self.seen_by(caller, name).map(|holding| holding.summary(offline))
     }
 }
 
 /// One cluster's rows of one kind, as of one moment. It shares them with the root, and so costs little.
-pub struct Excerpt {
+pub struct ClusterRows {
     pub cluster: ClusterName,
     pub tally: Tally,
     resource: Resource,
     rows: RowSet,
 }
 
-impl Excerpt {
+impl ClusterRows {
     /// By namespace and name.
     pub fn rows(&self, query: &InventoryQuery) -> Vec<Row> {
         let wanted = query.namespace.as_ref().filter(|_| self.resource != Resource::Nodes);
@@ -143,70 +119,146 @@ impl Excerpt {
     }
 }
 
-impl Fleet {
+impl Inventory {
+    pub(super) fn start(config: &Config, registry: &Registry, dispatch: &Dispatch) -> Self {
+        let inventory = Self(Arc::new(Shared {
+            state: Mutex::default(),
+            registry: registry.clone(),
+            dispatch: dispatch.clone(),
+            store: config.store.clone(),
+            row_subscribers: Subscribers::default(),
+            loaded: CancellationToken::new(),
+            wanted: Mutex::default(),
+            pulls: Semaphore::new(pulls::PULLS_AT_ONCE),
+            reads: Semaphore::new(pulls::READS_AT_ONCE),
+            unsaved: Default::default(),
+        }));
+        let pulling = inventory.clone();
+        dispatch.on_report::<InventoryChanged>(move |origin, ()| pulling.pull(&origin));
+        registry.term().spawn(inventory.clone().follow(registry.subscribe()));
+        registry.term().spawn(inventory.clone().keep_stored());
+        config.metrics.gauges.show(&inventory);
+        inventory
+    }
+
+    pub(super) fn row_subscribers(&self) -> &Subscribers {
+        &self.row_subscribers
+    }
+
+    /// Fills in what the inventory knows of a cluster.
+    pub(super) fn describe(&self, caller: &Caller, shown: &mut Cluster, with_summary: bool) {
+        let state = self.state.lock();
+        let Some(cluster) = state.get(&shown.name) else { return };
+        // The root's own inventory is only for admins.
+        let visible = Some(cluster).filter(|_| !shown.name.is_root() || caller.role == Role::Admin);
+        if shown.online {
+            (shown.health, shown.inventory_error) =
+                (state.health(&shown.name), visible.and_then(ClusterInventory::fault));
+            shown.api_error = if let ApiState::Down(cause) = &cluster.api { Some(cause.clone()) } else { None };
+        }
+        shown.kubernetes_version.clone_from(&cluster.version);
+        shown.inventory = visible.filter(|_| with_summary).map(|it| it.summary((!shown.online).then_some(shown.since)));
+    }
+
     /// With no targets, all that the caller sees.
-    pub async fn inventory(
+    pub async fn list(
         &self,
         caller: &Caller,
         resource: Resource,
         targets: &Targets,
-    ) -> Result<Vec<Excerpt>, Refusal> {
-        self.0.inventory.loaded.cancelled().await;
-        let named = (*targets != Targets::default()).then(|| self.select(caller, targets)).transpose()?;
-        let (state, missing) = (self.0.state.lock(), Shelf::default());
-        let excerpt = |cluster: ClusterName| {
-            let shelf = state.inventory.get(&cluster).map_or(&missing, |holding| &holding.shelves[resource as usize]);
-            let offline =
-                state.registry.get(&cluster).filter(|record| record.offline.is_some()).map(|record| record.since);
-            Excerpt { tally: shelf.tally(offline), resource, rows: shelf.rows.clone(), cluster }
-        };
-        if let Some(named) = named {
-            return Ok(named.into_iter().map(excerpt).collect());
-        }
+    ) -> Result<Vec<ClusterRows>, Refusal> {
+        self.loaded.cancelled().await;
+        let is_all = *targets == Targets::default();
+        let names =
+            if is_all { self.registry.listed(caller, targets)? } else { self.registry.select(caller, targets)? };
+        let missing = ResourceRows::default();
+        let rows = names.into_iter().map(|cluster| {
+            let offline = self.registry.read().get(&cluster).filter(|it| it.offline.is_some()).map(|it| it.since);
+            let state = self.state.lock();
+            let held = state.get(&cluster).map_or(&missing, |it| &it.resources[resource as usize]);
+            ClusterRows { tally: held.tally(offline), resource, rows: held.rows.clone(), cluster }
+        });
         // A root without Kubernetes is the usual kind, and not worth a note in every listing.
-        let root = Some(excerpt(ClusterName::root()));
-        let root = root.filter(|root| caller.role == Role::Admin && root.tally.state < Coverage::Off);
-        let seen = state.registry.iter().filter(|(_, record)| caller.covers(&record.labels));
-        Ok(root.into_iter().chain(seen.map(|(name, _)| excerpt(name.clone()))).collect())
+        let is_listed = |it: &ClusterRows| {
+            !is_all || !it.cluster.is_root() || (caller.role == Role::Admin && it.tally.state < Coverage::Off)
+        };
+        Ok(rows.filter(is_listed).collect())
     }
 
-    /// Edits what is known of a cluster, which may grow by the bytes that `edit` is given, and tells whom it concerns.
-    fn edit_holding<T>(&self, name: &ClusterName, edit: impl FnOnce(&mut Holding, usize) -> T) -> T {
-        let mut state = self.0.state.lock();
-        let is_online = state.registry.is_online(name);
-        let Holdings { by_name, bytes, archive } = &mut state.inventory;
+    /// Waits until what is stored has been read.
+    pub async fn loaded(&self) {
+        self.loaded.cancelled().await;
+    }
+
+    /// Takes rows that a cluster has pushed, unless it also answers pulls. `merge` gets the old rows and whether some
+    /// were left out, and returns the same for the new ones.
+    pub fn apply_pushed(
+        &self,
+        name: &ClusterName,
+        resource: Resource,
+        merge: impl FnOnce(&RowSet, bool) -> (RowSet, bool),
+    ) {
+        if self.registry.backend(name).is_none() {
+            return;
+        }
+        let (is_online, now) = (self.registry.is_online(name), Timestamp::now());
+        self.edit(name, |cluster, mut room| {
+            let held = &mut cluster.resources[resource as usize];
+            if held.source == Source::Pulls {
+                return;
+            }
+            held.source = Source::EdgeReports;
+            let (rows, is_capped) = merge(&held.rows, held.state == Coverage::Capped);
+            let state = match is_capped {
+                true => (WatchState::Capped, "it has reported more rows than the root takes"),
+                false => (WatchState::Current, ""),
+            };
+            cluster.replace_rows(resource, Ok(rows), state, &mut room, now);
+            if !is_online {
+                cluster.mark_stale(now);
+            }
+        });
+    }
+
+    /// Edits what is known of a cluster, which may grow by the bytes that `edit` is given, and notifies subscribers.
+    fn edit<T>(&self, name: &ClusterName, edit: impl FnOnce(&mut ClusterInventory, usize) -> T) -> T {
+        let is_online = self.registry.is_online(name);
+        let mut state = self.state.lock();
+        let State { by_name, bytes, archive } = &mut *state;
         let after = &mut **by_name.entry(name.clone()).or_default();
         let before = after.clone();
         let result = edit(after, MAX_HELD_BYTES.saturating_sub(*bytes));
         *bytes = *bytes + after.bytes() - before.bytes();
 
         // A return with nothing new is not written, or each change of leader would rewrite the whole fleet.
-        let content = |shelf: &Shelf| (shelf.rows.digest(), shelf.state);
-        let differs = |(old, new): (&Shelf, &Shelf)| content(old) != content(new) || (old.is_live && !new.is_live);
-        let is_unsaved = before.version != after.version || before.shelves.iter().zip(&after.shelves).any(differs);
+        let content = |held: &ResourceRows| (held.rows.digest(), held.state);
+        let differs =
+            |(old, new): (&ResourceRows, &ResourceRows)| content(old) != content(new) || (old.is_live && !new.is_live);
+        let is_unsaved = before.version != after.version || before.resources.iter().zip(&after.resources).any(differs);
         let is_worth_saving = after.version.is_some() || after.bytes() > 0 || archive.has(name);
         if is_unsaved && is_worth_saving {
             archive.handle_change(name, !is_online, Instant::now());
         }
-        let outline = |it: &Holding| (it.api.clone(), it.version.clone(), it.capacity.clone(), it.allocatable.clone());
-        if outline(&before) != outline(after) {
-            self.0.subscribers.tell(std::slice::from_ref(name));
-        } else if before != *after {
-            self.0.row_subscribers.tell(std::slice::from_ref(name));
+        let outline =
+            |it: &ClusterInventory| (it.api.clone(), it.version.clone(), it.capacity.clone(), it.allocatable.clone());
+        let (is_outline_changed, is_changed) = (outline(&before) != outline(after), before != *after);
+        drop(state);
+        if is_changed {
+            let subscribers = if is_outline_changed { self.registry.subscribers() } else { &self.row_subscribers };
+            subscribers.notify(std::slice::from_ref(name));
         }
         result
     }
 
-    fn lapse_inventory(&self, name: &ClusterName, lapse: impl FnOnce(&mut Holding)) {
-        if self.0.state.lock().inventory.get(name).is_some() {
-            self.edit_holding(name, |holding, _| lapse(holding));
+    fn edit_if_known(&self, name: &ClusterName, edit: impl FnOnce(&mut ClusterInventory)) {
+        if self.state.lock().get(name).is_some() {
+            self.edit(name, |cluster, _| edit(cluster));
         }
     }
 
-    fn forget_inventory(&self, name: &ClusterName) {
-        self.0.inventory.collectors.lock().remove(name);
-        let Holdings { by_name, bytes, archive } = &mut self.0.state.lock().inventory;
-        *bytes -= by_name.remove(name).map_or(0, |holding| holding.bytes());
+    fn forget(&self, name: &ClusterName) {
+        let State { by_name, bytes, archive } = &mut *self.state.lock();
+        *bytes -= by_name.remove(name).map_or(0, |cluster| cluster.bytes());
         if archive.has(name) {
             archive.handle_change(name, true, Instant::now());
         }

@@ -1,25 +1,22 @@
 //! Pulls a cluster's inventory when it attaches and when it has news, one pull at a time for each.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Inventory,
+    cluster::{ClusterInventory, Next},
 };
-
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-
-use super::holding::{Holding, Next};
 use crate::{
-    fleet::{Fleet, Timestamp},
+    admission::Owner,
+    fleet::{Timestamp, subscription::Subscription},
     limits::KIB,
     message::{
-        ClusterName, Code, Kind, Reason, codec,
-        inventory::{ApiState, MAX_UPDATE_BYTES, Pull, Update},
+        ClusterName, Code, Reason, codec,
+        inventory::{ApiState, Pull, Update},
     },
-    pipe::Pipe,
-    shim::{
-        Shim,
-        inventory::{Collector, Scope},
-    },
+    services::{PullInventory, Service, read_encoded},
 };
 
 /// A tenth of the large answers that a link takes, so that an operator's still pass.
@@ -29,69 +26,53 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A full set of pods over a modem.
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
 /// Changes that come faster than this travel together.
-pub const LEAST_PAUSE: Duration = Duration::from_millis(250);
+const MIN_PULL_INTERVAL: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// What one cluster may send in the long run.
 const BYTES_PER_SECOND: usize = 1024 * KIB;
 
-impl Fleet {
-    /// Starts to follow every cluster that attaches from now on, and the root's own.
-    pub fn follow_inventory(&self, scope: Scope) {
-        let (fleet, mut changes) = (self.clone(), self.subscribe());
-        self.spawn(async move {
-            let follow = async {
-                loop {
-                    changes.next().await.iter().for_each(|name| fleet.review_inventory(name));
-                }
-            };
-            tokio::join!(follow, fleet.watch_inventory(fleet.0.config.local.shim(), &scope));
-        });
-    }
-
-    /// Collects, in this process, the inventory of the cluster that `shim` serves, until it is dropped.
-    pub async fn watch_inventory(&self, shim: &Shim, scope: &Scope) {
-        let (name, collector) = (shim.name(), Arc::new(Collector::start(shim, scope)));
-        self.0.inventory.collectors.lock().insert(name.clone(), Arc::downgrade(&collector));
+impl Inventory {
+    /// Pulls each cluster that attaches, and marks the rows of one that goes offline as stale.
+    pub(super) async fn follow(self, mut changes: Subscription) {
         loop {
-            collector.changed().await;
-            self.pull_inventory(name);
+            changes.next().await.iter().for_each(|name| self.handle_changed(name));
         }
     }
 
-    fn review_inventory(&self, name: &ClusterName) {
-        let known = self.0.state.lock().registry.get(name).map(|record| (record.offline.is_some(), record.since));
+    fn handle_changed(&self, name: &ClusterName) {
+        let known = self.registry.read().get(name).map(|record| (record.offline.is_some(), record.since));
         match known {
-            None if !name.is_root() => self.forget_inventory(name),
-            Some((true, since)) => self.lapse_inventory(name, |holding| {
-                holding.api = ApiState::Unknown;
-                holding.lapse(since);
+            None if !name.is_root() => self.forget(name),
+            Some((true, since)) => self.edit_if_known(name, |cluster| {
+                cluster.api = ApiState::Unknown;
+                cluster.mark_stale(since);
             }),
-            _ => self.pull_inventory(name),
+            _ => self.pull(name),
         }
     }
 
     /// Has the cluster pulled soon, however often it is asked.
-    pub(in crate::fleet) fn pull_inventory(&self, name: &ClusterName) {
-        if self.0.inventory.wanted.lock().insert(name.clone(), true).is_none() {
-            self.spawn(self.clone().keep_pulling(name.clone()));
+    pub(super) fn pull(&self, name: &ClusterName) {
+        if self.wanted.lock().insert(name.clone(), true).is_none() {
+            self.registry.term().spawn(self.clone().keep_pulling(name.clone()));
         }
     }
 
     async fn keep_pulling(self, name: ClusterName) {
-        let (inventory, mut rest) = (&self.0.inventory, LEAST_PAUSE);
-        inventory.loaded.cancelled().await;
+        let mut backoff = MIN_PULL_INTERVAL;
+        self.loaded.cancelled().await;
         loop {
-            let turn = inventory.pulls.acquire().await;
-            let is_wanted = inventory.wanted.lock().insert(name.clone(), false) == Some(true);
-            if !is_wanted || !self.is_online(&name) {
-                inventory.wanted.lock().remove(&name);
+            let permit = self.pulls.acquire().await;
+            let is_wanted = self.wanted.lock().insert(name.clone(), false) == Some(true);
+            if !is_wanted || !self.registry.is_online(&name) {
+                self.wanted.lock().remove(&name);
                 return;
             }
             let pulled = Box::pin(self.catch_up(&name)).await;
-            drop(turn);
+            drop(permit);
             let pause = match pulled {
                 Ok(bytes) => {
-                    rest = LEAST_PAUSE;
+                    backoff = MIN_PULL_INTERVAL;
                     Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND as f64)
                 }
                 // An older release, or OTE-Stack.
@@ -99,14 +80,14 @@ impl Fleet {
                 Err(reason) => {
                     tracing::debug!(cluster = %name, code = reason.code.label(), %reason, "cannot pull the inventory");
                     if reason.code != Code::TOO_LARGE {
-                        self.lapse_inventory(&name, |holding| holding.lapse(Timestamp::now()));
+                        self.edit_if_known(&name, |cluster| cluster.mark_stale(Timestamp::now()));
                     }
-                    inventory.wanted.lock().insert(name.clone(), true);
-                    rest = (rest * 2).min(LONGEST_PAUSE);
-                    rest
+                    self.wanted.lock().insert(name.clone(), true);
+                    backoff = (backoff * 2).min(LONGEST_PAUSE);
+                    backoff
                 }
             };
-            sleep(pause.max(LEAST_PAUSE)).await;
+            sleep(pause.max(MIN_PULL_INTERVAL)).await;
         }
     }
 
@@ -114,46 +95,26 @@ impl Fleet {
     async fn catch_up(&self, name: &ClusterName) -> Result<usize, Reason> {
         let mut total = 0;
         for with_buckets in [false, true] {
-            let pull = self.0.state.lock().inventory.get(name).unwrap_or(&Holding::default()).pull(with_buckets);
+            let pull = self.state.lock().get(name).unwrap_or(&ClusterInventory::default()).pull(with_buckets);
             let (update, bytes) = self.fetch_update(name, &pull).await?;
             total += bytes;
-            let take = |holding: &mut Holding, room| holding.handle_update(update, room, Timestamp::now());
-            match self.is_online(name).then(|| self.edit_holding(name, take)) {
+            let take = |cluster: &mut ClusterInventory, room| cluster.handle_update(update, room, Timestamp::now());
+            match self.registry.is_online(name).then(|| self.edit(name, take)) {
                 None | Some(Next::Nothing) => return Ok(total),
                 Some(Next::SendBuckets) => {}
-                Some(Next::Rest) => return Err(Reason::new(Code::TOO_LARGE, "its rows are past a limit")),
+                Some(Next::BackOff) => return Err(Reason::new(Code::TOO_LARGE, "its rows are past a limit")),
             }
         }
         Err(Reason::new(Code::PROTOCOL, "its rows do not add up to what it says"))
     }
 
     async fn fetch_update(&self, name: &ClusterName, pull: &Pull) -> Result<(Update, usize), Reason> {
-        if let Some(collector) = self.0.inventory.collectors.lock().get(name).and_then(Weak::upgrade) {
-            return Ok((collector.pull(pull), 0));
-        }
-        let answer = timeout(ANSWER_TIMEOUT, self.ask(Kind::INVENTORY_PULL, codec::encode(pull), name.clone())).await;
-        let answer = answer.map_err(|_| late())?.map_err(|no_answer| no_answer.reason)?;
-        if answer.head.kind != Kind::INVENTORY_UPDATE {
-            return Err(Reason::new(Code::VERSION, "it keeps no inventory"));
-        }
-        let bytes = match answer.stream {
-            Some(stream) => self.read_update(stream).await?,
-            None => answer.payload.into(),
-        };
+        let asking = self.dispatch.send(&Owner::FLEET, name, PullInventory::KIND, codec::encode(pull));
+        let answer = timeout(ANSWER_TIMEOUT, asking).await.map_err(|_| late())?.map_err(|why| why.reason)?;
+        let _permit = if answer.stream.is_some() { Some(self.reads.acquire().await) } else { None };
+        let reading = timeout(READ_TIMEOUT, read_encoded::<PullInventory>(answer));
+        let bytes = reading.await.map_err(|_| late())?.map_err(|why| why.reason)?.value;
         Ok((Update::decode(&bytes)?, bytes.len()))
-    }
-
-    async fn read_update(&self, stream: Pipe) -> Result<Vec<u8>, Reason> {
-        let _turn = self.0.inventory.reads.acquire().await;
-        let (mut bytes, deadline) = (Vec::new(), Instant::now() + READ_TIMEOUT);
-        let patience = || deadline.min(Instant::now() + ANSWER_TIMEOUT);
-        while let Some(chunk) = timeout_at(patience(), stream.recv()).await.map_err(|_| late())?? {
-            if bytes.len() + chunk.len() > MAX_UPDATE_BYTES {
-                return Err(Reason::new(Code::PROTOCOL, "its update is longer than any that is within the limits"));
-            }
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(bytes)
     }
 }
 

@@ -2,18 +2,17 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
     time::Duration,
 };
 
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::{
-    TaskId, Tasks, courier,
-    queue::{Action, Changes, Hindrance},
-    records,
+    TaskId, Tasks,
+    queue::{Action, Changes, WaitReason},
+    records, sender,
     types::TaskState,
 };
 use crate::{
@@ -27,12 +26,12 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const WRITE_RETRY: Duration = Duration::from_secs(1);
 
 /// However the driver is dropped, nobody is left waiting for it.
-struct Term<'a>(&'a Fleet);
+struct StopGuard<'a>(&'a Fleet);
 
-impl Drop for Term<'_> {
+impl Drop for StopGuard<'_> {
     fn drop(&mut self) {
-        self.0.0.config.metrics.pending_tasks.set(0);
-        let mut state = self.0.tasks().state.lock();
+        self.0.tasks.metrics.pending_tasks.set(0);
+        let mut state = self.0.tasks.state.lock();
         state.flushes = None;
         state.watchers.clear();
     }
@@ -52,24 +51,25 @@ impl Tasks {
             let slot = queue.task(id)?.slots().get(cluster).filter(|slot| slot.ended().is_none())?;
             Some(Pending {
                 serial: slot.serial,
-                is_behind: matches!(queue.hindrance(id, cluster), Hindrance::Behind(_)),
+                is_behind: matches!(queue.wait_reason(id, cluster), WaitReason::Behind(_)),
             })
         })
     }
 }
 
 pub async fn run(fleet: Fleet) {
-    let _term = Term(&fleet);
+    let _guard = StopGuard(&fleet);
     tokio::join!(deliver(&fleet), write(&fleet));
 }
 
 async fn deliver(fleet: &Fleet) {
-    let (tasks, mut changes) = (fleet.tasks(), fleet.subscribe());
-    let mut names = fleet.names(&Caller::admin());
+    let (tasks, mut changes) = (&fleet.tasks, fleet.subscribe());
+    let mut names = fleet.registry.names(&Caller::admin());
     // Among these are any that were removed just before the last term ended.
     names.extend(tasks.read(|queue| queue.awaited().cloned().collect::<Vec<_>>()));
     observe(fleet, &names);
-    let bodies = Arc::new(Semaphore::new(courier::BODIES_KIB));
+    // The room that each cluster has been given for an attempt, while it is being stored as sent.
+    let (mut permits, mut has_written) = (HashMap::new(), false);
     let mut calls = HashMap::<u64, AbortOnDropHandle<()>>::new();
     let (replied, mut replies) = tokio::sync::mpsc::channel(64);
     loop {
@@ -84,31 +84,39 @@ async fn deliver(fleet: &Fleet) {
             match action {
                 Action::Abandon(turn) => drop(calls.remove(&turn)),
                 Action::Call(call) => {
-                    let (fleet, bodies, replied, turn) = (fleet.clone(), bodies.clone(), replied.clone(), call.turn);
+                    let (fleet, replied, turn, mut permit) =
+                        (fleet.clone(), replied.clone(), call.turn, permits.remove(&call.cluster));
                     let work = async move {
-                        let reply = courier::call(&fleet, &call, &bodies).await;
-                        let _ = replied.send((call, reply)).await;
+                        let reply = sender::call(&fleet, &call, &mut permit).await;
+                        let _ = replied.send((call, reply, permit)).await;
                     };
                     calls.insert(turn, AbortOnDropHandle::new(tokio::spawn(work)));
                 }
             }
         }
-        tokio::select! {
-            names = changes.next() => observe(fleet, &names),
-            Some((call, reply)) = replies.recv() => {
-                calls.remove(&call.turn);
-                tasks.state.lock().queue.handle_reply(&call.cluster, call.turn, reply, Timestamp::now());
-            }
-            () = tasks.deliverer.notified() => {}
-            () = tokio::time::sleep(deadline.map_or(LONGEST_SLEEP, |due| due.since(now).min(LONGEST_SLEEP))) => {}
+        if std::mem::take(&mut has_written) {
+            tasks.read(|queue| permits.retain(|cluster, _| queue.is_about_to_send(cluster)));
         }
+        tokio::select! {
+                    names = changes.next() => observe(fleet, &names),
+                    Some((call, reply, permit)) = replies.recv() => {
+                        calls.remove(&call.turn);
+                        let queue = &mut tasks.state.lock().queue;
+                        queue.handle_reply(&call.cluster, call.turn, reply, Timestamp::now());
+                        if let Some(permit) = permit.filter(|_| queue.is_about_to_send(&call.cluster)) {
+                            permits.insert(call.cluster, permit);
+                        }
+                    }
+                    () = tasks.deliverer.notified() => has_written = true,
+        () = tokio::time::sleep(deadline.map_or(LONGEST_SLEEP, |due| due.since(now).min(LONGEST_SLEEP))) => {}
+                }
     }
 }
 
 fn observe(fleet: &Fleet, names: &[ClusterName]) {
     for name in names {
-        let (online, enrolled) = (fleet.is_online(name), fleet.key_of(name).is_some());
-        let queue = &mut fleet.tasks().state.lock().queue;
+        let (online, enrolled) = (fleet.registry.is_online(name), fleet.registry.backend(name).is_some());
+        let queue = &mut fleet.tasks.state.lock().queue;
         match (online, enrolled) {
             (true, _) => queue.handle_online(name),
             (false, true) => queue.handle_offline(name),
@@ -119,7 +127,7 @@ fn observe(fleet: &Fleet, names: &[ClusterName]) {
 
 /// One write at a time, with all that has gathered meanwhile.
 async fn write(fleet: &Fleet) {
-    let (tasks, metrics, mut failing) = (fleet.tasks(), &fleet.0.config.metrics, false);
+    let (tasks, metrics, mut failing) = (&fleet.tasks, &fleet.tasks.metrics, false);
     loop {
         let (flushes, write) = {
             let mut state = tasks.state.lock();
@@ -133,8 +141,8 @@ async fn write(fleet: &Fleet) {
             continue;
         };
         let written: Result<(), Refusal> = async {
-            fleet.leads()?;
-            fleet.store().write(records::batch(&changes)).await.map_err(|error| match error {
+            fleet.term.leads()?;
+            tasks.store.write(records::batch(&changes)).await.map_err(|error| match error {
                 // It may have applied, and the next leader would then find it.
                 StoreError::Unavailable { .. } => Refused::Unavailable.because(error.to_string()),
                 error => error.into(),

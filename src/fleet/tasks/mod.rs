@@ -3,11 +3,11 @@
 //! `queue` decides, `driver` runs it, and this handle is what the API and the custom resources call. Nothing is
 //! acknowledged, and no result is shown as ended, before it is stored.
 
-mod courier;
 mod driver;
 pub mod queue;
 mod records;
 mod repeat;
+mod sender;
 pub mod types;
 mod view;
 
@@ -20,7 +20,7 @@ use tracing::warn;
 pub use driver::run;
 
 use super::{
-    Caller, Refusal, Refused, Span, Timestamp,
+    Caller, Config, Metrics, Refusal, Refused, Span, Timestamp,
     types::{Role, Targets},
 };
 pub use crate::message::task::TaskId;
@@ -56,6 +56,7 @@ struct State {
 
 pub struct Tasks {
     store: Arc<dyn Store>,
+    metrics: Metrics,
     state: Mutex<State>,
     deliverer: Notify,
     writer: Notify,
@@ -81,12 +82,12 @@ fn may_see(caller: &Caller, spec: &Spec) -> bool {
 }
 
 impl Tasks {
-    pub async fn load(store: &Arc<dyn Store>) -> Result<Self, StoreError> {
+    pub async fn load(Config { store, metrics, .. }: &Config) -> Result<Self, StoreError> {
         let (stored, restored) = records::load(&**store).await?;
         let queue = Queue::new(stored, restored, Timestamp::now());
         let state = Mutex::new(State { queue, flushes: Some(Vec::new()), watchers: HashMap::new() });
         let (deliverer, writer, flush_wanted) = Default::default();
-        Ok(Self { store: store.clone(), state, deliverer, writer, flush_wanted })
+        Ok(Self { store: store.clone(), metrics: metrics.clone(), state, deliverer, writer, flush_wanted })
     }
 
     /// Durable on return. An id that is known changes nothing, so a caller in doubt may submit again.
@@ -143,7 +144,7 @@ impl Tasks {
                 return Err(Refused::Unavailable.because(text));
             }
             let task = queue.task(id).filter(|task| may_see(caller, &task.spec)).ok_or_else(|| unknown(id))?;
-            Ok(view::task(queue, task, with_results))
+            Ok(view::task(caller, queue, task, with_results))
         })
     }
 
@@ -160,7 +161,7 @@ impl Tasks {
     pub fn show(&self, caller: &Caller, ids: &[TaskId], with_results: bool) -> Vec<Task> {
         self.read(|queue| {
             let tasks = ids.iter().filter_map(|id| queue.task(id)).filter(|task| may_see(caller, &task.spec));
-            tasks.map(|task| view::task(queue, task, with_results)).collect()
+            tasks.map(|task| view::task(caller, queue, task, with_results)).collect()
         })
     }
 
@@ -170,8 +171,8 @@ impl Tasks {
     }
 
     /// With each answer's body, cut to `body_limit` bytes.
-    pub async fn get(&self, id: &TaskId, body_limit: usize) -> Result<Task, Refusal> {
-        let mut task = self.outline(&Caller::admin(), id, true)?;
+    pub async fn get(&self, caller: &Caller, id: &TaskId, body_limit: usize) -> Result<Task, Refusal> {
+        let mut task = self.outline(caller, id, true)?;
         for result in &mut task.results {
             self.add_body(id, result, body_limit).await?;
         }

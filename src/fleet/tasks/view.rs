@@ -4,18 +4,21 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    queue::{self, Hindrance, Phase, Queue, Slot},
+    queue::{self, Phase, Queue, Slot, WaitReason},
     types::{Task, TaskOutcome, TaskResult, TaskState},
 };
-use crate::message::{
-    ClusterName,
-    task::{Kept, TaskId},
+use crate::{
+    fleet::Caller,
+    message::{
+        ClusterName, Reason,
+        task::{Kept, TaskId},
+    },
 };
 
 const NO_ANSWER_YET: u16 = 503;
 
 /// Without bodies, and unless `with_results` without results.
-pub fn task(queue: &Queue, task: &queue::Task, with_results: bool) -> Task {
+pub fn task(caller: &Caller, queue: &Queue, task: &queue::Task, with_results: bool) -> Task {
     let spec = &task.spec;
     let slots = with_results.then(|| task.slots()).into_iter().flatten();
     let (unsaved, mut counts) = (queue.unsaved_endings(&spec.id), task.counts().clone());
@@ -25,7 +28,7 @@ pub fn task(queue: &Queue, task: &queue::Task, with_results: bool) -> Task {
     }
     counts.retain(|_, count| *count > 0);
     let shown = |(cluster, slot)| {
-        let result = result(queue, &spec.id, cluster, slot);
+        let result = result(caller, queue, &spec.id, cluster, slot);
         if unsaved.contains_key(cluster) { being_stored(result) } else { result }
     };
     Task {
@@ -56,20 +59,21 @@ fn being_stored(ended: TaskResult) -> TaskResult {
     }
 }
 
-fn result(queue: &Queue, id: &TaskId, cluster: &ClusterName, slot: &Slot) -> TaskResult {
+fn result(caller: &Caller, queue: &Queue, id: &TaskId, cluster: &ClusterName, slot: &Slot) -> TaskResult {
+    let explain = |reason: &Reason| caller.explain_past(reason.code.label(), &reason.to_string());
     let (outcome, code, error, millis) = match &slot.phase {
         Phase::Answered { code, millis, .. } => (TaskOutcome::Answered, *code, None, *millis),
         Phase::Unanswered { why, millis, .. } => {
             let outcome = if why.may_have_run { TaskOutcome::Unknown } else { TaskOutcome::NotSent };
-            (outcome, why.status(), Some(why.reason.to_string()), *millis)
+            (outcome, why.status(), Some(explain(&why.reason)), *millis)
         }
         pending => {
             let sent = *pending != Phase::Waiting;
-            let awaited = match queue.hindrance(id, cluster) {
-                Hindrance::Offline => "waiting for the cluster, which is offline".to_owned(),
-                Hindrance::Behind(first) => format!("waiting behind the task {first}"),
-                Hindrance::Fault(reason) => format!("trying again: {reason}"),
-                Hindrance::None => if sent { "running" } else { "about to be sent" }.to_owned(),
+            let awaited = match queue.wait_reason(id, cluster) {
+                WaitReason::Offline => "waiting for the cluster, which is offline".to_owned(),
+                WaitReason::Behind(first) => format!("waiting behind the task {first}"),
+                WaitReason::Fault(reason) => format!("trying again: {}", explain(reason)),
+                WaitReason::None => if sent { "running" } else { "about to be sent" }.to_owned(),
             };
             (if sent { TaskOutcome::Unknown } else { TaskOutcome::NotSent }, NO_ANSWER_YET, Some(awaited), 0)
         }

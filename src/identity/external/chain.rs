@@ -12,7 +12,7 @@ use x509_parser::{
 
 use super::{
     ServerKind,
-    fault::{Fault, title},
+    fault::{Fault, malformed, title},
     names,
     signature::{self, Algorithm},
 };
@@ -120,10 +120,6 @@ fn check_chain(chain: &[&X509Certificate], demand: &Demand) -> Result<(), Fault>
         }
     }
     names::check_holds(chain[0], demand.name, demand.kind)
-}
-
-pub fn malformed(certificate: &X509Certificate) -> Fault {
-    Fault::Extension { certificate: title(certificate.subject()) }
 }
 
 /// No extension may come twice, and none that could restrict the certificate may go unread.

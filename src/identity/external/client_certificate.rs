@@ -6,8 +6,7 @@ use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 use x509_parser::{asn1_rs::FromDer, time::ASN1Time, x509::SubjectPublicKeyInfo};
 
 use super::{
-    blocks, certificates, chain, default_provider, no_certificate,
-    signature::{USABLE_KEYS, unusable_key},
+    blocks, certificates, chain, default_provider, fault::USABLE_KEYS, no_certificate, signature::unusable_key,
 };
 
 pub struct ClientCertificate {

@@ -5,8 +5,9 @@ use std::io;
 use rustls::{AlertDescription as Alert, CertificateError, Error};
 use x509_parser::{time::ASN1Time, x509::X509Name};
 
-use super::{ServerKind, signature::USABLE_KEYS};
+use super::ServerKind;
 use crate::text;
+use x509_parser::certificate::X509Certificate;
 
 /// What is wrong with the certificates that a server showed.
 #[derive(Debug, thiserror::Error)]
@@ -143,3 +144,9 @@ pub fn explain(error: &io::Error, kind: ServerKind) -> Option<String> {
         other => format!("it broke the connection off ({other}); look in its log for the cause"),
     })
 }
+
+pub fn malformed(certificate: &X509Certificate) -> Fault {
+    Fault::Extension { certificate: title(certificate.subject()) }
+}
+
+pub const USABLE_KEYS: &str = "RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";

@@ -11,8 +11,7 @@ use x509_parser::{
 
 use super::{
     ServerKind,
-    chain::malformed,
-    fault::{Fault, title},
+    fault::{Fault, malformed, title},
     signature::elements,
 };
 use crate::text;
@@ -133,13 +132,13 @@ pub fn check_constraints(
         return Err(Fault::TooManyCertificates);
     }
     for name in names {
-        let verdicts = |subtrees: &[GeneralSubtree]| -> Vec<_> {
+        let matches = |subtrees: &[GeneralSubtree]| -> Vec<_> {
             let alike = subtrees.iter().filter(|subtree| discriminant(&subtree.base) == discriminant(name));
             alike.map(|subtree| is_within(name, &subtree.base)).collect()
         };
-        let (permits, excludes) = (verdicts(permitted), verdicts(excluded));
+        let (permits, excludes) = (matches(permitted), matches(excluded));
         let is_permitted = permits.is_empty() || permits.contains(&Some(true));
-        if !is_permitted || excludes.iter().any(|verdict| *verdict != Some(false)) {
+        if !is_permitted || excludes.iter().any(|matched| *matched != Some(false)) {
             let name = shown(name).unwrap_or_else(|| "a name that is not a host's".into());
             return Err(Fault::NameConstraint { certificate: title(issuer.subject()), name });
         }

@@ -14,7 +14,6 @@ use super::fault::{Fault, title};
 pub type Algorithm = &'static dyn SignatureVerificationAlgorithm;
 
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
-pub const USABLE_KEYS: &str = "RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";
 
 /// The content of each element of a DER sequence.
 pub fn elements(sequence: &[u8]) -> impl Iterator<Item = &[u8]> {

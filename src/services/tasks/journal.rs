@@ -1,7 +1,7 @@
 //! A site's decisions about queued tasks, with no disk and no clock.
 //!
 //! An attempt starts only with the current ticket, and only once the journal that holds it is saved. One attempt runs
-//! at a time. The driver's part, for [`Verdict::Start`]: save [`Journal::pages`], run the request, pass what happened
+//! at a time. The driver's part, for [`Decision::Start`]: save [`Journal::pages`], run the request, pass what happened
 //! to [`Journal::handle_ended`] (or a failed save to [`Journal::handle_declined`]), save again, and reply.
 
 use std::{
@@ -66,7 +66,7 @@ fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::E
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Decision {
     Reply(Reply),
     /// An attempt is running. Hand the order in again when it has ended.
     Wait,
@@ -91,30 +91,30 @@ impl Journal {
         &self.pages
     }
 
-    pub fn handle_order(&mut self, order: &Order, now: Instant) -> Verdict {
+    pub fn handle_order(&mut self, order: &Order, now: Instant) -> Decision {
         let (Order::Ask(attempt) | Order::Run(attempt, ..)) = order;
         if self.running {
-            return Verdict::Wait;
+            return Decision::Wait;
         }
         if let Some(ending) = self.recall(attempt) {
-            return Verdict::Reply(Reply::Ended(ending));
+            return Decision::Reply(Reply::Ended(ending));
         }
         match order {
             Order::Ask(_) => {
                 self.latest.number += 1;
                 self.issued = Some(now);
-                Verdict::Reply(Reply::Ready { ticket: self.latest, forgotten: self.pages.forgotten })
+                Decision::Reply(Reply::Ready { ticket: self.latest, forgotten: self.pages.forgotten })
             }
             Order::Run(attempt, terms, _) => self.start(attempt, terms, now),
         }
     }
 
-    fn start(&mut self, attempt: &Attempt, terms: &Terms, now: Instant) -> Verdict {
+    fn start(&mut self, attempt: &Attempt, terms: &Terms, now: Instant) -> Decision {
         let Some(issued) = self.issued.take_if(|_| terms.ticket == self.latest) else {
-            return Verdict::Reply(Reply::AskAgain);
+            return Decision::Reply(Reply::AskAgain);
         };
         if now.saturating_duration_since(issued) >= Duration::from_millis(terms.start_within_millis) {
-            return Verdict::Reply(Reply::Declined(Reason::new(Code::TIMEOUT, "the task reached the site too late")));
+            return Decision::Reply(Reply::Declined(Reason::new(Code::TIMEOUT, "the task reached the site too late")));
         }
         let Pages { forgotten, entries, body } = &mut self.pages;
         if let Some(Entry { state: State::Answered { truncated, .. }, .. }) = entries.back_mut() {
@@ -125,7 +125,7 @@ impl Journal {
         }
         entries.push_back(Entry { attempt: attempt.clone(), serial: terms.serial, state: State::Started });
         self.running = true;
-        Verdict::Start
+        Decision::Start
     }
 
     /// The attempt that was started did not run after all.

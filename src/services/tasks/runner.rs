@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, warn};
 
-use super::journal::{Journal, Pages, Verdict};
+use super::journal::{Decision, Journal, Pages};
 use crate::{
     identity::random,
     message::{
@@ -93,8 +93,8 @@ impl Runner {
         let mut state = self.turn(&order).await;
         let journal = self.open(&mut state).await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
         let (attempt, terms, request) = match (journal.handle_order(&order, Instant::now()), order) {
-            (Verdict::Reply(reply), _) => return Ok(reply),
-            (Verdict::Start, Order::Run(attempt, terms, request)) => (attempt, terms, request),
+            (Decision::Reply(reply), _) => return Ok(reply),
+            (Decision::Start, Order::Run(attempt, terms, request)) => (attempt, terms, request),
             // Under the lock nothing else is running.
             _ => return Ok(Reply::AskAgain),
         };

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    journal::{Journal, MAX_ENTRIES, Pages, Verdict},
+    journal::{Decision, Journal, MAX_ENTRIES, Pages},
     *,
 };
 use crate::{
@@ -38,7 +38,7 @@ fn run(number: u32, ticket: Ticket) -> Order {
 
 fn ticket(journal: &mut Journal, number: u32, now: Instant) -> Ticket {
     match journal.handle_order(&Order::Ask(attempt(number)), now) {
-        Verdict::Reply(Reply::Ready { ticket, .. }) => ticket,
+        Decision::Reply(Reply::Ready { ticket, .. }) => ticket,
         other => panic!("{other:?}"),
     }
 }
@@ -47,8 +47,8 @@ fn ticket(journal: &mut Journal, number: u32, now: Instant) -> Ticket {
 fn an_order_that_was_held_up_past_its_ttl_does_not_start() {
     let (mut journal, now) = (Journal::new(Pages::default(), 1), Instant::now());
     let order = run(1, ticket(&mut journal, 1, now));
-    let verdict = journal.handle_order(&order, now + Duration::from_secs(600));
-    assert!(matches!(verdict, Verdict::Reply(Reply::Declined(_))), "{verdict:?}");
+    let decision = journal.handle_order(&order, now + Duration::from_secs(600));
+    assert!(matches!(decision, Decision::Reply(Reply::Declined(_))), "{decision:?}");
     assert_eq!(*journal.pages(), Pages::default());
 }
 
@@ -61,17 +61,17 @@ fn the_journal_holds_a_bounded_number_of_entries_and_one_body() {
     };
     for number in 1..=last {
         let order = run(number, ticket(&mut journal, number, now));
-        assert_eq!(journal.handle_order(&order, now), Verdict::Start);
-        assert_eq!(journal.handle_order(&Order::Ask(attempt(number + 1)), now), Verdict::Wait);
+        assert_eq!(journal.handle_order(&order, now), Decision::Start);
+        assert_eq!(journal.handle_order(&Order::Ask(attempt(number + 1)), now), Decision::Wait);
         journal.handle_ended(ending(&[0xff; 3000], false));
     }
     let stored = serde_json::to_vec(journal.pages()).unwrap();
     assert!(stored.len() < 24 * KIB, "{}", stored.len());
     let mut journal = Journal::new(serde_json::from_slice(&stored).unwrap(), 2);
     let mut ask = |number| journal.handle_order(&Order::Ask(attempt(number)), now);
-    assert_eq!(ask(last), Verdict::Reply(Reply::Ended(ending(&[0xff; 3000], false))));
-    assert_eq!(ask(last - 1), Verdict::Reply(Reply::Ended(ending(b"", true))));
-    assert!(matches!(ask(1), Verdict::Reply(Reply::Ready { forgotten, .. }) if forgotten == 2 * MAX_ENTRIES as u64));
+    assert_eq!(ask(last), Decision::Reply(Reply::Ended(ending(&[0xff; 3000], false))));
+    assert_eq!(ask(last - 1), Decision::Reply(Reply::Ended(ending(b"", true))));
+    assert!(matches!(ask(1), Decision::Reply(Reply::Ready { forgotten, .. }) if forgotten == 2 * MAX_ENTRIES as u64));
 }
 
 fn services(store: &SiteStore) -> Services {

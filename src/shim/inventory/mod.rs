@@ -21,9 +21,12 @@ use self::{
     watch::Watch,
 };
 use super::{Kube, Shim, status::ApiCheck};
-use crate::message::{
-    ClusterName,
-    inventory::{ApiState, Pull, Resource, Update},
+use crate::{
+    admission::{Budget, Owner},
+    message::{
+        ClusterName,
+        inventory::{ApiState, Pull, Resource, Update},
+    },
 };
 
 /// Each costs four connections to the API server.
@@ -63,6 +66,7 @@ impl Scope {
 
 struct Shared {
     name: ClusterName,
+    budget: Option<(Budget, Owner)>,
     ledger: Mutex<Ledger>,
     /// When the root, told of news that it has not pulled, is told again, and the pause before that.
     reminder: Mutex<Option<(Instant, Duration)>>,
@@ -92,11 +96,12 @@ pub struct Collector {
 
 impl Collector {
     /// Needs a tokio runtime.
-    pub fn start(shim: &Shim, scope: &Scope) -> Self {
+    pub fn start(shim: &Shim, scope: &Scope, budget: Option<(Budget, Owner)>) -> Self {
         let kube = shim.kube().cloned();
         let ledger = Mutex::new(Ledger::new(scope, kube.is_some()));
         let shared = Arc::new(Shared {
             name: shim.name().clone(),
+            budget,
             ledger,
             reminder: Mutex::default(),
             changed: Notify::new(),
@@ -164,7 +169,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn news_is_repeated_ever_more_slowly_until_it_is_pulled() {
         let config = Config { name: ClusterName::root(), kube: None, exposed: Default::default(), max_answer: 0 };
-        let (collector, start) = (Collector::start(&Shim::new(config), &Scope::default()), Instant::now());
+        let (collector, start) = (Collector::start(&Shim::new(config), &Scope::default(), None), Instant::now());
         let mut told = Vec::new();
         for _ in 0..13 {
             collector.changed().await;

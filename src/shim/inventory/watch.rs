@@ -65,8 +65,8 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
 }
 
 /// Appends to `buffer`, and says whether there may be more.
-async fn read(body: &mut Incoming, buffer: &mut Vec<u8>, patience: Duration) -> Result<bool, Fault> {
-    let frame = timeout(patience, body.frame()).await;
+async fn read(body: &mut Incoming, buffer: &mut Vec<u8>, time_limit: Duration) -> Result<bool, Fault> {
+    let frame = timeout(time_limit, body.frame()).await;
     let Some(frame) = frame.map_err(|_| Fault::Broken("the Kubernetes API fell silent".into()))? else {
         return Ok(false);
     };
@@ -217,7 +217,8 @@ impl<'a> Watch<'a> {
     }
 
     async fn list(&self) -> Result<(Table, String), Fault> {
-        let (mut table, mut next, mut buffer) = (Table::default(), String::new(), Vec::new());
+        let permit = self.shared.budget.as_ref().map(|(budget, owner)| budget.empty_permit(owner));
+        let (mut table, mut next, mut buffer) = (Table::new(permit), String::new(), Vec::new());
         loop {
             let mut body = self.get(&[("limit", &PAGE_OBJECTS.to_string()), ("continue", &next)]).await?;
             buffer.clear();

@@ -3,6 +3,7 @@
 //! A request that comes a second or more after the last look reads the files again. While they are broken, as in the
 //! middle of a rewrite, the last good ones stay in use.
 
+mod fields;
 mod kubeconfig;
 mod oidc;
 mod plugin;

@@ -14,7 +14,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{kubeconfig::AuthProvider, profile, proxy, read_json, session::EXPIRY_MARGIN};
+use super::{fields, kubeconfig::AuthProvider, plugin::EXPIRY_MARGIN, proxy, read_json};
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
     shim::{
@@ -51,7 +51,7 @@ impl Settings {
             issuer: get("idp-issuer-url"),
             client_id: get("client-id"),
             client_secret: get("client-secret"),
-            authority: profile::pem(field, &get(field), &get(&format!("{field}-data")))?,
+            authority: fields::pem(field, &get(field), &get(&format!("{field}-data")))?,
             id_token: get("id-token"),
             refresh_token: get("refresh-token"),
         })

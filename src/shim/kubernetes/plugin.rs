@@ -6,13 +6,15 @@
 use std::{process::Stdio, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::kubeconfig::{Cluster, Exec};
 
+/// A credential is replaced this long before it ends, so that none ends on its way to the server.
+pub const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The extension of a cluster that is meant for its plugin.
 const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";

@@ -8,9 +8,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
 use super::{
+    KubeError,
     kubeconfig::{Kubeconfig, REMEDY, Selection},
     profile::Profile,
-    source::Source,
 };
 use crate::{limits::KIB, text};
 
@@ -40,8 +40,11 @@ const USER: &[&str] = &[
 const CONTEXT: &[&str] = &["cluster", "user", "namespace"];
 
 /// One context of the kubeconfig in `file`, with the content of each file that it names. No plugin is run.
-pub fn inline_kubeconfig(file: &Path, context: Option<&str>) -> Result<String, super::KubeError> {
-    let wrong = |fault: String| Source::Files(vec![file.into()]).error(fault.replace(REMEDY, "name another"));
+pub fn inline_kubeconfig(file: &Path, context: Option<&str>) -> Result<String, KubeError> {
+    let wrong = |fault: String| KubeError {
+        origin: format!("the kubeconfig {}", crate::text::line(&file.to_string_lossy())),
+        fault: crate::text::line(&fault.replace(REMEDY, "name another")),
+    };
     let config = Kubeconfig::read(&[file.into()]).map_err(wrong)?;
     let selected = config.select(context.or(config.current_context()).or(config.only_context()));
     let Selection { cluster, user, namespace, .. } = selected.and_then(Selection::unambiguous).map_err(wrong)?;
@@ -131,7 +134,7 @@ fn keep(fields: &mut Map<String, Value>, allowed: &[&str]) -> Result<(), String>
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::source::Source, *};
 
     fn kubeconfig(cluster: &str, user: &str) -> String {
         format!(

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::profile::Profile;
 use crate::{
     net::proxy::{Proxy, ProxyRules},
     shim::connector::Via,
@@ -13,14 +12,14 @@ use crate::{
 
 /// As in kubectl, loopback and the servers in `NO_PROXY` are exempt from `HTTPS_PROXY`, but not from the kubeconfig's
 /// own `proxy-url`.
-pub fn choose(profile: &Profile, server: &Uri) -> Result<Option<Via>, String> {
+pub fn choose(proxy_url: Option<&str>, obeys_variables: bool, server: &Uri) -> Result<Option<Via>, String> {
     let wrong = || "its proxy-url is not that of an http, https or socks5 proxy; write http://HOST:PORT".to_owned();
-    match &profile.proxy_url {
+    match proxy_url {
         Some(url) if url.starts_with("socks5") => {
             Matcher::builder().all(url).build().intercept(server).map(|proxy| Some(Via::Socks(proxy))).ok_or_else(wrong)
         }
         Some(url) => Proxy::parse(url).map(|proxy| Some(Via::Http(proxy))).map_err(|_| wrong()),
-        None if profile.obeys_proxy_variables => from_variables(server),
+        None if obeys_variables => from_variables(server),
         None => Ok(None),
     }
 }

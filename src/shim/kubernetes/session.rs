@@ -10,11 +10,16 @@ use http::{
 };
 use http_body_util::Empty;
 use hyper::body::Incoming;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::client::ConfigExt;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
-use super::{oidc::Oidc, plugin::Credential, profile::Profile, proxy};
+use super::{
+    oidc::Oidc,
+    plugin::{Credential, EXPIRY_MARGIN},
+    profile::Profile,
+    proxy,
+};
 use crate::{
     identity::external::{Authorities, ClientCertificate, ServerKind, TlsClient},
     message::{
@@ -26,9 +31,6 @@ use crate::{
         connector::{Connector, Via},
     },
 };
-
-/// A credential is replaced this long before it ends, so that none ends on its way to the server.
-pub const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Session {
     profile: Profile,
@@ -56,7 +58,7 @@ impl Session {
         }
         let authorization = authorization.map(secret_header).transpose()?;
 
-        let proxy = proxy::choose(&profile, &server)?;
+        let proxy = proxy::choose(profile.proxy_url.as_deref(), profile.obeys_proxy_variables, &server)?;
         let needs_tls =
             server.scheme_str() == Some("https") || matches!(&proxy, Some(Via::Http(proxy)) if proxy.is_tls());
         let server_name = (profile.server_name.clone().map(TryInto::try_into).transpose())

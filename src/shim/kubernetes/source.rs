@@ -8,9 +8,10 @@ use std::{
 
 use super::{
     KubeError,
+    fields::read_text,
     kubeconfig::{Cluster, Kubeconfig, Selection, User},
     portable,
-    profile::{Profile, read_text},
+    profile::Profile,
 };
 use crate::{message::ClusterName, text};
 

@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::{Parser, accepted, texts};
 use crate::{
+    admission::{Budget, Owner},
     message::payload::{Answer, Request},
-    ote::kubectl,
+    ote::gateway::kubectl,
 };
 
 const DOCUMENT: &str = r##"{
@@ -40,7 +41,10 @@ fn call(method: &str, uri: &str, kind: &str, body: &[u8], document: &[u8], objec
         };
         ready(Ok(Answer { code: 200, headers: Vec::new(), body }))
     };
-    let answer = kubectl::call(request, "proto-openapi.spec.v2", &ask).now_or_never().expect("the cluster never waits");
+    let mut memory = Budget::bytes("JSON", 1 << 30).empty_permit(&Owner::FLEET);
+    let answer = kubectl::call(request, "proto-openapi.spec.v2", &mut memory, &ask)
+        .now_or_never()
+        .expect("the cluster never waits");
     accepted(answer.map_err(|declined| declined.text)).map(|answer| answer.body)
 }
 

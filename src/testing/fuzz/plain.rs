@@ -8,9 +8,11 @@ use super::{Parser, accepted, texts};
 use crate::{
     message::{ClusterName, payload::Answer},
     ote::{
-        Command, Head, Message, Neighbours, Subtree, edge_reports,
+        bodies::{Neighbours, edge_reports},
         selector::{Selector, anchored},
+        subtree::Subtree,
         translate,
+        wire::{Command, Head, Message},
     },
 };
 

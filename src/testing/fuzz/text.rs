@@ -14,7 +14,7 @@ use crate::{
     },
     selector::{LabelSelector, Labels, Selector},
     text::is_unsafe,
-    tunnel::carrier::ParentAddress,
+    tunnel::transport::ParentAddress,
 };
 
 /// No input is this long by chance, so it shows where a password would.

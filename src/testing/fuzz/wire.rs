@@ -49,7 +49,7 @@ pub const PAYLOADS: Parser = Parser {
     check: |input| {
         let plain = [
             survives::<Hello>,
-            survives::<tunnel::Reply>,
+            survives::<tunnel::HelloResponse>,
             survives::<Vec<Delta>>,
             survives::<Path>,
             survives::<Claim>,
@@ -60,7 +60,7 @@ pub const PAYLOADS: Parser = Parser {
             survives::<NoAnswer>,
             survives::<Order>,
             survives::<task::Reply>,
-            survives::<stream::Reply>,
+            survives::<stream::OpenReply>,
             survives::<Pull>,
         ];
         plain.into_iter().for_each(|check: fn(&[u8])| check(input));

@@ -54,7 +54,8 @@ impl Crowd {
             advertise: None,
             api_advertise: address.clone(),
             max_answer,
-            insecure: false,
+            spool_dir: std::env::temp_dir(),
+            link_budgets: Default::default(),
             leads: Arc::new(|| true),
             metrics: Default::default(),
         };

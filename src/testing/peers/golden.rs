@@ -11,7 +11,7 @@ use crate::{
         Head, KeyId, ProcessId, RouteVerifier, codec,
         payload::{Answer, Candidate, CatchUp, Challenge, Conflict, Impersonation, NoAnswer, Request},
     },
-    tunnel::{FlowId, Frame, Reply},
+    tunnel::{FlowId, Frame, HelloResponse},
 };
 
 #[track_caller]
@@ -31,9 +31,9 @@ fn handshake_and_frames() {
     let hello =
         Hello { oldest_wire: 1, newest_wire: 2, release, heartbeat_millis: Some(15_000), serial: 3, cert_request };
     holds(hello, b"\x01\x02\x031.2\x01\xfb\x98\x3a\x03\x01\x01p");
-    holds(Reply::Refused(reason()), b"\0\x07\x01r");
-    holds(Reply::Welcome { wire: 1, heartbeat_millis: 100 }, b"\x01\x01\x64");
-    holds(Reply::Redirect("h:1".parse().unwrap()), b"\x02\x03h:1");
+    holds(HelloResponse::Refused(reason()), b"\0\x07\x01r");
+    holds(HelloResponse::Welcome { wire: 1, heartbeat_millis: 100 }, b"\x01\x01\x64");
+    holds(HelloResponse::Redirect("h:1".parse().unwrap()), b"\x02\x03h:1");
     let flow = FlowId(4);
     holds(Frame::Ping, b"\0");
     holds(Frame::Pong, b"\x01");
@@ -209,7 +209,9 @@ fn signed_forms() {
         let line = include_str!("signed-v1.txt").lines().find_map(|line| line.strip_prefix(what)?.strip_prefix(' '));
         Bytes::from(base64::Engine::decode(&base64::engine::general_purpose::STANDARD, line.unwrap()).unwrap())
     };
-    let Ok(Reply::Issued(Issued { certificate, authorities })) = codec::decode(&sample("issued")) else { panic!() };
+    let Ok(HelloResponse::Issued(Issued { certificate, authorities })) = codec::decode(&sample("issued")) else {
+        panic!()
+    };
     assert_eq!(codec::decode::<Result<Issued, Reason>>(&sample("verdict")).unwrap().unwrap().certificate, certificate);
     let trust = Trust::new(authorities);
     assert_eq!(trust.install_bundle(sample("statement")), Ok(true));
@@ -230,19 +232,19 @@ fn plain_trunks_and_actions() {
 
     use crate::{
         message::action,
-        ote::{self, trunk},
+        ote::{self, bodies, link::stream, wire},
         pipe::Pipe,
     };
     let kinds = [Kind::PLAIN_HELLO, Kind::PLAIN_LINK, Kind::BREAK_OFF, Kind::EDGE_REPORT];
     assert_eq!(kinds.map(|kind| kind.0), [32, 33, 264, 288]);
-    holds(trunk::Hello { name: name("a"), listen: "h:1".parse().ok() }, b"\x01a\x01\x03h:1");
+    holds(bodies::Hello { name: name("a"), listen: "h:1".parse().ok() }, b"\x01a\x01\x03h:1");
     holds([Ok(()), Err(reason())], b"\0\x01\x07\x01r");
-    let message = ote::Message { head: ote::Head::of(ote::Command::EdgeReport), body: "[]".into() };
+    let message = wire::Message { head: wire::Head::of(wire::Command::EdgeReport), body: "[]".into() };
     let ((relay, root), bytes) = (Pipe::pair(), b"\0\0\0\x04\0\0\0\x02\x0a\x02\x10\x09[]");
-    trunk::write(&relay, message.clone());
+    stream::write(&relay, message.clone());
     assert_eq!(Vec::from_iter(std::iter::from_fn(|| root.recv().now_or_never()?.unwrap())).concat(), bytes);
     relay.push(bytes[..].into());
-    assert!(trunk::read(&root).now_or_never() == Some(Ok(message)));
+    assert!(stream::read(&root, &ote::Budgets::new().of_peer("a")).now_or_never() == Some(Ok(message)));
 
     let json = r#"{"exitCode":3,"signal":null,"timedOut":true,"stdout":"o","stderr":"e","truncated":false}"#;
     let (stdout, stderr) = ("o".into(), "e".into());

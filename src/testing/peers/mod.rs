@@ -33,7 +33,7 @@ use crate::{
     shim::{self, Shim},
     store::SiteStore,
     testing::swarm::run_site,
-    tunnel::{self, Callee, Connection, Event, Greeted, Hello, Link, carrier::Dialer},
+    tunnel::{self, Connection, Event, Hello, HelloOutcome, Links, OutboundHandshake, transport::Dialer},
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -75,7 +75,7 @@ impl Root {
                 stopped.await;
                 Reason::new(Code::SHUTDOWN, "the root was stopped")
             };
-            cluster::run(Some(&tunnel_server), member, cluster::Config::default(), lower, stop).await;
+            cluster::Driver::new(Some(&tunnel_server), member, cluster::Config::default()).run(lower, stop).await;
         });
         for down in [Down::Attached(LinkId(0)), Down::Path(Path { names: vec![name("root")], ..Path::default() })] {
             half.edge_to_cluster.send(down).await.unwrap();
@@ -202,39 +202,59 @@ async fn greet(
     as_name: &str,
     hello: &Hello,
 ) -> Result<Connection, Reason> {
-    let carrier = Dialer::direct().connect(&parent.clone().into()).await?;
+    let transport = Dialer::direct().connect(&parent.clone().into()).await?;
     let anchor = Anchor::Pin(fleet.fleet_id());
-    let callee = Callee::secure(carrier.io, anchor, shown, &tunnel::Metrics::default()).await?;
-    let Greeted::Linked(connection) = callee.greet(&name(as_name), hello).await? else { panic!("it gave no link") };
+    let handshake = OutboundHandshake::secure(transport.io, anchor, shown, &tunnel::Metrics::default()).await?;
+    let HelloOutcome::Linked(connection) = handshake.greet(&name(as_name), hello).await? else {
+        panic!("it gave no link")
+    };
     Ok(*connection)
 }
 
-/// A child of `relay` that sends and reads only what the test tells it to.
-struct Puppet {
-    link: Link,
-    events: mpsc::UnboundedReceiver<(LinkId, Event)>,
+/// A link whose messages the test sends and reads by itself.
+struct ScriptedLink {
+    sender: mpsc::UnboundedSender<ClusterMessage>,
+    events: mpsc::UnboundedReceiver<Event>,
 }
 
-impl Puppet {
-    async fn attach(root: &mut Root, parent: &Address, own_name: &str, hello: &Hello) -> Self {
-        let member = member(&root.authority, own_name);
-        let connection = greet(&root.authority, parent, Some(&member), own_name, hello).await.unwrap();
-        let (sender, events) = mpsc::unbounded_channel();
-        let link = Link::start(LinkId(1), connection, sender, tunnel::Metrics::default());
-        let (version, process) = (hello.release.clone(), member.process());
-        let claim = Claim { name: name(own_name), parent: name("relay"), process, epoch: 1, version, address: None };
-        let advertisement = vec![Delta::Attached(member.sign_claim(&claim))];
-        link.send(ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &advertisement)).unwrap();
-        root.await_online(root.online.len() + 1).await;
-        Self { link, events }
+impl ScriptedLink {
+    fn start(connection: Connection) -> Self {
+        let ((sender, mut messages), (received, events)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let mut links = Links::new(Default::default(), &Default::default());
+        links.insert(LinkId(1), connection);
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    Some(message) = messages.recv() => links.send(LinkId(1), message).unwrap(),
+                    (_, event) = links.next_event() => drop(received.send(event)),
+                }
+            }
+        });
+        Self { sender, events }
     }
 
-    async fn next_request(&mut self) -> ClusterMessage {
+    /// Attaches as a child of `relay`.
+    async fn attach(root: &mut Root, parent: &Address, own_name: &str, hello: &Hello) -> Self {
+        let member = member(&root.authority, own_name);
+        let link = Self::start(greet(&root.authority, parent, Some(&member), own_name, hello).await.unwrap());
+        let (version, process) = (hello.release.clone(), member.process());
+        let claim = Claim { name: name(own_name), parent: name("relay"), process, epoch: 1, version, address: None };
+        link.send(ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &vec![Delta::Attached(member.sign_claim(&claim))]));
+        root.await_online(root.online.len() + 1).await;
+        link
+    }
+
+    fn send(&self, message: ClusterMessage) {
+        self.sender.send(message).unwrap();
+    }
+
+    /// The next message that is not for the link itself, or why the link closed.
+    async fn next(&mut self) -> Result<ClusterMessage, Reason> {
         loop {
-            match tokio::time::timeout(PATIENCE, self.events.recv()).await.unwrap().unwrap().1 {
+            match tokio::time::timeout(PATIENCE, self.events.recv()).await.unwrap().unwrap() {
                 Event::Message(message) if message.head.route == Route::Hop => {}
-                Event::Message(message) => return message,
-                Event::Closed(reason, _) => panic!("the link closed: {reason}"),
+                Event::Message(message) => return Ok(message),
+                Event::Closed(reason, _) => return Err(reason),
             }
         }
     }

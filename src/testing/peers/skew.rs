@@ -35,16 +35,16 @@ async fn a_newer_root_gets_501_for_what_a_site_does_not_know_and_all_else_works(
 #[tokio::test]
 async fn a_relay_carries_between_newer_peers_what_it_does_not_know() {
     let (mut root, address, _relay) = root_and_relay().await;
-    let mut newer = Puppet::attach(&mut root, &address, "newer", &hello(1, 9, "9.0.0")).await;
-    newer.link.send(ClusterMessage::raw(LATER_CONTROL, 0, Route::Hop, extended(&()))).unwrap();
-    newer.link.send(ClusterMessage::raw(LATER_CONTROL, 5, Route::Report(name("newer")), extended(&1))).unwrap();
+    let mut newer = ScriptedLink::attach(&mut root, &address, "newer", &hello(1, 9, "9.0.0")).await;
+    newer.send(ClusterMessage::raw(LATER_CONTROL, 0, Route::Hop, extended(&())));
+    newer.send(ClusterMessage::raw(LATER_CONTROL, 5, Route::Report(name("newer")), extended(&1)));
     assert_eq!(root.await_message(|message| message.head.kind == LATER_CONTROL).await.payload, extended(&1));
 
     let (answer, ()) = tokio::join!(root.ask("newer", LATER_REQUEST, extended(&2)), async {
-        let request = newer.next_request().await;
+        let request = newer.next().await.unwrap();
         assert_eq!((request.head.kind, request.payload), (LATER_REQUEST, extended(&2)));
         let route = Route::Answer(vec![name("newer")]);
-        newer.link.send(ClusterMessage::raw(Kind(901), request.head.id, route, extended(&3))).unwrap();
+        newer.send(ClusterMessage::raw(Kind(901), request.head.id, route, extended(&3)));
     });
     assert_eq!((answer.head.kind, answer.payload), (Kind(901), extended(&3)));
 }
@@ -52,15 +52,12 @@ async fn a_relay_carries_between_newer_peers_what_it_does_not_know() {
 #[tokio::test]
 async fn an_older_site_fails_only_the_request_that_it_lacks() {
     let (mut root, address, _relay) = root_and_relay().await;
-    let mut older = Puppet::attach(&mut root, &address, "older", &hello(0, 1, "0.0.1")).await;
+    let mut older = ScriptedLink::attach(&mut root, &address, "older", &hello(0, 1, "0.0.1")).await;
     for (kind, code) in [(Kind::TASK, 501), (Kind::REQUEST, 200)] {
         let (answer, ()) = tokio::join!(root.ask("older", kind, Bytes::new()), async {
-            let head = older.next_request().await.head;
+            let head = older.next().await.unwrap().head;
             let answer = Answer::text(if head.kind == Kind::REQUEST { 200 } else { 501 }, "");
-            older
-                .link
-                .send(ClusterMessage::new(Kind::ANSWER, head.id, Route::Answer(vec![name("older")]), &answer))
-                .unwrap();
+            older.send(ClusterMessage::new(Kind::ANSWER, head.id, Route::Answer(vec![name("older")]), &answer));
         });
         assert_eq!(answer.read::<Answer>().unwrap().code, code);
     }

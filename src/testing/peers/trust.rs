@@ -44,14 +44,7 @@ async fn garbage_a_truncated_frame_or_a_forged_length_closes_that_link_alone() {
         let hello = Hello::new(None, 0, None);
         let mut connection = greet(&root.authority, &address, Some(&member), "broken", &hello).await.unwrap();
         connection.write_raw(&bytes).await;
-        let (sender, mut events) = mpsc::unbounded_channel();
-        let _link = Link::start(LinkId(1), connection, sender, tunnel::Metrics::default());
-        let reason = loop {
-            if let (_, Event::Closed(reason, _)) = tokio::time::timeout(PATIENCE, events.recv()).await.unwrap().unwrap()
-            {
-                break reason;
-            }
-        };
+        let reason = ScriptedLink::start(connection).next().await.unwrap_err();
         assert!([Code::PROTOCOL, Code::CONNECTION_LOST].contains(&reason.code), "{fault}: {reason}");
         assert_eq!(root.ask("shop", Kind::PROBE, Bytes::new()).await.head.kind, Kind::ANSWER, "{fault}");
     }

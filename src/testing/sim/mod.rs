@@ -1,10 +1,11 @@
-//! A seeded simulator: the real routing, failover, multiplexer, election and task cores, on a virtual clock, under
-//! faults.
+//! A seeded simulator. It runs the product's own cores on a virtual clock, under faults: those of `edge` and `cluster`,
+//! the multiplexer, the election, the registry and the task queue.
 //!
-//! It stands in for the tokio drivers, the sockets, the heartbeat and the signatures, and for nothing that decides. A
-//! seed replays exactly. `SIM_SEEDS=FROM..TO` chooses the seeds of the main test.
+//! It replaces only the tokio drivers, the sockets, the heartbeat and the signatures. A seed replays exactly.
+//! `SIM_SEEDS=FROM..TO` chooses the seeds of the main test.
 
 mod faults;
+mod keyring;
 mod process;
 mod root;
 mod rules;
@@ -116,7 +117,7 @@ impl Sim {
     }
 
     fn leader(&self) -> Option<&Process> {
-        self.processes.values().find(|process| matches!(process.part, Part::Root(_)) && process.router.is_some())
+        self.processes.values().find(|process| matches!(process.part, Part::Root(_)) && process.cluster.is_some())
     }
 
     fn ask_everyone(&mut self) -> bool {

@@ -1,4 +1,4 @@
-//! A root's upper half: the elector, the task queue, and an operator who keeps both busy.
+//! A root's upper half: the elector, the registry, the task queue, and an operator who keeps both busy.
 
 use std::{
     collections::BTreeMap,
@@ -9,20 +9,22 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
+    keyring::CREDENTIAL,
+    process::Cluster,
     rules::Sabotage,
-    world::{CREDENTIAL, Event, Input, Pid, Stamp, World},
+    world::{Event, Input, Pid, World},
 };
 use crate::{
     channel::{ClusterMessage, Down, LinkId},
-    cluster::router::Router,
     election::elector::{Elector, Holder, Role, Timings},
     fleet::{
         Span, Timestamp,
+        registry::{self, ClusterRecord},
         tasks::queue::{Action, Call, Changes, Queue, Slot, Spec, Task},
         types,
     },
     message::{
-        Claim, ClusterName, Kind, Route, codec,
+        ClusterName, Kind, Route, codec,
         payload::{Delta, Path, Request},
         task::{Order, TaskId},
     },
@@ -36,7 +38,7 @@ const UPLINK: LinkId = LinkId(0);
 
 #[derive(Clone, Default)]
 pub struct Stored {
-    epochs: BTreeMap<ClusterName, u64>,
+    clusters: BTreeMap<ClusterName, ClusterRecord>,
     pub specs: BTreeMap<TaskId, Spec>,
     slots: BTreeMap<(TaskId, ClusterName), Slot>,
     pub is_restored: bool,
@@ -73,8 +75,7 @@ pub struct Term {
     /// By the id of the request.
     calls: BTreeMap<u64, Call>,
     hanging: BTreeMap<u64, Instant>,
-    /// Each online cluster's parent, from the deltas alone.
-    pub online: BTreeMap<ClusterName, ClusterName>,
+    pub registry: registry::Core,
 }
 
 pub struct Root {
@@ -104,7 +105,7 @@ impl Root {
     }
 
     /// Starts or ends a term, and says whether one ended.
-    pub fn review_term(&mut self, router: &mut Option<Router<Stamp>>, world: &mut World) -> bool {
+    pub fn review_term(&mut self, core: &mut Option<Cluster>, world: &mut World) -> bool {
         let leading = match self.elector.role(world.now) {
             Role::Leader { term, .. } => Some(term),
             Role::Candidate if world.is(Sabotage::OutstayLease) => return false,
@@ -113,18 +114,26 @@ impl Root {
         let ended = self.term.take_if(|term| Some(term.own_number) != leading);
         if let Some(ended) = &ended {
             world.ledger.note_term_end(ended.number);
-            *router = None;
+            *core = None;
         }
         if let (Some(own_number), None) = (leading, &self.term) {
-            let epochs = world.stored.epochs.iter().map(|(name, epoch)| (name.clone(), CREDENTIAL.key, *epoch));
-            let router = router.insert(Router::new(ClusterName::root(), world.stamp.clone(), epochs.collect()));
+            let registry = registry::Core::restore(world.stored.clusters.clone(), self.date(world));
+            let core = core.insert(Cluster::new(
+                ClusterName::root(),
+                world.keyring.clone(),
+                registry.epochs(),
+                Default::default(),
+            ));
             let address = Some(world.machines[self.machine].address.clone());
-            router.handle_down(Down::Attached(UPLINK));
-            router.handle_down(Down::Path(Path { names: vec![ClusterName::root()], address, ..Path::default() }));
+            core.handle_down(Down::Attached(UPLINK), world.now);
+            core.handle_down(
+                Down::Path(Path { names: vec![ClusterName::root()], address, ..Path::default() }),
+                world.now,
+            );
             world.store_owner = world.unique();
             let queue = Queue::new(world.stored.tasks(), world.stored.is_restored, self.date(world));
-            let (writing, calls, hanging, online) = Default::default();
-            self.term = Some(Term { own_number, number: world.store_owner, queue, writing, calls, hanging, online });
+            let (writing, calls, hanging) = Default::default();
+            self.term = Some(Term { own_number, number: world.store_owner, queue, writing, calls, hanging, registry });
         }
         ended.is_some()
     }
@@ -133,9 +142,9 @@ impl Root {
         self.term.as_ref().map(|term| term.number)
     }
 
-    pub fn handle(&mut self, input: Input, router: Option<&mut Router<Stamp>>, world: &mut World) {
+    pub fn handle(&mut self, input: Input, core: Option<&mut Cluster>, world: &mut World) {
         let date = self.date(world);
-        match (input, self.term.as_mut().zip(router)) {
+        match (input, self.term.as_mut().zip(core)) {
             (Input::Lock(reply), _) => {
                 self.elector.handle_reply(reply, world.now);
                 if self.term.is_none() && matches!(self.elector.role(world.now), Role::Leader { .. }) {
@@ -151,7 +160,7 @@ impl Root {
                 }
                 term.queue.handle_written(is_owner && !is_faulty, date);
             }
-            (Input::Operate { everyone }, Some((term, router))) => term.operate(everyone, date, router, world),
+            (Input::Operate { everyone }, Some((term, core))) => term.operate(everyone, date, core, world),
             _ => {}
         }
     }
@@ -167,7 +176,7 @@ impl Root {
             }
             (Route::Answer(names), None) => world.ledger.note_results(message, names),
             (Route::Hop, _) => {
-                message.read::<Vec<Delta>>().unwrap().into_iter().for_each(|delta| term.apply(delta, world))
+                message.read::<Vec<Delta>>().unwrap().into_iter().for_each(|delta| term.apply(delta, date, world))
             }
             (_, call) => {
                 term.calls.extend(call.map(|call| (message.head.id, call)));
@@ -176,20 +185,20 @@ impl Root {
         }
     }
 
-    pub fn act(&mut self, router: Option<&mut Router<Stamp>>, world: &mut World) {
+    pub fn act(&mut self, core: Option<&mut Cluster>, world: &mut World) {
         if let Some(call) = self.elector.poll_call(world.now) {
             let delay = world.up_to(SECOND / 10);
             world.after(delay, Event::Lock(self.pid, call));
         }
         let date = self.date(world);
-        let Some((term, router)) = self.term.as_mut().zip(router) else { return };
+        let Some((term, core)) = self.term.as_mut().zip(core) else { return };
         for (id, _) in term.hanging.extract_if(.., |_, until| *until <= world.now) {
-            router.handle_down(Down::Message(UPLINK, ClusterMessage::cancel(id)));
+            core.handle_down(Down::Message(UPLINK, ClusterMessage::cancel(id)), world.now);
             world.ledger.note_cancel(id);
         }
         term.queue.handle_deadline(date);
         while let Some(action) = term.queue.poll_action() {
-            term.act(action, router, world);
+            term.act(action, core, world);
         }
         if let Some(changes) = term.queue.poll_write() {
             term.writing = Some(changes.clone());
@@ -206,27 +215,25 @@ impl Root {
 }
 
 impl Term {
-    fn apply(&mut self, delta: Delta, world: &mut World) {
-        let mut gone = match delta {
-            Delta::Gone(name, _) => vec![name],
+    fn apply(&mut self, delta: Delta, date: Timestamp, world: &mut World) {
+        match delta {
+            Delta::Gone(name, reason) => self.registry.detach(&name, reason, date),
             Delta::Attached(signed) => {
-                let Claim { name, parent, epoch, .. } = codec::decode(&signed).unwrap();
-                if world.store_owner == self.number {
-                    world.stored.epochs.insert(name.clone(), epoch);
-                }
-                self.queue.handle_online(&name);
-                self.online.insert(name, parent);
-                return;
+                self.registry.handle_attached(codec::decode(&signed).unwrap(), CREDENTIAL.key, date, date);
             }
-        };
-        while let Some(name) = gone.pop() {
-            self.online.remove(&name);
-            self.queue.handle_offline(&name);
-            gone.extend(self.online.iter().filter(|(_, parent)| **parent == name).map(|(child, _)| child.clone()));
+        }
+        self.registry.take_events();
+        for name in self.registry.take_changed() {
+            match self.registry.is_online(&name) {
+                true => self.queue.handle_online(&name),
+                false => self.queue.handle_offline(&name),
+            }
+            let record = self.registry.get(&name).filter(|_| world.store_owner == self.number);
+            world.stored.clusters.extend(record.map(|record| (name.clone(), record.clone())));
         }
     }
 
-    fn act(&mut self, action: Action, router: &mut Router<Stamp>, world: &mut World) {
+    fn act(&mut self, action: Action, core: &mut Cluster, world: &mut World) {
         let message = match action {
             Action::Abandon(turn) => match self.calls.extract_if(.., |_, call| call.turn == turn).next() {
                 Some((id, _)) => ClusterMessage::cancel(id),
@@ -243,10 +250,10 @@ impl Term {
                 message
             }
         };
-        router.handle_down(Down::Message(UPLINK, message));
+        core.handle_down(Down::Message(UPLINK, message), world.now);
     }
 
-    fn operate(&mut self, everyone: bool, date: Timestamp, router: &mut Router<Stamp>, world: &mut World) {
+    fn operate(&mut self, everyone: bool, date: Timestamp, core: &mut Cluster, world: &mut World) {
         let mut clusters: Vec<_> = world.sites().map(|site| site.name.clone()).collect();
         world.rng.shuffle(&mut clusters);
         clusters.truncate(if everyone { usize::MAX } else { world.rng.usize(1..=4) });
@@ -260,7 +267,7 @@ impl Term {
                 // Some are longer than a window, and so are still being sent when a link dies.
                 let payload = if hangs { HANG.into() } else { vec![0; if choice == 9 { 40_000 } else { 0 }].into() };
                 let request = ClusterMessage::raw(Kind::REQUEST, id, Route::Request(clusters), payload);
-                router.handle_down(Down::Message(UPLINK, request));
+                core.handle_down(Down::Message(UPLINK, request), world.now);
             }
             (12, Some(task)) => self.queue.cancel(task, date),
             (13, Some(task)) if !world.ledger.was_restored => {

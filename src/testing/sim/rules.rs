@@ -34,6 +34,7 @@ pub enum Rule {
     TaskAtMostOnce,
     OneLeader,
     BoundedQueues,
+    OnlineParent,
     Protocol,
     Settles,
 }
@@ -59,7 +60,7 @@ impl World {
 }
 
 #[derive(Default)]
-struct Fate {
+struct Execution {
     has_run: bool,
     /// Whether it was answered, and if not, whether it may have run.
     result: Option<Result<(), bool>>,
@@ -68,7 +69,7 @@ struct Fate {
 struct Asked {
     term: u64,
     at: Instant,
-    fates: BTreeMap<ClusterName, Fate>,
+    executions: BTreeMap<ClusterName, Execution>,
 }
 
 /// What really happened, as no process can know it.
@@ -95,8 +96,8 @@ impl Ledger {
     }
 
     pub fn counts(&self) -> (usize, usize) {
-        let fates = self.requests.values().flat_map(|asked| asked.fates.values());
-        (fates.filter(|fate| fate.result == Some(Ok(()))).count(), self.task_runs.len())
+        let executions = self.requests.values().flat_map(|asked| asked.executions.values());
+        (executions.filter(|execution| execution.result == Some(Ok(()))).count(), self.task_runs.len())
     }
 
     pub fn note_close(&mut self, reason: &Reason) {
@@ -110,8 +111,8 @@ impl Ledger {
 
     pub fn note_request(&mut self, id: u64, term: u64, names: &[ClusterName], at: Instant) {
         self.note_dispatch(term);
-        let fates = names.iter().map(|name| (name.clone(), Fate::default())).collect();
-        self.requests.insert(id, Asked { term, at, fates });
+        let executions = names.iter().map(|name| (name.clone(), Execution::default())).collect();
+        self.requests.insert(id, Asked { term, at, executions });
         self.open.insert(id);
     }
 
@@ -124,8 +125,8 @@ impl Ledger {
     }
 
     pub fn note_run(&mut self, id: u64, name: &ClusterName) {
-        let fate = self.requests.get_mut(&id).and_then(|asked| asked.fates.get_mut(name));
-        let was = fate.map(|fate| (std::mem::replace(&mut fate.has_run, true), fate.result));
+        let execution = self.requests.get_mut(&id).and_then(|asked| asked.executions.get_mut(name));
+        let was = execution.map(|execution| (std::mem::replace(&mut execution.has_run, true), execution.result));
         self.require(was.is_some(), Rule::OnlySelected, || format!("request {id} ran at {name}"));
         let is_due = was.is_none_or(|(had_run, result)| !had_run && result != Some(Err(false)));
         self.require(is_due, Rule::OneResult, || {
@@ -142,13 +143,18 @@ impl Ledger {
         let is_answer = message.head.kind == Kind::ANSWER;
         let result = if is_answer { Ok(()) } else { Err(message.read::<NoAnswer>().is_ok_and(|why| why.may_have_run)) };
         for name in names {
-            let fate = self.requests.get_mut(&id).and_then(|asked| asked.fates.get_mut(name));
-            let is_true = fate.is_some_and(|fate| {
-                fate.result.replace(result).is_none() && (result == Err(true) || result.is_ok() == fate.has_run)
+            let execution = self.requests.get_mut(&id).and_then(|asked| asked.executions.get_mut(name));
+            let is_true = execution.is_some_and(|execution| {
+                execution.result.replace(result).is_none()
+                    && (result == Err(true) || result.is_ok() == execution.has_run)
             });
             self.require(is_true, Rule::OneResult, || format!("request {id} got a second or false result for {name}"));
         }
-        if self.requests.get(&id).is_some_and(|asked| asked.fates.values().all(|fate| fate.result.is_some())) {
+        if self
+            .requests
+            .get(&id)
+            .is_some_and(|asked| asked.executions.values().all(|execution| execution.result.is_some()))
+        {
             self.open.remove(&id);
         }
     }
@@ -159,15 +165,16 @@ impl Ledger {
     }
 
     pub fn check_last_request(&self) -> Result<(), Broken> {
-        let last = self.requests.values().next_back().map(|asked| asked.fates.values());
-        let is_answered = last.is_some_and(|mut fates| fates.all(|fate| fate.result == Some(Ok(()))));
+        let last = self.requests.values().next_back().map(|asked| asked.executions.values());
+        let is_answered =
+            last.is_some_and(|mut executions| executions.all(|execution| execution.result == Some(Ok(()))));
         if is_answered { Ok(()) } else { Err(Broken(Rule::Settles, "a cluster did not answer at the end".into())) }
     }
 }
 
 fn wire_up(process: &Process) -> Option<WireId> {
     let Part::Site(site) = &process.part else { return None };
-    Some(site.parents.get(&site.failover.primary()?)?.wire)
+    Some(site.parents.get(&site.core.inspect().0?)?.wire)
 }
 
 impl Sim {
@@ -181,8 +188,9 @@ impl Sim {
 
     /// How many requests a process holds that it has yet to see the end of.
     fn backlog(process: &Process) -> usize {
-        let running = if let Part::Site(site) = &process.part { site.running.len() } else { 0 };
-        running + process.router.as_ref().map_or(0, |router| router.owed_answers())
+        let running =
+            if let Part::Site(site) = &process.part { site.running.len().max(site.core.inspect().1) } else { 0 };
+        running.max(process.cluster.as_ref().map_or(0, |cluster| cluster.router().owed_answers()))
     }
 
     pub(super) fn check_step(&mut self) -> Result<(), Broken> {
@@ -201,8 +209,17 @@ impl Sim {
         // Beside the recent requests, each cluster may have a call about a task, and the one before on its way out.
         let recent = ledger.requests.values().rev().take_while(|asked| now <= asked.at + RESULT_DEADLINE);
         let is_bounded =
-            backlog <= 2 * sites || backlog <= 2 * sites + recent.map(|asked| asked.fates.len()).sum::<usize>();
+            backlog <= 2 * sites || backlog <= 2 * sites + recent.map(|asked| asked.executions.len()).sum::<usize>();
         ledger.require(is_bounded, Rule::BoundedQueues, || format!("a process holds {backlog} requests"));
+        // The registry shows a cluster online only while it shows the cluster's parent online.
+        for process in self.processes.values() {
+            let Part::Root(root) = &process.part else { continue };
+            for registry in root.term.iter().map(|term| &term.registry) {
+                let mut parents = registry.iter().filter(|(_, it)| it.offline.is_none()).flat_map(|(_, it)| &it.parent);
+                let holds = parents.all(|parent| registry.is_online(parent));
+                ledger.require(holds, Rule::OnlineParent, || "a cluster is online below one that is offline".into());
+            }
+        }
         ledger.broken.take().map_or(Ok(()), Err)
     }
 
@@ -213,13 +230,15 @@ impl Sim {
         let Some(Part::Root(root)) = self.leader().map(|leader| &leader.part) else {
             return differs("no leader".into());
         };
-        let online = root.term.as_ref().map(|term| &term.online);
-        if online != Some(&homes) {
+        let online = root.term.iter().flat_map(|term| term.registry.iter()).filter(|(_, it)| it.offline.is_none());
+        let online =
+            BTreeMap::from_iter(online.flat_map(|(name, record)| Some((name.clone(), record.parent.clone()?))));
+        if online != homes {
             return differs(format!("the root sees {online:?}, and not {homes:?}"));
         }
         let process_of = |name: &ClusterName| self.processes.values().find(|process| process.name == *name);
         for process in self.processes.values() {
-            let Some(router) = &process.router else { continue };
+            let Some(router) = process.cluster.as_ref().map(|cluster| cluster.router()) else { continue };
             for name in homes.keys() {
                 let mut upward = std::iter::successors(Some(name), |name| homes.get(*name));
                 let next_hop = upward.find(|name| homes.get(*name) == Some(&process.name));

@@ -4,14 +4,15 @@ use std::time::{Duration, Instant};
 
 use super::{
     SECOND, Sim,
-    process::Part,
+    keyring::CREDENTIAL,
+    process::{Part, Process},
     world::{Event, Input, Pid, World},
 };
 use crate::{
-    channel::{ClusterMessage, LinkId},
-    edge::candidates::Target,
-    message::{Code, Reason, RouteVerifier},
-    tunnel::{Mux, Side},
+    channel::LinkId,
+    edge::{candidates::Target, core::DialOutcome},
+    message::{Code, Reason},
+    tunnel::{self, Mux, Side},
 };
 
 pub type WireId = usize;
@@ -42,26 +43,34 @@ impl End {
         Self { wire, side, mux: Mux::new(side) }
     }
 
-    pub fn receive(&mut self, batch: bytes::Bytes) -> (Vec<ClusterMessage>, Result<(), Reason>) {
-        let mut messages = Vec::new();
-        let result = self.mux.handle_batch(batch, |message| messages.push(message));
-        (messages, result)
+    /// What a link reports for this input, which must be for its wire. A `Closed` event comes last.
+    pub fn events(&mut self, input: Input, world: &mut World) -> Vec<tunnel::Event> {
+        let mut events = Vec::new();
+        let result = match input {
+            Input::Batch(_, batch) => self.mux.handle_batch(batch, |it| events.push(tunnel::Event::Message(it))),
+            Input::Dead(_, code) => Err(Reason::new(code, "")),
+            _ => Ok(()),
+        };
+        if let Err(reason) = result {
+            world.ledger.note_close(&reason);
+            events.push(tunnel::Event::Closed(reason.clone(), self.mux.abort(&reason)));
+        }
+        events
     }
 
-    pub fn flush(&mut self, world: &mut World) {
-        loop {
-            let mut batch = Vec::new();
-            self.mux.write_batch(&mut batch, usize::MAX);
-            if batch.is_empty() {
-                return;
-            }
+    /// Returns whether it wrote anything.
+    pub fn flush(&mut self, world: &mut World) -> bool {
+        let mut batch = Vec::new();
+        self.mux.write_batch(&mut batch, usize::MAX);
+        !batch.is_empty() && {
             world.transmit(self, batch);
+            true
         }
     }
 
     pub fn close(mut self, reason: &Reason, world: &mut World) {
-        let mut batch = Vec::new();
-        self.mux.write_goodbye(&mut batch, reason);
+        world.ledger.note_close(reason);
+        let batch = self.mux.last_batch(reason);
         world.transmit(&self, batch);
     }
 }
@@ -102,29 +111,29 @@ impl Sim {
         let Some(child_name) = self.processes.get(&child).map(|process| process.name.clone()) else { return };
         let machine = self.world.machines.iter().find(|machine| machine.address == *target.address.address()).unwrap();
         let parent = machine.process.and_then(|pid| self.processes.get(&pid));
-        let is_acceptable = target.expect.judge(&machine.name, self.world.stamp.is_relay(&machine.name)).is_ok();
-        let refusal = match parent {
+        let is_acceptable = target.expect.verify(&self.world.keyring, &machine.name, &CREDENTIAL).is_ok();
+        let failed = |code| DialOutcome::Failed(Reason::new(code, ""));
+        let (outcome, wire) = match parent {
             _ if machine.is_dark || parent.is_some_and(|parent| parent.paused_until > self.world.now) => {
-                return self.world.after(10 * SECOND, Event::For(child, Input::DialFailed(link, Code::TCP)));
+                let timed_out = Input::Dialled(link, target.clone(), failed(Code::TCP), None);
+                return self.world.after(10 * SECOND, Event::For(child, timed_out));
             }
-            None => Input::DialFailed(link, Code::TCP),
-            Some(parent) if !is_acceptable || parent.name == child_name => Input::DialFailed(link, Code::WRONG_PARENT),
-            Some(parent) => match (&parent.part, &parent.router) {
-                (Part::Root(root), None) => match root.leader_address(self.world.now) {
-                    Some(leader) => Input::Redirected(link, leader),
-                    None => Input::DialFailed(link, Code::NOT_LEADER),
-                },
-                _ => {
-                    let (pid, name, now, wire) =
-                        (parent.pid, parent.name.clone(), self.world.now, self.world.wires.len());
-                    let delay = self.world.up_to(SECOND / 10);
-                    let pids = [pid, child];
-                    self.world.wires.push(Wire { pids, delay, arrival: [now; 2], is_lost: false, impaired_until: now });
-                    self.deliver(pid, Input::Accepted(wire, child_name));
-                    Input::Connected(link, wire, name)
-                }
-            },
+            None => (failed(Code::TCP), None),
+            Some(parent) if !is_acceptable || parent.name == child_name => (failed(Code::WRONG_PARENT), None),
+            Some(Process { part: Part::Root(root), cluster: None, .. }) => {
+                (root.leader_address(self.world.now).map_or(failed(Code::NOT_LEADER), DialOutcome::Redirected), None)
+            }
+            Some(parent) => {
+                let (pid, parent, now, wire) =
+                    (parent.pid, parent.name.clone(), self.world.now, self.world.wires.len());
+                let (pids, delay) = ([pid, child], self.world.up_to(SECOND / 10));
+                self.world.wires.push(Wire { pids, delay, arrival: [now; 2], is_lost: false, impaired_until: now });
+                self.deliver(pid, Input::Accepted(wire, child_name));
+                let machine = &self.world.machines[self.processes[&child].machine];
+                let own_address = (machine.process == Some(child)).then(|| machine.address.clone());
+                (DialOutcome::Linked { parent, credential: CREDENTIAL, own_address }, Some(wire))
+            }
         };
-        self.deliver(child, refusal);
+        self.deliver(child, Input::Dialled(link, target.clone(), outcome, wire));
     }
 }

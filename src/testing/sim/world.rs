@@ -1,8 +1,7 @@
 //! What outlives a process: the clock, the machines and their disks, the lock, and the root's store.
 
 use std::{
-    cell::Cell,
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -11,23 +10,19 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
+    keyring::FakeKeyring,
     root::Stored,
     rules::{Ledger, Sabotage},
     wires::{Wire, WireId},
 };
 use crate::{
     channel::LinkId,
-    edge::{
-        FailoverPolicy,
-        candidates::{Known, Target},
-    },
-    election::elector::{Call, Record, Reply, Version},
-    message::{
-        ClusterName, Code, Credential, KeyId, ProcessId, Reason, RouteAdvertisement, RouteVerifier, Unproven, codec,
-    },
+    edge::{FailoverPolicy, candidates::Target, core::DialOutcome, saved::SavedState},
+    election::elector::{LockCall, LockReply, Record, Version},
+    message::{ClusterName, Code, ProcessId},
     net::Address,
     services::tasks::journal::Pages,
-    tunnel::carrier::ParentAddress,
+    tunnel::transport::ParentAddress,
 };
 
 pub type Pid = u64;
@@ -37,7 +32,7 @@ pub enum Event {
     Fault,
     Operate,
     Dial(Pid, LinkId, Target),
-    Lock(Pid, Call),
+    Lock(Pid, LockCall),
     For(Pid, Input),
 }
 
@@ -46,15 +41,12 @@ pub enum Input {
     Batch(WireId, Bytes),
     Dead(WireId, Code),
     Accepted(WireId, ClusterName),
-    Connected(LinkId, WireId, ClusterName),
-    Redirected(LinkId, Address),
-    DialFailed(LinkId, Code),
-    /// A retired link has had its time.
-    Drained(LinkId),
+    /// With the wire, if the dial made one.
+    Dialled(LinkId, Target, DialOutcome, Option<WireId>),
     /// The destination has answered this request.
     Answered(LinkId, u64),
     TaskEnded(LinkId, u64),
-    Lock(Reply),
+    Lock(LockReply),
     /// A write of this term has reached the store.
     Written(u64),
     Operate {
@@ -64,8 +56,7 @@ pub enum Input {
 
 #[derive(Clone, Default)]
 pub struct Disk {
-    pub epoch: u64,
-    pub known: Known,
+    pub saved: SavedState,
     pub journal: Pages,
 }
 
@@ -86,50 +77,14 @@ pub struct Machine {
     pub cut_from_lock_until: Instant,
 }
 
-pub const CREDENTIAL: Credential = Credential { key: KeyId([0; 16]), issuer: KeyId([0; 16]), expires: u64::MAX };
-
-/// Signs by merely encoding, as nobody here forges.
-#[derive(Clone)]
-pub struct Stamp {
-    relays: Rc<BTreeSet<ClusterName>>,
-    nonces: Rc<Cell<u64>>,
-}
-
-pub fn proof(process: ProcessId, nonce: u64) -> Bytes {
-    codec::encode(&(process, nonce))
-}
-
-impl RouteVerifier for Stamp {
-    fn check(&self, signed: Bytes) -> Result<RouteAdvertisement, Unproven> {
-        let claim = codec::decode(&signed).map_err(|error| Unproven(error.to_string()))?;
-        Ok(RouteAdvertisement { claim, credential: CREDENTIAL, signed })
-    }
-
-    fn admit(&self, _: &ClusterName, _: &Credential) -> Result<(), Reason> {
-        Ok(())
-    }
-
-    fn nonce(&self) -> u64 {
-        self.nonces.replace(self.nonces.get() + 1)
-    }
-
-    fn check_proof(&self, advertisement: &RouteAdvertisement, nonce: u64, given: &[u8]) -> bool {
-        proof(advertisement.claim.process, nonce) == given
-    }
-
-    fn is_relay(&self, name: &ClusterName) -> bool {
-        self.relays.contains(name)
-    }
-}
-
 pub struct World {
     pub start: Instant,
     pub now: Instant,
     pub rng: fastrand::Rng,
-    agenda: BTreeMap<(Instant, u64), Event>,
+    events: BTreeMap<(Instant, u64), Event>,
     pub machines: Vec<Machine>,
     pub wires: Vec<Wire>,
-    pub stamp: Stamp,
+    pub keyring: FakeKeyring,
     lock: Option<(Record, u64)>,
     pub stored: Stored,
     pub backup: Stored,
@@ -173,10 +128,15 @@ impl World {
             start: now,
             now,
             rng,
-            agenda: BTreeMap::new(),
+            events: BTreeMap::new(),
             machines,
             wires: Vec::new(),
-            stamp: Stamp { relays, nonces: Rc::default() },
+            keyring: FakeKeyring {
+                relays,
+                nonces: Rc::default(),
+                process: ProcessId(0),
+                fresh_until: now + 86_400 * SECOND,
+            },
             lock: None,
             stored: Stored::default(),
             backup: Stored::default(),
@@ -189,7 +149,7 @@ impl World {
 
     /// Never the same twice, and always greater.
     pub fn unique(&self) -> u64 {
-        self.stamp.nonce() + 1
+        self.keyring.nonces.replace(self.keyring.nonces.get() + 1) + 1
     }
 
     pub fn up_to(&mut self, longest: Duration) -> Duration {
@@ -197,7 +157,7 @@ impl World {
     }
 
     pub fn at(&mut self, when: Instant, event: Event) {
-        self.agenda.insert((when.max(self.now), self.unique()), event);
+        self.events.insert((when.max(self.now), self.unique()), event);
     }
 
     pub fn after(&mut self, delay: Duration, event: Event) {
@@ -205,7 +165,7 @@ impl World {
     }
 
     pub fn next_before(&mut self, end: Instant) -> Option<Event> {
-        let next = self.agenda.first_entry().filter(|first| first.key().0 <= end).map(|first| first.remove_entry());
+        let next = self.events.first_entry().filter(|first| first.key().0 <= end).map(|first| first.remove_entry());
         self.now = next.as_ref().map_or(end, |((when, _), _)| *when);
         next.map(|(_, event)| event)
     }
@@ -215,23 +175,25 @@ impl World {
     }
 
     /// The API server's part. A root that is cut off gets no reply in time, though its write may apply.
-    pub fn apply_to_lock(&mut self, pid: Pid, call: Call) {
+    pub fn apply_to_lock(&mut self, pid: Pid, call: LockCall) {
         let machine = self.machines.iter().find(|machine| machine.process == Some(pid));
         let is_cut = machine.is_some_and(|machine| self.now < machine.cut_from_lock_until);
         let version = |number: u64| Version(number.to_string());
         let reply = match call {
-            Call::Write { .. } if is_cut && self.rng.u8(..4) > 0 => Reply::Failed,
-            Call::Write { replaces, .. } if replaces != self.lock.as_ref().map(|lock| version(lock.1)) => {
-                Reply::Conflict
+            LockCall::Write { .. } if is_cut && self.rng.u8(..4) > 0 => LockReply::Failed,
+            LockCall::Write { replaces, .. } if replaces != self.lock.as_ref().map(|lock| version(lock.1)) => {
+                LockReply::Conflict
             }
             call => {
-                if let Call::Write { record, .. } = call {
+                if let LockCall::Write { record, .. } = call {
                     self.lock = Some((record, self.unique()));
                 }
-                self.lock.clone().map_or(Reply::Absent, |(record, number)| Reply::Holds(record, version(number)))
+                self.lock
+                    .clone()
+                    .map_or(LockReply::Absent, |(record, number)| LockReply::Holds(record, version(number)))
             }
         };
-        let (reply, delay) = if is_cut { (Reply::Failed, 5 * SECOND) } else { (reply, SECOND / 10) };
+        let (reply, delay) = if is_cut { (LockReply::Failed, 5 * SECOND) } else { (reply, SECOND / 10) };
         let delay = self.up_to(delay);
         self.after(delay, Event::For(pid, Input::Lock(reply)));
     }

@@ -5,15 +5,14 @@ mod plan;
 
 #[cfg(feature = "bench")]
 pub use plan::Swarm;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    channel::halves,
     cluster::{self, TunnelServer},
-    edge::Edge,
+    edge::{self, Edge},
     identity::Member,
     services::Services,
     shim::{self, Shim},
+    site,
     store::SiteStore,
 };
 
@@ -26,12 +25,8 @@ pub async fn run_site<G: std::borrow::Borrow<TunnelServer> + Send + Sync + 'stat
     let member = edge.enrol().await;
     let (name, exposed) = (member.name().clone(), Default::default());
     let shim = Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 });
-    let local = Services::new(shim, store).with_inventory(&Default::default());
-    let (tunnel_server, (upper, lower)) = (open_tunnel_server(member.clone()), halves());
-    let below = member.clone();
-    let _below = AbortOnDropHandle::new(tokio::spawn(async move {
-        cluster::run(tunnel_server.as_ref().map(G::borrow), below, Default::default(), lower, std::future::pending())
-            .await;
-    }));
-    edge.run(member, local, upper, CancellationToken::new()).await;
+    let services = Services::new(shim, store).with_inventory(&Default::default(), None);
+    let (server, config) = (open_tunnel_server(member.clone()), cluster::Config::default());
+    let edge = edge::Driver::new(edge, member.clone(), services, &config.budgets);
+    site::run(edge, cluster::Driver::new(server.as_ref().map(G::borrow), member, config), std::future::pending()).await;
 }

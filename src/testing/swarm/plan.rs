@@ -17,7 +17,7 @@ use crate::{
     store::SiteStore,
     tunnel::{
         self,
-        carrier::{Dialer, Io},
+        transport::{Dialer, Io},
     },
 };
 

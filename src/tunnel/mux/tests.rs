@@ -3,7 +3,10 @@
 use std::task::{Context, Poll, Waker};
 
 use super::*;
-use crate::{limits::KIB, message::Kind};
+use crate::{
+    limits::{KIB, MIB},
+    message::{Kind, message_id},
+};
 
 struct End {
     mux: Mux,
@@ -43,8 +46,8 @@ fn cross(a: &mut End, b: &mut End) -> bool {
 /// Half a round trip: each end sends all that its credit allows, and then both read.
 fn cross_in(delay: Duration, a: &mut End, b: &mut End) -> bool {
     while a.write_to(b) | b.write_to(a) {}
-    a.mux.handle_time(a.mux.now.time + delay);
-    b.mux.handle_time(b.mux.now.time + delay);
+    a.mux.handle_time(a.mux.conditions.now + delay);
+    b.mux.handle_time(b.mux.conditions.now + delay);
     let moved = !a.wire.is_empty() || !b.wire.is_empty();
     while a.read() | b.read() {}
     moved
@@ -69,7 +72,11 @@ fn with_stream(mut message: ClusterMessage) -> (ClusterMessage, Pipe) {
 }
 
 fn open(parent: &mut End, child: &mut End) -> (Pipe, Pipe) {
-    let (message, near) = with_stream(request(0, 0));
+    open_as(&Owner::FLEET, parent, child)
+}
+
+fn open_as(owner: &Owner, parent: &mut End, child: &mut End) -> (Pipe, Pipe) {
+    let (message, near) = with_stream(request(message_id(owner, 0), 0));
     parent.mux.send(message).unwrap();
     settle(parent, child);
     (near, child.inbox.pop_back().unwrap().stream.unwrap())
@@ -139,6 +146,34 @@ fn a_full_queue_refuses_requests_and_names_those_that_never_left() {
 }
 
 #[test]
+fn a_user_who_fills_the_queue_neither_keeps_out_nor_delays_another() {
+    let (mut parent, mut child) = link();
+    let (hog, other) = (message_id(&Owner::user("hog"), 0), message_id(&Owner::user("other"), 0));
+    let queued = (hog..).take_while(|id| parent.mux.send(request(*id, MIB)).is_ok()).count();
+    assert_eq!(queued, 27);
+    parent.mux.send(request(other, 8 * MIB)).unwrap();
+    let mut arrived = Vec::new();
+    while cross(&mut parent, &mut child) {
+        arrived.extend(ids(&mut child));
+    }
+    assert!(arrived[..2].contains(&other));
+    arrived.retain(|id| *id != other);
+    assert_eq!(arrived, Vec::from_iter(hog..hog + 27));
+}
+
+#[test]
+fn a_window_is_given_back_with_its_last_byte_though_the_reader_stays() {
+    let (mut parent, mut child) = link();
+    let (reader, writer) = open(&mut parent, &mut child);
+    writer.push(vec![0; 50 * KIB].into());
+    writer.finish();
+    drop(writer);
+    settle(&mut parent, &mut child);
+    assert_eq!(parent.mux.budgets.windows.used(), 46 * KIB);
+    assert_eq!((take_all(&reader), parent.mux.budgets.windows.used()), (50 * KIB, 0));
+}
+
+#[test]
 fn messages_that_are_held_earn_no_credit() {
     let (mut parent, mut child) = link();
     (0..100).for_each(|id| child.mux.send(answer(id, 8 * KIB)).unwrap());
@@ -170,7 +205,6 @@ fn a_stalled_reader_stops_only_its_own_stream() {
 #[test]
 fn a_window_grows_to_fill_a_long_fat_link_and_is_given_back_when_idle() {
     let (mut parent, mut child) = link();
-    let free = parent.mux.pool.free();
     let (reader, writer) = open(&mut parent, &mut child);
     writer.push(vec![0; 24 * MIB].into());
     let mut round_trip = || {
@@ -182,24 +216,24 @@ fn a_window_grows_to_fill_a_long_fat_link_and_is_given_back_when_idle() {
     let read: Vec<_> = (0..8).map(|_| round_trip()).collect();
     assert!(read[3] > 50_000_000 / 8 * 6 / 10, "50 Mbit/s at 600 ms: {read:?}");
     assert_eq!(read.iter().sum::<usize>(), 24 * MIB);
-    assert!(parent.mux.pool.free() < free);
+    assert!(parent.mux.budgets.windows.used() > 0);
     while child.mux.wants_sweep() {
         child.mux.sweep();
         settle(&mut parent, &mut child);
     }
-    assert_eq!(parent.mux.pool.free(), free);
+    assert_eq!(parent.mux.budgets.windows.used(), 0);
 }
 
 #[test]
 fn a_window_is_no_larger_than_its_round_trip_can_use_and_makes_way_for_small_exchanges() {
     let plenty = Bytes::from(vec![0; 8 * MIB]);
-    // No window takes more of the pool than it leaves, and the other stream has had its first step.
-    let half = (Pool::for_link().free() - 124 * KIB) / 2 + 4 * KIB;
+    // No window takes more of the budget than it leaves, and the other stream has had its first step.
+    let half = (16 * MIB - 124 * KIB) / 2 + 4 * KIB;
     for (micros, alone, sharing) in [(50, MIB, 32 * KIB), (2000, 2_500_000, 500_000), (600_000, half, half)] {
         let (mut parent, mut child) = link();
         let ((reader, writer), (ear, mouth)) = (open(&mut parent, &mut child), open(&mut parent, &mut child));
         let mut settled = |chatter: &'static str| {
-            let pause = parent.mux.now.time + SHARED_FOR;
+            let pause = parent.mux.conditions.now + INTERACTIVE_FOR;
             parent.mux.handle_time(pause);
             let round_trip = |_| {
                 writer.push(plenty.clone());
@@ -243,27 +277,37 @@ fn a_half_close_a_reset_and_a_lost_link_each_arrive_as_what_they_are() {
 #[test]
 fn past_the_limit_of_streams_a_parent_refuses_and_a_child_waits() {
     let (mut parent, mut child) = link();
-    let mut held: Vec<_> = (0..Side::Parent.max_streams()).map(|_| open(&mut parent, &mut child)).collect();
-    let (message, refused) = with_stream(request(0, 0));
+    let (hog, other, admin) = (Owner::user("hog"), Owner::user("other"), Owner::admin("admin"));
+    let mut held: Vec<_> = (0..1024).map(|_| open_as(&hog, &mut parent, &mut child)).collect();
+    let (message, refused) = with_stream(request(message_id(&hog, 0), 0));
     assert_eq!(parent.mux.send(message).unwrap_err().code, Code::OVERLOADED);
     assert_eq!(refused.left().unwrap().code, Code::OVERLOADED);
     held.pop();
     settle(&mut parent, &mut child);
-    held.push(open(&mut parent, &mut child));
+    held.push(open_as(&hog, &mut parent, &mut child));
+    // However many users take all that they can, an admin has room, and the peer's limit is kept.
+    for user in 0..20 {
+        let id = message_id(&Owner::user(&user.to_string()), 0);
+        while parent.mux.send(with_stream(request(id, 0)).0).is_ok() {}
+    }
+    assert_eq!(parent.mux.budgets.streams.used(), 1536 - 153);
+    parent.mux.send(with_stream(request(message_id(&admin, 0), 0)).0).unwrap();
 
-    for id in 0..=Side::Child.max_streams() as u64 {
-        child.mux.send(with_stream(answer(id, 0)).0).unwrap();
+    let ((mut parent, mut child), share) = (link(), 1706);
+    for sequence in 0..=share {
+        child.mux.send(with_stream(answer(message_id(&hog, sequence), 0)).0).unwrap();
     }
     let mut answers = Vec::new();
     while cross(&mut parent, &mut child) {
         answers.extend(parent.inbox.drain(..).map(|message| message.stream));
     }
     child.mux.send(answer(9999, 0)).unwrap();
+    child.mux.send(with_stream(answer(message_id(&other, 0), 0)).0).unwrap();
     settle(&mut parent, &mut child);
-    assert_eq!((answers.len(), ids(&mut parent)), (Side::Child.max_streams(), vec![9999]));
+    assert_eq!((answers.len() as u64, ids(&mut parent)), (share, vec![9999, message_id(&other, 0)]));
     answers.pop();
     settle(&mut parent, &mut child);
-    assert_eq!(ids(&mut parent), [Side::Child.max_streams() as u64]);
+    assert_eq!(ids(&mut parent), [message_id(&hog, share)]);
 }
 
 #[test]
@@ -331,7 +375,6 @@ fn under_any_schedule_bytes_arrive_in_order_and_everything_is_freed() {
     for seed in 0..60 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut parent, mut child) = link();
-        let free = parent.mux.pool.free();
         let mut talkers = Vec::new();
         for step in 0..3000 {
             let (here, there) = if rng.bool() { (&mut parent, &mut child) } else { (&mut child, &mut parent) };
@@ -386,7 +429,12 @@ fn under_any_schedule_bytes_arrive_in_order_and_everything_is_freed() {
         }
         for end in [&parent, &child] {
             assert!(!end.mux.is_busy(), "seed {seed}");
-            assert_eq!((end.mux.open, end.mux.promised, end.mux.pool.free()), ([0, 0], 0, free), "seed {seed}");
+            let LinkBudgets { windows, streams, send_queue, .. } = &end.mux.budgets;
+            assert_eq!(
+                [end.mux.peer_streams, windows.used(), streams.used(), send_queue.used()],
+                [0; 4],
+                "seed {seed}"
+            );
         }
     }
     assert!(completed > 500, "only {completed} streams ran to their end");

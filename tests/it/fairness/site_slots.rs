@@ -1,32 +1,9 @@
 //! One user takes all the requests or actions that a site allows.
 
-use std::path::Path;
+use serde_json::json;
 
-use serde_json::{Value, json};
-
+use super::{call, hold, results};
 use crate::{fleet::curl::Credentials, limits::tools::*, support::*};
-
-fn call(clusters: &str, destination: &str, method: &str, uri: &str) -> String {
-    let request = json!({"destination": destination, "method": method, "uri": uri});
-    json!({"targets": {"clusters": clusters}, "request": request, "timeout": "10m"}).to_string()
-}
-
-/// Adds a user, who starts `count` copies of a call and leaves them running.
-fn hold(root: &Controller, [name, role]: [&str; 2], count: usize, call: &str) -> Vec<Wire> {
-    let credentials = write(root, name, root.cli(&["user", "add", name, "--role", role]).ok());
-    let tls = Wire::tls(Path::new(&credentials));
-    let start = |_| {
-        let mut wire = Wire::connect(root, &tls);
-        wire.send(format!("POST /v1/requests HTTP/1.1\r\nHost: root\r\nContent-Length: {}\r\n\r\n{call}", call.len()));
-        wire
-    };
-    (0..count).map(start).collect()
-}
-
-fn results(user: &Credentials, call: &str) -> Vec<Value> {
-    let reply = user.call("POST", "/v1/requests", call);
-    reply.body.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 /// A server that answers at once, except that it holds a watch open until its client leaves.
 fn api_server() -> Service {

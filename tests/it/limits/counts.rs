@@ -26,6 +26,7 @@ fn a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_tho
         root.join("site", &relay, &["-k", &config, "--inventory=none", "--expose", &expose, "--action", &action]);
     let viewer = write(&root, "vera", root.cli(&["user", "add", "vera", "--role", "viewer"]).ok());
     let (admin, viewer) = (root.admin_tls(), Wire::tls(Path::new(&viewer)));
+    let other_admin = Credentials::user(&root, &["ada", "--role", "admin"]);
     let start = |tls, call: &str| {
         let mut wire = Wire::connect(&root, tls);
         wire.send(call);
@@ -47,7 +48,8 @@ fn a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_tho
         let held = gate.lock();
         let running = Vec::from_iter((0..most).map(|_| start(&admin, &post)));
         wait_arrived(arrives_as, most);
-        let refused = [Credentials::admin(&root).call("POST", "/v1/requests", &call).json()];
+        // A site counts all admins as one user.
+        let refused = [other_admin.call("POST", "/v1/requests", &call).json()];
         assert_each(&refused, "site", |it| it["outcome"] == "not-sent" && it["code"] == 503 && says(it, limit));
         drop(held);
         running.into_iter().for_each(|mut wire| wire.wait_for(br#""code":200"#));

@@ -48,6 +48,16 @@ impl Wire {
         self.send(format!("POST {route} HTTP/1.1\r\nHost: root\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
     }
 
+    /// A connection through the tree to what a site exposes. The reply's head is still to be read.
+    pub fn forward(root: &Controller, tls: &Arc<ClientConfig>, cluster: &str, target: &str) -> Self {
+        let mut wire = Self::connect(root, tls);
+        wire.send(format!(
+            "GET /v1/clusters/{cluster}/forward?target={target} HTTP/1.1\r\nHost: root\r\nConnection: Upgrade\r\n\
+             Upgrade: clustercontroller-forward\r\n\r\n"
+        ));
+        wire
+    }
+
     /// The status and the body.
     pub fn reply(&mut self) -> (u16, String) {
         // A status line has its code where a request has its URI.

@@ -16,7 +16,7 @@ use crate::{
     message::ClusterName,
     selector::Labels,
     text,
-    tunnel::carrier::ParentAddress,
+    tunnel::transport::ParentAddress,
 };
 
 const DELIMITERS: [u8; 4] = *b",;\t|";

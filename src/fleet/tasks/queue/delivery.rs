@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Action, Call, Hindrance, Phase, Queue, Slot, lanes::Step, room::MAX_ANSWERS_BYTES};
+use super::{Action, Call, Phase, Queue, Slot, WaitReason, capacity::MAX_ANSWERS_BYTES, lanes::Step};
 use crate::{
     fleet::{Timestamp, tasks::types::TaskState},
     message::{
@@ -27,8 +27,13 @@ impl Queue {
         self.lanes.names()
     }
 
-    pub fn hindrance(&self, id: &TaskId, cluster: &ClusterName) -> Hindrance<'_> {
-        self.lanes.hindrance(cluster, id)
+    pub fn wait_reason(&self, id: &TaskId, cluster: &ClusterName) -> WaitReason<'_> {
+        self.lanes.wait_reason(cluster, id)
+    }
+
+    /// Whether the cluster was ready for an attempt, which is sent once that is stored.
+    pub fn is_about_to_send(&self, cluster: &ClusterName) -> bool {
+        self.lanes.first(cluster).is_some_and(|id| self.lanes.is_saving(cluster, id))
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -64,7 +69,7 @@ impl Queue {
         if did_not_run {
             self.set_phase(&id, cluster, Phase::Waiting, Bytes::new());
         }
-        self.lanes.rest(cluster, fault, now);
+        self.lanes.back_off(cluster, fault, now);
         if self.slot(&id, cluster).is_some_and(|slot| slot.expires <= now) {
             self.expire(&id, cluster, now);
         }

@@ -15,10 +15,8 @@ use crate::{
     },
 };
 
-/// Clusters that are being talked to at once.
-pub const MAX_BUSY: usize = 512;
-const SHORTEST_REST: Duration = Duration::from_millis(250);
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
@@ -38,7 +36,7 @@ pub enum Action {
 }
 
 /// What a pending attempt waits for.
-pub enum Hindrance<'a> {
+pub enum WaitReason<'a> {
     None,
     Offline,
     Behind(&'a TaskId),
@@ -50,7 +48,7 @@ pub(super) enum Step {
     #[default]
     Offline,
     Queued,
-    Resting(Timestamp),
+    BackingOff(Timestamp),
     Asking(TaskId),
     Saving(TaskId, Ticket),
     Running(TaskId),
@@ -79,10 +77,10 @@ struct Lane {
 pub(super) struct Lanes {
     lanes: BTreeMap<ClusterName, Lane>,
     online: BTreeSet<ClusterName>,
-    /// These three follow the lanes' steps.
+    /// These two follow the lanes' steps.
     queued: BTreeMap<u64, ClusterName>,
-    resting: BTreeSet<(Timestamp, ClusterName)>,
-    busy: usize,
+    backing_off: BTreeSet<(Timestamp, ClusterName)>,
+
     last_turn: u64,
     pub actions: VecDeque<Action>,
 }
@@ -93,16 +91,14 @@ impl Lanes {
         self.last_turn += 1;
         let Some(lane) = self.lanes.get_mut(cluster) else { return self.last_turn };
         match lane.step {
-            Step::Offline => {}
             Step::Queued => drop(self.queued.remove(&lane.turn)),
-            Step::Resting(until) => drop(self.resting.remove(&(until, cluster.clone()))),
-            _ => self.busy -= 1,
+            Step::BackingOff(until) => drop(self.backing_off.remove(&(until, cluster.clone()))),
+            _ => {}
         }
         match step {
-            Step::Offline => {}
             Step::Queued => drop(self.queued.insert(self.last_turn, cluster.clone())),
-            Step::Resting(until) => drop(self.resting.insert((until, cluster.clone()))),
-            _ => self.busy += 1,
+            Step::BackingOff(until) => drop(self.backing_off.insert((until, cluster.clone()))),
+            _ => {}
         }
         (lane.step, lane.turn) = (step, self.last_turn);
         lane.turn
@@ -113,11 +109,11 @@ impl Lanes {
         self.step_to(cluster, if self.online.contains(cluster) { Step::Queued } else { Step::Offline });
     }
 
-    pub fn rest(&mut self, cluster: &ClusterName, fault: Reason, now: Timestamp) {
+    pub fn back_off(&mut self, cluster: &ClusterName, fault: Reason, now: Timestamp) {
         let Some(lane) = self.lanes.get_mut(cluster) else { return };
-        let rest = (SHORTEST_REST * (1 << lane.failures.min(16))).min(LONGEST_REST);
+        let backoff = (SHORTEST_BACKOFF * (1 << lane.failures.min(16))).min(LONGEST_BACKOFF);
         (lane.failures, lane.fault) = (lane.failures.saturating_add(1), Some(fault));
-        self.step_to(cluster, Step::Resting(now.plus(rest)));
+        self.step_to(cluster, Step::BackingOff(now.plus(backoff)));
     }
 
     pub fn join(&mut self, cluster: &ClusterName, serial: u64, id: &TaskId) {
@@ -180,30 +176,31 @@ impl Lanes {
     }
 
     pub fn next_queued(&self) -> Option<ClusterName> {
-        self.queued.values().next().filter(|_| self.busy < MAX_BUSY).cloned()
+        self.queued.values().next().cloned()
     }
 
-    pub fn next_waking(&self) -> Option<Timestamp> {
-        self.resting.first().map(|(until, _)| *until)
+    pub fn next_retry(&self) -> Option<Timestamp> {
+        self.backing_off.first().map(|(until, _)| *until)
     }
 
-    pub fn wake_rested(&mut self, now: Timestamp) {
-        while let Some((_, cluster)) = self.resting.first().filter(|(until, _)| *until <= now).cloned() {
+    pub fn end_backoffs(&mut self, now: Timestamp) {
+        while let Some((_, cluster)) = self.backing_off.first().filter(|(until, _)| *until <= now).cloned() {
             self.restart(&cluster);
         }
-        // A rest can end this late only if the clock was set back.
-        while let Some((_, cluster)) = self.resting.last().filter(|(until, _)| until.since(now) > LONGEST_REST).cloned()
+        // A backoff can end this late only if the clock was set back.
+        while let Some((_, cluster)) =
+            self.backing_off.last().filter(|(until, _)| until.since(now) > LONGEST_BACKOFF).cloned()
         {
             self.restart(&cluster);
         }
     }
 
-    pub fn hindrance(&self, cluster: &ClusterName, id: &TaskId) -> Hindrance<'_> {
+    pub fn wait_reason(&self, cluster: &ClusterName, id: &TaskId) -> WaitReason<'_> {
         match (self.first(cluster), self.lanes.get(cluster).and_then(|lane| lane.fault.as_ref())) {
-            _ if !self.online.contains(cluster) => Hindrance::Offline,
-            (Some(first), _) if first != id => Hindrance::Behind(first),
-            (_, Some(fault)) => Hindrance::Fault(fault),
-            _ => Hindrance::None,
+            _ if !self.online.contains(cluster) => WaitReason::Offline,
+            (Some(first), _) if first != id => WaitReason::Behind(first),
+            (_, Some(fault)) => WaitReason::Fault(fault),
+            _ => WaitReason::None,
         }
     }
 }

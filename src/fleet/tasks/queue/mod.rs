@@ -7,10 +7,11 @@
 //!
 //! The driver calls [`Queue::poll_action`] and [`Queue::poll_write`] after each event.
 
+mod capacity;
 mod changes;
 mod delivery;
 mod lanes;
-mod room;
+
 mod state;
 #[cfg(test)]
 mod tests;
@@ -22,18 +23,18 @@ use std::{
 
 use bytes::Bytes;
 
+pub use capacity::Full;
 pub use changes::Changes;
-pub use lanes::{Action, Call, Hindrance};
-pub use room::Full;
+pub use lanes::{Action, Call, WaitReason};
 pub use state::{Phase, Slot, Spec, Task};
 
 use super::types::TaskState;
 use crate::{
-    fleet::Timestamp,
+    fleet::{Timestamp, registry::summary},
     message::{ClusterName, Code, Reason, payload::NoAnswer, task::TaskId},
 };
+use capacity::{Load, Unfinished};
 use lanes::Lanes;
-use room::Load;
 
 #[derive(Default)]
 pub struct Queue {
@@ -43,7 +44,7 @@ pub struct Queue {
     expiries: BTreeSet<(Timestamp, TaskId)>,
     ended: BTreeSet<(Timestamp, TaskId)>,
     /// Tasks that are not stored yet count as unfinished.
-    unfinished_load: Load,
+    unfinished_load: Unfinished,
     ended_load: Load,
     last_serial: u64,
     /// Attempts up to this serial came from the store, which may be older than what the sites have seen.
@@ -113,8 +114,8 @@ impl Queue {
         if self.knows(&spec.id) {
             return Ok(0);
         }
-        let forgotten = self.make_room(Load::of_new(&spec), spec.role)?;
-        self.unfinished_load = self.unfinished_load + Load::of_new(&spec);
+        let forgotten = self.make_room(&spec)?;
+        self.unfinished_load.count(&spec.user, Load::of_new(&spec), true);
         spec.serial = self.next_serial(spec.created);
         self.unsaved.added.insert(spec.id.clone(), (spec, request));
         Ok(forgotten)
@@ -174,7 +175,7 @@ impl Queue {
 
     pub fn poll_deadline(&self) -> Option<Timestamp> {
         let expiry = self.expiries.first().map(|(expires, _)| *expires);
-        [expiry, self.next_forgetting(), self.lanes.next_waking()].into_iter().flatten().min()
+        [expiry, self.next_forgetting(), self.lanes.next_retry()].into_iter().flatten().min()
     }
 
     /// May be called at any time, and should be once a minute, in case the clock has been set.
@@ -191,7 +192,7 @@ impl Queue {
         while self.next_forgetting().is_some_and(|due| due <= now) {
             self.forget_oldest();
         }
-        self.lanes.wake_rested(now);
+        self.lanes.end_backoffs(now);
     }
 
     /// What to store next. Each write needs one [`Queue::handle_written`] before there is another.
@@ -206,7 +207,7 @@ impl Queue {
     pub fn handle_written(&mut self, succeeded: bool, now: Timestamp) {
         let Some(changes) = self.writing.take() else { return };
         for (spec, _) in changes.added.values() {
-            self.unfinished_load = self.unfinished_load - Load::of_new(spec);
+            self.unfinished_load.count(&spec.user, Load::of_new(spec), false);
         }
         if !succeeded {
             return self.unsaved.take_back(changes);
@@ -250,8 +251,10 @@ impl Queue {
     /// Adds a task to the totals or takes it out of them, around each change.
     fn count(&mut self, id: &TaskId, counted: bool) {
         let Some(task) = self.tasks.get(id) else { return };
-        let total = if task.ended().is_some() { &mut self.ended_load } else { &mut self.unfinished_load };
-        *total = if counted { *total + Load::of(task) } else { *total - Load::of(task) };
+        match (task.ended(), Load::of(task)) {
+            (None, load) => self.unfinished_load.count(&task.spec.user, load, counted),
+            (Some(_), load) => self.ended_load = if counted { self.ended_load + load } else { self.ended_load - load },
+        }
         match task.ended() {
             Some(ended) if counted => {
                 self.ended.insert((ended, id.clone()));
@@ -306,9 +309,11 @@ impl Queue {
 
     fn expire(&mut self, id: &TaskId, cluster: &ClusterName, now: Timestamp) {
         let waiting = self.is_unsent(id, cluster);
-        let text = match self.lanes.hindrance(cluster, id) {
-            Hindrance::Offline if waiting => "the TTL ran out while the cluster was offline".to_owned(),
-            Hindrance::Fault(reason) if waiting => format!("the TTL ran out: {reason}"),
+        let text = match self.lanes.wait_reason(cluster, id) {
+            WaitReason::Offline if waiting => "the TTL ran out while the cluster was offline".to_owned(),
+            WaitReason::Fault(reason) if waiting => {
+                format!("the TTL ran out: {}", summary(reason.code.label()).unwrap_or(&reason.to_string()))
+            }
             _ => "the TTL ran out".to_owned(),
         };
         self.withdraw(id, cluster, TaskState::Expired, Reason::new(Code::TIMEOUT, text), now);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{lanes::MAX_BUSY, room::KEPT_FOR, *};
+use super::{capacity::KEPT_FOR, *};
 use crate::{
     fleet::{Span, types::Role},
     limits::MIB,
@@ -10,7 +10,7 @@ use crate::{
         payload::Request,
         task::{Ending, Kept, Order, Reply},
     },
-    services::tasks::journal::{Journal, MAX_ENTRIES, Pages, Verdict},
+    services::tasks::journal::{Decision, Journal, MAX_ENTRIES, Pages},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -128,24 +128,24 @@ impl World {
         })
     }
 
-    fn hand_in(&mut self, call: &Call) -> Verdict {
+    fn hand_in(&mut self, call: &Call) -> Decision {
         let (destination, method, uri, headers, body) = Default::default();
         let request = Request { destination, method, uri, headers, body, user: None };
         let attempt = call.attempt.clone();
         let order = call.terms.map_or(Order::Ask(attempt.clone()), |terms| Order::Run(attempt, terms, request));
-        let verdict = self.sites.get_mut(&call.cluster).unwrap().handle_order(&order, Instant::now());
-        if verdict == Verdict::Start {
+        let decision = self.sites.get_mut(&call.cluster).unwrap().handle_order(&order, Instant::now());
+        if decision == Decision::Start {
             self.runs.push(format!("{}@{}", call.attempt.task, call.cluster));
         }
-        verdict
+        decision
     }
 
     fn deliver(&mut self, call: &Call) -> Reply {
         let result = Ok(Kept { code: 200, body: self.answer.clone(), truncated: false });
         match self.hand_in(call) {
-            Verdict::Reply(reply) => reply,
-            Verdict::Start => self.sites.get_mut(&call.cluster).unwrap().handle_ended(Ending { result, millis: 1 }),
-            Verdict::Wait => panic!("nothing is running"),
+            Decision::Reply(reply) => reply,
+            Decision::Start => self.sites.get_mut(&call.cluster).unwrap().handle_ended(Ending { result, millis: 1 }),
+            Decision::Wait => panic!("nothing is running"),
         }
     }
 
@@ -352,15 +352,12 @@ fn a_site_that_declines_is_tried_less_and_less_often_even_if_the_clock_is_set_ba
 }
 
 #[test]
-fn a_wide_task_is_paced_and_its_answers_are_cut() {
-    let names: Vec<_> = (0..MAX_BUSY + 8).map(|n| format!("c{n}")).collect();
+fn the_answers_of_a_wide_task_are_cut() {
+    let names: Vec<_> = (0..100).map(|n| format!("c{n}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let mut world = World::new(&names);
     world.answer = vec![b'x'; MIB + 1].into();
     world.submit("t", &names);
-    let calls: Vec<_> = std::iter::from_fn(|| world.call()).collect();
-    assert_eq!(calls.len(), MAX_BUSY);
-    calls.iter().for_each(|call| world.reply(call, lost()));
     world.settle();
     let task = world.queue.task(&id("t")).unwrap();
     assert_eq!((task.state(), task.answer_bytes()), (TaskState::Done, 64 * MIB));
@@ -381,8 +378,6 @@ fn ended_tasks_go_after_a_week_or_to_make_room_and_pending_ones_never() {
     }
     let refusal = world.queue.submit(large(&world, "over", "a"), Bytes::new()).unwrap_err();
     assert!(refusal.to_string().contains("1 GiB"), "{refusal}");
-    let refusal = world.queue.submit(Spec { role: Role::Operator, ..world.spec("small", &["a"]) }, Bytes::new());
-    assert!(refusal.unwrap_err().to_string().contains("half of the limit"));
 
     world.pass(HOUR);
     world.pass(KEPT_FOR - Duration::from_secs(31));
@@ -390,14 +385,33 @@ fn ended_tasks_go_after_a_week_or_to_make_room_and_pending_ones_never() {
     assert_eq!(world.disk.specs.keys().map(TaskId::as_str).collect::<Vec<_>>(), ["too", "waits"]);
     world.settle();
     assert_eq!((world.disk.specs.len(), world.disk.slots.len(), world.queue.poll_deadline()), (0, 0, None));
-    assert_eq!((world.queue.unfinished_load, world.queue.ended_load), Default::default());
+    assert_eq!((world.queue.unfinished_load.total, world.queue.ended_load), Default::default());
+}
+
+#[test]
+fn users_who_fill_their_shares_of_the_queue_leave_room_for_another_and_for_admins() {
+    let mut world = World::new(&[]);
+    let mut accepted = |user: &str, role| {
+        let mut submit = |number| {
+            let spec = world.spec(&format!("{user}-{number}"), &["offline"]);
+            world.queue.submit(Spec { user: user.into(), role, request_bytes: 8 * MIB, ..spec }, Bytes::new())
+        };
+        (0..).take_while(|number| submit(*number).is_ok()).count()
+    };
+    assert_eq!(["ann", "bob", "cy", "di", "ed"].map(|user| accepted(user, Role::Operator)), [64, 32, 16, 3, 0]);
+    assert_eq!(accepted("admin", Role::Admin), 13);
 }
 
 #[test]
 fn no_result_is_shown_as_ended_before_it_is_stored() {
     let mut world = World::new(&["a"]);
     let shown = |world: &World| {
-        let task = crate::fleet::tasks::view::task(&world.queue, world.queue.task(&id("t")).unwrap(), true);
+        let task = crate::fleet::tasks::view::task(
+            &crate::fleet::Caller::admin(),
+            &world.queue,
+            world.queue.task(&id("t")).unwrap(),
+            true,
+        );
         let states = Vec::from_iter(task.results.iter().map(|result| result.state));
         assert!(task.counts.iter().all(|(state, count)| states.iter().filter(|it| *it == state).count() == *count));
         assert_eq!(Some(&task.state), states.iter().min());

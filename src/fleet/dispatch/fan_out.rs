@@ -1,0 +1,236 @@
+//! One request to many clusters: exactly one outcome for each, as they come, in bounded memory.
+//!
+//! A cluster counts against the window from when it is asked until its outcome is taken, so a reader that stops halts
+//! only its own request. The bodies that it has not begun to collect wait in their streams, at the sites.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit, mpsc, oneshot},
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Dispatch, PendingAnswer,
+    spool::{Spool, SpoolWriter},
+    window::{self, CongestionSignal, Window},
+};
+use crate::{
+    admission::Owner,
+    channel::ClusterMessage,
+    fleet::{Refusal, Span, Timestamp},
+    limits::{MAX_DOWN_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_REQUEST_BODY_BYTES, MIB},
+    message::{
+        ClusterName, Code, Kind, Reason,
+        payload::{Answer, NoAnswer},
+    },
+    pipe::Pipe,
+    services::{Response, SendRequest, Service, read_response},
+};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// Bodies that one request collects at a time, and how many of them may grow past `LARGE_BYTES`. With more, they would
+/// only share the same bandwidth, and time out together.
+const COLLECTED: usize = 128;
+const COLLECTED_LARGE: usize = 4;
+const LARGE_BYTES: usize = MIB;
+
+const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + window::INITIAL * (MAX_NAME_BYTES + 3) < MAX_DOWN_MESSAGE_BYTES);
+
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// For each cluster, from when it is asked. Time that its body spends waiting for its request's others does not
+    /// count.
+    pub timeout: Duration,
+    pub concurrency: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), concurrency: window::WIDEST }
+    }
+}
+
+impl Pace {
+    pub fn new(timeout: Option<Span>, concurrency: Option<usize>) -> Result<Self, Refusal> {
+        let usual = Self::default();
+        let timeout = timeout.map_or(usual.timeout, |span| span.0);
+        if timeout.is_zero() || timeout > MAX_TIMEOUT {
+            return Err(Refusal::invalid("the timeout must be above 0 and at most 24h; give one such as 30s"));
+        }
+        if concurrency == Some(0) {
+            return Err(Refusal::invalid("a concurrency of 0 would ask no cluster; give 1 or more"));
+        }
+        Ok(Self { timeout, concurrency: concurrency.unwrap_or(usual.concurrency) })
+    }
+}
+
+pub struct Outcome {
+    pub cluster: ClusterName,
+    pub asked: Timestamp,
+    pub elapsed: Duration,
+    pub result: Result<WholeAnswer, NoAnswer>,
+}
+
+pub struct WholeAnswer {
+    pub code: u16,
+    pub body: Spool,
+}
+
+/// Dropping it cancels what is still running, and asks no more clusters.
+pub struct Outcomes {
+    outcomes: mpsc::Receiver<(Outcome, Option<ReadGuard>)>,
+    /// That of the last outcome, until the next is asked for.
+    reading: Option<ReadGuard>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// Dropped once a collected body has been read, which lets the request collect another.
+type ReadGuard = oneshot::Sender<()>;
+
+impl Outcomes {
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Option<Outcome> {
+        self.reading = None;
+        let outcome;
+        (outcome, self.reading) = self.outcomes.recv().await?;
+        Some(outcome)
+    }
+}
+
+struct FanOut {
+    dispatch: Dispatch,
+    owner: Owner,
+    timeout: Duration,
+    /// Permits to collect a body, and to let it grow large.
+    collecting: [Semaphore; 2],
+    outcomes: mpsc::Sender<(Outcome, Option<ReadGuard>)>,
+}
+
+impl Dispatch {
+    /// `payload` is an encoded request of `S`, and `names` must differ.
+    pub fn fan_out<S: Service<Response = Answer>>(
+        &self,
+        owner: Owner,
+        payload: Bytes,
+        names: Vec<ClusterName>,
+        pace: Pace,
+    ) -> Outcomes {
+        let (sender, outcomes) = mpsc::channel(64);
+        let window = Window::new(pace.concurrency, self.0.budgets.asked.empty_permit(&owner));
+        let (timeout, collecting) = (pace.timeout.min(MAX_TIMEOUT), [COLLECTED, COLLECTED_LARGE].map(Semaphore::new));
+        let fan_out = FanOut { dispatch: self.clone(), owner, timeout, collecting, outcomes: sender };
+        let task = tokio::spawn(fan_out.run(S::KIND, payload, names, window));
+        Outcomes { outcomes, reading: None, _task: AbortOnDropHandle::new(task) }
+    }
+}
+
+impl FanOut {
+    async fn run(self, kind: Kind, mut payload: Bytes, names: Vec<ClusterName>, mut window: Window) {
+        let (mut unasked, mut running) = (&names[..], FuturesUnordered::new());
+        loop {
+            while let count @ 1.. = window.take(running.len(), unasked.len()) {
+                let batch;
+                (batch, unasked) = unasked.split_at(count);
+                // The last batch takes the payload, so that it is not held while the answers are awaited.
+                let payload = if unasked.is_empty() { std::mem::take(&mut payload) } else { payload.clone() };
+                let replies = self.dispatch.send_to_each(&self.owner, batch, kind, payload).await;
+                let asked = (Timestamp::now(), Instant::now());
+                running.extend(replies.into_iter().map(|(name, reply)| self.await_reply(name, reply, asked)));
+            }
+            let Some(signal) = running.next().await else { return };
+            window.handle_outcome(signal);
+        }
+    }
+
+    async fn await_reply(
+        &self,
+        name: ClusterName,
+        reply: PendingAnswer,
+        asked: (Timestamp, Instant),
+    ) -> CongestionSignal {
+        // Boxed, so that a cluster which has yet to reply does not already take the memory for all that follows.
+        let reply = timeout_at(asked.1 + self.timeout, reply)
+            .map(|reply| reply.unwrap_or_else(|_| Err(self.late("no answer"))));
+        let reporting = Box::pin(self.report(name, reply.await, asked));
+        reporting.await
+    }
+
+    async fn report(
+        &self,
+        cluster: ClusterName,
+        reply: Result<ClusterMessage, NoAnswer>,
+        (asked, start): (Timestamp, Instant),
+    ) -> CongestionSignal {
+        let mut permits = Vec::new();
+        let result = async { self.read_answer(reply?, start + self.timeout, &mut permits).await }.await;
+        let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
+        self.dispatch.0.metrics.count_result(label);
+        let signal = match result.as_ref().map_err(|failure| failure.reason.code) {
+            Err(Code::TIMEOUT | Code::OVERLOADED) => CongestionSignal::Narrow,
+            _ if !permits.is_empty() => CongestionSignal::Narrow,
+            Ok(WholeAnswer { code: 200..300, .. }) => CongestionSignal::Widen,
+            _ => CongestionSignal::Nothing,
+        };
+        let (guard, read) = (!permits.is_empty()).then(oneshot::channel).unzip();
+        let _ = self.outcomes.send((Outcome { cluster, asked, elapsed: start.elapsed(), result }, guard)).await;
+        futures::future::OptionFuture::from(read).await;
+        signal
+    }
+
+    async fn read_answer<'a>(
+        &'a self,
+        message: ClusterMessage,
+        deadline: Instant,
+        permits: &mut Vec<SemaphorePermit<'a>>,
+    ) -> Result<WholeAnswer, NoAnswer> {
+        let response = timeout_at(deadline, read_response::<SendRequest>(message)).await;
+        let Response { value: Answer { code, body, .. }, stream } = response.map_err(|_| self.late("no answer"))??;
+        let body = match stream {
+            Some(stream) => Box::pin(self.collect(body, stream, deadline, permits)).await,
+            None => self.check_size(body.len()).map(|()| body.into()),
+        };
+        body.map(|body| WholeAnswer { code, body }).map_err(|reason| NoAnswer { may_have_run: true, reason })
+    }
+
+    async fn collect<'a>(
+        &'a self,
+        start: Bytes,
+        stream: Pipe,
+        mut deadline: Instant,
+        permits: &mut Vec<SemaphorePermit<'a>>,
+    ) -> Result<Spool, Reason> {
+        let mut body = SpoolWriter::new(&self.dispatch.0.budgets, &self.owner, &self.dispatch.0.spool_dir);
+        let mut next = Some(start);
+        while let Some(chunk) = next {
+            self.check_size(body.len() + chunk.len())?;
+            body.write(&chunk).await?;
+            if permits.is_empty() || (permits.len() == 1 && body.len() > LARGE_BYTES) {
+                let waiting = Instant::now();
+                permits.extend(self.collecting[permits.len()].acquire().await);
+                deadline += waiting.elapsed();
+            }
+            let received = timeout_at(deadline, stream.recv()).await.ok().filter(|_| Instant::now() < deadline);
+            next = received.ok_or_else(|| self.late("the answer did not end").reason)??;
+        }
+        body.finish().await
+    }
+
+    fn check_size(&self, bytes: usize) -> Result<(), Reason> {
+        let limit = self.dispatch.0.max_answer;
+        if bytes as u64 <= limit {
+            return Ok(());
+        }
+        let limit = bytesize::ByteSize(limit);
+        let remedy = "ask for less, raise --max-answer, or use kubectl through the gateway";
+        Err(Reason::new(Code::TOO_LARGE, format!("the answer is over the root's limit of {limit}; {remedy}")))
+    }
+
+    fn late(&self, what: &str) -> NoAnswer {
+        let text = format!("{what} within {}, so the request was cancelled; it may have run", Span(self.timeout));
+        NoAnswer::unknown(Code::TIMEOUT, text)
+    }
+}

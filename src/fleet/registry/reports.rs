@@ -1,0 +1,67 @@
+//! What the tree tells the registry, and asks of it.
+
+use std::time::Duration;
+
+use super::Registry;
+use crate::{
+    channel::ClusterMessage,
+    fleet::{Dispatch, Timestamp},
+    identity::{peek_advertisement, unix_now},
+    message::{Kind, Route, codec::Malformed, payload::Delta},
+};
+
+impl Registry {
+    pub(in crate::fleet) fn serve_reports(&self, dispatch: &Dispatch) {
+        let registry = self.clone();
+        dispatch.on(Kind::ROUTES, move |_, _, message| match message.head.route {
+            Route::Hop => message.read::<Vec<Delta>>()?.into_iter().try_for_each(|delta| registry.handle_route(delta)),
+            // A report comes from a site unchecked, and only routing may speak of routes.
+            _ => Ok(()),
+        });
+        let registry = self.clone();
+        dispatch.on(Kind::CONFLICT, move |_, origin, message| {
+            message
+                .read()
+                .map(|conflict| registry.update(|core| core.handle_conflict(&origin, conflict, Timestamp::now())))
+        });
+        let registry = self.clone();
+        dispatch.on(Kind::ASK_TIME, move |dispatch, origin, message| {
+            let (keys, id) = (registry.keys(), message.head.id);
+            if registry.term().leads().is_ok() {
+                let time = keys.authority().sign_time(keys.member().trust().serial(), unix_now(), Some(id));
+                dispatch.post(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin), time), message.hold);
+            }
+            Ok(())
+        });
+        let registry = self.clone();
+        dispatch.on(Kind::CERTIFICATE_REQUEST, move |dispatch, origin, message| {
+            let (deciding, dispatch) = (registry.clone(), dispatch.clone());
+            // The request keeps its link's credit until the response is sent, which bounds these tasks.
+            registry.term().spawn(async move {
+                let response = deciding.handle_certificate_request(&message.payload, &origin).await;
+                let (id, route) = (message.head.id, Route::Notice(origin));
+                dispatch.post(ClusterMessage::new(Kind::CERTIFICATE_RESPONSE, id, route, &response), message.hold);
+            });
+            Ok(())
+        });
+    }
+
+    /// Applies a change of routes that routing has verified.
+    fn handle_route(&self, delta: Delta) -> Result<(), Malformed> {
+        match delta {
+            Delta::Attached(signed) => {
+                let (claim, certificate) = peek_advertisement(&signed)?;
+                let trust = self.0.keys.member().trust().clone();
+                let issuer = || trust.identify_certificate(&certificate, &[]).ok().map(|peer| peer.credential.issuer);
+                let has_renewed = self.is_rotating() && issuer() == trust.current_authority();
+                let (key, expires) = (certificate.key.id(), Duration::from_secs(certificate.expires));
+                self.update(|core| {
+                    core.renewed.extend(has_renewed.then(|| claim.name.clone()));
+                    core.handle_attached(claim, key, Timestamp::from_unix(expires), Timestamp::now());
+                });
+            }
+            Delta::Gone(name, reason) => self.update(|core| core.detach(&name, reason, Timestamp::now())),
+        }
+        Ok(())
+    }
+}

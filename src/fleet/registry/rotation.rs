@@ -1,0 +1,65 @@
+//! Replacing the fleet's CA, and retiring the old one once no online cluster needs it.
+//!
+//! Retiring strands nobody, as a retired CA's certificate is still good for renewal. The wait only spares working
+//! links.
+
+use std::time::Duration;
+
+use super::{Backend, Registry};
+use crate::fleet::{
+    Refusal, Refused, Timestamp,
+    keys::{Ca, FOLLOW_INTERVAL},
+    types::CaInfo,
+};
+
+/// Long enough for every follower to have renewed its own certificate and `admin.kubeconfig`.
+const SOONEST_RETIREMENT: Duration = FOLLOW_INTERVAL.saturating_mul(2);
+/// A cluster that does not renew must not keep a stolen CA alive.
+const LATEST_RETIREMENT: Duration = Duration::from_secs(10 * 60);
+
+impl Registry {
+    pub async fn rotate_ca(&self) -> Result<CaInfo, Refusal> {
+        self.0.term.leads()?;
+        let keys = &self.0.keys;
+        let mut rotated = false;
+        let rotate = |ca: &Ca| {
+            rotated = ca.retired + 1 == ca.generation();
+            rotated.then(|| Ca { authority: ca.authority.rotate(), retired: ca.retired, since: Timestamp::now() })
+        };
+        keys.update(rotate).await?;
+        if !rotated {
+            return Err(Refused::Conflict.because(
+                "the last rotation is not finished, as its old CA has not retired; that takes at most 10 minutes, \
+                 so try again then",
+            ));
+        }
+        self.update(|core| (core.renewed, core.bundle_is_stale) = (Default::default(), true));
+        self.0.writer.commit_applied().await?;
+        Ok(keys.info())
+    }
+
+    pub(super) fn is_rotating(&self) -> bool {
+        let CaInfo { generation, retired, .. } = self.0.keys.info();
+        retired + 1 < generation
+    }
+
+    pub(in crate::fleet) async fn retire_when_due(&self, now: Timestamp) {
+        let keys = &self.0.keys;
+        let since = keys.info().since;
+        // A clock that was set back must not put the retirement off.
+        let age = now.unix().abs_diff(since.max(self.0.term.started()).unix());
+        if !self.is_rotating() || age < SOONEST_RETIREMENT {
+            return;
+        }
+        let all_renewed = self.update(|core| {
+            core.online()
+                .all(|name| core.renewed.contains(name) || !matches!(core.backend(name), Some(Backend::Tunnel { .. })))
+        });
+        if all_renewed || now.unix().abs_diff(since.unix()) >= LATEST_RETIREMENT {
+            // A store that fails is reported by the writer, and this is tried again at the next tick.
+            if keys.update(|ca| Some(Ca { retired: ca.generation() - 1, ..ca.clone() })).await.is_ok() {
+                self.update(|core| core.renewed = Default::default());
+            }
+        }
+    }
+}
