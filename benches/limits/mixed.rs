@@ -105,7 +105,7 @@ pub fn one_user_at_every_limit(root: &mut Root) -> String {
     root.wait_count("owed_answers", 0);
     let path = root.scratch().join("olga");
     std::fs::write(&path, root.cli(&["user", "add", "olga", "--role", "operator"]).ok()).unwrap();
-    let resident_mib = || root.status_bytes("VmRSS") as usize / MIB;
+    let resident_mib = || root.status_bytes("VmRSS:") as usize / MIB;
     let download = || {
         let start = Instant::now();
         Wire::forward(root, &root.admin_tls(), "live-0", "source").skip(512 * MIB);

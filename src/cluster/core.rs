@@ -245,8 +245,9 @@ impl<K: Keyring> ClusterCore<K> {
     }
 
     /// If a route update waits for an earlier one to be written, the semaphore that gets a permit when that happens.
-    pub fn blocked_on(&self) -> Option<&Semaphore> {
-        Some(&*self.route_update_slots).filter(|slots| self.router.has_deltas() && slots.available_permits() == 0)
+    pub fn blocked_on(&self) -> Option<Arc<Semaphore>> {
+        let slots = &self.route_update_slots;
+        (self.router.has_deltas() && slots.available_permits() == 0).then(|| slots.clone())
     }
 
     fn send_trust(&mut self, link: LinkId, trust: &TrustSnapshot) {

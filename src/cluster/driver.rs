@@ -1,9 +1,9 @@
 //! Runs [`ClusterCore`] on real links.
 
-use std::pin::pin;
+use std::{pin::pin, sync::Arc};
 
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::{
     core::ClusterCore,
@@ -123,8 +123,13 @@ impl Driver {
     }
 
     /// Waits for input, and gives it to the core. Safe to cancel.
-    pub async fn step(&mut self) {
+    pub fn step(&mut self) -> impl Future<Output = ()> {
+        // Read now and not at the first poll, by when the slot may be free and nothing would be left to wait for.
         let blocked_on = self.core.blocked_on();
+        self.wait(blocked_on)
+    }
+
+    async fn wait(&mut self, blocked_on: Option<Arc<Semaphore>>) {
         tokio::select! {
             (link, event) = self.links.next_event() => {
                 self.core.handle_event(link, event, now());

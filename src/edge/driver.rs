@@ -1,10 +1,10 @@
 //! Runs [`EdgeCore`] on real dials, links, services and storage.
 
-use std::{collections::HashMap, net::SocketAddr, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, panic::AssertUnwindSafe, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
-    future::{AbortHandle, Abortable, BoxFuture, abortable},
+    future::{AbortHandle, Abortable, BoxFuture, CatchUnwind, abortable},
     stream::FuturesUnordered,
 };
 use tokio::{sync::watch, task::JoinSet};
@@ -47,7 +47,7 @@ pub struct Driver {
     services: Services,
     links: Links,
     /// Dials and local requests. They are polled in this task, so an answer reaches its link with no hand-off.
-    jobs: FuturesUnordered<Abortable<BoxFuture<'static, Finished>>>,
+    jobs: FuturesUnordered<Abortable<CatchUnwind<AssertUnwindSafe<BoxFuture<'static, Finished>>>>>,
     job_handles: HashMap<JobId, AbortHandle>,
     timer: Timer,
     trust_changes: watch::Receiver<()>,
@@ -103,7 +103,7 @@ impl Driver {
         let to_root = self.core.link_to_root();
         tokio::select! {
             (link, event) = self.links.next_event() => self.core.handle_event(link, event, now()),
-            Some(finished) = self.jobs.next() => finished.into_iter().for_each(|it| self.handle_finished(it)),
+            Some(finished) = self.jobs.next() => finished.into_iter().flatten().for_each(|it| self.handle_finished(it)),
             report = self.services.next_report(), if to_root.is_some() => {
                 to_root.into_iter().zip([report]).for_each(|(link, report)| self.core.handle_up(link, report));
             }
@@ -143,7 +143,10 @@ impl Driver {
                 }
             }
             Action::AbortDial(link) => self.abort(&JobId::Dial(link)),
-            Action::Cancel(link, id) => self.abort(&JobId::Request(link, id)),
+            Action::Cancel(link, id) => {
+                self.abort(&JobId::Request(link, id));
+                self.links.withdraw(link, id);
+            }
             Action::Send(link, message) => drop(self.links.send(link, message)),
             Action::Close(link, reason) => self.links.close(link, reason),
             Action::Notify(notice) => self.services.notice(notice),
@@ -152,7 +155,8 @@ impl Driver {
     }
 
     fn start(&mut self, id: JobId, job: BoxFuture<'static, Finished>) {
-        let (job, handle) = abortable(job);
+        // A job that panics must not take the site, and all below it, offline.
+        let (job, handle) = abortable(AssertUnwindSafe(job).catch_unwind());
         self.jobs.push(job);
         self.job_handles.insert(id, handle);
     }

@@ -13,10 +13,13 @@ pub struct Budgets {
     pub uploads: Budget,
     /// The bodies of requests, until every cluster has been sent them.
     pub request_bodies: Budget,
+    /// The copies of those bodies that the root's own cluster and imported ones are working on.
+    pub in_process_bodies: Budget,
     /// Clusters that have been asked, and whose outcome the caller has not read yet.
     pub asked: Budget,
     pub answers_in_memory: Budget,
     pub answers_on_disk: Budget,
+    pub answer_files: Budget,
     /// Tasks that are being handed to clusters, by the size of their requests.
     pub task_starts: Budget,
     pub task_answers: Budget,
@@ -36,9 +39,11 @@ impl Budgets {
             streams: Budget::per_owner("streams open", 250),
             uploads: Budget::bytes("uploads under way", 64 * MIB),
             request_bodies: Budget::bytes("request bodies on their way", 128 * MIB),
+            in_process_bodies: Budget::bytes("request bodies for imported clusters", 64 * MIB),
             asked: Budget::new("clusters asked", 16_384),
             answers_in_memory: Budget::bytes("answers in memory", 64 * MIB),
             answers_on_disk: Budget::bytes("unread answers on the root's disk", 1024 * MIB),
+            answer_files: Budget::new("unread answers on the root's disk", 1024),
             task_starts: Budget::bytes("tasks being sent", 64 * MIB),
             task_answers: Budget::bytes("answers of tasks", 64 * MIB),
             imported_rows: Budget::bytes("rows of imported clusters", 64 * MIB).with_total(512 * MIB),

@@ -78,6 +78,15 @@ impl Links {
         link.mux.send(message)
     }
 
+    /// Drops this site's answer to a request that was cancelled, if it is still queued.
+    pub fn withdraw(&mut self, id: LinkId, request: u64) {
+        if let Some(link) = self.links.get_mut(&id)
+            && link.mux.withdraw(request)
+        {
+            link.waker.enqueue();
+        }
+    }
+
     /// Ends a link. Its `Closed` event comes once the peer has been told why.
     pub fn close(&mut self, id: LinkId, reason: Reason) {
         if let Some(link) = self.links.get_mut(&id) {

@@ -41,21 +41,26 @@ pub struct Outgoing {
     /// The place of `stream` among the link's open streams.
     pub stream_slot: Option<Permit>,
     pub queue_permit: Option<Permit>,
-    _hold: Option<Hold>,
+    pub hold: Option<Hold>,
 }
 
 impl Outgoing {
     pub fn new(message: ClusterMessage) -> Self {
+        // An answer that holds no link's credit is this site's own. Nothing but a cancel bounds how many of those wait.
+        let is_withdrawable = match message.head.route {
+            Route::Answer(_) => message.hold.is_none(),
+            ref route => matches!(route, Route::Request(_)),
+        };
         Self {
             head: message.encode_head().into(),
-            request: matches!(message.head.route, Route::Request(_)).then_some(message.head.id),
+            request: is_withdrawable.then_some(message.head.id),
             owner: message.head.owner(),
             is_answer: matches!(message.head.route, Route::Answer(_) | Route::Report(_)),
             payload: message.payload,
             stream: message.stream,
             stream_slot: None,
             queue_permit: None,
-            _hold: message.hold,
+            hold: message.hold,
         }
     }
 
@@ -180,7 +185,7 @@ impl MessageFlow {
         Some(message)
     }
 
-    /// Drops a request that has not been sent in full. Returns whether there was one.
+    /// Drops a request, or this site's answer to it, that has not been sent in full. Returns whether there was one.
     pub fn withdraw(&mut self, request: u64) -> bool {
         self.requests.get(&request).copied().and_then(|key| self.remove(key)).is_some()
     }

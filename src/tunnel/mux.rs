@@ -24,7 +24,7 @@ use super::{
 use crate::{
     admission::{Owner, Permit},
     channel::ClusterMessage,
-    limits::{MAX_DOWN_MESSAGE_BYTES, MAX_PIECE_BYTES, MAX_UP_MESSAGE_BYTES},
+    limits::{KIB, MAX_DOWN_MESSAGE_BYTES, MAX_PIECE_BYTES, MAX_UP_MESSAGE_BYTES},
     message::{Code, Reason, Route},
     pipe::{COPY_BELOW_BYTES, Pipe},
 };
@@ -37,6 +37,8 @@ const SMALL: usize = 1;
 /// Messages that may have to wait: downwards those of several pieces, upwards those that need a stream slot.
 const SLOW: usize = 2;
 
+/// What a stream holds while it waits in a queue: its initial window, and its state.
+const STREAM_COST_BYTES: usize = 5 * KIB;
 /// How many times its own size a piece may keep in memory. With this, a full piece is never copied.
 const MAX_PINNED: usize = MAX_BATCH_BYTES / MAX_PIECE_BYTES;
 /// How long a link counts as interactive after a small exchange: longer than the pause between two keystrokes.
@@ -129,7 +131,7 @@ impl Mux {
     /// Queues a message, or resets its stream and says why not. If the peer would never learn of the loss, as with an
     /// answer or a route, the link closes too.
     pub fn send(&mut self, message: ClusterMessage) -> Result<(), Reason> {
-        if message.head.route == Route::Cancel && self.flows.iter_mut().any(|flow| flow.withdraw(message.head.id)) {
+        if message.head.route == Route::Cancel && self.withdraw(message.head.id) {
             return Ok(());
         }
         let is_refusable = matches!(message.head.route, Route::Request(_) | Route::Notice(_));
@@ -154,6 +156,11 @@ impl Mux {
         Ok(())
     }
 
+    /// Drops the queued request with this id, or this site's answer to it. Returns whether there was one.
+    pub fn withdraw(&mut self, id: u64) -> bool {
+        self.flows.iter_mut().any(|flow| flow.withdraw(id))
+    }
+
     fn admit(&self, message: &mut Outgoing, is_refusable: bool, is_bounded: bool) -> Result<(), Reason> {
         let max_bytes = self.side.max_message_bytes();
         if let Some(reason) = &self.closing {
@@ -169,6 +176,15 @@ impl Mux {
             let owner = if is_refusable { &message.owner } else { &Owner::LINK };
             let permit = self.budgets.send_queue.try_acquire(owner, message.remaining() + MESSAGE_COST_BYTES);
             message.queue_permit = Some(permit?);
+        }
+        // An answer may wait long for its user's next stream slot. If it kept the credit of the link that brought it,
+        // other users' answers would wait behind it there.
+        if is_bounded
+            && message.stream.is_some()
+            && let Ok(permit) =
+                self.budgets.send_queue.try_acquire(&message.owner, message.remaining() + STREAM_COST_BYTES)
+        {
+            (message.queue_permit, message.hold) = (Some(permit), None);
         }
         // A parent's streams may last for days, so it refuses one that has no slot. A child's are answers, which end
         // soon, so they wait in the queue for theirs.

@@ -4,7 +4,7 @@
 
 mod trail;
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 
@@ -22,6 +22,7 @@ use crate::{
 };
 
 const NAMED_CLUSTERS: usize = 20;
+const DEFAULT_LIMIT: usize = 100;
 
 #[derive(Clone)]
 pub struct AuditTrail {
@@ -105,7 +106,11 @@ impl OpenEntry {
         if is_stranger && !self.trail.strangers.lock().take("calls with bad credentials", Instant::now()) {
             return;
         }
-        entry.id = self.trail.trail.lock().put(entry.clone()).id;
+        if entry.id == 0 {
+            entry.id = self.trail.trail.lock().add(&entry.user);
+        }
+        let json = serde_json::to_string(entry).expect("it has only text keys");
+        self.trail.trail.lock().set(entry.id, &json);
         let AuditEntry { id, user, from, action, detail, clusters, cluster_count, code, outcome, .. } = entry;
         let (user, outcome) = (user.as_deref(), outcome.as_deref());
         tracing::info!(
@@ -126,13 +131,20 @@ impl Drop for OpenEntry {
 
 impl Persistent for AuditTrail {
     fn take_changes(&self, changes: &mut Changes) {
-        self.trail.lock().take_changes(changes);
+        let unsaved = if changes.store_works { self.trail.lock().take_unsaved() } else { Vec::new() };
+        unsaved.into_iter().for_each(|(number, page)| changes.set(number, page.map(Page::from)));
     }
 }
 
 impl AuditTrail {
     pub(super) async fn load(store: &dyn Store) -> Result<Self, StoreError> {
-        let trail = Trail::restore(store.load_all::<Page>("").await?.into_iter().map(|(_, page)| page));
+        let (pages, mut entries) = (store.load_all::<Page>("").await?, BTreeMap::new());
+        for json in pages.iter().flat_map(|(_, page)| &page.entries) {
+            let damaged = |_| StoreError::damaged(store.place(), "an entry of the audit trail cannot be read");
+            let AuditEntry { id, user, .. } = serde_json::from_str(json.get()).map_err(damaged)?;
+            entries.insert(id, (id, user, json.get()));
+        }
+        let trail = Trail::restore(entries.into_values());
         Ok(Self { trail: Arc::new(Mutex::new(trail)), strangers: Arc::default() })
     }
 
@@ -144,7 +156,14 @@ impl AuditTrail {
 
     /// Oldest first.
     pub fn search(&self, query: &AuditQuery) -> Vec<AuditEntry> {
-        let found = self.trail.lock().search(query);
-        found.into_iter().rev().map(Arc::unwrap_or_clone).collect()
+        let pages = self.trail.lock().pages();
+        let newest_first =
+            pages.iter().flat_map(|page| page.entries()).rev().flat_map(serde_json::from_str::<AuditEntry>);
+        let matching = newest_first
+            .filter(|entry| query.user.is_none() || entry.user == query.user)
+            .filter(|entry| query.cluster.as_ref().is_none_or(|name| entry.clusters.contains(name)));
+        let mut found: Vec<_> = matching.take(query.limit.unwrap_or(DEFAULT_LIMIT)).collect();
+        found.reverse();
+        found
     }
 }

@@ -26,6 +26,7 @@ use super::{Budgets, Config, Metrics, Registry, registry::Backend};
 use crate::{
     admission::Owner,
     channel::{ClusterMessage, Up, UpperHalf},
+    limits::MAX_PIECE_BYTES,
     message::{
         ClusterName, Code, Kind, Reason, Route,
         codec::{self, Malformed},
@@ -187,13 +188,27 @@ impl Dispatch {
                 Err(reason) => replies.push(not_sent(name, reason)),
             }
         }
-        replies.extend(self.0.in_process.request(kind, &payload, in_process));
+        let direct = self.0.in_process.request(kind, &payload, in_process).into_iter();
+        replies.extend(direct.map(|(name, reply)| (name, self.with_room_for_copy(owner, payload.len(), reply))));
         match self.ote().filter(|_| !ote.is_empty()) {
             Some(adapter) => replies.extend(adapter.request(kind, &payload, ote)),
             None => replies.extend(ote.into_iter().map(|name| not_sent(name, not_leader()))),
         }
         replies.extend(slot.request(owner, kind, payload, tunnel));
         replies
+    }
+
+    /// A cluster that runs in this process decodes its own copy of a request, so a long one first waits for room.
+    fn with_room_for_copy(&self, owner: &Owner, bytes: usize, reply: PendingAnswer) -> PendingAnswer {
+        if bytes <= MAX_PIECE_BYTES {
+            return reply;
+        }
+        let (shared, owner) = (self.0.clone(), owner.clone());
+        Box::pin(async move {
+            let _permit = shared.budgets.in_process_bodies.acquire(&owner, bytes).await;
+            shared.registry.term().leads().map_err(|_| NoAnswer { may_have_run: false, reason: not_leader() })?;
+            reply.await
+        })
     }
 
     /// Sends a message that needs no answer. If it cannot be sent, its stream is reset with the reason.

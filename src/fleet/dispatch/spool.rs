@@ -22,7 +22,8 @@ const READ_BYTES: usize = 256 * KIB;
 #[derive(Default)]
 pub struct Spool {
     start: Bytes,
-    file: Option<Box<(File, Permit)>>,
+    /// With the permits for its unread bytes, and for the file itself.
+    file: Option<Box<(File, Permit, Permit)>>,
     is_text: bool,
 }
 
@@ -48,7 +49,7 @@ impl Spool {
 
     /// Takes the next part, which is empty only at the end. A part may end inside a character.
     pub async fn read(&mut self) -> Result<Bytes, Reason> {
-        let Some((file, unread)) = self.file.as_deref_mut().filter(|_| self.start.is_empty()) else {
+        let Some((file, unread, _)) = self.file.as_deref_mut().filter(|_| self.start.is_empty()) else {
             return Ok(std::mem::take(&mut self.start));
         };
         let mut part = vec![0; unread.amount().min(READ_BYTES)];
@@ -77,6 +78,7 @@ pub struct SpoolWriter<'a> {
     memory: Permit,
     file: Option<File>,
     disk: Permit,
+    descriptor: Permit,
     /// The bytes of a character that the last chunk cut. `None` once the body is known not to be UTF-8.
     cut_character: Option<Vec<u8>>,
 }
@@ -85,7 +87,15 @@ impl<'a> SpoolWriter<'a> {
     pub fn new(budgets: &Budgets, owner: &Owner, folder: &'a Path) -> Self {
         let (memory, disk) =
             (budgets.answers_in_memory.empty_permit(owner), budgets.answers_on_disk.empty_permit(owner));
-        Self { folder, start: Vec::new(), memory, file: None, disk, cut_character: Some(Vec::new()) }
+        Self {
+            folder,
+            start: Vec::new(),
+            memory,
+            file: None,
+            disk,
+            descriptor: budgets.answer_files.empty_permit(owner),
+            cut_character: Some(Vec::new()),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -103,6 +113,7 @@ impl<'a> SpoolWriter<'a> {
             self.start.extend_from_slice(chunk);
             return Ok(());
         }
+        self.descriptor.try_grow(usize::from(self.file.is_none()))?;
         self.disk.try_grow(chunk.len())?;
         let file = match &mut self.file {
             Some(file) => file,
@@ -116,8 +127,10 @@ impl<'a> SpoolWriter<'a> {
         if let Some(file) = &mut self.file {
             file.flush().await.and(file.rewind().await).map_err(disk_failed)?;
         }
-        let (file, is_text) =
-            (self.file.map(|file| Box::new((file, self.disk))), self.cut_character.is_some_and(|cut| cut.is_empty()));
+        let (file, is_text) = (
+            self.file.map(|file| Box::new((file, self.disk, self.descriptor))),
+            self.cut_character.is_some_and(|cut| cut.is_empty()),
+        );
         Ok(Spool { start: self.memory.attach_to(self.start.into()), file, is_text })
     }
 }

@@ -11,14 +11,18 @@ use super::{
 };
 use crate::{
     fleet::Caller,
-    message::{ClusterName, Reason},
+    message::{ClusterName, Code, Reason},
 };
 
 /// A sentence for this code that names no cluster. `None` if the original names only the cluster that it is about.
-pub(in crate::fleet) fn summary(code: &str) -> Option<&'static str> {
+fn summary(code: &str) -> Option<&'static str> {
     Some(match code {
-        "destination" | "forbidden" | "unsupported" | "timeout" | "storage" | "stale" | "not_leader" | "cancelled"
-        | "too_large" => return None,
+        "destination" | "forbidden" | "timeout" | "storage" | "stale" | "not_leader" | "cancelled" | "too_large" => {
+            return None;
+        }
+        "unsupported" => {
+            "OTE-Stack's plain protocol cannot carry this, or not to this cluster alone; enrol the cluster"
+        }
         "shutdown" => "it, or a relay above it, was stopped",
         "heartbeat_timeout" => "a link on the way to it fell silent",
         "moved" => "it, or a relay above it, moved to another parent",
@@ -51,11 +55,12 @@ impl Tree {
     }
 
     pub(super) fn explain(&self, caller: &Caller, name: &ClusterName, reason: &Reason) -> String {
-        if caller.sees_all() || self.shows_ancestors(caller, name) {
+        // Below a plain relay, a refusal may also name a sibling whose name is alike.
+        if caller.sees_all() || (reason.code != Code::UNSUPPORTED && self.shows_ancestors(caller, name)) {
             return reason.to_string();
         }
         let relay = self.get(name).filter(|it| it.is_cut_off()).and_then(|it| self.offline_above(it));
-        match relay.filter(|_| summary(reason.code.label()).is_some()) {
+        match relay.filter(|_| matches!(reason.code, Code::CUT_OFF | Code::OFFLINE)) {
             Some(relay) => cut_off(self.mask(caller, relay.as_str())).to_string(),
             None => caller.explain_past(reason.code.label(), &reason.to_string()),
         }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tracing::{info, warn};
 
+pub(super) use self::selection::unknown;
 pub use self::{
     core::Core,
     records::{Backend, ClusterRecord, ImportId},
@@ -28,7 +29,6 @@ use self::{
     core::{Event, SERIAL_KEY},
     records::{Import, Revocation, Serial},
 };
-pub(super) use self::{explain::summary, selection::unknown};
 use super::{
     Access, Config, Keys, Metrics, Term, Timestamp, Writer,
     subscription::{Subscribers, Subscription},

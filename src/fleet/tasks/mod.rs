@@ -226,6 +226,7 @@ impl Tasks {
     ) -> Result<Vec<ClusterName>, Refusal> {
         check_ttl(ttl)?;
         let retried = self.state.lock().queue.retry(id, clusters, ttl, Timestamp::now());
+        let retried = retried.map_err(|full| Refused::Overloaded.because(full.to_string()))?;
         if retried.is_empty() {
             return Ok(retried);
         }

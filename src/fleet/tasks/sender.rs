@@ -37,9 +37,11 @@ pub async fn call(fleet: &Fleet, call: &Call, permit: &mut Option<Permit>) -> Re
         spec.map_or((String::new(), Role::Viewer, 0), |spec| (spec.user.clone(), spec.role, spec.request_bytes))
     });
     let owner = if role == Role::Admin { Owner::admin(&user) } else { Owner::user(&user) };
+    // A call must hold no permit while it waits for one.
+    let carried = permit.take().filter(|_| call.terms.is_some());
     // The steps are boxed, so that a call which waits for room takes little memory.
     let response = match call.terms {
-        Some(terms) => Box::pin(run(fleet, call, terms, (&user, &owner), permit.take())).await?,
+        Some(terms) => Box::pin(run(fleet, call, terms, (&user, &owner), carried)).await?,
         None => {
             *permit = Some(fleet.budgets.task_starts.acquire(&owner, bytes.max(MIN_START_BYTES)).await);
             let order = Order::Ask(call.attempt.clone());
@@ -49,6 +51,7 @@ pub async fn call(fleet: &Fleet, call: &Call, permit: &mut Option<Permit>) -> Re
     };
     let Response { value: mut reply, stream } = response;
     if let Reply::Ended(Ending { result: Ok(kept), .. }) = &mut reply {
+        *permit = None;
         if stream.is_some() {
             *permit = Some(fleet.budgets.task_answers.acquire(&owner, MAX_KEPT_ANSWER_BYTES).await);
         }

@@ -65,7 +65,10 @@ fn result(caller: &Caller, queue: &Queue, id: &TaskId, cluster: &ClusterName, sl
         Phase::Answered { code, millis, .. } => (TaskOutcome::Answered, *code, None, *millis),
         Phase::Unanswered { why, millis, .. } => {
             let outcome = if why.may_have_run { TaskOutcome::Unknown } else { TaskOutcome::NotSent };
-            (outcome, why.status(), Some(explain(&why.reason)), *millis)
+            // The text of an expiry ends in the last failure, of whatever code.
+            let hides_cause = slot.state() == TaskState::Expired && !caller.sees_all();
+            let error = if hides_cause { "the TTL ran out".to_owned() } else { explain(&why.reason) };
+            (outcome, why.status(), Some(error), *millis)
         }
         pending => {
             let sent = *pending != Phase::Waiting;

@@ -311,6 +311,19 @@ fn past_the_limit_of_streams_a_parent_refuses_and_a_child_waits() {
 }
 
 #[test]
+fn a_cancel_withdraws_an_own_answer_and_an_answer_that_waits_for_a_stream_slot_keeps_no_credit() {
+    let ((mut parent, mut child), credit) = (link(), Arc::new(()));
+    let passed_up = |message| ClusterMessage { hold: Some(Box::new(credit.clone())), ..message };
+    for message in [answer(1, 10), passed_up(answer(2, 10)), passed_up(with_stream(answer(3, 10)).0)] {
+        child.mux.send(message).unwrap();
+    }
+    assert_eq!(Arc::strong_count(&credit), 2);
+    assert_eq!([1, 2, 3].map(|id| child.mux.withdraw(id)), [true, false, false]);
+    settle(&mut parent, &mut child);
+    assert_eq!(ids(&mut parent), [2, 3]);
+}
+
+#[test]
 fn a_peer_that_breaks_a_rule_is_found_out() {
     let piece = |flow, length: usize| {
         let mut batch = Vec::new();

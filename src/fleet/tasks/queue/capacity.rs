@@ -79,23 +79,32 @@ impl Unfinished {
             *sum = if is_added { *sum + load } else { *sum - load };
         }
     }
+
+    /// Whether `more` fits for the user of `spec`. This is the rule of `admission`, for a load that is stored and has
+    /// three measures: a user may have half of what the others leave, and a tenth is kept for admins.
+    pub fn check(&self, spec: &Spec, more: Load) -> Result<(), Full> {
+        let total = self.total + more;
+        total.check().map_err(|limit| Full { share: "", limit })?;
+        if spec.role == Role::Admin {
+            return Ok(());
+        }
+        let own = self.by_user.get(&spec.user).copied().unwrap_or_default() + more;
+        let reserve = Load { tasks: total.tasks / 9, results: total.results / 9, bytes: total.bytes / 9 };
+        let checked = (total + own).check().and((total + reserve).check());
+        checked.map_err(|limit| Full { share: "your share, at most half of ", limit })
+    }
+
+    /// Whether an answer of this length can be kept. Those of an admin always are.
+    pub fn has_room_for_answer(&self, spec: &Spec, bytes: usize) -> bool {
+        spec.role == Role::Admin || self.check(spec, Load { bytes, ..Load::default() }).is_ok()
+    }
 }
 
 impl Queue {
     /// Forgets the tasks that ended longest ago until the new one fits, and says how many that took.
     pub(super) fn make_room(&mut self, spec: &Spec) -> Result<usize, Full> {
-        let needed = Load::of_new(spec);
-        let unfinished = self.unfinished_load.total + needed;
-        unfinished.check().map_err(|limit| Full { share: "", limit })?;
-        // The rule of `admission`, for a load that is stored and has three measures: a user may have half of what the
-        // others leave, and a tenth is kept for admins.
-        if spec.role != Role::Admin {
-            let own = self.unfinished_load.by_user.get(&spec.user).copied().unwrap_or_default() + needed;
-            let Load { tasks, results, bytes } = unfinished;
-            let reserve = Load { tasks: tasks / 9, results: results / 9, bytes: bytes / 9 };
-            let checked = (unfinished + own).check().and((unfinished + reserve).check());
-            checked.map_err(|limit| Full { share: "your share, at most half of ", limit })?;
-        }
+        self.unfinished_load.check(spec, Load::of_new(spec))?;
+        let unfinished = self.unfinished_load.total + Load::of_new(spec);
         let mut forgotten = 0;
         while (unfinished + self.ended_load).check().is_err() && self.forget_oldest() {
             forgotten += 1;

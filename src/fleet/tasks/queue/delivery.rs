@@ -128,6 +128,10 @@ impl Queue {
         match result {
             Ok(mut kept) => {
                 kept.cut(self.room_for_answer(id));
+                if !self.task(id).is_some_and(|it| self.unfinished_load.has_room_for_answer(&it.spec, kept.body.len()))
+                {
+                    kept.cut(0);
+                }
                 let (code, body_bytes, truncated) = (kept.code, kept.body.len(), kept.truncated);
                 self.set_phase(id, cluster, Phase::Answered { at, millis, code, body_bytes, truncated }, kept.body);
             }

@@ -30,7 +30,7 @@ pub use state::{Phase, Slot, Spec, Task};
 
 use super::types::TaskState;
 use crate::{
-    fleet::{Timestamp, registry::summary},
+    fleet::Timestamp,
     message::{ClusterName, Code, Reason, payload::NoAnswer, task::TaskId},
 };
 use capacity::{Load, Unfinished};
@@ -146,7 +146,16 @@ impl Queue {
     }
 
     /// A new attempt at each of `clusters` whose result is neither pending nor done. Says which those are.
-    pub fn retry(&mut self, id: &TaskId, clusters: &[ClusterName], ttl: Duration, now: Timestamp) -> Vec<ClusterName> {
+    pub fn retry(
+        &mut self,
+        id: &TaskId,
+        clusters: &[ClusterName],
+        ttl: Duration,
+        now: Timestamp,
+    ) -> Result<Vec<ClusterName>, Full> {
+        if let Some(task) = self.task(id).filter(|task| task.ended().is_some()) {
+            self.unfinished_load.check(&task.spec, Load::of(task))?;
+        }
         let (serial, mut retried) = (self.next_serial(now), Vec::new());
         for cluster in clusters {
             let over =
@@ -161,7 +170,7 @@ impl Queue {
                 retried.push(cluster.clone());
             }
         }
-        retried
+        Ok(retried)
     }
 
     /// The cluster has left the fleet, and whoever takes its name later must not get its tasks.
@@ -312,7 +321,7 @@ impl Queue {
         let text = match self.lanes.wait_reason(cluster, id) {
             WaitReason::Offline if waiting => "the TTL ran out while the cluster was offline".to_owned(),
             WaitReason::Fault(reason) if waiting => {
-                format!("the TTL ran out: {}", summary(reason.code.label()).unwrap_or(&reason.to_string()))
+                format!("the TTL ran out: {reason}")
             }
             _ => "the TTL ran out".to_owned(),
         };

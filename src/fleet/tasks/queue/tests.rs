@@ -255,7 +255,7 @@ fn what_was_sent_is_done_or_unknown_by_what_the_site_can_show() {
         world.settle();
         assert_eq!((world.state("t"), world.runs.join(" ")), (state, "t@a next@a".to_owned()), "{story}");
 
-        let retried = world.queue.retry(&id("t"), &[name("a")], HOUR, world.now);
+        let retried = world.queue.retry(&id("t"), &[name("a")], HOUR, world.now).unwrap();
         world.settle();
         assert_eq!(retried.len(), usize::from(state == TaskState::Unknown), "{story}");
         assert_eq!((world.state("t"), world.runs.len()), (TaskState::Done, 2 + retried.len()), "{story}");
@@ -400,6 +400,23 @@ fn users_who_fill_their_shares_of_the_queue_leave_room_for_another_and_for_admin
     };
     assert_eq!(["ann", "bob", "cy", "di", "ed"].map(|user| accepted(user, Role::Operator)), [64, 32, 16, 3, 0]);
     assert_eq!(accepted("admin", Role::Admin), 13);
+}
+
+#[test]
+fn neither_answers_nor_a_retry_take_a_user_past_their_share() {
+    let mut world = World::new(&["a"]);
+    let submit = |world: &mut World, task, mib| {
+        let spec = Spec { role: Role::Operator, request_bytes: mib * MIB, ..world.spec(task, &["a", "offline"]) };
+        world.queue.submit(spec, Bytes::new()).unwrap();
+        world.write();
+    };
+    submit(&mut world, "cancelled", 400);
+    world.queue.cancel(&id("cancelled"), world.now);
+    submit(&mut world, "full", 512);
+    world.answer = vec![b'x'; MIB].into();
+    world.settle();
+    assert_eq!(world.queue.task(&id("full")).unwrap().answer_bytes(), 0);
+    assert!(world.queue.retry(&id("cancelled"), &["a".parse().unwrap()], HOUR, world.now).is_err());
 }
 
 #[test]
