@@ -110,6 +110,11 @@ impl Driver {
             () = self.timer.until(self.core.poll_deadline()) => self.handle_deadline(),
             Ok(()) = self.trust_changes.changed() => self.handle_deadline(),
         }
+        // All that is ready is handled before any link is polled again, so that the messages share their writes.
+        while let Some((link, event)) = self.links.take_event() {
+            self.core.handle_event(link, event, now());
+        }
+        self.take_finished_jobs();
     }
 
     /// Tells the parent why the link closes, and saves what is unsaved.
@@ -118,6 +123,13 @@ impl Driver {
         drop((identity, saved, jobs));
         let saving = tokio::time::timeout(SAVE_DEADLINE, async { while savers.join_next().await.is_some() {} });
         let _ = tokio::join!(links.shutdown(reason), saving);
+    }
+
+    fn take_finished_jobs(&mut self) {
+        // The next `step` registers this task's waker again.
+        while let Some(Some(finished)) = self.jobs.next().now_or_never() {
+            finished.into_iter().flatten().for_each(|it| self.handle_finished(it));
+        }
     }
 
     fn handle_deadline(&mut self) {
