@@ -20,6 +20,8 @@ pub struct Budgets {
     pub answers_in_memory: Budget,
     pub answers_on_disk: Budget,
     pub answer_files: Budget,
+    /// Each takes a thread while it lasts.
+    pub disk_writes: Budget,
     /// Tasks that are being handed to clusters, by the size of their requests.
     pub task_starts: Budget,
     pub task_answers: Budget,
@@ -44,6 +46,7 @@ impl Budgets {
             answers_in_memory: Budget::bytes("answers in memory", 64 * MIB),
             answers_on_disk: Budget::bytes("unread answers on the root's disk", 1024 * MIB),
             answer_files: Budget::new("unread answers on the root's disk", 1024),
+            disk_writes: Budget::new("writes to disk", 2),
             task_starts: Budget::bytes("tasks being sent", 64 * MIB),
             task_answers: Budget::bytes("answers of tasks", 64 * MIB),
             imported_rows: Budget::bytes("rows of imported clusters", 64 * MIB).with_total(512 * MIB),

@@ -73,6 +73,8 @@ impl Spool {
 }
 
 pub struct SpoolWriter<'a> {
+    budgets: &'a Budgets,
+    owner: &'a Owner,
     folder: &'a Path,
     start: Vec<u8>,
     memory: Permit,
@@ -84,10 +86,12 @@ pub struct SpoolWriter<'a> {
 }
 
 impl<'a> SpoolWriter<'a> {
-    pub fn new(budgets: &Budgets, owner: &Owner, folder: &'a Path) -> Self {
+    pub fn new(budgets: &'a Budgets, owner: &'a Owner, folder: &'a Path) -> Self {
         let (memory, disk) =
             (budgets.answers_in_memory.empty_permit(owner), budgets.answers_on_disk.empty_permit(owner));
         Self {
+            budgets,
+            owner,
             folder,
             start: Vec::new(),
             memory,
@@ -120,12 +124,13 @@ impl<'a> SpoolWriter<'a> {
             // It has no name, so it is gone when it is closed, also after a crash.
             none => none.insert(tempfile::tempfile_in(self.folder).map_err(disk_failed)?.into()),
         };
-        file.write_all(chunk).await.map_err(disk_failed)
+        let _permit = self.budgets.disk_writes.acquire(self.owner, 1).await;
+        file.write_all(chunk).await.and(file.flush().await).map_err(disk_failed)
     }
 
     pub async fn finish(mut self) -> Result<Spool, Reason> {
         if let Some(file) = &mut self.file {
-            file.flush().await.and(file.rewind().await).map_err(disk_failed)?;
+            file.rewind().await.map_err(disk_failed)?;
         }
         let (file, is_text) = (
             self.file.map(|file| Box::new((file, self.disk, self.descriptor))),
