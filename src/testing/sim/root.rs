@@ -222,6 +222,7 @@ impl Term {
                 self.registry.handle_attached(codec::decode(&signed).unwrap(), CREDENTIAL.key, date, date);
             }
         }
+        world.ledger.check_registry(&self.registry);
         self.registry.take_events();
         for name in self.registry.take_changed() {
             match self.registry.is_online(&name) {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     channel::ClusterMessage,
-    fleet::tasks::types::TaskState,
+    fleet::{registry, tasks::types::TaskState},
     message::{
         ClusterName, Code, Kind, Reason,
         payload::NoAnswer,
@@ -102,6 +102,13 @@ impl Ledger {
 
     pub fn note_close(&mut self, reason: &Reason) {
         self.require(reason.code != Code::PROTOCOL, Rule::Protocol, || reason.to_string());
+    }
+
+    /// An operator may look between any two changes of routes.
+    pub fn check_registry(&mut self, registry: &registry::Core) {
+        let mut parents = registry.iter().filter(|(_, it)| it.offline.is_none()).flat_map(|(_, it)| &it.parent);
+        let holds = parents.all(|parent| registry.is_online(parent));
+        self.require(holds, Rule::OnlineParent, || "a cluster is online below one that is offline".into());
     }
 
     pub fn note_dispatch(&mut self, term: u64) {
@@ -211,15 +218,6 @@ impl Sim {
         let is_bounded =
             backlog <= 2 * sites || backlog <= 2 * sites + recent.map(|asked| asked.executions.len()).sum::<usize>();
         ledger.require(is_bounded, Rule::BoundedQueues, || format!("a process holds {backlog} requests"));
-        // The registry shows a cluster online only while it shows the cluster's parent online.
-        for process in self.processes.values() {
-            let Part::Root(root) = &process.part else { continue };
-            for registry in root.term.iter().map(|term| &term.registry) {
-                let mut parents = registry.iter().filter(|(_, it)| it.offline.is_none()).flat_map(|(_, it)| &it.parent);
-                let holds = parents.all(|parent| registry.is_online(parent));
-                ledger.require(holds, Rule::OnlineParent, || "a cluster is online below one that is offline".into());
-            }
-        }
         ledger.broken.take().map_or(Ok(()), Err)
     }
 
