@@ -20,7 +20,7 @@ use crate::{
         dispatch::{self, Outcomes, Spool, check_request},
     },
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
-    message::{Reason, codec, payload::Request},
+    message::{Code, Reason, codec, payload::Request},
     services::SendRequest,
 };
 
@@ -113,12 +113,16 @@ struct Running {
 impl Running {
     /// Safe to cancel.
     async fn next(&mut self) -> Option<(RequestResult, Spool)> {
-        let dispatch::Outcome { cluster, elapsed, result, .. } = self.outcomes.next().await?;
+        let dispatch::Outcome { cluster, elapsed, result, has_replied, .. } = self.outcomes.next().await?;
         let (outcome, code, error, body) = match result {
             Ok(answer) => (Outcome::Answered, answer.code, None, answer.body),
             Err(failure) => {
                 let outcome = if failure.may_have_run { Outcome::Unknown } else { Outcome::NotSent };
-                let error = self.fleet.registry.explain(&self.caller, &cluster, &failure.reason);
+                // The limits of the root and of the cluster itself name no relay.
+                let error = match has_replied && failure.reason.code == Code::OVERLOADED {
+                    true => failure.reason.to_string(),
+                    false => self.fleet.registry.explain(&self.caller, &cluster, &failure.reason),
+                };
                 (outcome, failure.status(), Some(error), Bytes::new().into())
             }
         };

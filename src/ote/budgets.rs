@@ -111,3 +111,25 @@ impl<'a> Reservation<'a> {
         self.permits.into_iter().chain(overflow).fold(body, |body, permit| permit.attach_to(body))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn peers_that_stall_in_long_messages_share_one_budget_and_leave_room_for_another() {
+        let budgets = Budgets::new();
+        let accounts = Vec::from_iter((0..50).map(|peer| budgets.of_peer(&peer.to_string())));
+        let read = |account, mib| {
+            let mut reservation = Reservation::new(account);
+            let pieces =
+                (0..16 * mib).take_while(|_| reservation.grow(64 * KIB, 32 * MIB).now_or_never().is_some()).count();
+            (pieces * 64 * KIB, reservation)
+        };
+        let stalled = Vec::from_iter(accounts[1..].iter().map(|account| read(account, 31)));
+        assert!(stalled.iter().map(|(bytes, _)| bytes).sum::<usize>() <= 320 * MIB);
+        assert_eq!(read(&accounts[0], 1).0, MIB);
+    }
+}

@@ -73,6 +73,8 @@ pub struct Outcome {
     pub asked: Timestamp,
     pub elapsed: Duration,
     pub result: Result<WholeAnswer, NoAnswer>,
+    /// Whether the cluster itself replied. If not, a failure may be in a relay's words.
+    pub has_replied: bool,
 }
 
 pub struct WholeAnswer {
@@ -165,6 +167,10 @@ impl FanOut {
         reply: Result<ClusterMessage, NoAnswer>,
         (asked, start): (Timestamp, Instant),
     ) -> CongestionSignal {
+        // A relay's word for the cluster has crossed fewer links than the cluster is deep.
+        let depth = || self.dispatch.0.registry.read().path(&cluster).len().wrapping_sub(1);
+        let has_replied =
+            reply.as_ref().is_ok_and(|it| it.head.kind != Kind::NO_ANSWER || usize::from(it.head.hops) == depth());
         let mut permits = Vec::new();
         let result = async { self.read_answer(reply?, start + self.timeout, &mut permits).await }.await;
         let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
@@ -176,7 +182,10 @@ impl FanOut {
             _ => CongestionSignal::Nothing,
         };
         let (guard, read) = (!permits.is_empty()).then(oneshot::channel).unzip();
-        let _ = self.outcomes.send((Outcome { cluster, asked, elapsed: start.elapsed(), result }, guard)).await;
+        let _ = self
+            .outcomes
+            .send((Outcome { cluster, asked, elapsed: start.elapsed(), result, has_replied }, guard))
+            .await;
         futures::future::OptionFuture::from(read).await;
         signal
     }

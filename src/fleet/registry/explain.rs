@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Registry,
+    ClusterRecord, Registry,
     tree::{Tree, cut_off},
 };
 use crate::{
@@ -23,16 +23,16 @@ fn summary(code: &str) -> Option<&'static str> {
         "unsupported" => {
             "OTE-Stack's plain protocol cannot carry this, or not to this cluster alone; enrol the cluster"
         }
-        "shutdown" => "it, or a relay above it, was stopped",
-        "heartbeat_timeout" => "a link on the way to it fell silent",
-        "moved" => "it, or a relay above it, moved to another parent",
-        "cut_off" => "it is cut off behind a relay that went offline",
-        "offline" => "it is not attached to the tree",
-        "overloaded" => "a limit was reached there or on the way; end some of your calls, or try again later",
-        "removed" => "it, or a relay above it, was removed or replaced",
-        "conflict" => "two processes have its identity, or that of a relay above it",
-        "version" => "it, or a relay above it, runs a release that cannot do this; upgrade it",
-        _ => "a link on the way to it ended",
+        "shutdown" => "the cluster, or a relay above it, was stopped",
+        "heartbeat_timeout" => "a link on the way to the cluster fell silent",
+        "moved" => "the cluster, or a relay above it, moved to another parent",
+        "cut_off" => "the cluster is cut off behind a relay that went offline",
+        "offline" => "the cluster is not attached to the tree",
+        "overloaded" => "a limit was reached on the way to the cluster; end some of your calls, or try again later",
+        "removed" => "the cluster, or a relay above it, was removed or replaced",
+        "conflict" => "two processes have the cluster's identity, or that of a relay above it",
+        "version" => "the cluster, or a relay above it, runs a release that cannot do this; upgrade it",
+        _ => "a link on the way to the cluster ended",
     })
 }
 
@@ -59,8 +59,14 @@ impl Tree {
         if caller.sees_all() || (reason.code != Code::UNSUPPORTED && self.shows_ancestors(caller, name)) {
             return reason.to_string();
         }
+        if let Some(ClusterRecord { offline: Some(cause), since, .. }) = self.get(name)
+            && reason.code == Code::OFFLINE
+            && reason != cause
+        {
+            return format!("{name} is offline since {since}: {}", self.explain(caller, name, cause));
+        }
         let relay = self.get(name).filter(|it| it.is_cut_off()).and_then(|it| self.offline_above(it));
-        match relay.filter(|_| matches!(reason.code, Code::CUT_OFF | Code::OFFLINE)) {
+        match relay.filter(|_| reason.code == Code::CUT_OFF) {
             Some(relay) => cut_off(self.mask(caller, relay.as_str())).to_string(),
             None => caller.explain_past(reason.code.label(), &reason.to_string()),
         }

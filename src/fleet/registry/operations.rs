@@ -71,12 +71,15 @@ impl Registry {
             return Err(unknown(name.as_str()));
         }
         let record = core.get(name).unwrap_or(&root_record);
-        let history = record.history.iter().map(|change| Change {
+        // The loss of a link to the root names no other cluster.
+        let was_below_root =
+            std::iter::once(false).chain(record.history.iter().map(|it| it.parent.as_deref() == Some("root")));
+        let history = record.history.iter().zip(was_below_root).map(|(change, was_below_root)| Change {
             parent: change.parent.as_ref().map(|parent| core.mask(caller, parent).to_owned()),
-            reason: change
-                .reason
-                .as_ref()
-                .map(|reason| caller.explain_past(change.reason_code.as_deref().unwrap_or_default(), reason)),
+            reason: change.reason.as_ref().map(|reason| match was_below_root {
+                true => reason.clone(),
+                false => caller.explain_past(change.reason_code.as_deref().unwrap_or_default(), reason),
+            }),
             ..change.clone()
         });
         let (key, certificate_expires) = match record.backend {

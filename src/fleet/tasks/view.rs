@@ -4,13 +4,13 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    queue::{self, Phase, Queue, Slot, WaitReason},
+    queue::{self, EXPIRED_OFFLINE, Phase, Queue, Slot, WaitReason},
     types::{Task, TaskOutcome, TaskResult, TaskState},
 };
 use crate::{
     fleet::Caller,
     message::{
-        ClusterName, Reason,
+        ClusterName, Code, Reason,
         task::{Kept, TaskId},
     },
 };
@@ -65,9 +65,15 @@ fn result(caller: &Caller, queue: &Queue, id: &TaskId, cluster: &ClusterName, sl
         Phase::Answered { code, millis, .. } => (TaskOutcome::Answered, *code, None, *millis),
         Phase::Unanswered { why, millis, .. } => {
             let outcome = if why.may_have_run { TaskOutcome::Unknown } else { TaskOutcome::NotSent };
-            // The text of an expiry ends in the last failure, of whatever code.
-            let hides_cause = slot.state() == TaskState::Expired && !caller.sees_all();
-            let error = if hides_cause { "the TTL ran out".to_owned() } else { explain(&why.reason) };
+            let error = match (slot.state(), why.reason.code) {
+                // Any other expiry ends in the last failure, of whatever code.
+                (TaskState::Expired, _) if !caller.sees_all() && why.reason.to_string() != EXPIRED_OFFLINE => {
+                    "the TTL ran out".to_owned()
+                }
+                // Over a plain link these are final. Any other result is in the words of the root or of the cluster.
+                (_, Code::CONNECTION_LOST | Code::UNSUPPORTED) => explain(&why.reason),
+                _ => why.reason.to_string(),
+            };
             (outcome, why.status(), Some(error), *millis)
         }
         pending => {

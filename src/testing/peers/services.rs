@@ -11,7 +11,7 @@ use crate::{
 async fn a_service_that_is_added_as_the_manual_says_answers_through_a_relay() {
     let words = |text: &str| text.split_whitespace().collect::<String>();
     let manual = words(include_str!("../../../docs/development.md"));
-    let (_imports, definition) = include_str!("../../services/example.rs").split_once("pub struct").unwrap();
+    let (_imports, definition) = include_str!("../../services/example.rs").split_once("use super").unwrap();
     assert!(manual.contains(&words(definition)), "the manual and src/services/example.rs differ");
 
     let (mut root, address, _relay) = root_and_relay().await;

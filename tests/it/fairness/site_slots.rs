@@ -58,3 +58,20 @@ fn an_operator_with_16_actions_running_holds_up_no_other_user() {
         assert_each(&results(&user, &call("site", "action", "POST", "/quick")), "site", |it| it["code"] == 200);
     }
 }
+
+#[test]
+fn a_user_is_told_their_limit_at_a_site_behind_a_relay_that_they_may_not_see() {
+    let (server, root) = (api_server(), Controller::root(&[]));
+    let relay = root.join("secret-relay", &root, &[]);
+    let _site = root.join("site", &relay, &["--action", &format!("wait=curl -s http://{server}/held?watch=true")]);
+    root.cli(&["cluster", "label", "site", "team=a"]).ok();
+    let (olga, wait) = (
+        Credentials::user(&root, &["olga", "--role", "operator", "-l", "team=a"]),
+        call("site", "action", "POST", "/wait"),
+    );
+
+    let _running =
+        Vec::from_iter((0..16).map(|_| Process::spawn(olga.curl("POST", "/v1/requests").args(["-d", &wait]))));
+    wait_held(&server, 16);
+    assert_each(&results(&olga, &wait), "site", |it| says(it, "at site, olga has 16 actions running"));
+}

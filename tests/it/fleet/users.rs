@@ -39,6 +39,8 @@ fn no_command_shows_a_user_a_name_outside_their_labels() {
     relay.kill();
     root.wait_offline("shop");
     look();
+    let refused = user.cli(&["request", "-c", "shop", "-d", "status", "/", "-o", "json"]).stdout;
+    assert!(refused.contains("shop is offline since") && refused.contains("cut off behind (hidden)"), "{refused}");
     root.cli(&["cluster", "remove", "secret-relay"]).ok();
     look();
 }

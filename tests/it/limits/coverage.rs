@@ -9,42 +9,48 @@ use crate::support::*;
 /// The first cell of a row, and what reaches its limit: tests by name, and parts of `benches/limits` as `bench:NAME`.
 /// Where a row also gives a time, it is the size or the count that they reach.
 const REACHED: &str = "
-at a site: requests, actions, and gateway or forwarded streams
+requests running at one site, where all admins count as one user
+    a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_those
+actions running at one site
+    a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_those
+kubectl calls and forwarded connections to one site
     a_site_takes_256_requests_16_actions_and_1000_streams_and_a_viewer_250_of_those
     a_user_has_a_share_of_a_sites_streams_and_loses_them_when_removed
-on a link: messages that wait, and streams
+messages that wait for one link
     a_full_queue_refuses_requests_and_names_those_that_never_left
+streams on one link
     past_the_limit_of_streams_a_parent_refuses_and_a_child_waits
-receive windows, beyond 4 KiB for each stream
-    stalled_downloads_fill_only_their_users_share_of_the_windows
-    bench:mixed
-at the root: connections, running requests, `forward` commands and dashboard pages
+stream data that has arrived unread, beyond 4 KiB a stream. It can take six times as much memory
+    stalled_downloads_fill_only_their_users_share_of_the_windows bench:mixed
+at the root, whatever others hold
     a_user_has_4096_connections
     a_user_holds_up_to_their_share_and_the_calls_past_it_are_refused_by_name
     a_user_has_32_links_32_sessions_and_32_open_pages
-JSON that is arriving, and request bodies that have yet to be sent
+JSON that the root is receiving
     a_user_holds_up_to_their_share_and_the_calls_past_it_are_refused_by_name
+request bodies that the root has yet to send
     bench:mixed
-clusters that are asked and not yet reported
-    it_widens_only_for_small_answers_and_within_its_users_share
-    bench:mixed
+clusters that requests are waiting for
+    it_widens_only_for_small_answers_and_within_its_users_share bench:mixed
 answers over 15 KiB that are arriving or unread
-    twelve_slow_answers_of_8_mib_hold_up_no_other_and_what_spills_to_disk_arrives_whole
-    bench:mixed
-clusters that are being handed a task
+    twelve_slow_answers_of_8_mib_hold_up_no_other_and_what_spills_to_disk_arrives_whole bench:mixed
+clusters to which tasks are being sent. A running task does not count
     a_task_that_runs_or_waits_at_600_clusters_holds_up_no_other_task
 unfinished tasks
     users_who_fill_their_shares_of_the_queue_leave_room_for_another_and_for_admins
-    ended_tasks_go_after_a_week_or_to_make_room_and_pending_ones_never
+    neither_answers_nor_a_retry_take_a_user_past_their_share
     bench:tasks bench:results bench:bodies
 entries in the audit trail
     a_flood_of_refused_calls_leaves_the_entries_of_other_users_in_the_audit_trail
-the rows that the root watches for imported clusters
+the inventory that the root watches for imported clusters
     the_tables_of_imported_clusters_share_one_budget_and_each_leaves_room_for_the_next
-plain messages that are arriving, and that wait to be sent
-    what_waits_for_one_peer_has_64_mib
-    peers_that_read_nothing_share_one_budget_and_leave_room_for_another
-requests from a plain parent or to our shim, and from a controller manager
+plain messages that are arriving
+    peers_that_stall_in_long_messages_share_one_budget_and_leave_room_for_another
+plain messages that wait to be sent
+    what_waits_for_one_peer_has_64_mib peers_that_read_nothing_share_one_budget_and_leave_room_for_another
+requests from a plain parent, or to our shim
+    our_shim_runs_256_requests_at_once_and_a_controller_manager_64
+requests from a controller manager
     our_shim_runs_256_requests_at_once_and_a_controller_manager_64
 a cluster's name and labels
     every_command_takes_the_longest_names
@@ -68,7 +74,7 @@ answers that one request collects at once
     large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout
 a task's stored answers
     a_task_keeps_1_mib_of_each_answer_and_its_page_shows_256_kib
-    the_answers_of_a_wide_task_are_cut
+    the_answers_of_a_wide_task_are_cut ended_tasks_go_after_a_week_or_to_make_room_and_pending_ones_never
 a site's journal of tasks
     the_journal_holds_a_bounded_number_of_entries_and_one_body
 an action's output
@@ -121,7 +127,7 @@ unasked plain messages from one peer
 
 /// The rows that nothing reaches, each with the reason.
 const UNREACHED: &str = "
-in each process: requests on their way
+requests that one process holds on their way
     The root's own budget of request bodies is smaller, so only a root of release 0.1.0 or many users can fill it.
 plain children from one IP address
     Too large for a debug build.

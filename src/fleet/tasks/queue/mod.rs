@@ -36,6 +36,8 @@ use crate::{
 use capacity::{Load, Unfinished};
 use lanes::Lanes;
 
+pub const EXPIRED_OFFLINE: &str = "the TTL ran out while the cluster was offline";
+
 #[derive(Default)]
 pub struct Queue {
     tasks: BTreeMap<TaskId, Task>,
@@ -319,7 +321,7 @@ impl Queue {
     fn expire(&mut self, id: &TaskId, cluster: &ClusterName, now: Timestamp) {
         let waiting = self.is_unsent(id, cluster);
         let text = match self.lanes.wait_reason(cluster, id) {
-            WaitReason::Offline if waiting => "the TTL ran out while the cluster was offline".to_owned(),
+            WaitReason::Offline if waiting => EXPIRED_OFFLINE.to_owned(),
             WaitReason::Fault(reason) if waiting => {
                 format!("the TTL ran out: {reason}")
             }
