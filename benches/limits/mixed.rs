@@ -12,7 +12,7 @@ use socket2::SockRef;
 
 use crate::{
     root::{MIB, ONLINE, Root, timed},
-    support::{Process, Server, Wire, read_request, respond},
+    support::{Process, Server, Wire, read_request},
     swarm,
 };
 
@@ -26,16 +26,17 @@ fn blob_server() -> Server {
     let bytes = vec![b'x'; 60 * MIB];
     Server::start(move |mut stream| {
         let mib: usize = read_request(&mut std::io::BufReader::new(&stream))?.uri[1..].parse().unwrap();
-        respond(&mut stream, 200, &bytes[..mib * MIB])
+        SockRef::from(&stream).set_send_buffer_size(65_536)?;
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", mib * MIB)?;
+        stream.write_all(&bytes[..mib * MIB])
     })
 }
 
-fn endless_server(send_buffer: Option<usize>) -> Server {
+/// Sends `kib` KiB on each connection, and keeps it open.
+fn source_server(kib: usize) -> Server {
     Server::start(move |mut stream| {
-        send_buffer.map_or(Ok(()), |bytes| SockRef::from(&stream).set_send_buffer_size(bytes))?;
-        loop {
-            stream.write_all(&[b'x'; 65_536])?;
-        }
+        (0..kib / 64).try_for_each(|_| stream.write_all(&[b'x'; 65_536]))?;
+        stream.read(&mut [0]).map(drop)
     })
 }
 
@@ -78,7 +79,7 @@ fn take_everything(root: &Root, tls: &Arc<ClientConfig>) -> Vec<Wire> {
     held.extend((0..8).map(|_| post("/v1/requests", &call("live-*", json!({"destination": "blob", "uri": "/60"})))));
     held.extend(until_refused("/v1/requests", &|_| call("shop-*", small.clone()), "256 requests running"));
     for site in (0..LIVE_SITES * DOWNLOADS_PER_SITE).map(|number| format!("live-{}", number % LIVE_SITES)) {
-        held.push(Wire::forward(root, tls, &site, "trickle"));
+        held.push(Wire::forward(root, tls, &site, "stalled"));
         held.last_mut().unwrap().skip(1024);
     }
     held.extend((0..8).map(|_| {
@@ -94,8 +95,9 @@ fn take_everything(root: &Root, tls: &Arc<ClientConfig>) -> Vec<Wire> {
 pub fn one_user_at_every_limit(root: &mut Root) -> String {
     // With this heartbeat the root does not notice that the sites are paused.
     root.start_ready(&["--heartbeat", "1h"]);
-    // The stalled streams all share one kernel, and its memory for sockets.
-    let servers = [("blob", blob_server()), ("trickle", endless_server(Some(8192))), ("source", endless_server(None))];
+    // Every socket here uses one kernel's memory, and once that is short all of them crawl. So a stalled download is
+    // only long enough to fill its window and the buffers on its way.
+    let servers = [("blob", blob_server()), ("stalled", source_server(704)), ("source", source_server(1024 * 1024))];
     let exposed = servers.each_ref().map(|(name, server)| format!("--expose={name}={server}"));
     let exposed = exposed.each_ref().map(String::as_str);
     let _live = Vec::from_iter((0..LIVE_SITES).map(|number| root.join(&format!("live-{number}"), root, &exposed)));
@@ -115,13 +117,14 @@ pub fn one_user_at_every_limit(root: &mut Root) -> String {
 
     paused.iter().for_each(Process::pause);
     let held = take_everything(root, &Wire::tls(&path));
+
     let request = timed(|| root.wait_answers("live-*"));
     let answer = timed(|| assert_eq!(root.request(&["-c", "live-0", "-d", "blob", "/8"])[0]["code"], 200));
     let task = timed(|| {
         let id = root.cli(&["request", "--queue", "-c", "live-*", "-d", "status", "/"]).ok();
         root.cli(&["task", "wait", id.trim()]).ok();
     });
-    let beside = download();
+    let (windows, beside) = (root.metric("window_bytes") as usize / MIB, download());
     assert!(root.cli(&["audit", "--user", "admin"]).ok().contains("user.add"));
 
     drop(held);
@@ -131,7 +134,8 @@ pub fn one_user_at_every_limit(root: &mut Root) -> String {
     let after = resident_mib();
     assert!(after <= idle + MAX_GROWTH_MIB, "the root went from {idle} MiB to {after} MiB");
     format!(
-        "an admin's request to {LIVE_SITES} sites takes {request}, an answer of 8 MiB {answer} and a task {task}; a \
+        "with {windows} MiB of windows stalled, an admin's request to {LIVE_SITES} sites takes {request}, \
+         an answer of 8 MiB {answer} and a task {task}; a \
          download runs at {beside:.0} MB/s, and at {alone:.0} alone; the root has {after} MiB a minute later, and had \
          {idle} before"
     )

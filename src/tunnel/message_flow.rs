@@ -130,7 +130,8 @@ type QueueKey = (u32, u64);
 
 pub struct MessageFlow {
     pub id: FlowId,
-    queue: BTreeMap<QueueKey, Outgoing>,
+    /// Boxed, as a map that was once used keeps a node with room for eleven, also on an idle link.
+    queue: BTreeMap<QueueKey, Box<Outgoing>>,
     next_number: u64,
     /// The tag of the owner whose turn was last.
     last_served: u32,
@@ -174,7 +175,7 @@ impl MessageFlow {
         let key = (message.owner.tag(), self.next_number);
         self.next_number += 1;
         self.requests.extend(message.request.map(|id| (id, key)));
-        self.queue.insert(key, message);
+        self.queue.insert(key, Box::new(message));
     }
 
     fn remove(&mut self, key: QueueKey) -> Option<Outgoing> {
@@ -182,7 +183,7 @@ impl MessageFlow {
         if let Some(id) = message.request {
             self.requests.remove(&id);
         }
-        Some(message)
+        Some(*message)
     }
 
     /// Drops a request, or this site's answer to it, that has not been sent in full. Returns whether there was one.
