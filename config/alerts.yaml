@@ -64,6 +64,20 @@ groups:
         annotations:
           summary: "{{ $labels.cluster }} does not report all its {{ $labels.kind }}: {{ $labels.state }}."
 
+      - alert: ClustersNotSealed
+        expr: count by (reason) (clustercontroller_cluster_unsealed)
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Relays could read and command {{ $value }} clusters. `clustercontroller cluster list` says which."
+
+      # Sites have this series too, so scrape those that you can reach.
+      - alert: RelayTampering
+        expr: sum by (instance) (increase(clustercontroller_seal_rejections_total{reason=~"forged|replayed"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refused messages that were changed or replayed. Its log names the link."
+
       - alert: RootCannotSave
         expr: sum(increase(clustercontroller_registry_write_failures_total[5m])) > 0
         for: 5m

@@ -19,8 +19,8 @@ mod net;
 mod ote;
 mod pipe;
 mod rate_limit;
+mod seal;
 mod selector;
-
 mod services;
 mod shim;
 mod site;

@@ -1,5 +1,7 @@
 //! Limits that more than one module enforces. `docs/limits.md` states each of them.
 
+use std::time::Duration;
+
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
@@ -18,7 +20,12 @@ pub const MAX_HEADERS: usize = 256;
 pub const MAX_PIECE_BYTES: usize = 16 * KIB;
 /// A message from a child is one piece, so that a parent never holds half-assembled messages for its many children.
 pub const MAX_UP_MESSAGE_BYTES: usize = MAX_PIECE_BYTES;
-/// What is left of an upward message for its payload, beside the longest head with one origin.
+/// What is left of an upward message for its payload, beside the longest head with one origin, and the seal.
 pub const MAX_UP_PAYLOAD_BYTES: usize = MAX_UP_MESSAGE_BYTES - 512;
 /// A message from a parent: the largest request body, and the names of a large fleet.
 pub const MAX_DOWN_MESSAGE_BYTES: usize = 16 * MIB;
+
+/// How long these bytes take on the slowest link that the root waits for.
+pub fn transfer_time(bytes: usize) -> Duration {
+    Duration::from_secs((bytes / (2 * KIB)) as u64)
+}

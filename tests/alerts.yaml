@@ -7,6 +7,8 @@ tests:
       - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 10x40}
       - {series: 'clustercontroller_cluster_states{state="offline"}', values: 0x40}
       - {series: clustercontroller_registry_write_failures_total, values: 3x40}
+      - {series: 'clustercontroller_seal_rejections_total{reason="forged"}', values: 0x40}
+      - {series: 'clustercontroller_seal_rejections_total{reason="old_key"}', values: 0+1x40}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 40m, exp_samples: []}
 
@@ -32,6 +34,8 @@ tests:
       - {series: 'clustercontroller_inventory_incomplete{cluster="e", kind="pods", state="forbidden"}', values: 1x40}
       - {series: 'clustercontroller_inventory_incomplete{cluster="e", kind="nodes", state="forbidden"}', values: 1x40}
       - {series: clustercontroller_registry_write_failures_total, values: 0+1x40}
+      - {series: 'clustercontroller_cluster_unsealed{cluster="f", reason="older_release"}', values: 1x40}
+      - {series: 'clustercontroller_seal_rejections_total{reason="forged"}', values: 0x35 1x5}
     promql_expr_test:
       - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -43,6 +47,8 @@ tests:
           - {labels: '{alertname="WorkloadsUnhealthy", cluster="c"}', value: 1}
           - {labels: '{alertname="InventoryIncomplete", cluster="d"}', value: 1}
           - {labels: '{alertname="ClusterCannotList", cluster="e"}', value: 1}
+          - {labels: '{alertname="ClustersNotSealed"}', value: 1}
+          - {labels: '{alertname="RelayTampering"}', value: 1}
           - {labels: '{alertname="RootCannotSave"}', value: 1}
     alert_rule_test:
       - alertname: MuchOfTheFleetUnreachable

@@ -137,9 +137,14 @@ impl Permit {
 
     /// The same bytes, which keep this permit until their last copy is dropped.
     pub fn attach_to(self, bytes: Bytes) -> Bytes {
+        Arc::new(self).attach_shared(bytes)
+    }
+
+    /// The same for a permit that covers several forms of the same bytes.
+    pub fn attach_shared(self: Arc<Self>, bytes: Bytes) -> Bytes {
         struct Counted {
             bytes: Bytes,
-            _permit: Permit,
+            _permit: Arc<Permit>,
         }
 
         impl AsRef<[u8]> for Counted {

@@ -17,7 +17,7 @@ use crate::{
     admission::Permit,
     fleet::{
         Audit, Caller, Fleet, Pace, Refusal,
-        dispatch::{self, Outcomes, Spool, check_request},
+        dispatch::{self, Outcomes, Payload, Spool, check_request},
     },
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
     message::{Code, Reason, codec, payload::Request},
@@ -62,13 +62,14 @@ pub async fn send(call: ApiCall, http: axum::extract::Request) -> Result<Respons
     let Json(NewRequest { targets, request, timeout, concurrency }) = Json::from_request(http, &call).await?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
     let names = call.select(&targets);
-    let mut payload = codec::encode(&build(&call, request)?);
+    let payload = codec::encode(&build(&call, request)?);
     let (pace, names) = (Pace::new(timeout, concurrency)?, names?);
 
     let ApiCall { fleet, caller, audit } = call;
-    if payload.len() > UNCOUNTED_BYTES {
-        payload = fleet.budgets.request_bodies.try_acquire(&caller.owner(), payload.len())?.attach_to(payload);
-    }
+    let payload = match payload.len() {
+        ..=UNCOUNTED_BYTES => payload.into(),
+        bytes => Payload::counted(payload, fleet.budgets.request_bodies.try_acquire(&caller.owner(), bytes)?),
+    };
     let total = names.len();
     let outcomes = fleet.dispatch.fan_out::<SendRequest>(caller.owner(), payload, names, pace);
     let mut running =
@@ -114,6 +115,8 @@ impl Running {
     /// Safe to cancel.
     async fn next(&mut self) -> Option<(RequestResult, Spool)> {
         let dispatch::Outcome { cluster, elapsed, result, has_replied, .. } = self.outcomes.next().await?;
+        let relay = result.as_ref().err().and_then(|failure| failure.relay.as_ref());
+        let reported_by = relay.map(|relay| self.fleet.registry.masked(&self.caller, relay));
         let (outcome, code, error, body) = match result {
             Ok(answer) => (Outcome::Answered, answer.code, None, answer.body),
             Err(failure) => {
@@ -122,6 +125,10 @@ impl Running {
                 let error = match has_replied && failure.reason.code == Code::OVERLOADED {
                     true => failure.reason.to_string(),
                     false => self.fleet.registry.explain(&self.caller, &cluster, &failure.reason),
+                };
+                let error = match reported_by.as_ref().filter(|_| !failure.may_have_run) {
+                    Some(relay) => format!("{error} (on the word of the relay {relay})"),
+                    None => error,
                 };
                 (outcome, failure.status(), Some(error), Bytes::new().into())
             }
@@ -132,7 +139,10 @@ impl Running {
             _ => self.unanswered += 1,
         }
         let millis = elapsed.as_millis() as u64;
-        Some((RequestResult { cluster, outcome, code, error, millis, body: None, body_base64: None }, body))
+        Some((
+            RequestResult { cluster, outcome, code, error, reported_by, millis, body: None, body_base64: None },
+            body,
+        ))
     }
 }
 
@@ -186,8 +196,16 @@ mod tests {
     #[tokio::test]
     async fn a_line_holds_its_body_exactly_wherever_the_pieces_fall() {
         let (cluster, outcome) = (ClusterName::root(), Outcome::Answered);
-        let result =
-            RequestResult { cluster, outcome, code: 200, error: None, millis: 1, body: None, body_base64: None };
+        let result = RequestResult {
+            cluster,
+            outcome,
+            code: 200,
+            error: None,
+            reported_by: None,
+            millis: 1,
+            body: None,
+            body_base64: None,
+        };
         let text = |lead: usize| ("x".repeat(lead) + &"\"\u{1f980}\\\n\0é".repeat(PIECE_BYTES / 4)).into_bytes();
         let binary = |length: usize| vec![0xff; length];
         let bodies = (0..10).map(text).chain([1, PIECE_BYTES, 2 * PIECE_BYTES + 1].map(binary)).chain([Vec::new()]);

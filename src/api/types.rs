@@ -121,6 +121,9 @@ pub struct RequestResult {
     pub code: u16,
     /// Why there is no answer.
     pub error: Option<String>,
+    /// The relay on whose word `outcome` and `error` rest. Absent if they come from the cluster itself or the root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported_by: Option<String>,
     pub millis: u64,
     /// Empty without an answer, and absent beside `bodyBase64`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

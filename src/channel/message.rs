@@ -9,16 +9,22 @@ use crate::{
         ClusterName, Head, Kind, Reason, Route,
         codec::{self, Malformed},
         payload::NoAnswer,
+        sealed::WrappedKeys,
     },
     pipe::{Hold, Pipe},
 };
 
 pub struct ClusterMessage {
     pub head: Head,
+    /// Of a sealed request or notice. On the wire they start the payload. They are apart here so that each link's copy
+    /// can have its own, and share the body.
+    pub keys: Option<Box<WrappedKeys>>,
     pub payload: Bytes,
     /// A byte stream that follows the message from link to link, such as the body of a large answer.
     pub stream: Option<Pipe>,
     pub hold: Option<Hold>,
+    /// The child whose link brought the message. On a notice, the child whose own link alone may carry it.
+    pub child: Option<ClusterName>,
 }
 
 impl ClusterMessage {
@@ -28,7 +34,7 @@ impl ClusterMessage {
 
     /// A message whose payload is encoded already.
     pub fn raw(kind: Kind, id: u64, route: Route, payload: Bytes) -> Self {
-        Self { head: Head { kind, id, route, hops: 0 }, payload, stream: None, hold: None }
+        Self { head: Head { kind, id, route, hops: 0 }, keys: None, payload, stream: None, hold: None, child: None }
     }
 
     pub fn cancel(id: u64) -> Self {
@@ -66,7 +72,9 @@ impl ClusterMessage {
     /// What goes on the wire before the payload.
     pub fn encode_head(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(64);
-        codec::append(&(&self.head, self.payload.len() as u64), &mut bytes);
+        let keys = self.keys.as_ref().map(codec::encode).unwrap_or_default();
+        codec::append(&(&self.head, (keys.len() + self.payload.len()) as u64), &mut bytes);
+        bytes.extend_from_slice(&keys);
         bytes
     }
 
@@ -76,7 +84,11 @@ impl ClusterMessage {
         if payload.len() as u64 != length {
             return Err(Malformed(format!("a payload of {} bytes was declared as {length}", payload.len())));
         }
-        Ok(Self { head, payload, stream: None, hold: None })
+        // Keys that cannot be read stay in the payload, for the target to refuse. This link's peer may only have passed
+        // them on.
+        let has_keys = head.kind == Kind::SEALED && matches!(head.route, Route::Request(_) | Route::Notice(_));
+        let (keys, used) = has_keys.then(|| codec::decode_prefix(&payload).ok()).flatten().unzip();
+        Ok(Self { head, keys, payload: payload.slice(used.unwrap_or(0)..), stream: None, hold: None, child: None })
     }
 }
 

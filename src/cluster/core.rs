@@ -174,7 +174,7 @@ impl<K: Keyring> ClusterCore<K> {
                 // Replacing the hold returns the parent's credit, so a slow child does not block requests for others.
                 Ok(permit) => message.hold = Some(Box::new(permit)),
                 Err(reason) => {
-                    let why = NoAnswer { may_have_run: false, reason };
+                    let why = NoAnswer::not_run(reason);
                     return self.router.fail_request(uplink, id, names.iter().cloned(), &why);
                 }
             },

@@ -96,9 +96,7 @@ impl<N: RouteVerifier> Router<N> {
         if let Err(reason) = self.routes.verifier().admit(&name, &credential) {
             return self.actions.push_back(Action::Close(link, reason));
         }
-        let same = self.links_by_name.range((name.clone(), LinkId(0))..=(name.clone(), LinkId(u64::MAX)));
-        let unused: Vec<_> =
-            same.map(|(_, link)| *link).filter(|link| Some(*link) != self.routes.link_to(&name)).collect();
+        let unused: Vec<_> = self.links_of(&name).filter(|link| Some(*link) != self.routes.link_to(&name)).collect();
         if unused.len() + 1 >= MAX_LINKS_PER_CHILD {
             self.close(unused[0], Reason::new(Code::MOVED, format!("{name} opened newer links")), now);
         }
@@ -160,9 +158,8 @@ impl<N: RouteVerifier> Router<N> {
     }
 
     pub fn handle_child(&mut self, link: LinkId, mut message: ClusterMessage, now: Instant) {
-        if !self.children.contains_key(&link) {
-            return;
-        }
+        let Some(child) = self.children.get(&link) else { return };
+        message.child = Some(child.name.clone());
         let Head { kind, id, hops, .. } = message.head;
         let result = match &mut message.head.route {
             Route::Hop if kind == Kind::ROUTES => self.handle_deltas(link, &message, now),
@@ -255,7 +252,7 @@ impl<N: RouteVerifier> Router<N> {
                 self.fan_out(uplink, names, message);
             }
             Route::Cancel if self.pending.uplink_of(message.head.id) == Some(uplink) => self.cancel(message.head.id),
-            Route::Notice(name) => match self.routes.link_to(name).filter(|_| is_within_depth) {
+            Route::Notice(name) => match self.link_for(name, message.child.as_ref()).filter(|_| is_within_depth) {
                 Some(link) => self.actions.push_back(Action::Send(link, ClusterMessage { hold: None, ..message })),
                 None => {
                     let reason = Reason::new(Code::OFFLINE, format!("{name} is not attached to the tree now"));
@@ -266,8 +263,21 @@ impl<N: RouteVerifier> Router<N> {
         }
     }
 
+    /// The link that leads to `name`. With `only_to`, it must be one of that child's own.
+    fn link_for(&self, name: &ClusterName, only_to: Option<&ClusterName>) -> Option<LinkId> {
+        let routed = self.routes.link_to(name)?;
+        let Some(child) = only_to else { return Some(routed) };
+        // A child that has just moved behind a relay still takes messages on its old link.
+        self.links_of(child).find(|link| *link == routed).or_else(|| self.links_of(child).next_back())
+    }
+
+    /// Oldest first.
+    fn links_of(&self, child: &ClusterName) -> impl DoubleEndedIterator<Item = LinkId> {
+        self.links_by_name.range((child.clone(), LinkId(0))..=(child.clone(), LinkId(u64::MAX))).map(|(_, link)| *link)
+    }
+
     fn fan_out(&mut self, uplink: LinkId, names: Vec<ClusterName>, message: ClusterMessage) {
-        let ClusterMessage { head, payload, mut stream, hold } = message;
+        let ClusterMessage { head, keys, payload, mut stream, hold, .. } = message;
         let (id, own_name) = (head.id, &self.own_name);
         let refusal = if self.pending.uplink_of(id).is_some() {
             Some((Code::MOVED, format!("the request reached {own_name} by two ways while it moved; send it again")))
@@ -294,7 +304,9 @@ impl<N: RouteVerifier> Router<N> {
             };
             let head = Head { route: Route::Request(names.iter().cloned().collect()), ..head };
             let hold = Some(Box::new(hold.clone()) as Hold);
-            let copy = ClusterMessage { head, payload: payload.clone(), stream: stream.take(), hold };
+            let keys = keys.as_ref().map(|keys| Box::new(keys.only(&names)));
+            let copy =
+                ClusterMessage { head, keys, payload: payload.clone(), stream: stream.take(), hold, child: None };
             self.pending.insert(id, uplink, link, names);
             self.actions.push_back(Action::Send(link, copy));
         }

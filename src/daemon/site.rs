@@ -23,6 +23,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let (budgets, ote_budgets) = (tunnel::Budgets::default(), ote::Budgets::new());
     let tunnel_metrics = tunnel::Metrics::register(&mut registry.lock(), &budgets);
     let cluster_metrics = cluster::Metrics::register(&mut registry.lock());
+    let seal_metrics = edge::SealMetrics::register(&mut registry.lock());
     let config = edge::Config {
         name: settings.name.clone(),
         parents: settings.parents.clone(),
@@ -61,7 +62,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
             .with_foreign(ote::ChildAcceptor::new(settings.insecure, settings.heartbeat, ote_budgets))
     });
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
-    let edge = edge::Driver::new(edge, member.clone(), services.clone(), &budgets);
+    let edge = edge::Driver::new(edge, member.clone(), services.clone(), &budgets, seal_metrics);
     let reports = remote_shim.map(ote::RemoteShim::reports_for_root);
     let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, budgets, reports };
     let cluster = cluster::Driver::new(server.as_ref(), member, config);

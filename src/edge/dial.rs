@@ -100,7 +100,7 @@ mod tests {
         let is_accepted = || verify_parent(&target, &trust, relay.name(), &credential).is_ok();
 
         let next_year = unix_now() + Duration::from_secs(365 * 86_400);
-        assert!(trust.install_time(authority.sign_time(0, next_year, Some(1)), Some(1)));
+        assert!(trust.install_time(authority.sign_time(0, next_year, Some(1), None), Some(1)).is_some());
         assert!(!is_accepted());
         tokio::time::advance(Duration::from_secs(31 * 60)).await;
         assert!(is_accepted());

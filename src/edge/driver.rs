@@ -7,6 +7,7 @@ use futures::{
     future::{AbortHandle, Abortable, BoxFuture, CatchUnwind, abortable},
     stream::FuturesUnordered,
 };
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
@@ -22,6 +23,7 @@ use crate::{
     identity::{Member, now},
     message::{Code, Reason},
     net::Address,
+    seal::Rejections,
     services::Services,
     timer::Timer,
     tunnel::{Budgets, HelloOutcome, Links},
@@ -40,6 +42,20 @@ enum Finished {
     Request(LinkId, ClusterMessage),
 }
 
+#[derive(Default)]
+pub struct SealMetrics {
+    pub rejections: Rejections,
+    pub unsealed: Gauge,
+}
+
+impl SealMetrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self { rejections: Rejections::register(registry), unsealed: Gauge::default() };
+        registry.register("unsealed", "1 while this site's root is too old to seal", metrics.unsealed.clone());
+        metrics
+    }
+}
+
 pub struct Driver {
     pub core: EdgeCore<Member>,
     member: Member,
@@ -56,13 +72,14 @@ pub struct Driver {
     identity: watch::Sender<Identity>,
     saved: watch::Sender<SavedState>,
     savers: JoinSet<()>,
+    unsealed: Gauge,
 }
 
 impl Driver {
-    pub fn new(edge: Edge, member: Member, services: Services, budgets: &Budgets) -> Self {
+    pub fn new(edge: Edge, member: Member, services: Services, budgets: &Budgets, metrics: SealMetrics) -> Self {
         let Edge { connector, candidates, status, store, identity, saved, listen, advertise, .. } = edge;
         let failover = Failover::new(member.name().clone(), member.process(), saved.epoch, candidates);
-        let mut core = EdgeCore::new(member.clone(), failover, status, budgets.clone());
+        let mut core = EdgeCore::new(member.clone(), failover, status, budgets.clone(), metrics.rejections);
         core.handle_deadline(now(), |_| false);
         let (identity, saved, mut savers) = (watch::Sender::new(identity), watch::Sender::new(saved), JoinSet::new());
         savers.spawn(keep_saved(store.clone(), identity.subscribe()));
@@ -84,6 +101,7 @@ impl Driver {
             identity,
             saved,
             savers,
+            unsealed: metrics.unsealed,
         }
     }
 
@@ -94,6 +112,7 @@ impl Driver {
         }
         if self.core.take_changed() {
             self.core.publish_readiness(now());
+            self.unsealed.set(self.core.is_unsealed().into());
             self.save();
         }
     }
@@ -105,7 +124,7 @@ impl Driver {
             (link, event) = self.links.next_event() => self.core.handle_event(link, event, now()),
             Some(finished) = self.jobs.next() => finished.into_iter().flatten().for_each(|it| self.handle_finished(it)),
             report = self.services.next_report(), if to_root.is_some() => {
-                to_root.into_iter().zip([report]).for_each(|(link, report)| self.core.handle_up(link, report));
+                to_root.into_iter().zip([report]).for_each(|(link, report)| self.core.handle_up(link, report, now()));
             }
             () = self.timer.until(self.core.poll_deadline()) => self.handle_deadline(),
             Ok(()) = self.trust_changes.changed() => self.handle_deadline(),
@@ -146,12 +165,14 @@ impl Driver {
                 };
                 self.start(JobId::Dial(link), dial.boxed());
             }
-            Action::Serve(link, request) => {
+            Action::Serve(link, request, responder) => {
                 let (id, mut answering) = (request.head.id, self.services.answer(request));
                 match answering.as_mut().now_or_never() {
-                    Some(answer) => self.core.handle_up(link, answer),
-                    None => self
-                        .start(JobId::Request(link, id), answering.map(move |it| Finished::Request(link, it)).boxed()),
+                    Some(answer) => self.core.handle_up(link, responder.seal(answer), now()),
+                    None => self.start(
+                        JobId::Request(link, id),
+                        answering.map(move |it| Finished::Request(link, responder.seal(it))).boxed(),
+                    ),
                 }
             }
             Action::AbortDial(link) => self.abort(&JobId::Dial(link)),
@@ -181,7 +202,7 @@ impl Driver {
         match finished {
             Finished::Request(link, answer) => {
                 self.job_handles.remove(&JobId::Request(link, answer.head.id));
-                self.core.handle_up(link, answer);
+                self.core.handle_up(link, answer, now());
             }
             Finished::Dial(link, target, dialled) => {
                 self.job_handles.remove(&JobId::Dial(link));

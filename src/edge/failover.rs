@@ -39,7 +39,7 @@ pub enum Action {
     /// Ends in `handle_connected`, `handle_redirect` or `handle_dial_failed`. The id names the link too.
     Dial(LinkId, Target),
     AbortDial(LinkId),
-    /// Sign this and send it on the link.
+    /// Add the key for sealing, sign this, and send it on the link.
     Announce(LinkId, Claim),
     /// Follows the link's first `Announce`: it is the primary now.
     Attach(LinkId),
@@ -85,7 +85,7 @@ pub struct Failover {
 }
 
 impl Failover {
-    /// Every epoch that it announces is above `epoch`. Dialled [`Failover::handle_deadline`] to start it.
+    /// Every epoch that it announces is above `epoch`. Call [`Failover::handle_deadline`] to start it.
     pub fn new(name: ClusterName, process: ProcessId, epoch: u64, candidates: ParentCandidates) -> Self {
         Self {
             own_path: Path { names: vec![name.clone()], ..Path::default() },
@@ -242,6 +242,7 @@ impl Failover {
             epoch: self.epoch,
             version: VERSION.into(),
             address: link.own_address.clone(),
+            seal_key: None,
         };
         self.actions.push_back(Action::Announce(*id, claim));
     }

@@ -30,7 +30,7 @@ pub mod status;
 
 use candidates::ParentCandidates;
 use dial::Connector;
-pub use driver::Driver;
+pub use driver::{Driver, SealMetrics};
 pub use enrolled::enrolled;
 use saved::{Identity, SavedState};
 use status::Status;

@@ -55,15 +55,23 @@ pub struct RenewalTimers {
 }
 
 impl RenewalTimers {
-    /// The reports that are due, and when to call again. Dialled only while the cluster has a path to the root.
-    pub fn poll(&mut self, name: &ClusterName, keyring: &impl Keyring, now: Instant) -> (Vec<ClusterMessage>, Instant) {
+    /// The reports that are due, and when to call again. Call it only while the cluster has a path to the root. With
+    /// `needs_time`, the time is due at once.
+    pub fn poll(
+        &mut self,
+        name: &ClusterName,
+        keyring: &impl Keyring,
+        needs_time: bool,
+        now: Instant,
+    ) -> (Vec<ClusterMessage>, Instant) {
         let mut reports = Vec::new();
         let mut report = |timer: &mut RetryTimer, kind, payload| {
             let id = timer.attempt(keyring.verifier(), now);
             reports.push(ClusterMessage::raw(kind, id, Route::Report(name.clone()), payload));
         };
         let freshness = keyring.freshness();
-        let time_due = freshness.until.checked_sub(ASK_AHEAD).filter(|_| freshness.confirmed).unwrap_or(now);
+        let time_due =
+            freshness.until.checked_sub(ASK_AHEAD).filter(|_| freshness.confirmed && !needs_time).unwrap_or(now);
         if time_due > now {
             // An old nonce would let a parent answer with an old time.
             self.time = RetryTimer::default();

@@ -64,8 +64,13 @@ fn is_imported(core: &Core, name: &ClusterName) -> bool {
 fn record_probe(registry: &Registry, name: &ClusterName, probe: Option<Result<String, Reason>>) {
     registry.update(|core| match probe.filter(|_| is_imported(core, name)) {
         Some(Ok(_)) if !core.is_online(name) => {
-            let attachment =
-                Attachment { parent: ClusterName::root(), process: ProcessId(0), version: None, address: None };
+            let attachment = Attachment {
+                parent: ClusterName::root(),
+                process: ProcessId(0),
+                version: None,
+                address: None,
+                seal_key: None,
+            };
             core.attach(name, attachment, Timestamp::now());
         }
         Some(Err(reason)) => core.set_offline(name, reason, Timestamp::now()),

@@ -6,6 +6,7 @@ use prometheus_client::{
 };
 
 use super::tasks::types::TaskState;
+use crate::seal::Rejections;
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -17,12 +18,13 @@ pub struct Metrics {
     task_results: Family<[(&'static str, String); 1], Counter>,
     pub(super) pending_tasks: Gauge,
     pub(super) failed_writes: Counter,
+    pub rejections: Rejections,
     pub(super) gauges: super::inventory::Gauges,
 }
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let metrics = Self::default();
+        let metrics = Self { rejections: Rejections::register(registry), ..Self::default() };
         registry.register("clusters", "Enrolled clusters, on the leading root", metrics.clusters.clone());
         registry.register("petitions", "Requests to enrol or to renew a certificate", metrics.cert_requests.clone());
         registry.register("request_results", "Results of requests, one for each cluster", metrics.results.clone());

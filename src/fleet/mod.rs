@@ -14,7 +14,6 @@ mod keys;
 mod metrics;
 mod refusal;
 pub mod registry;
-
 mod roots;
 mod subscription;
 pub mod tasks;
@@ -43,6 +42,7 @@ use self::{imports::Imports, inventory::Inventory, tasks::Tasks, writer::Persist
 use crate::{
     channel::UpperHalf,
     net::Address,
+    seal::RootSeal,
     services::Services,
     store::{Store, StoreError},
     tunnel,
@@ -96,10 +96,11 @@ impl Fleet {
         let writer = Writer::new(term.clone(), config.store.clone(), config.metrics.failed_writes.clone());
         let access = Access::load(&config, term.clone(), writer.clone()).await?;
         let audit = AuditTrail::load(&*config.store).await?;
-        let registry = Registry::load(&config, term.clone(), writer.clone(), access.clone()).await?;
+        let seal = RootSeal::new(config.metrics.rejections.clone());
+        let registry = Registry::load(&config, term.clone(), writer.clone(), access.clone(), seal.public_key()).await?;
         let tasks = Tasks::load(&config).await?;
         // Nothing below can fail, so no task is left running for a term that never began.
-        let dispatch = Dispatch::start(&config, &registry, &budgets, half).await;
+        let dispatch = Dispatch::start(&config, &registry, &budgets, seal, half).await;
         registry.serve_reports(&dispatch);
         let inventory = Inventory::start(&config, &registry, &dispatch);
         let imports = Imports::start(&config, &registry, &dispatch, &budgets);

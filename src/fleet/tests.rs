@@ -175,7 +175,7 @@ impl Rig {
 
 fn claim(name: &ClusterName) -> Claim {
     let (parent, process) = (ClusterName::root(), crate::message::ProcessId(1));
-    Claim { name: name.clone(), parent, process, epoch: 1, version: String::new(), address: None }
+    Claim { name: name.clone(), parent, process, epoch: 1, version: String::new(), address: None, seal_key: None }
 }
 
 /// Leaves out the root's path, and the pulls of inventory that follow each attachment.
@@ -271,7 +271,7 @@ async fn a_leader_past_its_lease_sends_nothing_and_grants_nothing() {
     let names = rig.populate(2);
     let mut outcomes = rig.fleet.dispatch.fan_out::<Probe>(
         Owner::FLEET,
-        Bytes::new(),
+        Default::default(),
         names.clone(),
         Pace::new(None, Some(1)).unwrap(),
     );
@@ -296,7 +296,8 @@ async fn a_reader_that_stops_halts_a_wide_request_and_then_gets_one_outcome_for_
     let mut rig = Rig::new().await;
     let names = rig.populate(3000);
     tokio::time::pause();
-    let mut outcomes = rig.fleet.dispatch.fan_out::<Probe>(Owner::FLEET, Bytes::new(), names.clone(), Pace::default());
+    let mut outcomes =
+        rig.fleet.dispatch.fan_out::<Probe>(Owner::FLEET, Default::default(), names.clone(), Pace::default());
     let (mut total, mut seen) = (0, Vec::new());
     while seen.len() < names.len() {
         settle().await;
@@ -330,7 +331,7 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
     let names = rig.populate(140);
     tokio::time::pause();
     let mut outcomes =
-        rig.fleet.dispatch.fan_out::<SendRequest>(Owner::FLEET, Bytes::new(), names.clone(), Pace::default());
+        rig.fleet.dispatch.fan_out::<SendRequest>(Owner::FLEET, Default::default(), names.clone(), Pace::default());
     let (id, _) = asked(rig.down().await);
     let (chunk, mut sites) = (Bytes::from(vec![7; MIB / 2 + 1]), Vec::new());
     for name in &names {

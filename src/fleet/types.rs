@@ -110,6 +110,11 @@ pub struct Cluster {
     /// Whether it is not enrolled, and speaks OTE-Stack's plain protocol.
     #[serde(default)]
     pub plain: bool,
+    /// Whether no relay can read or command it. For one that is offline, as it last was.
+    #[serde(default)]
+    pub sealed: bool,
+    /// Why it is not sealed, and the remedy.
+    pub unsealed_reason: Option<String>,
     /// Where it takes children.
     #[schemars(with = "Option<String>")]
     pub address: Option<Address>,

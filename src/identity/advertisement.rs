@@ -25,13 +25,13 @@ pub(super) fn proof_of(process: ProcessId, nonce: u64) -> impl Serialize {
 /// Reads an advertisement that this process has checked already.
 pub fn peek_advertisement(signed: &[u8]) -> Result<(Claim, Certificate), codec::Malformed> {
     let SignedAdvertisement { claim, certificate } = codec::decode(signed)?;
-    Ok((claim.read()?, certificate))
+    Ok((Claim::decode(&claim.body)?, certificate))
 }
 
 impl RouteVerifier for Trust {
     fn check(&self, signed: Bytes) -> Result<RouteAdvertisement, Unproven> {
         let advertisement: SignedAdvertisement = codec::decode(&signed).map_err(|error| Unproven(error.to_string()))?;
-        let claim: Claim = advertisement.claim.read().map_err(|error| Unproven(error.to_string()))?;
+        let claim = Claim::decode(&advertisement.claim.body).map_err(|error| Unproven(error.to_string()))?;
         let peer =
             self.identify_certificate(&advertisement.certificate, &[]).map_err(|error| Unproven(error.to_string()))?;
         let is_own = peer.role == Role::Cluster && peer.name == claim.name.as_str();
@@ -77,6 +77,7 @@ mod tests {
             epoch: 1,
             version: "1".into(),
             address: None,
+            seal_key: Some(crate::message::SealKey([7; 32])),
         };
         let trust = relay.trust();
         let advertisement = trust.check(shop.sign_claim(&claim)).unwrap();

@@ -11,7 +11,7 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::{Certificate, Key, PublicKey, Role, TrustBundle, clock::Time, key::Purpose, random, trust::MAX_CHAIN};
-use crate::message::{ClusterName, KeyId, codec};
+use crate::message::{ClusterName, KeyId, SealKey, codec};
 
 /// The name in every certificate of the operator API, so that credentials keep working when its address changes.
 pub const API_SERVER_NAME: &str = "clustercontroller";
@@ -149,9 +149,11 @@ impl Authority {
         codec::encode(&self.key.sign(Purpose::TrustBundle, bundle))
     }
 
-    /// `serial` is the current trust bundle's, and `nonce` that of the site which asked, if one did.
-    pub fn sign_time(&self, serial: u64, now: Duration, nonce: Option<u64>) -> Bytes {
-        let unix_millis = u64::try_from(now.as_millis()).unwrap_or(u64::MAX);
-        codec::encode(&self.key.sign(Purpose::Time, &Time { serial, unix_millis, nonce }))
+    /// `serial` is the current trust bundle's, and `nonce` that of the site which asked, if one did. Only release 0.1.0
+    /// gives no `seal_key`.
+    pub fn sign_time(&self, serial: u64, now: Duration, nonce: Option<u64>, seal_key: Option<SealKey>) -> Bytes {
+        let (unix_millis, mut body) = (u64::try_from(now.as_millis()).unwrap_or(u64::MAX), Vec::new());
+        codec::append_extended(&Time { serial, unix_millis, nonce }, seal_key, &mut body);
+        codec::encode(&self.key.sign_encoded(Purpose::Time, body.into()))
     }
 }

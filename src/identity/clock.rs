@@ -6,6 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use crate::message::SealKey;
+
 /// How often the root signs the time.
 pub const TIME_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// How long a site trusts its parent without word from the root.
@@ -28,6 +30,14 @@ pub(super) struct Time {
     pub nonce: Option<u64>,
 }
 
+/// What a site learns from a genuine time that is news.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeNews {
+    pub seal_key: Option<SealKey>,
+    /// Whether it answers this process's nonce, and so cannot be a replay.
+    pub is_confirmed: bool,
+}
+
 /// How recently a site has heard from the root.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Freshness {
@@ -38,7 +48,7 @@ pub struct Freshness {
     pub confirmed: bool,
 }
 
-pub(super) struct FleetClock {
+pub struct FleetClock {
     /// A reading of the root's clock, and when it was taken.
     base: Option<(Duration, Instant)>,
     latest: Duration,
@@ -59,14 +69,22 @@ impl FleetClock {
         self.freshness
     }
 
+    /// Takes a genuine time, and says what it tells if it was news.
+    pub fn handle_time(&mut self, time: Duration, news: TimeNews, now: Instant) -> Option<TimeNews> {
+        if news.is_confirmed {
+            self.confirm(time, now);
+        }
+        (news.is_confirmed || self.observe(time, now)).then_some(news)
+    }
+
     /// A time known to be current, which may also set the clock back.
-    pub fn confirm(&mut self, time: Duration, now: Instant) {
+    fn confirm(&mut self, time: Duration, now: Instant) {
         (self.base, self.latest) = (Some((time, now)), time);
         self.freshness = Freshness { until: now + FRESH_FOR, confirmed: true };
     }
 
     /// A time that came unasked. Says whether it was news.
-    pub fn observe(&mut self, time: Duration, now: Instant) -> bool {
+    fn observe(&mut self, time: Duration, now: Instant) -> bool {
         if self.base.is_some() && time <= self.latest {
             // One this old is a replay, or the root's clock was set back. Only a nonce can tell which.
             self.freshness.confirmed &= self.latest - time <= FRESH_FOR;

@@ -105,7 +105,10 @@ impl Key {
     }
 
     pub(super) fn sign(&self, purpose: Purpose, value: &impl Serialize) -> Signed {
-        let body = codec::encode(value);
+        self.sign_encoded(purpose, codec::encode(value))
+    }
+
+    pub(super) fn sign_encoded(&self, purpose: Purpose, body: Bytes) -> Signed {
         let signature = rcgen::SigningKey::sign(self.pair(), &purpose.bind(&body));
         Signed { body, signature: signature.expect("the operating system gives random bytes").into() }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{BundleDelta, CertificateRequest, Freshness, Issued, Member, Trust};
+use super::{BundleDelta, CertificateRequest, Freshness, Issued, Member, TimeNews, Trust};
 use crate::message::{Claim, KeyId, Reason, RouteVerifier};
 
 /// What the root has signed, as a cluster passes it on to its children.
@@ -29,7 +29,8 @@ pub trait Keyring {
     fn freshness(&self) -> Freshness;
     fn install_bundle(&self, signed: Bytes) -> Result<bool, Reason>;
     fn apply_bundle_delta(&self, delta: &BundleDelta) -> bool;
-    fn install_time(&self, signed: Bytes, nonce: Option<u64>) -> bool;
+    fn install_time(&self, signed: Bytes, nonce: Option<u64>) -> Option<TimeNews>;
+    fn time(&self) -> Option<Duration>;
     /// When to renew the certificate. `None` while the root's time is unknown.
     fn renewal_due(&self, now: Instant) -> Option<Instant>;
     fn sign_renewal_request(&self) -> Bytes;
@@ -73,8 +74,12 @@ impl Keyring for Member {
         self.trust().apply_bundle_delta(delta)
     }
 
-    fn install_time(&self, signed: Bytes, nonce: Option<u64>) -> bool {
+    fn install_time(&self, signed: Bytes, nonce: Option<u64>) -> Option<TimeNews> {
         self.trust().install_time(signed, nonce)
+    }
+
+    fn time(&self) -> Option<Duration> {
+        self.trust().time()
     }
 
     /// At half of the certificate's life by the root's clock, or at once if its CA has a successor.

@@ -62,7 +62,7 @@ impl Member {
 
     pub fn sign_claim(&self, claim: &Claim) -> Bytes {
         codec::encode(&SignedAdvertisement {
-            claim: self.key.sign(Purpose::RouteAdvertisement, claim),
+            claim: self.key.sign_encoded(Purpose::RouteAdvertisement, claim.encode()),
             certificate: self.certificate(),
         })
     }

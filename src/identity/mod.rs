@@ -23,7 +23,9 @@ pub use bundle::TrustBundle;
 pub use bundle_delta::BundleDelta;
 pub use cert_request::{CertificateRequest, Issued};
 pub use certificate::{Certificate, Role};
-pub use clock::{Freshness, TIME_INTERVAL, now, unix_now};
+#[cfg(test)]
+pub use clock::FleetClock;
+pub use clock::{Freshness, TIME_INTERVAL, TimeNews, now, unix_now};
 pub use key::{Key, PublicKey, random, sec1_pem};
 pub use keyring::{Keyring, TrustSnapshot};
 pub use member::Member;

@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 
 use super::{
-    BundleDelta, Certificate, Freshness, Role, TrustBundle,
+    BundleDelta, Certificate, Freshness, Role, TimeNews, TrustBundle,
     clock::{FleetClock, Time, now},
     key::{Purpose, Signed},
 };
@@ -211,10 +211,10 @@ impl Trust {
         bundle_delta.serial <= self.serial() || updated().is_some_and(|updated| self.install_bundle(updated).is_ok())
     }
 
-    /// Takes the root's time, and says whether it was news. `nonce` is the one that this process is waiting for.
+    /// Takes the root's time, and says what it tells if it was news. `nonce` is the one that this process is waiting for.
     ///
     /// A time that cannot be checked is passed over, as one may cross a rotation or overtake its trust bundle.
-    pub fn install_time(&self, bytes: Bytes, nonce: Option<u64>) -> bool {
+    pub fn install_time(&self, bytes: Bytes, nonce: Option<u64>) -> Option<TimeNews> {
         self.take_time(bytes, |time| nonce.is_some() && time.nonce == nonce)
     }
 
@@ -223,25 +223,21 @@ impl Trust {
         self.take_time(bytes, |_| true);
     }
 
-    fn take_time(&self, bytes: Bytes, is_current: impl FnOnce(&Time) -> bool) -> bool {
-        let Ok(signed) = codec::decode::<Signed>(&bytes) else { return false };
-        let Ok(time) = signed.read::<Time>() else { return false };
+    fn take_time(&self, bytes: Bytes, is_current: impl FnOnce(&Time) -> bool) -> Option<TimeNews> {
+        let signed: Signed = codec::decode(&bytes).ok()?;
+        let (time, seal_key): (Time, _) = codec::decode_extended(&signed.body).ok()?;
         let mut state = self.state.write();
         let genuine = state.bundle.authorities.last().is_some_and(|ca| ca.key.verifies(Purpose::Time, &signed));
         // A parent that holds back the lists, with its own removal in them, must not be able to pass on the time.
         if !genuine || time.serial > state.bundle.serial {
-            return false;
+            return None;
         }
-        let reading = Duration::from_millis(time.unix_millis);
-        if is_current(&time) {
-            state.clock.confirm(reading, now());
-        } else if !state.clock.observe(reading, now()) {
-            return false;
-        }
+        let news = TimeNews { seal_key, is_confirmed: is_current(&time) };
+        state.clock.handle_time(Duration::from_millis(time.unix_millis), news, now())?;
         state.signed_time = Some(bytes);
         drop(state);
         self.changes.send_replace(());
-        true
+        Some(news)
     }
 }
 
@@ -274,7 +270,7 @@ mod tests {
         assert_eq!(judge(&trust, &site(&theirs), &offered), Err(Code::OTHER_FLEET));
         assert_eq!(trust.install_bundle(theirs.sign_bundle(&bundle(&theirs, 9))), Ok(false));
         assert!(trust.install_bundle(theirs.sign_bundle(&bundle(&ours, 9))).is_err());
-        assert!(!trust.install_time(theirs.sign_time(0, DAY, None), None));
+        assert_eq!(trust.install_time(theirs.sign_time(0, DAY, None, None), None), None);
     }
 
     #[test]
@@ -299,8 +295,9 @@ mod tests {
         let authority = Authority::generate();
         let (trust, leaf) = (Trust::new(authority.lineage().to_vec()), site(&authority));
         assert_eq!(judge(&trust, &leaf, &[]), Ok(()), "this machine's date must not count");
-        assert!(!trust.install_time(authority.sign_time(1, 12 * DAY, None), None), "the trust bundle was held back");
-        assert!(trust.install_time(authority.sign_time(0, 12 * DAY, None), None));
+        let time = |serial| trust.install_time(authority.sign_time(serial, 12 * DAY, None, None), None);
+        assert!(time(1).is_none(), "the trust bundle was held back");
+        assert!(time(0).is_some());
         assert_eq!(judge(&trust, &leaf, &[]), Err(Code::RENEWAL_DUE));
 
         let removal = TrustBundle { removed: [leaf.key.id()].into(), ..bundle(&authority, 2) };

@@ -4,7 +4,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    message::{ClusterName, Reason, reason::printable},
+    message::{
+        ClusterName, Reason, SealKey,
+        codec::{self, Malformed},
+        reason::printable,
+    },
     net::Address,
 };
 
@@ -34,6 +38,21 @@ pub struct Claim {
     pub version: String,
     /// Where the cluster takes children, if it does.
     pub address: Option<Address>,
+    /// Travels as an extension. Release 0.1.0 has none.
+    #[serde(skip)]
+    pub seal_key: Option<SealKey>,
+}
+
+impl Claim {
+    pub fn encode(&self) -> Bytes {
+        let mut bytes = Vec::new();
+        codec::append_extended(self, self.seal_key, &mut bytes);
+        bytes.into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        codec::decode_extended(bytes).map(|(claim, seal_key)| Self { seal_key, ..claim })
+    }
 }
 
 /// What a checked certificate says, enough to judge it again when the root's trust bundle changes.

@@ -47,6 +47,26 @@ pub fn decode_prefix<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, usize), Ma
     .map_err(|error| Malformed(crate::text::line(&error.to_string())))
 }
 
+/// No value has more than one extension yet.
+const EXTENSION_TAG: u16 = 1;
+
+/// Appends the fields of wire version 1, and then what was added since. An extension that says nothing is left out.
+pub fn append_extended<E: Serialize + Default + PartialEq>(fields: &impl Serialize, extension: E, out: &mut Vec<u8>) {
+    append(fields, out);
+    if extension != E::default() {
+        append(&(EXTENSION_TAG, encode(&extension)), out);
+    }
+}
+
+/// Extensions come in the order of their tags, so any of a later release follow this one, and are skipped.
+pub fn decode_extended<F: DeserializeOwned, E: DeserializeOwned + Default>(bytes: &[u8]) -> Result<(F, E), Malformed> {
+    let (fields, used) = decode_prefix(bytes)?;
+    match decode::<(u16, Bytes)>(&bytes[used..]) {
+        Ok((EXTENSION_TAG, extension)) => Ok((fields, decode(&extension)?)),
+        _ => Ok((fields, E::default())),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

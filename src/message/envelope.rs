@@ -59,6 +59,8 @@ impl Kind {
     pub const STREAM: Self = Self(263);
     /// Notice, an `Attempt` that was cancelled. A site that is running it breaks it off.
     pub const BREAK_OFF: Self = Self(264);
+    /// Request, notice, answer or report that holds one of another kind, in [`sealed`](crate::message::sealed).
+    pub const SEALED: Self = Self(265);
     /// Request, a `Pull` in [`inventory`](crate::message::inventory).
     pub const INVENTORY_PULL: Self = Self(270);
     /// Answer from one cluster, an `Update`.

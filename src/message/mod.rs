@@ -12,6 +12,7 @@ mod name;
 mod owner;
 pub mod payload;
 mod reason;
+pub mod sealed;
 pub mod stream;
 pub mod task;
 
@@ -20,6 +21,7 @@ pub use envelope::{Head, Kind, Route};
 pub use name::{ClusterName, NameError};
 pub use owner::message_id;
 pub use reason::{Code, Reason};
+pub use sealed::SealKey;
 
 /// The release of this program, as shown to operators and told to peers.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

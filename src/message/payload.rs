@@ -110,15 +110,31 @@ impl Answer {
 pub struct NoAnswer {
     pub may_have_run: bool,
     pub reason: Reason,
+    /// At the root, the relay on whose word alone this rests.
+    #[serde(skip)]
+    pub relay: Option<ClusterName>,
 }
 
 impl NoAnswer {
+    pub fn not_run(reason: impl Into<Reason>) -> Self {
+        Self { may_have_run: false, reason: reason.into(), relay: None }
+    }
+
+    pub fn maybe_run(reason: impl Into<Reason>) -> Self {
+        Self { may_have_run: true, reason: reason.into(), relay: None }
+    }
+
     pub fn not_sent(code: Code, text: impl AsRef<str>) -> Self {
-        Self { may_have_run: false, reason: Reason::new(code, text) }
+        Self::not_run(Reason::new(code, text))
     }
 
     pub fn unknown(code: Code, text: impl AsRef<str>) -> Self {
-        Self { may_have_run: true, reason: Reason::new(code, text) }
+        Self::maybe_run(Reason::new(code, text))
+    }
+
+    /// Whether the request did not run, by the word of the site or the root. A relay could have passed it on all the same.
+    pub fn is_proven_not_run(&self) -> bool {
+        !self.may_have_run && self.relay.is_none()
     }
 
     /// The HTTP status that stands for it.

@@ -53,6 +53,10 @@ codes! {
     /// The site has had no recent word from the root, so it cannot tell whether its parent is still trusted.
     STALE = 20 "stale",
     FORBIDDEN = 21 "forbidden",
+    /// A message or a stream between the root and a site failed its check.
+    SEAL = 22 "seal",
+    /// Ends a sealed stream. Its text is the true reason, encrypted.
+    SEALED_RESET = 23 "sealed_reset",
     /// OTE-Stack's plain protocol cannot carry the request, or not to that cluster alone.
     UNSUPPORTED = 28 "unsupported",
 

@@ -108,7 +108,7 @@ impl Declined {
 impl From<Reason> for Declined {
     fn from(reason: Reason) -> Self {
         let text = reason.to_string();
-        Self { code: crate::message::payload::NoAnswer { may_have_run: true, reason }.status(), text }
+        Self { code: crate::message::payload::NoAnswer::maybe_run(reason).status(), text }
     }
 }
 

@@ -57,7 +57,7 @@ impl Requester {
             self.waiters.lock().as_mut()?.insert(guard.1.clone(), sender);
             let answer = async move {
                 let _guard = guard;
-                receiver.await.unwrap_or_else(|_| Err(NoAnswer { may_have_run: true, reason: ended() }))
+                receiver.await.unwrap_or_else(|_| Err(NoAnswer::maybe_run(ended())))
             };
             Some(answer.boxed())
         };

@@ -93,7 +93,7 @@ async fn run(
     if let Some(pipe) = rest {
         let memory = memory.insert(account.budgets.bodies.acquire(&account.owner, MAX_ANSWER_BYTES).await);
         let rest = gateway::read_body(&pipe, MAX_ANSWER_BYTES, memory).await;
-        let rest = rest.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
+        let rest = rest.map_err(NoAnswer::maybe_run)?;
         answer.body = if answer.body.is_empty() { rest } else { [&answer.body[..], &rest].concat() }.into();
     }
     Ok(answer)

@@ -5,6 +5,7 @@
 //! has not finished by then, the other end reads an error.
 
 mod payloads;
+mod records;
 pub mod splice;
 
 use std::{
@@ -19,7 +20,11 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub use self::payloads::{read_kept, read_reply, write_reply};
+use self::records::Records;
+pub use self::{
+    payloads::{read_kept, read_reply, write_reply},
+    records::RecordCodec,
+};
 use crate::{
     limits::KIB,
     message::{Code, Reason},
@@ -66,6 +71,32 @@ impl Direction {
         }
     }
 
+    fn append(&mut self, chunk: Bytes) {
+        self.unread += chunk.len();
+        if chunk.len() < COPY_BELOW_BYTES {
+            self.tail.extend_from_slice(&chunk);
+        } else {
+            self.freeze_tail();
+            self.chunks.push_back(chunk);
+        }
+        wake(&mut self.reader);
+    }
+
+    fn finish(&mut self) {
+        self.finished = true;
+        wake(&mut self.reader);
+    }
+
+    /// Up to `max` of the unread bytes.
+    fn take(&mut self, max: usize) -> Bytes {
+        let mut chunk = self.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut self.tail).freeze());
+        if chunk.len() > max {
+            self.chunks.push_front(chunk.split_off(max));
+        }
+        self.count_read(chunk.len());
+        chunk
+    }
+
     fn count_read(&mut self, bytes: usize) {
         self.unread -= bytes;
         self.consumed += bytes;
@@ -94,6 +125,38 @@ struct Shared {
     /// Why one of the ends has left.
     left: Option<Reason>,
     holds: Vec<Hold>,
+    records: Option<Box<Records>>,
+}
+
+impl Shared {
+    fn finish(&mut self, side: usize) {
+        match self.left {
+            // Bytes may have been discarded, so what remains must not look whole.
+            Some(_) => {}
+            None if self.is_link(side) => self.finish_records(),
+            None => self.directions[side].finish(),
+        }
+    }
+
+    fn leave(&mut self, side: usize, reason: impl FnOnce() -> Reason) {
+        let link = self.records.as_ref().filter(|records| records.side == side);
+        self.left.get_or_insert_with(|| match link {
+            Some(link) => link.codec.decode_reset(reason()),
+            None => reason(),
+        });
+        self.discard_after_leaving(side);
+    }
+
+    fn discard_after_leaving(&mut self, leaver: usize) {
+        for (side, direction) in self.directions.iter_mut().enumerate() {
+            if side != leaver || !direction.finished {
+                direction.discard();
+            }
+            wake(&mut direction.reader);
+            wake(&mut direction.writer);
+            wake(&mut direction.watcher);
+        }
+    }
 }
 
 fn register(slot: &mut Option<Waker>, waker: &Waker) {
@@ -130,20 +193,16 @@ impl Pipe {
 
     /// Writes without waiting. Once the other end has left, the bytes count as read.
     pub fn push(&self, chunk: Bytes) {
-        let Shared { directions, left, .. } = &mut *self.shared.lock();
-        let out = &mut directions[self.side];
-        if left.is_some() {
+        let shared = &mut *self.shared.lock();
+        if shared.is_link(self.side) {
+            return shared.push_records(chunk);
+        }
+        let out = &mut shared.directions[self.side];
+        if shared.left.is_some() {
             out.consumed += chunk.len();
             return wake(&mut out.writer);
         }
-        out.unread += chunk.len();
-        if chunk.len() < COPY_BELOW_BYTES {
-            out.tail.extend_from_slice(&chunk);
-        } else {
-            out.freeze_tail();
-            out.chunks.push_back(chunk);
-        }
-        wake(&mut out.reader);
+        out.append(chunk);
     }
 
     /// Waits until there is room to write, or fails once the other end has left.
@@ -168,27 +227,22 @@ impl Pipe {
 
     /// How many bytes the other end has read since the last call. `waker` is woken when it reads more, or leaves.
     pub fn take_consumed(&self, waker: &Waker) -> usize {
-        let out = &mut self.shared.lock().directions[self.side];
+        let shared = &mut *self.shared.lock();
+        let out = &mut shared.directions[self.side];
         register(&mut out.writer, waker);
-        std::mem::take(&mut out.consumed)
+        let consumed = std::mem::take(&mut out.consumed);
+        if shared.is_link(self.side) { shared.take_consumed_records() } else { consumed }
     }
 
-    /// Up to `max` bytes, or `None` at the clean end. With a `max` of 0, an empty chunk says that bytes are waiting.
+    /// Up to `max` bytes, or `None` at the clean end. An empty chunk says that bytes are waiting for a larger `max`.
     pub fn poll_take(&self, cx: &mut Context<'_>, max: usize) -> Poll<Result<Option<Bytes>, Reason>> {
-        let Shared { directions, left, .. } = &mut *self.shared.lock();
-        let from = &mut directions[1 - self.side];
-        if !ready!(from.poll_unread(cx, left.as_ref()))? {
-            return Poll::Ready(Ok(None));
+        let shared = &mut *self.shared.lock();
+        if shared.is_link(self.side) {
+            return shared.poll_record(cx, max);
         }
-        if max == 0 {
-            return Poll::Ready(Ok(Some(Bytes::new())));
-        }
-        let mut chunk = from.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut from.tail).freeze());
-        if chunk.len() > max {
-            from.chunks.push_front(chunk.split_off(max));
-        }
-        from.count_read(chunk.len());
-        Poll::Ready(Ok(Some(chunk)))
+        let from = &mut shared.directions[1 - self.side];
+        let has_bytes = ready!(from.poll_unread(cx, shared.left.as_ref()))?;
+        Poll::Ready(Ok(has_bytes.then(|| if max == 0 { Bytes::new() } else { from.take(max) })))
     }
 
     /// Passes the unread bytes to `write`, without a copy, and takes as many as it wrote. `false` is the clean end.
@@ -238,7 +292,11 @@ impl Pipe {
 
     /// Why the other end has left, if it has.
     pub fn left(&self) -> Option<Reason> {
-        self.shared.lock().left.clone()
+        let Shared { left, records, .. } = &*self.shared.lock();
+        match records.as_ref().filter(|records| records.side == self.side) {
+            Some(link) => left.as_ref().map(|reason| link.codec.encode_reset(reason)),
+            None => left.clone(),
+        }
     }
 
     /// Waits until the other end has left, for a writer that is itself waiting for something to write.
@@ -254,9 +312,7 @@ impl Pipe {
 
     /// Ends this direction cleanly. The other stays open.
     pub fn finish(&self) {
-        let out = &mut self.shared.lock().directions[self.side];
-        out.finished = true;
-        wake(&mut out.reader);
+        self.shared.lock().finish(self.side);
     }
 
     /// Keeps `hold` until both ends are dropped.
@@ -281,16 +337,7 @@ impl Pipe {
     }
 
     fn leave(&self, reason: impl FnOnce() -> Reason) {
-        let Shared { directions, left, .. } = &mut *self.shared.lock();
-        left.get_or_insert_with(reason);
-        for (side, direction) in directions.iter_mut().enumerate() {
-            if side != self.side || !direction.finished {
-                direction.discard();
-            }
-            wake(&mut direction.reader);
-            wake(&mut direction.writer);
-            wake(&mut direction.watcher);
-        }
+        self.shared.lock().leave(self.side, reason);
     }
 }
 

@@ -42,7 +42,7 @@ impl Handler<Probe> for Shim {
     async fn handle(self, (): ()) -> Outcome<Probe> {
         // An imported cluster's services run in the root, so the round trip worth showing is that to its API server.
         if let Some(kube) = self.kube().filter(|kube| kube.is_imported()) {
-            Box::pin(kube.check()).await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
+            Box::pin(kube.check()).await.map_err(NoAnswer::not_run)?;
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Ok(Answer { code: 200, headers: Vec::new(), body: now.as_millis().to_string().into() }.into())

@@ -32,7 +32,7 @@ pub(super) fn write_response<S: Service>(id: u64, from: ClusterName, outcome: Ou
 /// Decodes a cluster's answer to a request of `S`. A cluster that lacks the service gives [`Code::VERSION`].
 pub async fn read_response<S: Service>(message: ClusterMessage) -> Outcome<S> {
     let Response { value, stream } = read_encoded::<S>(message).await?;
-    Ok(Response { value: S::decode_response(&value).map_err(|malformed| failed(malformed.into()))?, stream })
+    Ok(Response { value: S::decode_response(&value).map_err(NoAnswer::maybe_run)?, stream })
 }
 
 /// As [`read_response`], and leaves the response encoded.
@@ -40,21 +40,17 @@ pub async fn read_encoded<S: Service>(message: ClusterMessage) -> Result<Respons
     match message.head.kind {
         kind if kind == S::RESPONSE_KIND => match message.stream {
             Some(stream) if message.payload.is_empty() && S::decode_response(&[]).is_err() => {
-                read_stream(stream, S::MAX_RESPONSE_BYTES).await.map(Response::from).map_err(failed)
+                read_stream(stream, S::MAX_RESPONSE_BYTES).await.map(Response::from).map_err(NoAnswer::maybe_run)
             }
             stream => Ok(Response { value: message.payload, stream }),
         },
-        Kind::NO_ANSWER => Err(message.read().unwrap_or_else(|malformed| failed(malformed.into()))),
+        Kind::NO_ANSWER => Err(message.read().unwrap_or_else(NoAnswer::maybe_run)),
         Kind::ANSWER => {
-            let refusal: Answer = message.read().map_err(|malformed| failed(malformed.into()))?;
+            let refusal: Answer = message.read().map_err(NoAnswer::maybe_run)?;
             Err(NoAnswer::unknown(Code::VERSION, String::from_utf8_lossy(&refusal.body)))
         }
         _ => Err(NoAnswer::unknown(Code::PROTOCOL, "the cluster sent something other than an answer")),
     }
-}
-
-fn failed(reason: Reason) -> NoAnswer {
-    NoAnswer { may_have_run: true, reason }
 }
 
 async fn read_stream(stream: Pipe, limit: usize) -> Result<Bytes, Reason> {

@@ -51,7 +51,7 @@ impl Table {
             async move {
                 let outcome = match request {
                     Ok(request) => handler.handle(request).await,
-                    Err(malformed) => Err(NoAnswer { may_have_run: false, reason: malformed.into() }),
+                    Err(malformed) => Err(NoAnswer::not_run(malformed)),
                 };
                 drop(hold);
                 write_response::<S>(id, cluster, outcome)

@@ -27,7 +27,7 @@ pub async fn gather(
     max_answer: u64,
     slot: Permit,
 ) -> Result<(Answer, Option<Pipe>), NoAnswer> {
-    let ran = |reason| NoAnswer { may_have_run: true, reason };
+    let ran = NoAnswer::maybe_run;
     let (head, mut body) = response.into_parts();
     if body.size_hint().lower() > max_answer {
         return Err(ran(too_large(max_answer)));
@@ -64,7 +64,7 @@ pub async fn gather(
 /// For an answer that the controller holds whole, and whose headers are few.
 pub fn fitted(mut answer: Answer, max_answer: u64) -> Result<(Answer, Option<Pipe>), NoAnswer> {
     if answer.body.len() as u64 > max_answer {
-        return Err(NoAnswer { may_have_run: true, reason: too_large(max_answer) });
+        return Err(NoAnswer::maybe_run(too_large(max_answer)));
     }
     if answer.body.len() <= MAX_UP_PAYLOAD_BYTES - KIB {
         return Ok((answer, None));

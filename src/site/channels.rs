@@ -27,7 +27,7 @@ impl Channels {
         let downs = fill(&upper.edge_to_cluster, || edge.poll_down());
         (0..downs).flat_map(|_| lower.edge_to_cluster.try_recv()).for_each(|down| cluster.handle_down(down, now));
         let ups = fill(&lower.cluster_to_edge, || cluster.poll_up());
-        (0..ups).flat_map(|_| upper.cluster_to_edge.try_recv()).for_each(|Up(link, up)| edge.handle_up(link, up));
+        (0..ups).flat_map(|_| upper.cluster_to_edge.try_recv()).for_each(|Up(link, up)| edge.handle_up(link, up, now));
         downs + ups > 0
     }
 }

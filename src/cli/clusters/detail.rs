@@ -31,6 +31,7 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
     fact("Role", role(cluster));
     fact("Labels", output::labels(&cluster.labels));
     fact("Version", cluster.version.clone().unwrap_or_default());
+    fact("Sealed", if cluster.sealed { "yes" } else { "no" }.to_owned());
     fact("Kubernetes", cluster.kubernetes_version.clone().unwrap_or_default());
     if let Some(Summary { nodes, pods, services, deployments, capacity, .. }) = &cluster.inventory {
         for (name, kind) in [("Nodes", nodes), ("Pods", pods), ("Services", services), ("Deployments", deployments)] {

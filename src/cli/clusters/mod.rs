@@ -136,7 +136,17 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
         format!("a copy was refused below {} {} ago", conflict.parent, output::span(now.since(conflict.at)))
     });
     let causes = [&cluster.reason, &cluster.api_error, &cluster.inventory_error];
-    causes.into_iter().flatten().cloned().chain(conflict).collect::<Vec<_>>().join("; ")
+    let unsealed = why_unsealed(cluster).map(|why| format!("not sealed: {why}"));
+    causes.into_iter().flatten().cloned().chain(conflict).chain(unsealed).collect::<Vec<_>>().join("; ")
+}
+
+/// Nothing is said of a cluster that has never attached, as its release is not known.
+fn why_unsealed(cluster: &Cluster) -> Option<&str> {
+    match &cluster.unsealed_reason {
+        _ if cluster.sealed || cluster.imported || cluster.parent.is_none() => None,
+        Some(reason) => Some(reason),
+        None => Some("the root's release is too old; upgrade it"),
+    }
 }
 
 fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {

@@ -11,7 +11,7 @@ use crate::{
         testing::{bundle, member},
     },
     limits::MAX_UP_MESSAGE_BYTES,
-    message::{Claim, payload::Challenge},
+    message::{Claim, SealKey, payload::Challenge},
 };
 
 const UPLINK: LinkId = LinkId(0);
@@ -30,7 +30,16 @@ fn name(name: &str) -> ClusterName {
 
 fn advertisement(member: &Member, parent: &str, epoch: u64) -> Delta {
     let (name, parent, process) = (member.name().clone(), name(parent), member.process());
-    Delta::Attached(member.sign_claim(&Claim { name, parent, process, epoch, version: "1".into(), address: None }))
+    let seal_key = Some(SealKey([9; 32]));
+    Delta::Attached(member.sign_claim(&Claim {
+        name,
+        parent,
+        process,
+        epoch,
+        version: "1".into(),
+        address: None,
+        seal_key,
+    }))
 }
 
 impl Root {
@@ -119,6 +128,7 @@ fn a_relay_cannot_claim_a_cluster_that_is_not_below_it() {
     assert_eq!([root.link_to("shop"), root.link_to("till")], [None; 2], "an old advertisement gives no route");
 
     let forged = Claim {
+        seal_key: None,
         name: name("shop"),
         parent: name("a"),
         process: a.process(),

@@ -39,8 +39,7 @@ impl DuplicateCheck {
 }
 
 fn challenge(name: &ClusterName, hop: NextHop, nonce: u64, refused: bool) -> RouteEvent {
-    let challenge = Challenge { process: hop.process, refused };
-    RouteEvent::Send(hop.link, ClusterMessage::new(Kind::CHALLENGE, nonce, Route::Notice(name.clone()), &challenge))
+    RouteEvent::challenge(hop.link, name, nonce, &Challenge { process: hop.process, refused })
 }
 
 impl<N: RouteVerifier> Routes<N> {
@@ -122,7 +121,7 @@ impl<N: RouteVerifier> Routes<N> {
                 }
                 true
             }
-            _ => false,
+            _ => self.handle_liveness_proof(name, nonce, proof, now),
         }
     }
 }

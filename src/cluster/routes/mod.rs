@@ -14,13 +14,16 @@ use crate::{
     channel::{ClusterMessage, LinkId},
     limits::MAX_DEPTH,
     message::{
-        ClusterName, Code, Credential, KeyId, ProcessId, Reason, RouteAdvertisement, RouteVerifier, payload::Delta,
+        ClusterName, Code, Credential, KeyId, Kind, ProcessId, Reason, Route, RouteAdvertisement, RouteVerifier,
+        payload::{Challenge, Delta},
     },
 };
 
 mod duplicates;
+mod unsealed;
 
 use duplicates::DuplicateCheck;
+use unsealed::LivenessCheck;
 
 /// After a cluster has moved, its subtree is still reached over the old link for this long, while their advertisements
 /// arrive over the new one.
@@ -31,6 +34,8 @@ struct Offer {
     advertisement: RouteAdvertisement,
     /// Whether its certificate was valid when it was last checked.
     is_admitted: bool,
+    /// While there is one, the offer gives no route.
+    liveness_check: Option<Box<LivenessCheck>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,6 +114,12 @@ pub enum RouteEvent {
     Conflict(ClusterName, ClusterName),
 }
 
+impl RouteEvent {
+    fn challenge(link: LinkId, name: &ClusterName, nonce: u64, challenge: &Challenge) -> Self {
+        Self::Send(link, ClusterMessage::new(Kind::CHALLENGE, nonce, Route::Notice(name.clone()), challenge))
+    }
+}
+
 pub struct Routes<N> {
     own_name: ClusterName,
     verifier: N,
@@ -176,7 +187,11 @@ impl<N: RouteVerifier> Routes<N> {
             entry.duplicate_check.take_if(|duplicate_check| duplicate_check.is_idle());
         }
         entry.offers.reserve_exact(1);
-        entry.offers.push(Offer { link, advertisement, is_admitted: false });
+        let mut offer = Offer { link, advertisement, is_admitted: false, liveness_check: None };
+        if entry.hop.is_none() || !entry.is_held_by(&offer.advertisement) {
+            offer.require_liveness(&self.own_name, &self.verifier);
+        }
+        entry.offers.push(offer);
         entry.reverify(&name, &self.verifier);
         self.recompute([name], None, now);
     }
@@ -277,7 +292,7 @@ impl<N: RouteVerifier> Routes<N> {
     fn resolve(&self, entry: &Entry, offer: &Offer) -> Option<NextHop> {
         let claim = &offer.advertisement.claim;
         let hop = |depth| NextHop { link: offer.link, depth, process: claim.process, epoch: claim.epoch };
-        if !offer.is_admitted {
+        if !offer.is_admitted || offer.liveness_check.is_some() {
             return None;
         }
         if claim.parent == self.own_name {
@@ -311,6 +326,9 @@ impl<N: RouteVerifier> Routes<N> {
             // The process may have a newer advertisement that gives no route yet, because its parent's has not arrived.
             let own = entry.offers.iter().filter(|offer| entry.is_held_by(&offer.advertisement));
             entry.highest_epoch = own.map(|offer| offer.advertisement.claim.epoch).fold(hop.epoch, u64::max);
+            // What another process proved, or a relay collected from it, says nothing once this one has the name.
+            let others = entry.offers.iter_mut().filter(|offer| offer.advertisement.claim.process != hop.process);
+            others.for_each(|offer| offer.require_liveness(&self.own_name, &self.verifier));
         }
     }
 
@@ -362,6 +380,7 @@ impl<N: RouteVerifier> Routes<N> {
                 self.record(&name, old, new, cause);
             }
             self.check_duplicates(&name, now);
+            self.challenge_unsealed(&name, now);
         }
     }
 
@@ -392,6 +411,9 @@ impl<N: RouteVerifier> Routes<N> {
             (_, Some(refusal)) => refusal,
             (Some((gone, reason)), _) if reason.code == Code::CUT_OFF && gone != name => reason.clone(),
             (Some((gone, _)), _) => Reason::new(Code::CUT_OFF, format!("cut off, as {gone} above it went offline")),
+            (None, _) if offers.iter().any(|offer| offer.liveness_check.is_some()) => {
+                Reason::new(Code::OFFLINE, "it has restarted, and has yet to answer the root")
+            }
             (None, _) => Reason::new(Code::CUT_OFF, "cut off, as a cluster above it moved or went offline"),
         }
     }

@@ -2,6 +2,7 @@
 //! clock, so the tokio driver and the simulator both run it.
 
 mod inbound;
+mod sealing;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -18,8 +19,9 @@ use super::{
 use crate::{
     channel::{ClusterMessage, Down, LinkId},
     identity::Keyring,
-    message::{ClusterName, Credential, Kind, Reason, Route, payload::Delta},
+    message::{Claim, ClusterName, Credential, Kind, Reason, Route, payload::Delta},
     net::Address,
+    seal::{Rejections, Responder, SiteSeal},
     tunnel::{Budgets, Event},
 };
 
@@ -39,8 +41,8 @@ pub enum Action {
     /// If the link cannot take the message it closes, and the parent fails the requests that it had sent over it.
     Send(LinkId, ClusterMessage),
     Close(LinkId, Reason),
-    /// Run this request here, and give its answer to [`EdgeCore::handle_up`].
-    Serve(LinkId, ClusterMessage),
+    /// Run this request here, seal its answer with the responder, and give that to [`EdgeCore::handle_up`].
+    Serve(LinkId, ClusterMessage, Responder),
     /// Stop the request with this id, if it runs here.
     Cancel(LinkId, u64),
     /// Hand this notice to the site's services.
@@ -77,6 +79,9 @@ pub struct EdgeCore<K> {
     /// How many answers this cluster and those below it still owe, by the link and id of the request.
     owed: BTreeMap<(LinkId, u64), usize>,
     timers: RenewalTimers,
+    seal: SiteSeal,
+    /// Messages for this cluster that wait for word from the root, and until when. Each holds its link's credit.
+    held: VecDeque<(LinkId, ClusterMessage, Instant)>,
     /// An ancestor has found another process with this cluster's identity.
     is_duplicate: bool,
     drain_check: Option<Instant>,
@@ -88,9 +93,11 @@ pub struct EdgeCore<K> {
 }
 
 impl<K: Keyring> EdgeCore<K> {
-    /// Dialled [`EdgeCore::handle_deadline`] to start it.
-    pub fn new(keyring: K, failover: Failover, status: Status, budgets: Budgets) -> Self {
+    /// Call [`EdgeCore::handle_deadline`] to start it.
+    pub fn new(keyring: K, failover: Failover, status: Status, budgets: Budgets, rejections: Rejections) -> Self {
         Self {
+            seal: SiteSeal::new(failover.name().clone(), rejections),
+            held: VecDeque::new(),
             keyring,
             budgets,
             failover,
@@ -112,10 +119,15 @@ impl<K: Keyring> EdgeCore<K> {
         self.failover.primary().filter(|_| self.failover.path().reaches_root())
     }
 
+    /// Whether the root is of an older release, so that the site takes unsealed messages from relays.
+    pub fn is_unsealed(&self) -> bool {
+        self.seal.is_unsealed()
+    }
+
     /// The link to the parent that the cluster is attached to, and how many requests are still open on any link.
     #[cfg(test)]
     pub fn inspect(&self) -> (Option<LinkId>, usize) {
-        (self.failover.primary(), self.owed.len())
+        (self.failover.primary(), self.owed.len() + self.held.len())
     }
 
     pub fn handle_dialled(&mut self, link: LinkId, target: Target, outcome: DialOutcome, now: Instant) {
@@ -152,7 +164,10 @@ impl<K: Keyring> EdgeCore<K> {
     }
 
     /// Takes a message for the parent on `link`, from `cluster_to_edge` or from this site's services.
-    pub fn handle_up(&mut self, link: LinkId, message: ClusterMessage) {
+    pub fn handle_up(&mut self, link: LinkId, mut message: ClusterMessage, now: Instant) {
+        if let Err(reason) = self.seal_own_report(link, &mut message, now) {
+            return message.refuse(reason);
+        }
         // `cluster` sends routes only for clusters below, so this is how `edge` learns that there are any.
         self.failover.candidates.has_children |= message.head.kind == Kind::ROUTES;
         let request = (link, message.head.id);
@@ -241,14 +256,17 @@ impl<K: Keyring> EdgeCore<K> {
         while let Some(action) = self.failover.poll_action() {
             self.apply(action, now);
         }
+        self.release_held(false, now);
         let renewal = self.link_to_root().map(|link| {
-            let (reports, next) = self.timers.poll(self.failover.name(), &self.keyring, now);
+            let needs_time = self.seal.is_in_doubt() || !self.held.is_empty();
+            let (reports, next) = self.timers.poll(self.failover.name(), &self.keyring, needs_time, now);
             reports.into_iter().for_each(|report| self.send(link, report));
             next
         });
         let goes_stale = Some(self.keyring.freshness().until).filter(|until| *until > now);
+        let held = self.held.front().map(|(_, _, until)| *until);
         self.deadline =
-            [self.failover.poll_deadline(), self.drain_check, renewal, goes_stale].into_iter().flatten().min();
+            [self.failover.poll_deadline(), self.drain_check, renewal, goes_stale, held].into_iter().flatten().min();
         self.is_changed = true;
     }
 
@@ -257,6 +275,7 @@ impl<K: Keyring> EdgeCore<K> {
             failover::Action::Dial(link, target) => self.actions.push_back(Action::Dial(link, target)),
             failover::Action::AbortDial(link) => self.actions.push_back(Action::AbortDial(link)),
             failover::Action::Announce(link, claim) => {
+                let claim = Claim { seal_key: Some(self.seal.public_key()), ..claim };
                 let advertisement = [Delta::Attached(self.keyring.sign_claim(&claim))];
                 self.send(link, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &advertisement.as_slice()));
             }
@@ -291,6 +310,7 @@ impl<K: Keyring> EdgeCore<K> {
         let Some(Parent { name, target, .. }) = self.parents.remove(&link) else { return };
         self.status.link_ended(&name, &target.address, &reason);
         self.actions.push_back(Action::Close(link, reason));
+        self.held.retain(|(from, ..)| *from != link);
         let open = self.owed.extract_if((link, 0)..=(link, u64::MAX), |_, _| true);
         self.actions.extend(open.map(|((_, id), _)| Action::Cancel(link, id)));
         self.downs.push_back(Down::Detached(link));

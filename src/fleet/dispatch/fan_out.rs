@@ -14,7 +14,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Dispatch, PendingAnswer,
+    Dispatch, Payload, PendingAnswer,
     spool::{Spool, SpoolWriter},
     window::{self, CongestionSignal, Window},
 };
@@ -26,6 +26,7 @@ use crate::{
     message::{
         ClusterName, Code, Kind, Reason,
         payload::{Answer, NoAnswer},
+        sealed::WrappedKey,
     },
     pipe::Pipe,
     services::{Response, SendRequest, Service, read_response},
@@ -38,7 +39,9 @@ const COLLECTED: usize = 128;
 const COLLECTED_LARGE: usize = 4;
 const LARGE_BYTES: usize = MIB;
 
-const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + window::INITIAL * (MAX_NAME_BYTES + 3) < MAX_DOWN_MESSAGE_BYTES);
+/// A target's name is in the head, and again beside its key.
+const MAX_TARGET_BYTES: usize = 2 * MAX_NAME_BYTES + 3 + WrappedKey::MAX_BYTES;
+const _: () = assert!(MAX_REQUEST_BODY_BYTES + MIB + window::INITIAL * MAX_TARGET_BYTES < MAX_DOWN_MESSAGE_BYTES);
 
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -117,7 +120,7 @@ impl Dispatch {
     pub fn fan_out<S: Service<Response = Answer>>(
         &self,
         owner: Owner,
-        payload: Bytes,
+        payload: Payload,
         names: Vec<ClusterName>,
         pace: Pace,
     ) -> Outcomes {
@@ -131,15 +134,17 @@ impl Dispatch {
 }
 
 impl FanOut {
-    async fn run(self, kind: Kind, mut payload: Bytes, names: Vec<ClusterName>, mut window: Window) {
+    async fn run(self, kind: Kind, mut payload: Payload, names: Vec<ClusterName>, mut window: Window) {
         let (mut unasked, mut running) = (&names[..], FuturesUnordered::new());
         loop {
             while let count @ 1.. = window.take(running.len(), unasked.len()) {
                 let batch;
                 (batch, unasked) = unasked.split_at(count);
-                // The last batch takes the payload, so that it is not held while the answers are awaited.
-                let payload = if unasked.is_empty() { std::mem::take(&mut payload) } else { payload.clone() };
-                let replies = self.dispatch.send_to_each(&self.owner, batch, kind, payload).await;
+                let replies = self.dispatch.send_to_each(&self.owner, batch, kind, &mut payload, self.timeout).await;
+                if unasked.is_empty() {
+                    // It need not be held while the answers are awaited.
+                    payload = Payload::default();
+                }
                 let asked = (Timestamp::now(), Instant::now());
                 running.extend(replies.into_iter().map(|(name, reply)| self.await_reply(name, reply, asked)));
             }
@@ -167,10 +172,7 @@ impl FanOut {
         reply: Result<ClusterMessage, NoAnswer>,
         (asked, start): (Timestamp, Instant),
     ) -> CongestionSignal {
-        // A relay's word for the cluster has crossed fewer links than the cluster is deep.
-        let depth = || self.dispatch.0.registry.read().path(&cluster).len().wrapping_sub(1);
-        let has_replied =
-            reply.as_ref().is_ok_and(|it| it.head.kind != Kind::NO_ANSWER || usize::from(it.head.hops) == depth());
+        let has_replied = reply.is_ok();
         let mut permits = Vec::new();
         let result = async { self.read_answer(reply?, start + self.timeout, &mut permits).await }.await;
         let label = result.as_ref().map_or_else(|failure| failure.reason.code.label(), |_| "answered");
@@ -202,7 +204,7 @@ impl FanOut {
             Some(stream) => Box::pin(self.collect(body, stream, deadline, permits)).await,
             None => self.check_size(body.len()).map(|()| body.into()),
         };
-        body.map(|body| WholeAnswer { code, body }).map_err(|reason| NoAnswer { may_have_run: true, reason })
+        body.map(|body| WholeAnswer { code, body }).map_err(NoAnswer::maybe_run)
     }
 
     async fn collect<'a>(

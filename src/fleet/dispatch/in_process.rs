@@ -55,10 +55,7 @@ impl Adapter for InProcess {
             let Some((services, ended)) = self.get(&name) else { return not_sent(name, gone()) };
             let request = ClusterMessage::raw(kind, 0, Route::Request(vec![name.clone()]), payload.clone());
             let answering = ended.run_until_cancelled_owned(async move { services.answer(request).await });
-            (
-                name,
-                answering.map(|answer| answer.ok_or_else(|| NoAnswer { may_have_run: true, reason: gone() })).boxed(),
-            )
+            (name, answering.map(|answer| answer.ok_or_else(|| NoAnswer::maybe_run(gone()))).boxed())
         };
         names.into_iter().map(ask).collect()
     }

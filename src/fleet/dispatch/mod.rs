@@ -4,12 +4,13 @@
 
 mod fan_out;
 mod in_process;
+mod payload;
 mod request;
 mod spool;
 mod tree;
 mod window;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -18,11 +19,15 @@ use tokio::sync::mpsc;
 
 pub use self::{
     fan_out::{Outcome, Outcomes, Pace},
+    payload::Payload,
     request::check_request,
     spool::Spool,
 };
-use self::{in_process::InProcess, tree::Tree};
-use super::{Budgets, Config, Metrics, Registry, registry::Backend};
+use self::{
+    in_process::InProcess,
+    tree::{Targets, Tree},
+};
+use super::{Budgets, Config, Metrics, Registry, registry::Reach};
 use crate::{
     admission::Owner,
     channel::{ClusterMessage, Up, UpperHalf},
@@ -33,6 +38,7 @@ use crate::{
         payload::NoAnswer,
     },
     pipe::{Hold, Pipe},
+    seal::RootSeal,
     services::{self, Notice, Report, Service, Services, read_response},
 };
 
@@ -68,14 +74,21 @@ fn not_leader() -> Reason {
 }
 
 pub fn not_sent(name: ClusterName, reason: Reason) -> (ClusterName, PendingAnswer) {
-    (name, std::future::ready(Err(NoAnswer { may_have_run: false, reason })).boxed())
+    (name, std::future::ready(Err(NoAnswer::not_run(reason))).boxed())
 }
 
 impl Dispatch {
-    pub(super) async fn start(config: &Config, registry: &Registry, budgets: &Arc<Budgets>, half: UpperHalf) -> Self {
+    pub(super) async fn start(
+        config: &Config,
+        registry: &Registry,
+        budgets: &Arc<Budgets>,
+        seal: RootSeal,
+        half: UpperHalf,
+    ) -> Self {
+        let (address, rejections) = (config.advertise.clone(), config.metrics.rejections.clone());
         let dispatch = Self(Arc::new(Shared {
             registry: registry.clone(),
-            tree: Tree::attach(half.edge_to_cluster, config.advertise.clone(), registry.term().clone()).await,
+            tree: Tree::attach(half.edge_to_cluster, address, registry.clone(), seal, rejections).await,
             in_process: InProcess::default(),
             ote: Mutex::default(),
             handlers: Mutex::default(),
@@ -127,7 +140,11 @@ impl Dispatch {
 
     async fn receive(self, mut up: mpsc::Receiver<Up>) {
         while let Some(Up(_, message)) = up.recv().await {
-            self.handle(message);
+            let opened = match &message.head.route {
+                Route::Report(site) => self.0.tree.open_report(&site.clone(), message),
+                _ => Some(message),
+            };
+            opened.into_iter().for_each(|message| self.handle(message));
         }
         self.0.tree.close();
     }
@@ -153,7 +170,7 @@ impl Dispatch {
         name: &ClusterName,
         request: &S::Request,
     ) -> services::Outcome<S> {
-        read_response::<S>(self.send(owner, name, S::KIND, codec::encode(request)).await?).await
+        read_response::<S>(self.send(owner, name, S::KIND, codec::encode(request).into()).await?).await
     }
 
     /// As [`Dispatch::call`], for a caller that encodes the request or reads the response by itself.
@@ -162,39 +179,44 @@ impl Dispatch {
         owner: &Owner,
         name: &ClusterName,
         kind: Kind,
-        payload: Bytes,
+        mut payload: Payload,
     ) -> Result<ClusterMessage, NoAnswer> {
-        let (_, reply) = self.send_to_each(owner, std::slice::from_ref(name), kind, payload).await.swap_remove(0);
-        reply.await
+        let mut replies =
+            self.send_to_each(owner, std::slice::from_ref(name), kind, &mut payload, Duration::ZERO).await;
+        drop(payload);
+        replies.swap_remove(0).1.await
     }
 
-    /// One message for each back end, and a reply for each of `names`, which must differ.
+    /// Gives a reply for each of `names`, which must differ. A sealed request stays good for at least `timeout`.
     async fn send_to_each(
         &self,
         owner: &Owner,
         names: &[ClusterName],
         kind: Kind,
-        payload: Bytes,
+        payload: &mut Payload,
+        timeout: Duration,
     ) -> Vec<(ClusterName, PendingAnswer)> {
         let Some(slot) = self.0.tree.reserve().await else {
             return names.iter().map(|name| not_sent(name.clone(), not_leader())).collect();
         };
-        let (mut replies, [mut tunnel, mut in_process, mut ote]) = (Vec::new(), <[Vec<_>; 3]>::default());
+        let (mut replies, mut tunnel, mut in_process, mut ote) =
+            (Vec::new(), Targets::default(), Vec::new(), Vec::new());
         for name in names.iter().cloned() {
             match self.0.registry.reachable(&name) {
-                Ok(Backend::Tunnel { .. }) => tunnel.push(name),
-                Ok(Backend::Local | Backend::Imported { .. }) => in_process.push(name),
-                Ok(Backend::Ote) => ote.push(name),
+                Ok(Reach::Tunnel(way)) => tunnel.push(name, way),
+                Ok(Reach::InProcess) => in_process.push(name),
+                Ok(Reach::Ote) => ote.push(name),
                 Err(reason) => replies.push(not_sent(name, reason)),
             }
         }
-        let direct = self.0.in_process.request(kind, &payload, in_process).into_iter();
-        replies.extend(direct.map(|(name, reply)| (name, self.with_room_for_copy(owner, payload.len(), reply))));
+        let plain = &payload.plain;
+        let direct = self.0.in_process.request(kind, plain, in_process).into_iter();
+        replies.extend(direct.map(|(name, reply)| (name, self.with_room_for_copy(owner, plain.len(), reply))));
         match self.ote().filter(|_| !ote.is_empty()) {
-            Some(adapter) => replies.extend(adapter.request(kind, &payload, ote)),
+            Some(adapter) => replies.extend(adapter.request(kind, plain, ote)),
             None => replies.extend(ote.into_iter().map(|name| not_sent(name, not_leader()))),
         }
-        replies.extend(slot.request(owner, kind, payload, tunnel));
+        replies.extend(slot.request(owner, kind, payload, tunnel, timeout).await);
         replies
     }
 
@@ -206,7 +228,7 @@ impl Dispatch {
         let (shared, owner) = (self.0.clone(), owner.clone());
         Box::pin(async move {
             let _permit = shared.budgets.in_process_bodies.acquire(&owner, bytes).await;
-            shared.registry.term().leads().map_err(|_| NoAnswer { may_have_run: false, reason: not_leader() })?;
+            shared.registry.term().leads().map_err(|_| NoAnswer::not_run(not_leader()))?;
             reply.await
         })
     }
@@ -223,9 +245,9 @@ impl Dispatch {
         let notice = ClusterMessage { stream, ..ClusterMessage::raw(N::KIND, id, route, N::encode(payload)) };
         match (self.0.tree.reserve().await, self.0.registry.reachable(name)) {
             (_, Err(reason)) => notice.refuse(reason),
-            (Some(slot), Ok(Backend::Tunnel { .. })) => slot.send(notice),
-            (Some(_), Ok(Backend::Local | Backend::Imported { .. })) => self.0.in_process.notice(name.clone(), notice),
-            (Some(_), Ok(Backend::Ote)) if let Some(adapter) = self.ote() => adapter.notice(name.clone(), notice),
+            (Some(slot), Ok(Reach::Tunnel(way))) => slot.notice(notice, name, way),
+            (Some(_), Ok(Reach::InProcess)) => self.0.in_process.notice(name.clone(), notice),
+            (Some(_), Ok(Reach::Ote)) if let Some(adapter) = self.ote() => adapter.notice(name.clone(), notice),
             _ => notice.refuse(not_leader()),
         }
     }

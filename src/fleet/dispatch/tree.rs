@@ -1,4 +1,4 @@
-//! The tunnel back end: sends a request down the tree, and pairs each cluster with its one answer.
+//! The tunnel back end: seals a request and sends it down the tree, and pairs each cluster with its one answer.
 
 use std::{
     collections::HashMap,
@@ -6,9 +6,9 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
-use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{
@@ -16,34 +16,41 @@ use tokio::sync::{
     oneshot,
 };
 
-use super::{PendingAnswer, not_leader};
+use super::{Payload, PendingAnswer, not_leader, not_sent};
 use crate::{
     admission::Owner,
     channel::{ClusterMessage, Down, LinkId},
-    fleet::Term,
-    identity::random,
+    fleet::{Registry, registry::Way},
+    identity::{random, unix_now},
+    limits::transfer_time,
     message::{
         ClusterName, Code, Kind, Route, message_id,
         payload::{NoAnswer, Path},
+        sealed::WrappedKey,
     },
     net::Address,
     pipe::Hold,
+    seal::{AnswerKey, Recipient, Rejections, RootSeal, SealedBody, read_answer},
 };
 
 /// The root has no link up, so all that it sends down comes from this one.
 const LINK: LinkId = LinkId(0);
+/// How long a sealed message is good for, beyond the time that its sender waits or that a slow link needs for it.
+const LIFETIME_MARGIN: Duration = Duration::from_secs(120);
 
-type Waiters = HashMap<ClusterName, oneshot::Sender<Result<ClusterMessage, NoAnswer>>>;
+type Waiters = HashMap<ClusterName, oneshot::Sender<ClusterMessage>>;
 
 #[derive(Clone)]
 pub struct Tree(Arc<Shared>);
 
 struct Shared {
     down: mpsc::Sender<Down>,
-    term: Term,
+    registry: Registry,
     sequence: AtomicU64,
     /// Who has yet to answer each request.
     waiting: Mutex<HashMap<u64, Waiters>>,
+    seal: Mutex<RootSeal>,
+    rejections: Rejections,
 }
 
 /// Room for one message in `edge_to_cluster`.
@@ -62,14 +69,49 @@ impl Drop for CancelGuard {
     }
 }
 
+/// The sites that one request is for, by the kind of message that they need.
+#[derive(Default)]
+pub struct Targets {
+    unsealed: Vec<ClusterName>,
+    sealed: Vec<Recipient>,
+    below_older_relays: Vec<Recipient>,
+}
+
+impl Targets {
+    pub fn push(&mut self, name: ClusterName, way: Way) {
+        match way.seal_key {
+            None => self.unsealed.push(name),
+            Some(key) if way.has_older_relay => self.below_older_relays.push(Recipient { name, key }),
+            Some(key) => self.sealed.push(Recipient { name, key }),
+        }
+    }
+}
+
 impl Tree {
-    pub async fn attach(down: mpsc::Sender<Down>, address: Option<Address>, term: Term) -> Self {
+    pub async fn attach(
+        down: mpsc::Sender<Down>,
+        address: Option<Address>,
+        registry: Registry,
+        seal: RootSeal,
+        rejections: Rejections,
+    ) -> Self {
         let path = Path { names: vec![ClusterName::root()], address, ..Path::default() };
         for item in [Down::Attached(LINK), Down::Path(path)] {
             let _ = down.send(item).await;
         }
         // The sequence starts at random, as relays may still hold requests of an earlier term.
-        Self(Arc::new(Shared { down, term, sequence: u64::from_le_bytes(random()).into(), waiting: Mutex::default() }))
+        let (sequence, waiting, seal) = (u64::from_le_bytes(random()).into(), Mutex::default(), Mutex::new(seal));
+        let tree = Self(Arc::new(Shared { down, registry, sequence, waiting, seal, rejections }));
+        tree.0.registry.term().spawn(tree.clone().forget_removed());
+        tree
+    }
+
+    async fn forget_removed(self) {
+        let mut changes = self.0.registry.subscribe();
+        loop {
+            let removed = changes.next().await.into_iter().filter(|name| self.0.registry.backend(name).is_none());
+            removed.for_each(|name| self.0.seal.lock().forget(&name));
+        }
     }
 
     pub fn new_id(&self, owner: &Owner) -> u64 {
@@ -79,13 +121,13 @@ impl Tree {
     /// `None` if this root no longer leads. That is checked after the wait, so use the slot without waiting again.
     pub async fn reserve(&self) -> Option<Slot<'_>> {
         let permit = self.0.down.reserve().await.ok()?;
-        self.0.term.leads().is_ok().then_some(Slot(self, permit))
+        self.0.registry.term().leads().is_ok().then_some(Slot(self, permit))
     }
 
     pub fn post(&self, message: ClusterMessage, hold: Option<Hold>) {
         if let Err(TrySendError::Full(item)) = self.0.down.try_send(Down::Message(LINK, message)) {
             let down = self.0.down.clone();
-            self.0.term.spawn(async move {
+            self.0.registry.term().spawn(async move {
                 let _ = down.send(item).await;
                 drop(hold);
             });
@@ -99,46 +141,108 @@ impl Tree {
         let mut waiting = self.0.waiting.lock();
         let Some(waiters) = waiting.get_mut(&answer.head.id) else { return };
         if let [name] = &names[..] {
-            return drop(waiters.remove(name).map(|waiter| waiter.send(Ok(answer))));
+            return drop(waiters.remove(name).map(|waiter| waiter.send(answer)));
         }
         let failure = answer.read().ok().filter(|_| answer.head.kind == Kind::NO_ANSWER);
         let failure = failure
             .unwrap_or_else(|| NoAnswer::unknown(Code::PROTOCOL, "a relay gave one answer for several clusters"));
-        names.iter().filter_map(|name| waiters.remove(name)).for_each(|waiter| drop(waiter.send(Err(failure.clone()))));
+        for waiter in names.iter().filter_map(|name| waiters.remove(name)) {
+            let mut copy = ClusterMessage::new(Kind::NO_ANSWER, answer.head.id, Route::Answer(Vec::new()), &failure);
+            (copy.head.hops, copy.child) = (answer.head.hops, answer.child.clone());
+            let _ = waiter.send(copy);
+        }
+    }
+
+    /// Opens a report from `site`, or refuses it. Control messages are passed as they are.
+    pub fn open_report(&self, site: &ClusterName, mut report: ClusterMessage) -> Option<ClusterMessage> {
+        if report.head.kind.is_control() {
+            return Some(report);
+        }
+        let key = self.0.registry.read().get(site).filter(|record| record.offline.is_none())?.seal_key;
+        let opened = self.0.seal.lock().open_report(site, key, &mut report);
+        match opened {
+            Ok(()) => return Some(report),
+            Err(rejection) => self.0.rejections.refuse(rejection, "a report", site, report),
+        };
+        None
     }
 
     pub fn close(&self) {
         self.0.waiting.lock().clear();
     }
+
+    async fn await_answer(
+        guard: Arc<CancelGuard>,
+        name: ClusterName,
+        key: Option<AnswerKey>,
+        answer: oneshot::Receiver<ClusterMessage>,
+    ) -> Result<ClusterMessage, NoAnswer> {
+        let answer = answer.await.map_err(|_| NoAnswer::maybe_run(not_leader()))?;
+        let Shared { registry, rejections, .. } = &*guard.0.0;
+        read_answer(&name, key, answer, rejections, || registry.read().path(&name).into_iter().cloned().collect())
+    }
+}
+
+fn expiry(timeout: Duration, payload_bytes: usize) -> Duration {
+    unix_now() + timeout.max(transfer_time(payload_bytes)) + LIFETIME_MARGIN
 }
 
 impl Slot<'_> {
-    pub fn send(self, message: ClusterMessage) {
-        self.1.send(Down::Message(LINK, message));
+    pub fn notice(self, notice: ClusterMessage, name: &ClusterName, way: Way) {
+        let Self(Tree(tree), permit) = self;
+        let Some(key) = way.seal_key else { return permit.send(Down::Message(LINK, notice)) };
+        let (body, target) = (SealedBody::new(&notice.payload), Recipient { name: name.clone(), key });
+        let expires = expiry(Duration::ZERO, notice.payload.len());
+        let sealed = tree.seal.lock().seal_notice(notice, &body, &target, &way.first_hop, expires);
+        permit.send(Down::Message(LINK, sealed));
     }
 
-    pub fn request(
+    /// Gives one reply for each target. `timeout` is how long the caller waits for them, if it knows.
+    pub async fn request(
         self,
         owner: &Owner,
         kind: Kind,
-        payload: Bytes,
-        names: Vec<ClusterName>,
+        payload: &mut Payload,
+        targets: Targets,
+        timeout: Duration,
     ) -> Vec<(ClusterName, PendingAnswer)> {
-        let (tree, id, mut waiters) = (self.0, self.0.new_id(owner), Waiters::new());
-        let guard = Arc::new(CancelGuard(tree.clone(), id));
-        let replies = Vec::from_iter(names.iter().map(|name| {
-            let ((sender, receiver), guard) = (oneshot::channel(), guard.clone());
-            waiters.insert(name.clone(), sender);
-            let reply = async move {
-                let _guard = guard;
-                receiver.await.unwrap_or_else(|_| Err(NoAnswer { may_have_run: true, reason: not_leader() }))
-            };
-            (name.clone(), reply.boxed())
-        }));
-        if !names.is_empty() {
-            tree.0.waiting.lock().insert(id, waiters);
-            self.send(ClusterMessage::raw(kind, id, Route::Request(names), payload));
+        let Targets { unsealed, sealed, below_older_relays } = targets;
+        let (tree, bytes, mut slot, mut replies) = (self.0, payload.plain.len(), Some(self), Vec::new());
+        if let Some(slot) = slot.take_if(|_| !unsealed.is_empty()) {
+            let route = Route::Request(unsealed.clone());
+            let request = ClusterMessage::raw(kind, tree.new_id(owner), route, payload.plain.clone());
+            replies.extend(slot.send(request, unsealed.into_iter().map(|name| (name, None))));
         }
+        // An older relay passes every key of a message to each target. With no more bytes of keys than of body, no link
+        // carries much over twice what it must.
+        let groups = below_older_relays.chunks((bytes / WrappedKey::MAX_BYTES).max(1));
+        for group in groups.chain([&sealed[..]]).filter(|group| !group.is_empty()) {
+            let (body, names) = (payload.sealed(), group.iter().map(|target| target.name.clone()));
+            let Some(slot) = (if slot.is_some() { slot.take() } else { tree.reserve().await }) else {
+                replies.extend(names.map(|name| not_sent(name, not_leader())));
+                continue;
+            };
+            let (id, expires) = (tree.new_id(owner), expiry(timeout, bytes));
+            let (request, keys) = tree.0.seal.lock().seal_request(kind, id, body, group, expires);
+            replies.extend(slot.send(request, names.zip(keys.into_iter().map(Some))));
+        }
+        replies
+    }
+
+    fn send(
+        self,
+        request: ClusterMessage,
+        targets: impl Iterator<Item = (ClusterName, Option<AnswerKey>)>,
+    ) -> Vec<(ClusterName, PendingAnswer)> {
+        let (Self(tree, permit), id, mut waiters) = (self, request.head.id, Waiters::new());
+        let guard = Arc::new(CancelGuard(tree.clone(), id));
+        let replies = Vec::from_iter(targets.map(|(name, key)| {
+            let (sender, receiver) = oneshot::channel();
+            waiters.insert(name.clone(), sender);
+            (name.clone(), Tree::await_answer(guard.clone(), name, key, receiver).boxed())
+        }));
+        tree.0.waiting.lock().insert(id, waiters);
+        permit.send(Down::Message(LINK, request));
         replies
     }
 }

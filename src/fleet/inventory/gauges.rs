@@ -14,7 +14,10 @@ use super::{
     Inventory, Shared,
     types::{Coverage, Health},
 };
-use crate::message::{ClusterName, Code, inventory::Resource};
+use crate::{
+    fleet::registry::Unsealed,
+    message::{ClusterName, Code, inventory::Resource},
+};
 
 type Samples<'a> = Vec<(Vec<(&'static str, &'a str)>, i64)>;
 
@@ -34,22 +37,21 @@ impl Collector for Gauges {
             return Ok(());
         };
         let offline = |code| if code == Code::CUT_OFF { Health::CutOff } else { Health::Offline };
-        let mut clusters = Vec::from_iter(
-            inventory
-                .registry
-                .read()
-                .iter()
-                .map(|(name, record)| (name.clone(), record.offline.as_ref().map(|it| offline(it.code)))),
-        );
-        clusters.push((ClusterName::root(), None));
+        let mut clusters = Vec::from_iter(inventory.registry.read().iter().map(|(name, record)| {
+            (name.clone(), record.offline.as_ref().map(|it| offline(it.code)), record.unsealed())
+        }));
+        clusters.push((ClusterName::root(), None, None));
         let state = inventory.state.lock();
         let (mut counts, mut rows) = ([0; Health::ALL.len()], [0; Resource::ALL.len()]);
-        let [mut down, mut unhealthy, mut incomplete]: [Samples; 3] = Default::default();
-        for (name, offline) in &clusters {
+        let [mut down, mut unhealthy, mut incomplete, mut unsealed]: [Samples; 4] = Default::default();
+        for (name, offline, why_unsealed) in &clusters {
             let (cluster, health) = (("cluster", name.as_str()), offline.unwrap_or_else(|| state.health(name)));
             counts[health as usize] += 1;
             if !matches!(health, Health::Healthy | Health::Linked) {
                 down.push((vec![cluster, ("state", health.label())], 1));
+            }
+            if let Some(why) = why_unsealed.filter(|why| *why != Unsealed::NeverAttached) {
+                unsealed.push((vec![cluster, ("reason", why.label())], 1));
             }
             for (resource, held) in
                 Resource::ALL.into_iter().zip(state.get(name).into_iter().flat_map(|it| &it.resources))
@@ -73,6 +75,7 @@ impl Collector for Gauges {
         for (name, help, samples) in [
             ("cluster_states", "Clusters in each state of health, with the root", &counts[..]),
             ("cluster_down", "A cluster that is offline, cut off, or without its Kubernetes API", &down),
+            ("cluster_unsealed", "A cluster that relays could read and command", &unsealed),
             ("inventory_rows", "Rows that the root holds", &rows),
             ("inventory_unhealthy", "A cluster's unhealthy rows, unless they are stale", &unhealthy),
             ("inventory_incomplete", "A kind that an online cluster does not report in full", &incomplete),

@@ -109,7 +109,7 @@ impl Inventory {
     }
 
     async fn fetch_update(&self, name: &ClusterName, pull: &Pull) -> Result<(Update, usize), Reason> {
-        let asking = self.dispatch.send(&Owner::FLEET, name, PullInventory::KIND, codec::encode(pull));
+        let asking = self.dispatch.send(&Owner::FLEET, name, PullInventory::KIND, codec::encode(pull).into());
         let answer = timeout(ANSWER_TIMEOUT, asking).await.map_err(|_| late())?.map_err(|why| why.reason)?;
         let _permit = if answer.stream.is_some() { Some(self.reads.acquire().await) } else { None };
         let reading = timeout(READ_TIMEOUT, read_encoded::<PullInventory>(answer));

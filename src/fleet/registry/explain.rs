@@ -17,7 +17,8 @@ use crate::{
 /// A sentence for this code that names no cluster. `None` if the original names only the cluster that it is about.
 fn summary(code: &str) -> Option<&'static str> {
     Some(match code {
-        "destination" | "forbidden" | "timeout" | "storage" | "stale" | "not_leader" | "cancelled" | "too_large" => {
+        "destination" | "forbidden" | "seal" | "timeout" | "storage" | "stale" | "not_leader" | "cancelled"
+        | "too_large" => {
             return None;
         }
         "unsupported" => {
@@ -74,6 +75,11 @@ impl Tree {
 }
 
 impl Registry {
+    /// The name, if the caller sees that cluster.
+    pub fn masked(&self, caller: &Caller, name: &ClusterName) -> String {
+        self.read().mask(caller, name.as_str()).to_owned()
+    }
+
     /// For a failure at `name`, or on the way there, that has just happened.
     pub fn explain(&self, caller: &Caller, name: &ClusterName, reason: &Reason) -> String {
         self.read().explain(caller, name, reason)

@@ -16,14 +16,15 @@ mod tree;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use tracing::{info, warn};
 
 pub(super) use self::selection::unknown;
 pub use self::{
     core::Core,
-    records::{Backend, ClusterRecord, ImportId},
-    tree::Attachment,
+    records::{Backend, ClusterRecord, ImportId, Unsealed},
+    tree::{Attachment, Way},
 };
 use self::{
     core::{Event, SERIAL_KEY},
@@ -36,7 +37,7 @@ use super::{
 };
 use crate::{
     identity::{TrustBundle, now, unix_now},
-    message::{ClusterName, Code, KeyId, Reason},
+    message::{ClusterName, Code, KeyId, Reason, SealKey},
     net::Address,
     rate_limit::RateLimiter,
     store::StoreError,
@@ -45,6 +46,13 @@ use crate::{
 #[derive(Clone)]
 pub struct Registry(Arc<Shared>);
 
+pub enum Reach {
+    Tunnel(Way),
+    /// The root's own cluster, or an imported one.
+    InProcess,
+    Ote,
+}
+
 struct Shared {
     core: Mutex<Core>,
     subscribers: Subscribers,
@@ -52,6 +60,8 @@ struct Shared {
     writer: Writer,
     access: Access,
     keys: Keys,
+    /// This term's, which is signed with the time.
+    seal_key: SealKey,
     advertise: Option<Address>,
     metrics: Metrics,
     refusal_logs: Mutex<RateLimiter<600>>,
@@ -60,7 +70,13 @@ struct Shared {
 }
 
 impl Registry {
-    pub(super) async fn load(config: &Config, term: Term, writer: Writer, access: Access) -> Result<Self, StoreError> {
+    pub(super) async fn load(
+        config: &Config,
+        term: Term,
+        writer: Writer,
+        access: Access,
+        seal_key: SealKey,
+    ) -> Result<Self, StoreError> {
         let store = &*config.store;
         let imports = Table::<ClusterName, Import>::load(store).await?;
         let revoked = Table::<String, Revocation>::load(store).await?;
@@ -74,7 +90,6 @@ impl Registry {
         let core = Core {
             imports,
             tokens: Table::load(store).await?,
-
             revoked,
             serial: store.load::<Serial>(SERIAL_KEY).await?.map_or(0, |stored| stored.serial),
             ..Core::restore(records, term.started())
@@ -86,6 +101,7 @@ impl Registry {
             writer,
             access,
             keys: config.keys.clone(),
+            seal_key,
             advertise: config.advertise.clone(),
             metrics: config.metrics.clone(),
             refusal_logs: Mutex::default(),
@@ -158,14 +174,21 @@ impl Registry {
         self.read().backend(name)
     }
 
-    /// The back end of a cluster that is online, or why nothing can be sent to it.
-    pub fn reachable(&self, name: &ClusterName) -> Result<Backend, Reason> {
-        let text = match self.read().get(name) {
-            Some(ClusterRecord { offline: None, backend, .. }) => return Ok(*backend),
+    /// How to reach a cluster that is online, or why nothing can be sent to it.
+    pub fn reachable(&self, name: &ClusterName) -> Result<Reach, Reason> {
+        let core = self.read();
+        let text = match core.get(name) {
+            Some(record @ ClusterRecord { offline: None, backend, .. }) => {
+                return Ok(match backend {
+                    Backend::Tunnel { .. } => Reach::Tunnel(core.way_to(name, record)),
+                    Backend::Local | Backend::Imported { .. } => Reach::InProcess,
+                    Backend::Ote => Reach::Ote,
+                });
+            }
             Some(ClusterRecord { offline: Some(reason), since, .. }) => {
                 format!("{name} is offline since {since}: {reason}")
             }
-            None if name.is_root() => return Ok(Backend::Local),
+            None if name.is_root() => return Ok(Reach::InProcess),
             None => format!("{name} was removed from the fleet"),
         };
         Err(Reason::new(Code::OFFLINE, text))
@@ -217,8 +240,12 @@ impl Registry {
     }
 
     fn publish_time(&self) {
-        let trust = self.0.keys.member().trust().clone();
-        trust.install_own_time(self.0.keys.authority().sign_time(trust.serial(), unix_now(), None));
+        self.0.keys.member().trust().install_own_time(self.sign_time(None));
+    }
+
+    fn sign_time(&self, nonce: Option<u64>) -> Bytes {
+        let keys = &self.0.keys;
+        keys.authority().sign_time(keys.member().trust().serial(), unix_now(), nonce, Some(self.0.seal_key))
     }
 }
 

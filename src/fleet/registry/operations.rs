@@ -44,6 +44,8 @@ fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord
         relay: record.relay,
         imported: matches!(record.backend, Backend::Imported { .. }),
         plain: record.backend == Backend::Ote,
+        sealed: record.unsealed().is_none(),
+        unsealed_reason: record.unsealed().map(|why| why.explanation().to_owned()),
         address: record.address.clone(),
         conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
         rtt_millis: None,

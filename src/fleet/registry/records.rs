@@ -10,7 +10,7 @@ use crate::{
         types::{Change, Conflict, TokenInfo},
     },
     identity::TokenSecret,
-    message::{ClusterName, Code, KeyId, ProcessId, Reason},
+    message::{ClusterName, Code, KeyId, ProcessId, Reason, SealKey},
     net::Address,
     selector::Labels,
     store::Record,
@@ -74,12 +74,44 @@ pub struct ClusterRecord {
     pub parent: Option<ClusterName>,
     pub version: Option<String>,
     pub address: Option<Address>,
+    /// Whether it had a key for sealing when it last attached.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sealed: bool,
+    /// That key. It dies with the site's process, so it is not stored.
+    #[serde(skip)]
+    pub seal_key: Option<SealKey>,
     /// When it last came online or went offline.
     pub since: Timestamp,
     /// Why it is offline, if it is.
     pub offline: Option<Reason>,
     pub conflict: Option<Conflict>,
     pub history: VecDeque<Change>,
+}
+
+/// Why relays could read and command a cluster.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unsealed {
+    OlderRelease,
+    Plain,
+    NeverAttached,
+}
+
+impl Unsealed {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::OlderRelease => "older_release",
+            Self::Plain => "plain",
+            Self::NeverAttached => "never_attached",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::OlderRelease => "its release is too old; upgrade it",
+            Self::Plain => "it speaks OTE-Stack's plain protocol; enrol it",
+            Self::NeverAttached => "it has not attached yet",
+        }
+    }
 }
 
 impl Record for ClusterRecord {
@@ -100,10 +132,22 @@ impl ClusterRecord {
             parent,
             version,
             address,
+            sealed: false,
+            seal_key: None,
             since: now,
             offline,
             conflict,
             history,
+        }
+    }
+
+    /// The root's own cluster and an imported one count as sealed, as no relay is on the way to them.
+    pub fn unsealed(&self) -> Option<Unsealed> {
+        match self.backend {
+            Backend::Ote => Some(Unsealed::Plain),
+            Backend::Tunnel { .. } if self.version.is_none() => Some(Unsealed::NeverAttached),
+            Backend::Tunnel { .. } if !self.sealed => Some(Unsealed::OlderRelease),
+            _ => None,
         }
     }
 

@@ -6,7 +6,7 @@ use super::Registry;
 use crate::{
     channel::ClusterMessage,
     fleet::{Dispatch, Timestamp},
-    identity::{peek_advertisement, unix_now},
+    identity::peek_advertisement,
     message::{Kind, Route, codec::Malformed, payload::Delta},
 };
 
@@ -26,9 +26,9 @@ impl Registry {
         });
         let registry = self.clone();
         dispatch.on(Kind::ASK_TIME, move |dispatch, origin, message| {
-            let (keys, id) = (registry.keys(), message.head.id);
+            let id = message.head.id;
             if registry.term().leads().is_ok() {
-                let time = keys.authority().sign_time(keys.member().trust().serial(), unix_now(), Some(id));
+                let time = registry.sign_time(Some(id));
                 dispatch.post(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin), time), message.hold);
             }
             Ok(())

@@ -15,7 +15,7 @@ use crate::{
         writer::{Changes, Table},
     },
     limits::MAX_DEPTH,
-    message::{ClusterName, Code, KeyId, ProcessId, Reason},
+    message::{ClusterName, Code, KeyId, ProcessId, Reason, SealKey},
     net::Address,
 };
 
@@ -28,6 +28,17 @@ pub struct Attachment {
     pub process: ProcessId,
     pub version: Option<String>,
     pub address: Option<Address>,
+    pub seal_key: Option<SealKey>,
+}
+
+/// What sealing needs to know of a site that is online.
+pub struct Way {
+    /// `None` for a site of release 0.1.0.
+    pub seal_key: Option<SealKey>,
+    /// The root's child that leads to the site, which may be the site itself.
+    pub first_hop: ClusterName,
+    /// Whether a relay of release 0.1.0 is above it.
+    pub has_older_relay: bool,
 }
 
 #[derive(Default)]
@@ -102,6 +113,18 @@ impl Tree {
         if path[0].is_root() { path } else { Vec::new() }
     }
 
+    /// `record` is that of `name`.
+    pub fn way_to<'a>(&'a self, name: &'a ClusterName, record: &'a ClusterRecord) -> Way {
+        let parent = |record: &'a ClusterRecord| {
+            let name = record.parent.as_ref().filter(|parent| !parent.is_root())?;
+            Some((name, self.get(name)?))
+        };
+        let relays = std::iter::successors(parent(record), |(_, relay)| parent(relay)).take(MAX_DEPTH);
+        let (first_hop, has_older_relay) =
+            relays.fold((name, false), |(_, has_older), (name, relay)| (name, has_older || !relay.sealed));
+        Way { seal_key: record.seal_key, first_hop: first_hop.clone(), has_older_relay }
+    }
+
     /// `record` must be as online as the one that it replaces, and offline if it is new.
     pub(super) fn insert(&mut self, name: &ClusterName, record: ClusterRecord) {
         self.changed.push(name.clone());
@@ -140,7 +163,7 @@ impl Tree {
 
     /// Says whether this is news to an operator: a return, a move or a restart, as opposed to a renewal.
     pub(super) fn attach(&mut self, name: &ClusterName, attachment: Attachment, now: Timestamp) -> bool {
-        let Attachment { parent, process, version, address } = attachment;
+        let Attachment { parent, process, version, address, seal_key } = attachment;
         if !self.is_online(&parent) {
             // The parent was removed a moment ago, and routing has yet to hear of it.
             self.detach(name, cut_off(&parent), now);
@@ -163,6 +186,7 @@ impl Tree {
         }
         (record.offline, record.parent, record.process) = (None, Some(parent.clone()), Some(process));
         (record.version, record.address) = (version, address);
+        (record.seal_key, record.sealed) = (seal_key, seal_key.is_some());
         self.children.entry(parent).or_default().insert(name.clone());
         self.online += 1;
         is_news
@@ -258,7 +282,7 @@ mod tests {
     use super::{super::records::MAX_HISTORY, *};
 
     fn below(parent: usize) -> Attachment {
-        Attachment { parent: name(parent), process: ProcessId(1), version: None, address: None }
+        Attachment { parent: name(parent), process: ProcessId(1), version: None, address: None, seal_key: None }
     }
 
     fn name(index: usize) -> ClusterName {

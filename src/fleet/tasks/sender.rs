@@ -7,8 +7,8 @@ use tokio::time::timeout;
 use super::{queue::Call, records};
 use crate::{
     admission::{Owner, Permit},
-    fleet::{Fleet, types::Role},
-    limits::KIB,
+    fleet::{Fleet, dispatch::Payload, types::Role},
+    limits::{KIB, transfer_time},
     message::{
         Code, codec,
         payload::{NoAnswer, Request},
@@ -20,14 +20,8 @@ use crate::{
 
 /// Beyond the time that the request itself may take. Giving up loses nothing, as the site is asked again.
 const REPLY_DEADLINE: Duration = Duration::from_secs(60);
-/// The slowest link on which a body still gets through before the root gives up on it.
-const SLOWEST_BYTES_PER_SECOND: usize = 2 * KIB;
 /// What a start counts for at least, so that one user starts tasks at 512 clusters at a time.
 const MIN_START_BYTES: usize = 128 * KIB;
-
-fn transfer_time(bytes: usize) -> Duration {
-    Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64)
-}
 
 /// `permit` carries the room for the request from the call that asks to the call that sends. It is taken before the
 /// first, so a task that waits for room is not yet stored as sent. A task that runs holds none.
@@ -56,7 +50,7 @@ pub async fn call(fleet: &Fleet, call: &Call, permit: &mut Option<Permit>) -> Re
             *permit = Some(fleet.budgets.task_answers.acquire(&owner, MAX_KEPT_ANSWER_BYTES).await);
         }
         let reading = timeout(transfer_time(MAX_KEPT_ANSWER_BYTES), read_kept(kept, stream, MAX_KEPT_ANSWER_BYTES));
-        Box::pin(reading).await.map_err(|_| late())?.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
+        Box::pin(reading).await.map_err(|_| late())?.map_err(NoAnswer::maybe_run)?;
     }
     Ok(reply)
 }
@@ -74,11 +68,12 @@ async fn run(
         let result = Err(NoAnswer::not_sent(Code::FORBIDDEN, refusal));
         return Ok(Reply::Ended(Ending { result, millis: 0 }).into());
     }
-    let mut order = codec::encode(&Order::Run(call.attempt.clone(), terms, request));
-    if let Some(permit) = permit.map(|mut permit| permit.split(order.len())) {
-        order = permit.attach_to(order);
-    }
+    let order = codec::encode(&Order::Run(call.attempt.clone(), terms, request));
     let deadline = REPLY_DEADLINE + Duration::from_millis(terms.timeout_millis) + transfer_time(order.len());
+    let order = match permit.map(|mut permit| permit.split(order.len())) {
+        Some(permit) => Payload::counted(order, permit),
+        None => order.into(),
+    };
     let running = async {
         read_response::<RunTask>(fleet.dispatch.send(owner, &call.cluster, RunTask::KIND, order).await?).await
     };

@@ -7,10 +7,10 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use bytes::Bytes;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    message::codec::{self, Malformed},
+    message::codec::{self, Malformed, append_extended, decode_extended},
     text,
 };
 
@@ -133,26 +133,6 @@ pub enum Facts {
     Pod(PodFacts),
     Service(ServiceFacts),
     Deployment(DeploymentFacts),
-}
-
-/// Of the extension with a pod's images and Deployment, or with a Deployment's rollout.
-const EXTENSION_TAG: u16 = 1;
-
-/// Leaves out an extension that says nothing.
-fn append_extended<E: Serialize + Default + PartialEq>(fields: &impl Serialize, extension: E, row: &mut Vec<u8>) {
-    codec::append(fields, row);
-    if extension != E::default() {
-        codec::append(&(EXTENSION_TAG, codec::encode(&extension)), row);
-    }
-}
-
-/// Extensions come in the order of their tags, so any of a later release follow this one, and are skipped.
-fn decode_extended<F: DeserializeOwned, E: DeserializeOwned + Default>(bytes: &[u8]) -> Result<(F, E), Malformed> {
-    let (fields, used) = codec::decode_prefix(bytes)?;
-    match codec::decode::<(u16, Bytes)>(&bytes[used..]) {
-        Ok((EXTENSION_TAG, extension)) => Ok((fields, codec::decode(&extension)?)),
-        _ => Ok((fields, E::default())),
-    }
 }
 
 /// One row.

@@ -49,7 +49,7 @@ where
 
 async fn request(http: Http, pipe: &Pipe, memory: &mut Permit) -> Result<Request, NoAnswer> {
     let (Http { method, uri, headers, user, .. }, body) = (http, read_body(pipe, MAX_REQUEST_BODY_BYTES, memory).await);
-    let body = body.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
+    let body = body.map_err(NoAnswer::not_run)?;
     // A plain link carries no headers. The others only state preferences, so they can be dropped.
     let headers = headers.into_iter().filter(|(name, _)| name == "content-type");
     let headers = headers.map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned())).collect();

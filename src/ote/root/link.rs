@@ -127,7 +127,13 @@ impl Root {
             }
             registry.insert(name, ClusterRecord::new(Backend::Ote, Timestamp::now()));
         }
-        let attachment = Attachment { parent: parent.clone(), process: link, version: None, address: address.cloned() };
+        let attachment = Attachment {
+            parent: parent.clone(),
+            process: link,
+            version: None,
+            address: address.cloned(),
+            seal_key: None,
+        };
         registry.attach(name, attachment, Timestamp::now());
         Ok(())
     }

@@ -196,14 +196,14 @@ impl Root {
                 }
                 continue;
             }
-            let (owner, payload) = (Caller::admin().owner(), codec::encode(&request));
+            let (owner, payload) = (Caller::admin().owner(), codec::encode(&request).into());
             let mut outcomes =
                 self.fleet.dispatch.fan_out::<SendRequest>(owner, payload, names.clone(), Pace::default());
             while let Some(outcome) = outcomes.next().await {
                 let whole = async {
                     let answer = outcome.result?;
                     let body = answer.body.into_bytes(MAX_ANSWER_BYTES).await;
-                    let body = body.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
+                    let body = body.map_err(NoAnswer::maybe_run)?;
                     Ok(Answer { code: answer.code, headers: Vec::new(), body })
                 };
                 tell(&outcome.cluster, whole.await).await;

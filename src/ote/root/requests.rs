@@ -23,7 +23,7 @@ use crate::{
 };
 
 fn unreadable(error: codec::Malformed) -> NoAnswer {
-    NoAnswer { may_have_run: false, reason: error.into() }
+    NoAnswer::not_run(error)
 }
 
 impl Adapter for Root {
@@ -71,7 +71,7 @@ impl Root {
         names: &[ClusterName],
     ) -> Vec<(ClusterName, Answering)> {
         let refused = |name: &ClusterName, reason: &Reason| {
-            (name.clone(), std::future::ready(Err(NoAnswer { may_have_run: false, reason: reason.clone() })).boxed())
+            (name.clone(), std::future::ready(Err(NoAnswer::not_run(reason.clone()))).boxed())
         };
         let leads = self.fleet.term.leads().map_err(|refusal| Reason::new(Code::NOT_LEADER, refusal.text));
         let body = match task.as_ref().map_err(|why| why.reason.clone()).and_then(|body| leads.map(|()| body)) {

@@ -146,7 +146,7 @@ impl Children {
         for (cluster, reason) in refused {
             match up.as_ref().filter(|_| is_answered) {
                 Some(up) => {
-                    let why = Err(NoAnswer { may_have_run: false, reason });
+                    let why = Err(NoAnswer::not_run(reason));
                     up.try_send(translate::response(&message.head, cluster.as_str(), why))?;
                 }
                 None => tracing::warn!(%cluster, %reason, "a multi-request was not passed on"),

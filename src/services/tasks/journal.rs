@@ -140,7 +140,7 @@ impl Journal {
         let millis = ending.millis;
         let state = match &ending.result {
             // After a power cut the controller is often up before the API server, and the task must wait for that.
-            Err(NoAnswer { may_have_run: false, reason })
+            Err(NoAnswer { may_have_run: false, reason, .. })
                 if [Code::DESTINATION, Code::OVERLOADED].contains(&reason.code) =>
             {
                 return self.handle_declined(reason.clone());

@@ -91,7 +91,7 @@ impl Runner {
 
     pub async fn respond(&self, order: Order) -> Result<Reply, NoAnswer> {
         let mut state = self.turn(&order).await;
-        let journal = self.open(&mut state).await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
+        let journal = self.open(&mut state).await.map_err(NoAnswer::not_run)?;
         let (attempt, terms, request) = match (journal.handle_order(&order, Instant::now()), order) {
             (Decision::Reply(reply), _) => return Ok(reply),
             (Decision::Start, Order::Run(attempt, terms, request)) => (attempt, terms, request),
@@ -128,7 +128,7 @@ impl Runner {
         let call = async {
             let (answer, stream) = self.shim.call(request).await?;
             let mut kept = Kept { code: answer.code, body: answer.body, truncated: false };
-            read_kept(&mut kept, stream, limit).await.map_err(|reason| NoAnswer { may_have_run: true, reason })?;
+            read_kept(&mut kept, stream, limit).await.map_err(NoAnswer::maybe_run)?;
             Ok(kept)
         };
         let result = tokio::time::timeout(timeout, Box::pin(call)).await.unwrap_or_else(|_| {

@@ -205,7 +205,7 @@ impl Kube {
         request: Request<Body>,
         user: Option<&Impersonation>,
     ) -> Result<Response<Incoming>, NoAnswer> {
-        let session = self.session().await.map_err(|reason| NoAnswer { may_have_run: false, reason })?;
+        let session = self.session().await.map_err(NoAnswer::not_run)?;
         Box::pin(session.send(request, user)).await
     }
 

@@ -73,7 +73,8 @@ impl Crowd {
 
     fn attached(&self, cluster: &str, parent: &str) -> Delta {
         let (process, version) = (self.signer.process(), crate::message::VERSION.to_owned());
-        let claim = Claim { name: name(cluster), parent: name(parent), process, epoch: 1, version, address: None };
+        let (name, parent, seal_key) = (name(cluster), name(parent), None);
+        let claim = Claim { name, parent, process, epoch: 1, version, address: None, seal_key };
         Delta::Attached(self.signer.sign_claim(&claim))
     }
 

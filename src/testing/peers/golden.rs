@@ -75,8 +75,15 @@ fn payloads() {
         Path { names: vec![name("a")], address: Some(address.clone()), relays, siblings, ancestors },
         b"\x01\x01a\x01\x03h:1\x01\x01r\x03h:1\x01\x01s\x03h:1\x01\x01t\x03h:1",
     );
-    let claim =
-        Claim { name: name("a"), parent: name("b"), process, epoch: 7, version: "v".into(), address: Some(address) };
+    let claim = Claim {
+        name: name("a"),
+        parent: name("b"),
+        process,
+        epoch: 7,
+        version: "v".into(),
+        address: Some(address),
+        seal_key: None,
+    };
     holds(claim, b"\x01a\x01b\x06\x07\x01v\x01\x03h:1");
     holds(Challenge { process, refused: true }, b"\x06\x01");
     holds(CatchUp { process, epoch: 7 }, b"\x06\x07");
@@ -95,7 +102,7 @@ fn payloads() {
         b"\x01d\x01M\x01/\x01\x01k\x01v\x01b\x01\x01u\x01\x01g",
     );
     holds(Answer { code: 200, headers, body: "b".into() }, b"\xc8\x01\x01k\x01v\x01b");
-    holds(NoAnswer { may_have_run: true, reason: reason() }, b"\x01\x07\x01r");
+    holds(NoAnswer::maybe_run(reason()), b"\x01\x07\x01r");
     let (removed, relays) = ([KeyId([b'k'; 16])].into(), [name("a")].into());
     holds(
         TrustBundle { serial: 1, authorities: Vec::new(), retired: 2, removed, relays },
@@ -215,7 +222,7 @@ fn signed_forms() {
     assert_eq!(codec::decode::<Result<Issued, Reason>>(&sample("verdict")).unwrap().unwrap().certificate, certificate);
     let trust = Trust::new(authorities);
     assert_eq!(trust.install_bundle(sample("statement")), Ok(true));
-    assert!(trust.install_time(sample("time"), Some(9)) && trust.freshness().confirmed);
+    assert!(trust.install_time(sample("time"), Some(9)).is_some() && trust.freshness().confirmed);
     let advertisement = trust.check(sample("pointer")).unwrap();
     assert!(advertisement.claim.epoch == 7 && trust.check_proof(&advertisement, 9, &sample("proof")));
     let token: Token = str::from_utf8(&sample("token")).unwrap().parse().unwrap();

@@ -25,7 +25,7 @@ use crate::{
         unix_now,
     },
     message::{
-        Claim, ClusterName, Code, Kind, Reason, Route,
+        Claim, ClusterName, Code, Kind, Reason, Route, SealKey,
         payload::{Delta, Path},
     },
     net::Address,
@@ -51,7 +51,8 @@ async fn listen() -> (TcpListener, Address) {
     (listener, address)
 }
 
-/// A real tunnel server and router, below a `fleet` that the test plays. It grants every certificate request.
+/// A real tunnel server and router, below a `fleet` that the test plays. It grants every certificate request, and like
+/// release 0.1.0 it does not seal.
 struct Root {
     authority: Authority,
     trust: Trust,
@@ -113,7 +114,7 @@ impl Root {
                 self.send(ClusterMessage::new(Kind::CERTIFICATE_RESPONSE, id, Route::Notice(origin), &response)).await;
             }
             (Kind::ASK_TIME, Route::Report(origin)) if self.tells_time => {
-                let time = self.authority.sign_time(1, unix_now(), Some(id));
+                let time = self.authority.sign_time(1, unix_now(), Some(id), None);
                 self.send(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin), time)).await;
             }
             _ => return Some(message),
@@ -237,8 +238,9 @@ impl ScriptedLink {
     async fn attach(root: &mut Root, parent: &Address, own_name: &str, hello: &Hello) -> Self {
         let member = member(&root.authority, own_name);
         let link = Self::start(greet(&root.authority, parent, Some(&member), own_name, hello).await.unwrap());
-        let (version, process) = (hello.release.clone(), member.process());
-        let claim = Claim { name: name(own_name), parent: name("relay"), process, epoch: 1, version, address: None };
+        let (version, process, seal_key) = (hello.release.clone(), member.process(), Some(SealKey([9; 32])));
+        let claim =
+            Claim { name: name(own_name), parent: name("relay"), process, epoch: 1, version, address: None, seal_key };
         link.send(ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &vec![Delta::Attached(member.sign_claim(&claim))]));
         root.await_online(root.online.len() + 1).await;
         link

@@ -62,7 +62,7 @@ async fn after_30_minutes_without_the_root_a_site_refuses_requests_until_its_non
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(31 * 60)).await;
     tokio::time::resume();
-    let replayed = root.authority.sign_time(1, unix_now(), Some(1));
+    let replayed = root.authority.sign_time(1, unix_now(), Some(1), None);
     root.send(ClusterMessage::raw(Kind::TIME, 1, Route::Notice(name("shop")), replayed)).await;
     let why: NoAnswer = root.ask("shop", Kind::PROBE, Bytes::new()).await.read().unwrap();
     assert_eq!((why.reason.code, why.may_have_run), (Code::STALE, false));

@@ -1,10 +1,11 @@
 //! A seeded simulator. It runs the product's own cores on a virtual clock, under faults: those of `edge` and `cluster`,
-//! the multiplexer, the election, the registry and the task queue.
+//! the multiplexer, the election, the registry, the task queue and both ends of the seal.
 //!
 //! It replaces only the tokio drivers, the sockets, the heartbeat and the signatures. A seed replays exactly.
 //! `SIM_SEEDS=FROM..TO` chooses the seeds of the main test.
 
 mod faults;
+mod hostile;
 mod keyring;
 mod process;
 mod root;

@@ -29,6 +29,7 @@ pub struct Process {
     pub machine: usize,
     pub name: ClusterName,
     pub part: Part,
+    keyring: FakeKeyring,
     /// A root has one only while it leads.
     pub cluster: Option<Cluster>,
     /// A link down has its wire's number.
@@ -47,17 +48,19 @@ impl Process {
     pub fn start(world: &mut World, machine: usize, is_clone: bool) -> Self {
         let (pid, name) = (world.unique(), world.machines[machine].name.clone());
         world.machines[machine].is_dark = false;
+        let keyring = world.keyring_of(pid);
         let (part, cluster) = if name.is_root() {
-            (Part::Root(Box::new(Root::start(world, pid, machine))), None)
+            (Part::Root(Box::new(Root::start(world, keyring.clone(), machine))), None)
         } else {
-            let cluster = Cluster::new(name.clone(), world.keyring.clone(), Vec::new(), Default::default());
-            (Part::Site(Box::new(Site::start(world, pid, machine, is_clone))), Some(cluster))
+            let cluster = Cluster::new(name.clone(), keyring.clone(), Vec::new(), Default::default());
+            (Part::Site(Box::new(Site::start(world, keyring.clone(), machine, is_clone))), Some(cluster))
         };
         Self {
             pid,
             machine,
             name,
             part,
+            keyring,
             cluster,
             children: BTreeMap::new(),
             paused_until: world.now,
@@ -124,7 +127,13 @@ impl Process {
             Part::Root(root) => root.act(self.cluster.as_mut(), world),
         }
         let Some(cluster) = &mut self.cluster else { return false };
-        while let Some(action) = cluster.poll_action() {
+        if std::mem::take(&mut self.keyring.time.borrow_mut().has_changed) {
+            cluster.handle_trust_changed(world.now);
+        }
+        while let Some(mut action) = cluster.poll_action() {
+            if let (Action::Send(link, message), Part::Site(_)) = (&mut action, &self.part) {
+                world.tamper(*link, message, cluster, &mut self.children);
+            }
             match action {
                 Action::Send(_, message) if message.head.route == Route::Cancel && world.is(Sabotage::DropCancels) => {}
                 Action::Send(link, message) => self.children.get_mut(&link).unwrap().mux.send(message).unwrap(),
@@ -135,7 +144,7 @@ impl Process {
             Part::Site(site) => (site.channels.exchange(&mut site.core, cluster, world.now), Some(&mut site.parents)),
             Part::Root(root) => {
                 let ups = std::iter::from_fn(|| cluster.poll_up());
-                (ups.map(|Up(_, message)| root.handle_up(&message, world)).count() > 0, None)
+                (ups.map(|Up(_, message)| root.handle_up(message, world)).count() > 0, None)
             }
         };
         let ends = self.children.values_mut().chain(parents.into_iter().flat_map(BTreeMap::values_mut));

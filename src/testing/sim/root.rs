@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
-    keyring::CREDENTIAL,
+    hostile::copy,
+    keyring::{CREDENTIAL, FakeKeyring, sign_time},
     process::Cluster,
     rules::Sabotage,
     world::{Event, Input, Pid, World},
@@ -23,17 +24,20 @@ use crate::{
         tasks::queue::{Action, Call, Changes, Queue, Slot, Spec, Task},
         types,
     },
+    identity::Keyring,
     message::{
-        ClusterName, Kind, Route, codec,
-        payload::{Delta, Path, Request},
+        Claim, ClusterName, Kind, Route, codec,
+        payload::{Delta, NoAnswer, Path, Request},
         task::{Order, TaskId},
     },
     net::Address,
+    seal::{AnswerKey, Recipient, RootSeal, SealedBody, read_answer},
 };
 
 /// The payload of a request that no destination answers, and that the root must cancel.
 pub const HANG: &[u8] = b"hang";
 pub const TIMEOUT: Duration = Duration::from_secs(10);
+const LIFETIME: Duration = Duration::from_secs(120);
 const UPLINK: LinkId = LinkId(0);
 
 #[derive(Clone, Default)]
@@ -76,21 +80,27 @@ pub struct Term {
     calls: BTreeMap<u64, Call>,
     hanging: BTreeMap<u64, Instant>,
     pub registry: registry::Core,
+    /// `None` in release 0.1.0.
+    seal: Option<RootSeal>,
+    answer_keys: BTreeMap<(u64, ClusterName), AnswerKey>,
+    replies: Vec<ClusterMessage>,
 }
 
 pub struct Root {
     pid: Pid,
     machine: usize,
     elector: Elector,
+    keyring: FakeKeyring,
     pub term: Option<Term>,
 }
 
 impl Root {
-    pub fn start(world: &mut World, pid: Pid, machine: usize) -> Self {
+    pub fn start(world: &mut World, keyring: FakeKeyring, machine: usize) -> Self {
+        let pid = keyring.process.0;
         let identity = world.machines[machine].address.to_string();
         let holder = Holder { identity, instance: pid.to_string(), api_address: String::new() };
         let timings = Timings { lease: 15 * SECOND, renew_deadline: 10 * SECOND, retry: 2 * SECOND };
-        Self { pid, machine, elector: Elector::new(holder, timings, world.rng.u64(..), world.now), term: None }
+        Self { pid, machine, keyring, elector: Elector::new(holder, timings, world.rng.u64(..), world.now), term: None }
     }
 
     pub fn leader_address(&self, now: Instant) -> Option<Address> {
@@ -118,9 +128,12 @@ impl Root {
         }
         if let (Some(own_number), None) = (leading, &self.term) {
             let registry = registry::Core::restore(world.stored.clusters.clone(), self.date(world));
+            let seal = (!self.keyring.is_older).then(|| RootSeal::new(world.rejections.clone()));
+            let time = sign_time(self.date(world).unix(), Some(0), seal.as_ref().map(RootSeal::public_key));
+            self.keyring.install_time(time, Some(0));
             let core = core.insert(Cluster::new(
                 ClusterName::root(),
-                world.keyring.clone(),
+                self.keyring.clone(),
                 registry.epochs(),
                 Default::default(),
             ));
@@ -132,8 +145,19 @@ impl Root {
             );
             world.store_owner = world.unique();
             let queue = Queue::new(world.stored.tasks(), world.stored.is_restored, self.date(world));
-            let (writing, calls, hanging) = Default::default();
-            self.term = Some(Term { own_number, number: world.store_owner, queue, writing, calls, hanging, registry });
+            let (writing, calls, hanging, answer_keys, replies) = Default::default();
+            self.term = Some(Term {
+                own_number,
+                number: world.store_owner,
+                queue,
+                writing,
+                calls,
+                hanging,
+                registry,
+                seal,
+                answer_keys,
+                replies,
+            });
         }
         ended.is_some()
     }
@@ -165,23 +189,19 @@ impl Root {
         }
     }
 
-    pub fn handle_up(&mut self, message: &ClusterMessage, world: &mut World) {
-        let date = self.date(world);
+    pub fn handle_up(&mut self, message: ClusterMessage, world: &mut World) {
+        let (date, id) = (self.date(world), message.head.id);
         let Some(term) = &mut self.term else { return };
-        match (&message.head.route, term.calls.remove(&message.head.id)) {
-            (Route::Answer(_), Some(call)) => {
-                let is_failure = message.head.kind == Kind::NO_ANSWER;
-                let reply = if is_failure { Err(message.read().unwrap()) } else { Ok(message.read().unwrap()) };
-                term.queue.handle_reply(&call.cluster, call.turn, reply, date);
-            }
-            (Route::Answer(names), None) => world.ledger.note_results(message, names),
-            (Route::Hop, _) => {
+        match &message.head.route {
+            Route::Answer(names) => names.iter().for_each(|name| term.handle_answer(name, &message, date, world)),
+            Route::Hop => {
                 message.read::<Vec<Delta>>().unwrap().into_iter().for_each(|delta| term.apply(delta, date, world))
             }
-            (_, call) => {
-                term.calls.extend(call.map(|call| (message.head.id, call)));
-                world.ledger.conflicts += 1;
+            Route::Report(origin) if message.head.kind == Kind::ASK_TIME => {
+                let time = sign_time(date.unix(), Some(id), term.seal.as_ref().map(RootSeal::public_key));
+                term.replies.push(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin.clone()), time));
             }
+            _ => world.ledger.conflicts += usize::from(message.head.kind == Kind::CONFLICT),
         }
     }
 
@@ -196,9 +216,10 @@ impl Root {
             core.handle_down(Down::Message(UPLINK, ClusterMessage::cancel(id)), world.now);
             world.ledger.note_cancel(id);
         }
+        term.replies.drain(..).for_each(|reply| core.handle_down(Down::Message(UPLINK, reply), world.now));
         term.queue.handle_deadline(date);
         while let Some(action) = term.queue.poll_action() {
-            term.act(action, core, world);
+            term.act(action, date, core, world);
         }
         if let Some(changes) = term.queue.poll_write() {
             term.writing = Some(changes.clone());
@@ -215,11 +236,54 @@ impl Root {
 }
 
 impl Term {
+    fn recipient(&self, name: &ClusterName) -> Option<Recipient> {
+        let key = self.registry.get(name)?.seal_key.filter(|_| self.seal.is_some())?;
+        Some(Recipient { name: name.clone(), key })
+    }
+
+    /// Either all of `names` seal, or none.
+    fn request(
+        &mut self,
+        kind: Kind,
+        id: u64,
+        names: Vec<ClusterName>,
+        payload: Bytes,
+        date: Timestamp,
+    ) -> ClusterMessage {
+        let targets = Vec::from_iter(names.iter().filter_map(|name| self.recipient(name)));
+        let Some(seal) = self.seal.as_mut().filter(|_| !targets.is_empty()) else {
+            return ClusterMessage::raw(kind, id, Route::Request(names), payload);
+        };
+        let (request, keys) = seal.seal_request(kind, id, &SealedBody::new(&payload), &targets, date.unix() + LIFETIME);
+        self.answer_keys.extend(names.into_iter().map(|name| (id, name)).zip(keys));
+        request
+    }
+
+    fn handle_answer(&mut self, name: &ClusterName, answer: &ClusterMessage, date: Timestamp, world: &mut World) {
+        let (id, path) = (answer.head.id, || self.registry.path(name).into_iter().cloned().collect());
+        let key = self.answer_keys.get(&(id, name.clone())).copied();
+        let answer = ClusterMessage { child: answer.child.clone(), ..copy(answer) };
+        let mut result =
+            read_answer(name, key, answer, &world.rejections, path).and_then(|answer| match answer.head.kind {
+                Kind::NO_ANSWER => Err(answer.read::<NoAnswer>().unwrap()),
+                _ => Ok(answer),
+            });
+        let Some(call) = self.calls.remove(&id) else {
+            let is_trusting = world.hostile.is_none();
+            let did_not_run = |why: NoAnswer| why.is_proven_not_run() || (is_trusting && !why.may_have_run);
+            return world.ledger.note_result(id, name, result.map(drop).map_err(|why| !did_not_run(why)));
+        };
+        if let Some(why) = result.as_mut().err().filter(|_| world.is(Sabotage::BelieveRelays)) {
+            why.relay = None;
+        }
+        self.queue.handle_reply(&call.cluster, call.turn, result.map(|reply| reply.read().unwrap()), date);
+    }
+
     fn apply(&mut self, delta: Delta, date: Timestamp, world: &mut World) {
         match delta {
             Delta::Gone(name, reason) => self.registry.detach(&name, reason, date),
             Delta::Attached(signed) => {
-                self.registry.handle_attached(codec::decode(&signed).unwrap(), CREDENTIAL.key, date, date);
+                self.registry.handle_attached(Claim::decode(&signed).unwrap(), CREDENTIAL.key, date, date);
             }
         }
         world.ledger.check_registry(&self.registry);
@@ -234,7 +298,7 @@ impl Term {
         }
     }
 
-    fn act(&mut self, action: Action, core: &mut Cluster, world: &mut World) {
+    fn act(&mut self, action: Action, date: Timestamp, core: &mut Cluster, world: &mut World) {
         let message = match action {
             Action::Abandon(turn) => match self.calls.extract_if(.., |_, call| call.turn == turn).next() {
                 Some((id, _)) => ClusterMessage::cancel(id),
@@ -246,7 +310,7 @@ impl Term {
                 let (id, attempt) = (world.unique(), call.attempt.clone());
                 let order = call.terms.map_or(Order::Ask(attempt.clone()), |terms| Order::Run(attempt, terms, request));
                 world.ledger.note_dispatch(self.number);
-                let message = ClusterMessage::new(Kind::TASK, id, Route::Request(vec![call.cluster.clone()]), &order);
+                let message = self.request(Kind::TASK, id, vec![call.cluster.clone()], codec::encode(&order), date);
                 self.calls.insert(id, call);
                 message
             }
@@ -262,13 +326,21 @@ impl Term {
         let earlier = world.rng.choice(world.stored.specs.keys().collect::<Vec<_>>());
         match (choice, earlier) {
             (0..12, _) => {
-                let hangs = choice >= 10;
-                self.hanging.extend(hangs.then_some((id, world.now + TIMEOUT)));
-                world.ledger.note_request(id, self.number, &clusters, world.now);
+                // A hostile relay may keep a cancel from the site.
+                let hangs = choice >= 10 && world.hostile.is_none();
                 // Some are longer than a window, and so are still being sent when a link dies.
-                let payload = if hangs { HANG.into() } else { vec![0; if choice == 9 { 40_000 } else { 0 }].into() };
-                let request = ClusterMessage::raw(Kind::REQUEST, id, Route::Request(clusters), payload);
-                core.handle_down(Down::Message(UPLINK, request), world.now);
+                let payload: Bytes =
+                    if hangs { HANG.into() } else { vec![0; if choice == 9 { 40_000 } else { 9 }].into() };
+                let (sealed, mut unsealed): (Vec<_>, _) =
+                    clusters.into_iter().partition(|it| self.recipient(it).is_some());
+                unsealed.retain(|name| self.registry.is_online(name) || everyone);
+                for names in [sealed, unsealed].into_iter().filter(|names| !names.is_empty()) {
+                    let id = world.unique();
+                    self.hanging.extend(hangs.then_some((id, world.now + TIMEOUT)));
+                    world.ledger.note_request(id, self.number, &names, &payload, world.now);
+                    let request = self.request(Kind::REQUEST, id, names, payload.clone(), date);
+                    core.handle_down(Down::Message(UPLINK, request), world.now);
+                }
             }
             (12, Some(task)) => self.queue.cancel(task, date),
             (13, Some(task)) if !world.ledger.was_restored => {

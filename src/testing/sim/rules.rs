@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
+
 use super::{
     Sim,
     process::{Part, Process, link_of},
@@ -12,13 +14,12 @@ use super::{
     world::World,
 };
 use crate::{
-    channel::ClusterMessage,
     fleet::{registry, tasks::types::TaskState},
     message::{
-        ClusterName, Code, Kind, Reason,
-        payload::NoAnswer,
+        ClusterName, Code, Reason,
         task::{Attempt, TaskId},
     },
+    seal::Rejection,
 };
 
 /// On links that are in good health.
@@ -36,6 +37,7 @@ pub enum Rule {
     BoundedQueues,
     OnlineParent,
     Protocol,
+    Sealed,
     Settles,
 }
 
@@ -51,6 +53,7 @@ pub enum Sabotage {
     ForgetJournal,
     OutstayLease,
     DropCancels,
+    BelieveRelays,
 }
 
 impl World {
@@ -69,6 +72,7 @@ struct Execution {
 struct Asked {
     term: u64,
     at: Instant,
+    payload: Bytes,
     executions: BTreeMap<ClusterName, Execution>,
 }
 
@@ -89,7 +93,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    fn require(&mut self, holds: bool, rule: Rule, what: impl FnOnce() -> String) {
+    pub fn require(&mut self, holds: bool, rule: Rule, what: impl FnOnce() -> String) {
         if !holds && self.broken.is_none() {
             self.broken = Some(Broken(rule, what()));
         }
@@ -116,10 +120,10 @@ impl Ledger {
         self.latest_term = term;
     }
 
-    pub fn note_request(&mut self, id: u64, term: u64, names: &[ClusterName], at: Instant) {
+    pub fn note_request(&mut self, id: u64, term: u64, names: &[ClusterName], payload: &Bytes, at: Instant) {
         self.note_dispatch(term);
         let executions = names.iter().map(|name| (name.clone(), Execution::default())).collect();
-        self.requests.insert(id, Asked { term, at, executions });
+        self.requests.insert(id, Asked { term, at, payload: payload.clone(), executions });
         self.open.insert(id);
     }
 
@@ -131,7 +135,9 @@ impl Ledger {
         self.open.retain(|id| self.requests[id].term != term);
     }
 
-    pub fn note_run(&mut self, id: u64, name: &ClusterName) {
+    pub fn note_run(&mut self, id: u64, name: &ClusterName, payload: &Bytes) {
+        let is_genuine = self.requests.get(&id).is_none_or(|asked| asked.payload == payload);
+        self.require(is_genuine, Rule::Sealed, || format!("request {id} ran at {name} with another body"));
         let execution = self.requests.get_mut(&id).and_then(|asked| asked.executions.get_mut(name));
         let was = execution.map(|execution| (std::mem::replace(&mut execution.has_run, true), execution.result));
         self.require(was.is_some(), Rule::OnlySelected, || format!("request {id} ran at {name}"));
@@ -141,29 +147,17 @@ impl Ledger {
         });
     }
 
-    pub fn note_results(&mut self, message: &ClusterMessage, names: &[ClusterName]) {
-        let id = message.head.id;
-        if !self.requests.contains_key(&id) {
-            // The reply to a call about a task, which crossed its cancel.
-            return;
-        }
-        let is_answer = message.head.kind == Kind::ANSWER;
-        let result = if is_answer { Ok(()) } else { Err(message.read::<NoAnswer>().is_ok_and(|why| why.may_have_run)) };
-        for name in names {
-            let execution = self.requests.get_mut(&id).and_then(|asked| asked.executions.get_mut(name));
-            let is_true = execution.is_some_and(|execution| {
-                execution.result.replace(result).is_none()
-                    && (result == Err(true) || result.is_ok() == execution.has_run)
-            });
-            self.require(is_true, Rule::OneResult, || format!("request {id} got a second or false result for {name}"));
-        }
-        if self
-            .requests
-            .get(&id)
-            .is_some_and(|asked| asked.executions.values().all(|execution| execution.result.is_some()))
-        {
+    /// A failure says whether the request may have run.
+    pub fn note_result(&mut self, id: u64, name: &ClusterName, result: Result<(), bool>) {
+        // Otherwise it is the reply to a call about a task, which crossed its cancel.
+        let Some(asked) = self.requests.get_mut(&id) else { return };
+        let is_true = asked.executions.get_mut(name).is_some_and(|execution| {
+            execution.result.replace(result).is_none() && (result == Err(true) || result.is_ok() == execution.has_run)
+        });
+        if asked.executions.values().all(|execution| execution.result.is_some()) {
             self.open.remove(&id);
         }
+        self.require(is_true, Rule::OneResult, || format!("request {id} got a second or false result for {name}"));
     }
 
     pub fn note_task_run(&mut self, attempt: &Attempt, name: &ClusterName) {
@@ -172,9 +166,10 @@ impl Ledger {
     }
 
     pub fn check_last_request(&self) -> Result<(), Broken> {
-        let last = self.requests.values().next_back().map(|asked| asked.executions.values());
-        let is_answered =
-            last.is_some_and(|mut executions| executions.all(|execution| execution.result == Some(Ok(()))));
+        let at = self.requests.values().next_back().map(|asked| asked.at);
+        let mut last =
+            self.requests.values().filter(|asked| Some(asked.at) == at).flat_map(|it| it.executions.values());
+        let is_answered = at.is_some() && last.all(|execution| execution.result == Some(Ok(())));
         if is_answered { Ok(()) } else { Err(Broken(Rule::Settles, "a cluster did not answer at the end".into())) }
     }
 }
@@ -205,7 +200,11 @@ impl Sim {
         let is_looping = self.processes.values().any(|process| self.is_in_loop(process));
         let backlog = self.processes.values().map(Self::backlog).max().unwrap_or(0);
         let sites = self.world.machines.len();
-        let ledger = &mut self.world.ledger;
+        let World { ledger, rejections, hostile, is_mixed, .. } = &mut self.world;
+        let suspects = [Rejection::Forged, Rejection::Replayed, Rejection::Unsealed];
+        let accuses =
+            hostile.is_none() && suspects[..if *is_mixed { 2 } else { 3 }].iter().any(|it| rejections.count(*it) > 0);
+        ledger.require(!accuses, Rule::Sealed, || "an honest relay was taken for a hostile one".into());
         ledger.looping_since = is_looping.then(|| ledger.looping_since.unwrap_or(now));
         let is_brief = ledger.looping_since.is_none_or(|since| now < since + LOOP_DEADLINE);
         ledger.require(is_brief, Rule::NoLastingLoop, || format!("a loop has lasted {LOOP_DEADLINE:?}"));

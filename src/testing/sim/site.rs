@@ -18,6 +18,7 @@ use crate::{
         payload::Path,
         task::{Ending, Kept, Order},
     },
+    seal::Responder,
     services::tasks::journal::{Decision, Journal, Pages},
     site::Channels,
     tunnel::{self, Side},
@@ -35,33 +36,39 @@ pub struct Site {
     journal: Journal,
     /// Requests that the destination has yet to answer.
     pub running: BTreeSet<(LinkId, u64)>,
+    /// For each request and order that is yet to be answered.
+    responders: BTreeMap<(LinkId, u64), Responder>,
     /// Orders that wait for the task before them.
     orders: VecDeque<(LinkId, u64, Order)>,
 }
 
 impl Site {
-    pub fn start(world: &mut World, pid: Pid, at: usize, is_clone: bool) -> Self {
-        let (seed, machine) = (world.rng.u64(..), &world.machines[at]);
+    pub fn start(world: &mut World, keyring: FakeKeyring, at: usize, is_clone: bool) -> Self {
+        let (pid, seed, machine) = (keyring.process.0, world.rng.u64(..), &world.machines[at]);
         let candidates =
             ParentCandidates::new(machine.parents.clone(), machine.policy, machine.disk.saved.parents.clone(), seed);
         let failover = Failover::new(machine.name.clone(), ProcessId(pid), machine.disk.saved.epoch, candidates);
-        let keyring = FakeKeyring { process: ProcessId(pid), ..world.keyring.clone() };
+        let status = Status::new(Vec::new(), Default::default());
         Self {
             pid,
             machine: at,
             name: machine.name.clone(),
             is_clone,
-            core: EdgeCore::new(keyring, failover, Status::new(Vec::new(), Default::default()), Default::default()),
+            core: EdgeCore::new(keyring, failover, status, Default::default(), world.rejections.clone()),
             channels: Channels::default(),
             parents: BTreeMap::new(),
             journal: Journal::new(machine.disk.journal.clone(), pid),
             running: BTreeSet::new(),
+            responders: BTreeMap::new(),
             orders: VecDeque::new(),
         }
     }
 
-    fn answer(&mut self, link: LinkId, kind: Kind, id: u64, payload: &impl serde::Serialize) {
-        self.core.handle_up(link, ClusterMessage::new(kind, id, Route::Answer(vec![self.name.clone()]), payload));
+    fn answer(&mut self, link: LinkId, kind: Kind, id: u64, payload: &impl serde::Serialize, world: &World) {
+        let answer = ClusterMessage::new(kind, id, Route::Answer(vec![self.name.clone()]), payload);
+        if let Some(responder) = self.responders.remove(&(link, id)) {
+            self.core.handle_up(link, responder.seal(answer), world.now);
+        }
     }
 
     pub fn handle(&mut self, input: Input, world: &mut World) {
@@ -80,7 +87,9 @@ impl Site {
                     self.core.handle_event(link, event, now);
                 }
             }
-            Input::Answered(link, id) if self.running.remove(&(link, id)) => self.answer(link, Kind::ANSWER, id, &()),
+            Input::Answered(link, id) if self.running.remove(&(link, id)) => {
+                self.answer(link, Kind::ANSWER, id, &(), world)
+            }
             Input::TaskEnded(link, id) => {
                 let kept = Kept { code: 200, body: "done".into(), truncated: false };
                 let reply = self.journal.handle_ended(Ending { result: Ok(kept), millis: 1 });
@@ -88,7 +97,7 @@ impl Site {
                     self.journal = Journal::new(Pages::default(), self.pid);
                 }
                 self.save_journal(world);
-                self.answer(link, Kind::TASK_RESULT, id, &reply);
+                self.answer(link, Kind::TASK_RESULT, id, &reply, world);
                 self.run_orders(world);
             }
             Input::Wake => self.core.handle_deadline(now, |link| self.parents[&link].mux.is_busy()),
@@ -114,7 +123,7 @@ impl Site {
             self.orders.push_back((link, id, request.read().unwrap()));
             return self.run_orders(world);
         }
-        world.ledger.note_run(id, &self.name);
+        world.ledger.note_run(id, &self.name, &request.payload);
         self.running.insert((link, id));
         if request.payload != HANG {
             let delay = world.up_to(2 * SECOND);
@@ -126,7 +135,7 @@ impl Site {
         while let Some((link, id, order)) = self.orders.pop_front() {
             match (self.journal.handle_order(&order, world.now), &order) {
                 (Decision::Wait, _) => return self.orders.push_front((link, id, order)),
-                (Decision::Reply(reply), _) => self.answer(link, Kind::TASK_RESULT, id, &reply),
+                (Decision::Reply(reply), _) => self.answer(link, Kind::TASK_RESULT, id, &reply, world),
                 (Decision::Start, Order::Ask(attempt) | Order::Run(attempt, ..)) => {
                     self.save_journal(world);
                     world.ledger.note_task_run(attempt, &self.name);
@@ -156,9 +165,13 @@ impl Site {
                     if message.head.kind == Kind::NO_ANSWER && world.is(Sabotage::DropFailures) => {}
                 Action::Send(link, message) => drop(self.parents.get_mut(&link).unwrap().mux.send(message)),
                 Action::Close(link, reason) => self.parents.remove(&link).unwrap().close(&reason, world),
-                Action::Serve(link, request) => self.run(link, &request, world),
+                Action::Serve(link, request, responder) => {
+                    self.responders.insert((link, request.head.id), responder);
+                    self.run(link, &request, world);
+                }
                 Action::Cancel(link, id) => {
                     self.running.remove(&(link, id));
+                    self.responders.remove(&(link, id));
                     self.orders.retain(|order| (order.0, order.1) != (link, id));
                 }
             }

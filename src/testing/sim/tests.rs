@@ -44,6 +44,7 @@ fn each_rule_catches_a_controller_that_breaks_it() {
         (Sabotage::ForgetJournal, Rule::TaskAtMostOnce),
         (Sabotage::OutstayLease, Rule::OneLeader),
         (Sabotage::DropCancels, Rule::BoundedQueues),
+        (Sabotage::BelieveRelays, Rule::Settles),
     ] {
         let is_caught = |seed| Sim::new(seed, Some(sabotage)).run().is_err_and(|broken| broken.0 == rule);
         assert!((0..300).any(is_caught), "{rule:?} did not catch {sabotage:?}");

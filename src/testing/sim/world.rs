@@ -10,7 +10,8 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
-    keyring::FakeKeyring,
+    hostile::Hostile,
+    keyring::{FakeKeyring, KnownTime},
     root::Stored,
     rules::{Ledger, Sabotage},
     wires::{Wire, WireId},
@@ -21,6 +22,7 @@ use crate::{
     election::elector::{LockCall, LockReply, Record, Version},
     message::{ClusterName, Code, ProcessId},
     net::Address,
+    seal::Rejections,
     services::tasks::journal::Pages,
     tunnel::transport::ParentAddress,
 };
@@ -93,6 +95,10 @@ pub struct World {
     pub ledger: Ledger,
     pub sabotage: Option<Sabotage>,
     pub is_healed: bool,
+    /// Each process may start as release 0.1.0, so that machines are upgraded and go back.
+    pub is_mixed: bool,
+    pub hostile: Option<Hostile>,
+    pub rejections: Rejections,
 }
 
 impl World {
@@ -124,7 +130,15 @@ impl World {
         });
         let machines = machines.collect();
         let relays = Rc::new((roots..roots + sites).filter(|_| rng.bool()).map(name).collect());
+        let (is_mixed, hostile) = match rng.u8(..4) {
+            0 => (true, None),
+            1 => (false, Some(Hostile::default())),
+            _ => (false, None),
+        };
         Self {
+            is_mixed,
+            hostile,
+            rejections: Rejections::default(),
             start: now,
             now,
             rng,
@@ -136,6 +150,9 @@ impl World {
                 nonces: Rc::default(),
                 process: ProcessId(0),
                 fresh_until: now + 86_400 * SECOND,
+                now: Rc::new(now.into()),
+                is_older: false,
+                time: KnownTime::new(now),
             },
             lock: None,
             stored: Stored::default(),
@@ -145,6 +162,11 @@ impl World {
             sabotage,
             is_healed: false,
         }
+    }
+
+    pub fn keyring_of(&mut self, pid: Pid) -> FakeKeyring {
+        let (is_older, time) = (self.is_mixed && self.rng.bool(), KnownTime::new(self.now));
+        FakeKeyring { process: ProcessId(pid), is_older, time, ..self.keyring.clone() }
     }
 
     /// Never the same twice, and always greater.
@@ -167,6 +189,7 @@ impl World {
     pub fn next_before(&mut self, end: Instant) -> Option<Event> {
         let next = self.events.first_entry().filter(|first| first.key().0 <= end).map(|first| first.remove_entry());
         self.now = next.as_ref().map_or(end, |((when, _), _)| *when);
+        self.keyring.now.set(self.now);
         next.map(|(_, event)| event)
     }
 

@@ -27,6 +27,6 @@ pub async fn run_site<G: std::borrow::Borrow<TunnelServer> + Send + Sync + 'stat
     let shim = Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 });
     let services = Services::new(shim, store).with_inventory(&Default::default(), None);
     let (server, config) = (open_tunnel_server(member.clone()), cluster::Config::default());
-    let edge = edge::Driver::new(edge, member.clone(), services, &config.budgets);
+    let edge = edge::Driver::new(edge, member.clone(), services, &config.budgets, Default::default());
     site::run(edge, cluster::Driver::new(server.as_ref().map(G::borrow), member, config), std::future::pending()).await;
 }

@@ -6,7 +6,7 @@ import { feed } from "./feed.js";
 import { age, bytes, capital, date, span } from "./format.js";
 import { inventorySection } from "./inventory.js";
 import { probe, readingOf, roundTripOf } from "./probes.js";
-import { STATES, badge, marks, stateBadge, stateOf, trouble } from "./states.js";
+import { STATES, badge, marks, stateBadge, stateOf, trouble, whyUnsealed } from "./states.js";
 import { alertBox, cause, clusterLink, facts, link, loader, table } from "./widgets.js";
 
 /** @import { Detail } from "./types.js" */
@@ -72,6 +72,7 @@ function describe(cluster) {
     const [free, all] = [inventory?.allocatable[resource], inventory?.capacity[resource]];
     return free && all && `${show(free)} of ${show(all)}`;
   };
+  const unsealed = whyUnsealed(cluster);
   const isEnrolled = !plain && !imported && cluster.name !== "root";
   const known = facts([
     [cluster.online ? "Online for" : "Offline for", age(cluster.since)],
@@ -81,6 +82,7 @@ function describe(cluster) {
     ["Allocatable CPU", share("cpu", String)],
     ["Allocatable memory", share("memory", bytes)],
     ["Controller", cluster.version],
+    ["Sealed", cluster.sealed ? "Yes" : "No"],
     ["Takes children at", cluster.address],
     ["Enrolled", isEnrolled && date(cluster.enrolled)],
     ["Certificate expires", isEnrolled && cluster.certificateExpires && date(cluster.certificateExpires)],
@@ -89,6 +91,7 @@ function describe(cluster) {
   return [
     problem && h("p", { class: `notice ${STATES[stateOf(cluster)].tone}` }, capital(problem)),
     plain && h("p", { class: "notice warn" }, "Its link is plain: nothing proves its name, and nothing is encrypted."),
+    unsealed && h("p", { class: "notice warn" }, `It is not sealed, so a relay above it could read and command it: ${unsealed}.`),
     h("section", { class: "card", "aria-label": "Overview" }, known),
   ];
 }

@@ -1,9 +1,9 @@
 // Turns the clusters into the rows of a tree: what is broken first, narrowed by a search, and folded.
 
-import { STATES, stateOf } from "./states.js";
+import { STATES, stateOf, whyUnsealed } from "./states.js";
 
 /** @import { Cluster } from "./types.js" */
-/** @import { State } from "./states.js" */
+/** @import { State, whyUnsealed } from "./states.js" */
 
 /**
  * @typedef {object} Branch
@@ -156,8 +156,10 @@ const arranged = (branches) =>
  * @param {Cluster} cluster
  * @param {string} word
  */
-function mentions({ name, labels, relay, imported, plain }, word) {
+function mentions(cluster, word) {
+  const { name, labels, relay, imported, plain } = cluster;
   if (word.includes("=")) return Object.entries(labels).some((pair) => pair.join("=").toLowerCase().startsWith(word));
   const texts = [name, ...Object.values(labels), relay && "relay", imported && "imported", plain && "plain"];
+  texts.push((plain || whyUnsealed(cluster)) && "unsealed");
   return texts.some((text) => text && text.toLowerCase().includes(word));
 }

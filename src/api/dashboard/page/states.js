@@ -63,12 +63,20 @@ export const badge = (tone, word) =>
 /** @param {State} state */
 export const stateBadge = (state) => badge(STATES[state].tone, STATES[state].word);
 
+/**
+ * Why relays could read and command it, if they could. A plain cluster has a warning of its own.
+ * @param {Cluster} cluster
+ */
+export const whyUnsealed = ({ unsealedReason, plain, parent }) => (parent && !plain && unsealedReason) || "";
+
 /** @param {Cluster} cluster */
-export function marks({ relay, imported, plain }) {
+export function marks(cluster) {
+  const [{ relay, imported, plain }, unsealed] = [cluster, whyUnsealed(cluster)];
   return [
     relay && h("span", { class: "tag", title: "Other sites may fail over to it" }, "relay"),
     imported && h("span", { class: "tag", title: "The root reaches it directly, by a kubeconfig" }, "imported"),
     plain && h("span", { class: "tag caution", title: "Its link is neither authenticated nor encrypted" }, "plain"),
+    unsealed && h("span", { class: "tag caution", title: `Not sealed: ${unsealed}` }, "unsealed"),
   ];
 }
 

@@ -163,10 +163,10 @@ function describe(element, { branch, parent, guides, open, position, siblings },
   const own = state === "cut_off" && parent && !parent.branch.cluster.online ? "" : capital(trouble(cluster));
   const hidden = !folds || open ? "" : hiddenBelow(cluster.online, below, brokenBelow);
   const [note, rtt] = [[hidden, own].filter(Boolean).join(". "), roundTripOf(cluster)];
-  const { name, since, relay, plain, imported, kubernetesVersion } = cluster;
+  const { name, since, relay, plain, imported, sealed, kubernetesVersion } = cluster;
   paint(
     element,
-    [state, guides, folds, open, below, note, rtt, since, relay, plain, imported, kubernetesVersion],
+    [state, guides, folds, open, below, note, rtt, since, relay, plain, imported, sealed, kubernetesVersion],
     () => [
       h(
         "div",

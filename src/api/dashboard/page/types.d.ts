@@ -34,6 +34,8 @@ export interface Cluster {
   relay: boolean;
   plain?: boolean;
   imported: boolean;
+  sealed: boolean;
+  unsealedReason: string | null;
   address: string | null;
   conflict: { at: string; parent: string } | null;
   inventory: (Record<Kind, Tally> & Record<"capacity" | "allocatable", Record<string, string>>) | null;

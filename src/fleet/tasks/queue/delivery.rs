@@ -47,7 +47,7 @@ impl Queue {
         Some(Action::Call(Call { cluster, turn, attempt, terms: None }))
     }
 
-    /// A [`NoAnswer`] that says it did not run is believed, so it must be true of every copy of the call.
+    /// An attempt that only a relay says did not run stays sent, so the site is asked about it before it is sent again.
     pub fn handle_reply(&mut self, cluster: &ClusterName, turn: u64, reply: Result<Reply, NoAnswer>, now: Timestamp) {
         let (id, asking) = match self.lanes.step_at(cluster, turn) {
             Some(Step::Asking(id)) => (id, true),
@@ -64,7 +64,7 @@ impl Queue {
                 (Reason::new(Code::CONNECTION_LOST, "the site must be asked again"), false)
             }
             Ok(Reply::Declined(reason)) => (reason, !asking),
-            Err(no_answer) => (no_answer.reason, !asking && !no_answer.may_have_run),
+            Err(why) => (why.reason.clone(), !asking && why.is_proven_not_run()),
         };
         if did_not_run {
             self.set_phase(&id, cluster, Phase::Waiting, Bytes::new());

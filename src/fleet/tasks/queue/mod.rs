@@ -312,7 +312,7 @@ impl Queue {
     /// Ends a pending attempt as `state` if it cannot have run, and as unknown if it can.
     fn withdraw(&mut self, id: &TaskId, cluster: &ClusterName, state: TaskState, reason: Reason, now: Timestamp) {
         if self.is_unsent(id, cluster) {
-            return self.give_up(id, cluster, state, NoAnswer { may_have_run: false, reason }, now);
+            return self.give_up(id, cluster, state, NoAnswer::not_run(reason), now);
         }
         let why = NoAnswer::unknown(reason.code, format!("{reason} after it was sent, and before the site answered"));
         self.give_up(id, cluster, TaskState::Unknown, why, now);

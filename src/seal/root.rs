@@ -1,0 +1,261 @@
+//! The root's end: seals requests and notices, and opens answers and reports.
+
+use std::{collections::HashMap, time::Duration};
+
+use bytes::Bytes;
+
+use super::{
+    Rejection, Rejections,
+    cipher::{Cipher, CipherKey, Purpose, random},
+    replay::ReplayWindow,
+    session::{BodyDigest, Inner, KeyPair, SessionKeys, StreamMode, body_digest, down_purpose, wrap_aad},
+    stream::Endpoint,
+};
+use crate::{
+    channel::ClusterMessage,
+    message::{
+        ClusterName, Kind, Route, SealKey, codec,
+        payload::NoAnswer,
+        sealed::{ReportHead, WrappedKey, WrappedKeys},
+    },
+};
+
+/// A payload that is encrypted once, under a key of its own, for any number of sites and messages.
+#[derive(Clone)]
+pub struct SealedBody {
+    pub ciphertext: Bytes,
+    key: CipherKey,
+    digest: BodyDigest,
+}
+
+impl SealedBody {
+    pub fn new(payload: &[u8]) -> Self {
+        Self::with_key(payload, random())
+    }
+
+    pub(super) fn with_key(payload: &[u8], key: CipherKey) -> Self {
+        let mut ciphertext = Vec::new();
+        Cipher::new(&key).seal(Purpose::Body, 0, &[], payload, &[], &mut ciphertext);
+        Self { digest: body_digest(&ciphertext), ciphertext: ciphertext.into(), key }
+    }
+}
+
+/// A site that seals, with the key from its route advertisement.
+#[derive(Clone)]
+pub struct Recipient {
+    pub name: ClusterName,
+    pub key: SealKey,
+}
+
+struct Session {
+    site_key: SealKey,
+    keys: SessionKeys,
+    /// The numbers of its first message to the site, and of its next.
+    first: u64,
+    next: u64,
+    reports: ReplayWindow,
+}
+
+pub struct RootSeal {
+    pair: KeyPair,
+    sessions: HashMap<ClusterName, Session>,
+    /// A session's numbers start here, above all that were used. So they never repeat under a site's key, even if
+    /// routing goes over to another process of the site and back.
+    sealed: u64,
+    rejections: Rejections,
+}
+
+impl RootSeal {
+    /// For one term.
+    pub fn new(rejections: Rejections) -> Self {
+        Self::with_pair(KeyPair::generate(), rejections)
+    }
+
+    pub(super) fn with_pair(pair: KeyPair, rejections: Rejections) -> Self {
+        Self { pair, sessions: HashMap::new(), sealed: 0, rejections }
+    }
+
+    /// What the root must sign with its time.
+    pub fn public_key(&self) -> SealKey {
+        self.pair.public
+    }
+
+    pub fn forget(&mut self, name: &ClusterName) {
+        self.sessions.remove(name);
+    }
+
+    /// The keys for a site, and the number of the next message to it.
+    fn next_number(&mut self, Recipient { name, key }: &Recipient) -> (SessionKeys, u64) {
+        let first = self.sealed;
+        self.sealed += 1;
+        if let Some(session) = self.sessions.get_mut(name).filter(|session| session.site_key == *key) {
+            session.next += 1;
+            return (session.keys, session.next - 1);
+        }
+        let (keys, reports) = (SessionKeys::derive(&self.pair, self.pair.public, *key, name), ReplayWindow::default());
+        self.sessions.insert(name.clone(), Session { site_key: *key, keys, first, next: first + 1, reports });
+        (keys, first)
+    }
+
+    /// Puts `body` in `message`, with its key wrapped for each of `targets`.
+    fn wrap(
+        &mut self,
+        message: &mut ClusterMessage,
+        inner: Inner,
+        body: &SealedBody,
+        targets: &[Recipient],
+        expires: Duration,
+    ) -> Vec<AnswerKey> {
+        let (purpose, expires) = (down_purpose(&message.head.route), expires.as_secs());
+        let (aad, mut sealed) = (wrap_aad(message.head.id, expires, &body.digest), Vec::new());
+        let wrap = |target: &Recipient| {
+            let (keys, number) = self.next_number(target);
+            sealed.clear();
+            keys.down().seal(purpose, number, &aad, &body.key, &inner.to_bytes(), &mut sealed);
+            let (ciphertext, tag) = (std::array::from_fn(|at| sealed[at]), std::array::from_fn(|at| sealed[19 + at]));
+            let wrapped = WrappedKey { name: target.name.clone(), site_key: target.key.id(), number, ciphertext, tag };
+            (wrapped, AnswerKey { keys, number })
+        };
+        let (mut targets, answer_keys): (Vec<_>, _) = targets.iter().map(wrap).unzip();
+        targets.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        message.keys = Some(Box::new(WrappedKeys { root_key: self.pair.public.id(), expires, targets }));
+        (message.head.kind, message.payload) = (Kind::SEALED, body.ciphertext.clone());
+        answer_keys
+    }
+
+    /// One request for all `targets`, and the key to each one's answer. `expires` is by the root's clock.
+    pub fn seal_request(
+        &mut self,
+        kind: Kind,
+        id: u64,
+        body: &SealedBody,
+        targets: &[Recipient],
+        expires: Duration,
+    ) -> (ClusterMessage, Vec<AnswerKey>) {
+        let route = Route::Request(targets.iter().map(|target| target.name.clone()).collect());
+        let mut request = ClusterMessage::raw(kind, id, route, Bytes::new());
+        let answer_keys = self.wrap(&mut request, Inner { kind, stream: StreamMode::Absent }, body, targets, expires);
+        (request, answer_keys)
+    }
+
+    /// `body` takes the place of the notice's payload. `link` is the root's child that leads to the target.
+    pub fn seal_notice(
+        &mut self,
+        mut notice: ClusterMessage,
+        body: &SealedBody,
+        target: &Recipient,
+        link: &ClusterName,
+        expires: Duration,
+    ) -> ClusterMessage {
+        let inner = Inner::of(&notice, *link == target.name);
+        let AnswerKey { keys, number } = self.wrap(&mut notice, inner, body, std::slice::from_ref(target), expires)[0];
+        match (inner.stream, &notice.stream) {
+            (StreamMode::Sealed, Some(stream)) => {
+                let (site, link, rejections) = (target.name.clone(), link.clone(), self.rejections.clone());
+                stream.encode_for_link(
+                    Endpoint { keys, is_root: true, site, link, rejections }.codec(Purpose::Notice, number),
+                );
+            }
+            // The site may move behind a relay before routing sees this.
+            (StreamMode::Direct, _) => notice.child = Some(target.name.clone()),
+            _ => {}
+        }
+        notice
+    }
+
+    /// Checks a report from `site` that is no control message. `key` is the one that the site has advertised.
+    pub fn open_report(
+        &mut self,
+        site: &ClusterName,
+        key: Option<SealKey>,
+        report: &mut ClusterMessage,
+    ) -> Result<(), Rejection> {
+        if report.head.kind != Kind::SEALED {
+            return (key.is_none() || is_direct(site, report)).then_some(()).ok_or(Rejection::Unsealed);
+        }
+        let (head, used) = codec::decode_prefix::<ReportHead>(&report.payload).map_err(|_| Rejection::Forged)?;
+        // A report from before the session's first message may have been taken in an earlier session with that key.
+        let is_current = |session: &&mut Session| {
+            (Some(session.site_key), head.site_key, head.root_key)
+                == (key, session.site_key.id(), self.pair.public.id())
+                && head.received > session.first
+        };
+        let session = self.sessions.get_mut(site).filter(is_current).ok_or(Rejection::OldKey)?;
+        let inner = session.keys.open_up(Purpose::Report, head.number, used, report)?;
+        session.reports.accept(head.number)?;
+        accept_stream(report, inner, session.keys, (Purpose::Report, head.number), site, &self.rejections)
+    }
+}
+
+fn is_direct(site: &ClusterName, message: &ClusterMessage) -> bool {
+    message.child.as_ref() == Some(site)
+}
+
+/// Opens the one answer to a request at one site.
+#[derive(Clone, Copy)]
+pub struct AnswerKey {
+    keys: SessionKeys,
+    number: u64,
+}
+
+fn accept_stream(
+    message: &ClusterMessage,
+    inner: Inner,
+    keys: SessionKeys,
+    (purpose, number): (Purpose, u64),
+    site: &ClusterName,
+    rejections: &Rejections,
+) -> Result<(), Rejection> {
+    inner.check_stream(message, is_direct(site, message))?;
+    if let (StreamMode::Sealed, Some(stream)) = (inner.stream, &message.stream) {
+        let (link, rejections) = (message.child.as_ref().unwrap_or(site).clone(), rejections.clone());
+        let endpoint = Endpoint { keys, is_root: true, site: site.clone(), link, rejections };
+        stream.decode_from_link(endpoint.codec(purpose, number));
+    }
+    Ok(())
+}
+
+/// Judges what came back for `site`, whose request was sealed if there is a `key`. `Ok` is the site's own word, which may
+/// be that it has no answer. `path` gives the names from the root down to the site.
+pub fn read_answer(
+    site: &ClusterName,
+    key: Option<AnswerKey>,
+    mut answer: ClusterMessage,
+    rejections: &Rejections,
+    path: impl FnOnce() -> Vec<ClusterName>,
+) -> Result<ClusterMessage, NoAnswer> {
+    let opened = match (answer.head.kind, key) {
+        (Kind::NO_ANSWER, _) => return read_failure(site, key.is_some(), answer, path),
+        (_, None) => Ok(()),
+        (Kind::SEALED, Some(AnswerKey { keys, number })) => keys
+            .open_up(Purpose::Answer, number, 0, &mut answer)
+            .and_then(|inner| accept_stream(&answer, inner, keys, (Purpose::Answer, number), site, rejections)),
+        (_, Some(_)) => Err(Rejection::Unsealed),
+    };
+    match opened {
+        Ok(()) => Ok(answer),
+        Err(rejection) => Err(NoAnswer::maybe_run(rejections.refuse(rejection, "the answer", site, answer))),
+    }
+}
+
+/// Works out who wrote a `NoAnswer` that is not sealed.
+fn read_failure(
+    site: &ClusterName,
+    site_seals: bool,
+    message: ClusterMessage,
+    path: impl FnOnce() -> Vec<ClusterName>,
+) -> Result<ClusterMessage, NoAnswer> {
+    let relay = match &message.child {
+        None => None,
+        Some(link) if link == site => return Ok(message),
+        Some(link) => match (&path()[..], usize::from(message.head.hops)) {
+            ([_, relays @ .., _], hops) if relays.first() == Some(link) => match relays.get(hops.saturating_sub(1)) {
+                None if !site_seals => return Ok(message),
+                // The count of links is not proven, so a site that seals is never named by it.
+                relay => relay.or(relays.last()).cloned(),
+            },
+            _ => Some(link.clone()),
+        },
+    };
+    Err(NoAnswer { relay, ..message.read().unwrap_or_else(NoAnswer::maybe_run) })
+}

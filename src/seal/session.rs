@@ -1,0 +1,186 @@
+//! The keys that one term of the root shares with one process of a site, and what both ends must write alike.
+
+use aws_lc_rs::{
+    agreement::{PrivateKey, UnparsedPublicKey, X25519, agree},
+    digest::{SHA256, digest},
+    hkdf::{HKDF_SHA256, KeyType, Prk, Salt},
+};
+
+use super::{
+    Rejection,
+    cipher::{Cipher, CipherKey, Purpose, random},
+};
+use crate::{
+    channel::ClusterMessage,
+    message::{ClusterName, Head, Kind, Route, SealKey},
+};
+
+const SALT: &[u8] = b"clustercontroller seal 1";
+
+/// An X25519 key pair. It is never stored, so nothing that was sealed for it can be opened or replayed after a restart.
+pub struct KeyPair {
+    private: PrivateKey,
+    pub public: SealKey,
+}
+
+impl KeyPair {
+    pub fn generate() -> Self {
+        Self::from_secret(&random())
+    }
+
+    pub fn from_secret(secret: &[u8; 32]) -> Self {
+        let private = PrivateKey::from_private_key(&X25519, secret).expect("any 32 bytes are a key");
+        let public = private.compute_public_key().ok().and_then(|public| public.as_ref().try_into().ok());
+        Self { private, public: SealKey(public.expect("an X25519 key has 32 bytes")) }
+    }
+}
+
+fn expand<const N: usize>(key: &Prk, info: &[&[u8]]) -> [u8; N] {
+    struct Length(usize);
+
+    impl KeyType for Length {
+        fn len(&self) -> usize {
+            self.0
+        }
+    }
+
+    let mut out = [0; N];
+    key.expand(info, Length(N)).and_then(|okm| okm.fill(&mut out)).expect("the length is within HKDF's limit");
+    out
+}
+
+/// Kept as bytes: a cipher's expanded key is forty times as large, and the root has a session for every site.
+#[derive(Clone, Copy)]
+pub struct SessionKeys {
+    down: CipherKey,
+    up: CipherKey,
+    streams: [u8; 32],
+}
+
+impl SessionKeys {
+    /// `own` is the pair of either `root` or `site`.
+    pub fn derive(own: &KeyPair, root: SealKey, site: SealKey, name: &ClusterName) -> Self {
+        let peer = UnparsedPublicKey::new(&X25519, if own.public == root { site.0 } else { root.0 });
+        let secret = agree(&own.private, peer, (), |shared| Ok(Salt::new(HKDF_SHA256, SALT).extract(shared)));
+        // A peer that signed a key of low order shares no secret. With random keys, all its messages are refused.
+        let bytes: [u8; 64] =
+            secret.map_or_else(|()| random(), |it| expand(&it, &[&root.0, &site.0, name.as_str().as_bytes()]));
+        Self {
+            down: std::array::from_fn(|at| bytes[at]),
+            up: std::array::from_fn(|at| bytes[16 + at]),
+            streams: std::array::from_fn(|at| bytes[32 + at]),
+        }
+    }
+
+    pub fn down(&self) -> Cipher {
+        Cipher::new(&self.down)
+    }
+
+    /// The secret of what the root, or else the site, writes to the stream of one message.
+    pub fn stream(&self, message: Purpose, number: u64, is_from_root: bool) -> StreamSecret {
+        let info: [&[u8]; 2] = [&[message as u8, is_from_root.into()], &number.to_be_bytes()];
+        StreamSecret(expand(&Prk::new_less_safe(HKDF_SHA256, &self.streams), &info))
+    }
+
+    /// Turns an answer or a report into its sealed form, whose payload starts with `prefix`.
+    pub fn seal_up(&self, purpose: Purpose, number: u64, prefix: &[u8], inner: Inner, message: &mut ClusterMessage) {
+        let (aad, mut payload) = (up_aad(&message.head, prefix), prefix.to_vec());
+        Cipher::new(&self.up).seal(purpose, number, &aad, &message.payload, &inner.to_bytes(), &mut payload);
+        (message.head.kind, message.payload) = (Kind::SEALED, payload.into());
+    }
+
+    /// The reverse, for a payload that starts with `prefix_bytes` in clear.
+    pub fn open_up(
+        &self,
+        purpose: Purpose,
+        number: u64,
+        prefix_bytes: usize,
+        message: &mut ClusterMessage,
+    ) -> Result<Inner, Rejection> {
+        let (prefix, sealed) = message.payload.split_at(prefix_bytes);
+        let mut payload = Cipher::new(&self.up).open(purpose, number, &up_aad(&message.head, prefix), sealed)?;
+        let inner = Inner::take_from(&mut payload)?;
+        (message.head.kind, message.payload) = (inner.kind, payload.into());
+        Ok(inner)
+    }
+}
+
+pub struct StreamSecret([u8; 32]);
+
+impl StreamSecret {
+    pub fn cipher(&self, generation: u64) -> Cipher {
+        Cipher::new(&expand(&Prk::new_less_safe(HKDF_SHA256, &self.0), &[&generation.to_be_bytes()]))
+    }
+}
+
+/// What follows a message.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StreamMode {
+    Absent = 0,
+    Sealed = 1,
+    /// It crosses only the link between the root and its own child, whose TLS protects it.
+    Direct = 2,
+}
+
+/// What a sealed message says of itself, hidden from relays. It follows the plaintext.
+#[derive(Clone, Copy)]
+pub struct Inner {
+    pub kind: Kind,
+    pub stream: StreamMode,
+}
+
+impl Inner {
+    pub fn of(message: &ClusterMessage, is_direct: bool) -> Self {
+        let stream = match (&message.stream, is_direct) {
+            (None, _) => StreamMode::Absent,
+            (Some(_), false) => StreamMode::Sealed,
+            (Some(_), true) => StreamMode::Direct,
+        };
+        Self { kind: message.head.kind, stream }
+    }
+
+    pub fn to_bytes(self) -> [u8; 3] {
+        let [high, low] = self.kind.0.to_be_bytes();
+        [high, low, self.stream as u8]
+    }
+
+    pub fn take_from(plaintext: &mut Vec<u8>) -> Result<Self, Rejection> {
+        let &[high, low, stream] = plaintext.last_chunk().ok_or(Rejection::Forged)?;
+        plaintext.truncate(plaintext.len() - 3);
+        let modes = [StreamMode::Absent, StreamMode::Sealed, StreamMode::Direct];
+        let stream = *modes.get(usize::from(stream)).ok_or(Rejection::Forged)?;
+        let kind = Kind(u16::from_be_bytes([high, low]));
+        // Control messages are never sealed, and their handlers expect them from routing alone.
+        if kind.is_control() { Err(Rejection::Forged) } else { Ok(Self { kind, stream }) }
+    }
+
+    /// A relay that took the stream away would leave a body that is cut short and looks whole.
+    pub fn check_stream(self, message: &ClusterMessage, is_direct: bool) -> Result<(), Rejection> {
+        let fits = match self.stream {
+            StreamMode::Absent => message.stream.is_none(),
+            StreamMode::Sealed => message.stream.is_some(),
+            StreamMode::Direct => message.stream.is_some() && is_direct,
+        };
+        fits.then_some(()).ok_or(Rejection::Forged)
+    }
+}
+
+fn up_aad(head: &Head, prefix: &[u8]) -> Vec<u8> {
+    [&head.id.to_be_bytes(), prefix].concat()
+}
+
+pub fn down_purpose(route: &Route) -> Purpose {
+    if matches!(route, Route::Request(_)) { Purpose::Request } else { Purpose::Notice }
+}
+
+pub type BodyDigest = [u8; 32];
+
+pub fn body_digest(ciphertext: &[u8]) -> BodyDigest {
+    digest(&SHA256, ciphertext).as_ref().try_into().expect("SHA-256 has 32 bytes")
+}
+
+/// What a wrapped key is bound to. Every target knows the body's key, so only the digest keeps one of them from giving
+/// the others another body.
+pub fn wrap_aad(id: u64, expires: u64, body: &BodyDigest) -> Vec<u8> {
+    [&id.to_be_bytes()[..], &expires.to_be_bytes(), body].concat()
+}
