@@ -18,7 +18,7 @@ use crate::{
 };
 
 const BYTES_PER_SECOND: f64 = 50e6 / 8.0;
-const ONE_WAY: Duration = Duration::from_millis(300);
+pub const ONE_WAY: Duration = Duration::from_millis(300);
 /// How far reading may run ahead of the link, so that a sleep that overshoots does not leave the link idle.
 const QUEUE: Duration = Duration::from_millis(20);
 /// A window doubles about once a round trip, and must first grow to fill the link.
@@ -49,7 +49,7 @@ pub fn measure(site: &Site) -> Table {
     table
 }
 
-fn start(target: SocketAddr) -> Server {
+pub fn start(target: SocketAddr) -> Server {
     Server::start(move |client| {
         let server = TcpStream::connect(target)?;
         server.set_nodelay(true)?;

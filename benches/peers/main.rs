@@ -4,6 +4,7 @@
 
 mod backend;
 mod bulk;
+mod earlier;
 mod footprint;
 mod load;
 mod long_link;
@@ -70,6 +71,9 @@ struct Arguments {
     /// The clustercontroller to measure [default: the one built with this benchmark]
     #[arg(long, default_value = support::BINARY, hide_default_value = true, value_parser = |path: &str| std::fs::canonicalize(path))]
     binary: PathBuf,
+    /// Measures only this build beside that earlier clustercontroller, which should be a release build too
+    #[arg(long, conflicts_with_all = ["rows", "paths"], value_parser = |path: &str| std::fs::canonicalize(path))]
+    earlier: Option<PathBuf>,
     /// `cargo bench` passes it.
     #[arg(long, hide = true)]
     bench: bool,
@@ -109,6 +113,9 @@ fn compare(row: Row, site: &Site, arguments: &Arguments, targets: &mut Table) ->
 fn main() {
     let arguments = Arguments::parse();
     let (site, mut targets) = (Site::new(arguments.binary.clone()), Table::targets());
+    if let Some(earlier) = arguments.earlier.clone() {
+        return earlier::measure([&Site::new(earlier), &site], arguments.rounds.into(), arguments.seconds).print();
+    }
     for &row in Row::value_variants().iter().filter(|row| arguments.rows.is_empty() || arguments.rows.contains(row)) {
         match row {
             Row::Footprint => footprint::measure(&site, arguments.rounds.into(), &mut targets),

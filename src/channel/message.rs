@@ -58,6 +58,16 @@ impl ClusterMessage {
         groups.into_iter().map(|names| Self::raw(Kind::NO_ANSWER, id, Route::Answer(names), payload.clone())).collect()
     }
 
+    /// A copy of what goes on the wire, without the stream.
+    #[cfg(test)]
+    pub fn copy(&self) -> Self {
+        Self {
+            head: self.head.clone(),
+            keys: self.keys.clone(),
+            ..Self::raw(Kind(0), 0, Route::Hop, self.payload.clone())
+        }
+    }
+
     /// Drops the message, and tells whoever holds the other end of its stream why.
     pub fn refuse(self, reason: Reason) {
         if let Some(stream) = self.stream {

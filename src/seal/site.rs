@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Rejection, Rejections,
-    cipher::{Cipher, Purpose},
+    cipher::{Cipher, CipherKey, Purpose},
     replay::ReplayWindow,
     session::{Inner, KeyPair, SessionKeys, StreamMode, body_digest, down_purpose, wrap_aad},
     stream::Endpoint,
@@ -159,29 +159,32 @@ impl SiteSeal {
         })
     }
 
-    fn decrypt(&mut self, message: &mut ClusterMessage, parent: &ClusterName) -> Result<(Endpoint, u64), Rejection> {
-        let (Some(keys), Root::Sealing(session)) = (message.keys.take(), &mut self.root) else {
-            return Err(Rejection::Forged);
-        };
+    /// The body's key, what the message says of itself, and its number.
+    pub(super) fn unwrap_key(&self, message: &ClusterMessage) -> Result<(CipherKey, Inner, u64), Rejection> {
+        let (Some(keys), Root::Sealing(session)) = (&message.keys, &self.root) else { return Err(Rejection::Forged) };
         let wrapped = keys.get(&self.name).ok_or(Rejection::Forged)?;
         if wrapped.site_key != self.pair.public.id() {
             return Err(Rejection::OldKey);
         }
-        let (purpose, number) = (down_purpose(&message.head.route), wrapped.number);
         let aad = wrap_aad(message.head.id, keys.expires, &body_digest(&message.payload));
-        let sealed = [&wrapped.ciphertext[..], &wrapped.tag].concat();
-        let mut body_key = session.keys.down().open(purpose, number, &aad, &sealed)?;
-        let inner = Inner::take_from(&mut body_key)?;
+        let (purpose, sealed) = (down_purpose(&message.head.route), [&wrapped.ciphertext[..], &wrapped.tag].concat());
+        let mut key = session.keys.down().open(purpose, wrapped.number, &aad, &sealed)?;
+        let inner = Inner::take_from(&mut key)?;
+        Ok((key.try_into().map_err(|_| Rejection::Forged)?, inner, wrapped.number))
+    }
+
+    fn decrypt(&mut self, message: &mut ClusterMessage, parent: &ClusterName) -> Result<(Endpoint, u64), Rejection> {
+        let (body_key, inner, number) = self.unwrap_key(message)?;
+        let Root::Sealing(session) = &mut self.root else { return Err(Rejection::OldKey) };
         session.window.accept(number)?;
         inner.check_stream(message, parent.is_root())?;
-        let body_key = body_key.try_into().map_err(|_| Rejection::Forged)?;
         let payload = Cipher::new(&body_key).open(Purpose::Body, 0, &[], &message.payload)?;
-        (message.head.kind, message.payload) = (inner.kind, payload.into());
+        (message.head.kind, message.keys, message.payload) = (inner.kind, None, payload.into());
 
         let keys = session.keys;
         let endpoint = self.endpoint(keys, parent);
         if let (StreamMode::Sealed, Some(stream)) = (inner.stream, &message.stream) {
-            stream.decode_from_link(endpoint.clone().codec(purpose, number));
+            stream.decode_from_link(endpoint.clone().codec(down_purpose(&message.head.route), number));
         }
         Ok((endpoint, number))
     }

@@ -124,6 +124,11 @@ impl<K: Keyring> EdgeCore<K> {
         self.seal.is_unsealed()
     }
 
+    #[cfg(test)]
+    pub fn seal(&self) -> &SiteSeal {
+        &self.seal
+    }
+
     /// The link to the parent that the cluster is attached to, and how many requests are still open on any link.
     #[cfg(test)]
     pub fn inspect(&self) -> (Option<LinkId>, usize) {

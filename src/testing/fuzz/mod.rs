@@ -8,6 +8,7 @@ mod gateway;
 mod kubectl;
 mod link;
 mod plain;
+mod sealed;
 mod text;
 mod wire;
 
@@ -27,6 +28,8 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("multiplexer", link::MULTIPLEXER),
     ("message", wire::MESSAGE),
     ("payloads", wire::PAYLOADS),
+    ("sealed-message", sealed::MESSAGE),
+    ("sealed-stream", sealed::STREAM),
     ("rows", wire::ROWS),
     ("backup", wire::BACKUP),
     ("ote-message", plain::MESSAGE),

@@ -13,6 +13,7 @@ use crate::{
         Claim, codec,
         inventory::{Change, Item, Pull, Resource, RowSet, Update},
         payload::{Answer, Delta, NoAnswer, Path, Request},
+        sealed::{ReportHead, WrappedKeys},
         stream::{self, Open},
         task::{self, Order},
     },
@@ -30,7 +31,7 @@ pub const MESSAGE: Parser = Parser {
         assert!(input.ends_with(&message.payload));
         // As a relay passes it on.
         let again = ClusterMessage::decode([&message.encode_head()[..], &message.payload].concat().into()).unwrap();
-        assert_eq!((again.head, again.payload), (message.head, message.payload));
+        assert_eq!((again.head, again.keys, again.payload), (message.head, message.keys, message.payload));
     },
     seeds: || {
         owned(&[b"\x02\x05\0\0\x03abc", b"\xfb\0\x01\x05\x01\x02\x01a\x03b.c\x02\0", b"\x06\x05\x05\x01a\x02\x01p"])
@@ -62,6 +63,8 @@ pub const PAYLOADS: Parser = Parser {
             survives::<task::Reply>,
             survives::<stream::OpenReply>,
             survives::<Pull>,
+            survives::<WrappedKeys>,
+            survives::<ReportHead>,
         ];
         plain.into_iter().for_each(|check: fn(&[u8])| check(input));
         if let Some(open) = accepted(Open::decode(input)) {
@@ -69,6 +72,9 @@ pub const PAYLOADS: Parser = Parser {
         }
         accepted(CertificateRequest::open(input));
         let _ = peek_advertisement(input);
+        if let Some(claim) = accepted(Claim::decode(input)) {
+            assert_eq!(Claim::decode(&claim.encode()).map(|again| again.seal_key), Ok(claim.seal_key));
+        }
         for resource in Resource::ALL {
             if let Some(item) = accepted(Item::decode(resource, input)) {
                 assert_eq!(Item::is_unhealthy(input), item.problem.is_some());
@@ -87,6 +93,7 @@ pub const PAYLOADS: Parser = Parser {
             b"\x02\0\x01s\x01\x01a\x07\x01r",
             b"\x01\x01a\x01\x03h:1\x01\x01r\x07[::1]:1\x01\x01s\x03h:1\x01\x01t\x03h:1",
             b"\x01a\x01b\x06\x07\x01v\x01\x03h:1",
+            b"\x01a\x01b\x06\x07\x01v\0\x01\x21\x01kkkkkkkkkkkkkkkkkkkkkkkkkkkkkkkk",
             b"\x01\0\x02\x01kkkkkkkkkkkkkkkk\x01\x01a",
             b"\x01\x01t\x01\x02\x03\x04\x05\x06\x07\x01d\x01M\x01/\x01\x01k\x01v\x01b\x01\x01u\x01\x01g",
             b"\x02\x0asvc/a/b:80\0\x01",

@@ -84,7 +84,12 @@ fn payloads() {
         address: Some(address),
         seal_key: None,
     };
+    let sealing = Claim { seal_key: Some(SealKey([b'k'; 32])), ..claim.clone() };
     holds(claim, b"\x01a\x01b\x06\x07\x01v\x01\x03h:1");
+    let extended = [&b"\x01a\x01b\x06\x07\x01v\x01\x03h:1\x01\x21\x01"[..], &[b'k'; 32]].concat();
+    assert_eq!((sealing.encode(), Claim::decode(&extended)), (extended.into(), Ok(sealing)));
+    // The sealed forms are in `seal/tests.rs`.
+    assert_eq!(Kind::SEALED.0, 265);
     holds(Challenge { process, refused: true }, b"\x06\x01");
     holds(CatchUp { process, epoch: 7 }, b"\x06\x07");
     holds(Conflict { name: name("a"), parent: name("b") }, b"\x01a\x01b");

@@ -5,6 +5,7 @@ mod crowd;
 mod golden;
 mod services;
 mod skew;
+mod stolen_relay;
 mod storm;
 mod trust;
 
@@ -144,6 +145,20 @@ impl Root {
     }
 }
 
+fn edge_config(own_name: &str, parent: &Address, token: &Token) -> edge::Config {
+    edge::Config {
+        name: Some(name(own_name)),
+        parents: vec![parent.clone().into()],
+        token: Some(token.clone()),
+        failover: edge::FailoverPolicy::Configured,
+        heartbeat: None,
+        listen: None,
+        advertise: None,
+        dialer: Dialer::direct(),
+        metrics: tunnel::Metrics::default(),
+    }
+}
+
 /// A whole real site, which enrols and then runs until it is dropped.
 fn site(
     authority: &Authority,
@@ -164,17 +179,9 @@ fn site_then(
     dialer: Dialer,
     enrolled: impl FnOnce(Member) + Send + 'static,
 ) -> AbortOnDropHandle<()> {
-    let config = edge::Config {
-        name: Some(name(own_name)),
-        parents: vec![parent.clone().into()],
-        token: Some(Token::generate(authority, None)),
-        failover: edge::FailoverPolicy::Configured,
-        heartbeat: None,
-        listen: listener.as_ref().map(|listener| listener.local_addr().unwrap()),
-        advertise: None,
-        dialer,
-        metrics: tunnel::Metrics::default(),
-    };
+    let bound = listener.as_ref().map(|listener| listener.local_addr().unwrap());
+    let config =
+        edge::Config { listen: bound, dialer, ..edge_config(own_name, parent, &Token::generate(authority, None)) };
     AbortOnDropHandle::new(tokio::spawn(async move {
         let store = SiteStore::temporary();
         let edge = Edge::open(config, store.clone()).await.unwrap();

@@ -14,18 +14,6 @@ pub struct Hostile {
     recorded: Vec<ClusterMessage>,
 }
 
-pub fn copy(message: &ClusterMessage) -> ClusterMessage {
-    let ClusterMessage { head, keys, payload, .. } = message;
-    ClusterMessage {
-        head: head.clone(),
-        keys: keys.clone(),
-        payload: payload.clone(),
-        stream: None,
-        hold: None,
-        child: None,
-    }
-}
-
 impl World {
     /// Called for each message that a relay is about to send down `link`.
     pub fn tamper(
@@ -46,8 +34,8 @@ impl World {
         else {
             return;
         };
-        recorded.push(copy(message));
-        let mut earlier = copy(&recorded[self.rng.usize(..recorded.len())]);
+        recorded.push(message.copy());
+        let mut earlier = recorded[self.rng.usize(..recorded.len())].copy();
         let mut send = |message| drop(children.get_mut(&link).unwrap().mux.send(message));
         match self.rng.u8(..16) {
             0 => message.payload = [&[!message.payload[0]], &message.payload[1..]].concat().into(),

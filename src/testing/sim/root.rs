@@ -9,7 +9,6 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
-    hostile::copy,
     keyring::{CREDENTIAL, FakeKeyring, sign_time},
     process::Cluster,
     rules::Sabotage,
@@ -262,7 +261,7 @@ impl Term {
     fn handle_answer(&mut self, name: &ClusterName, answer: &ClusterMessage, date: Timestamp, world: &mut World) {
         let (id, path) = (answer.head.id, || self.registry.path(name).into_iter().cloned().collect());
         let key = self.answer_keys.get(&(id, name.clone())).copied();
-        let answer = ClusterMessage { child: answer.child.clone(), ..copy(answer) };
+        let answer = ClusterMessage { child: answer.child.clone(), ..answer.copy() };
         let mut result =
             read_answer(name, key, answer, &world.rejections, path).and_then(|answer| match answer.head.kind {
                 Kind::NO_ANSWER => Err(answer.read::<NoAnswer>().unwrap()),

@@ -1,7 +1,7 @@
 //! The dashboard in real Chromium, and its sessions in the hands of curl.
 
 mod attention;
-mod browser;
+pub mod browser;
 mod cases;
 mod inventory;
 mod pages;

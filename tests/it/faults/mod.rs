@@ -13,3 +13,4 @@ mod ingress;
 pub mod machine;
 mod proxies;
 mod restarts;
+mod sealing;

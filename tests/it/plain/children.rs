@@ -35,7 +35,8 @@ fn a_plain_subtree_is_reached_through_a_secure_relay_and_no_wrong_cluster_runs()
     assert_eq!((&g10["path"], &g10["plain"]), (&json!(["root", "secure", "door", "r", "g1", "g10"]), &json!(true)));
     assert_eq!(relay.wait(NEIGHBOURS, |_| true).json()["Childs"], json!({"r": "127.0.0.1:18287"}));
     for listing in [&["tree"][..], &["cluster", "list"]] {
-        assert_eq!(root.cli(listing).ok().matches("plain").count(), 3);
+        let text = root.cli(listing).ok();
+        assert_eq!(["  plain  ", "not sealed: it speaks OTE"].map(|word| text.matches(word).count()), [3, 3], "{text}");
     }
 
     let results = root.request(&["-c", "r,g1,g10", "/healthz"]);

@@ -42,6 +42,8 @@ impl Tree {
         for (name, part) in [("root", Part::Root), ("relay-a", Part::Relay), ("shop-1", Part::Site)] {
             assert_eq!(root.wait_online(name)["version"], version(old.contains(&part)), "{name}");
         }
+        let is_sealed = old.iter().all(|part| matches!(part, Part::Relay | Part::Cli));
+        assert!(old.contains(&Part::Cli) || root.wait_online("shop-1")["sealed"] == is_sealed);
         assert_eq!(root.json(&["version"])["version"], version(old.contains(&Part::Cli)));
         Self { root, relay, sibling, site, shop }
     }

@@ -2,7 +2,8 @@
 
 mod interface;
 mod mixed;
-mod shop;
+mod sealing;
+pub mod shop;
 mod stored;
 
 use crate::support::*;
