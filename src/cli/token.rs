@@ -35,7 +35,7 @@ pub enum Command {
         /// Take --name from the cluster that holds it, as for a site whose disk is lost
         #[arg(long, requires = "name")]
         replace: bool,
-        /// Grant the relay role: other sites may fail over to this one, and so must trust it
+        /// Grant the relay role: other sites may fail over to this one, and then depend on it
         #[arg(long)]
         relay: bool,
         /// A label for the clusters that it enrols; repeatable

@@ -47,7 +47,7 @@ pub enum Command {
     Set {
         #[command(flatten)]
         one: One,
-        /// Whether other sites may fail over to it, and so must trust it
+        /// Whether other sites may fail over to it, and then depend on it
         #[arg(long, value_name = "BOOL", required = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
         relay: bool,
     },

@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[test]
-fn a_site_in_1970_stays_sealed_through_restarts_a_new_leader_a_rotation_a_failover_and_its_replacement() {
+fn sites_stay_sealed_through_restarts_a_new_leader_a_rotation_a_failover_and_a_replacement() {
     let (home, shop) = (Home::start(), Shop::open("sealing"));
     // Its clock is ahead, so the time that brings the next leader's key seems old to the sites.
     let mut first = home.root(&STEADY);
@@ -20,18 +20,20 @@ fn a_site_in_1970_stays_sealed_through_restarts_a_new_leader_a_rotation_a_failov
     assert_eq!(home.wait_leader(&[&first, &second]), 0);
     let both = ["-p", &second.tunnel.to_string()];
     let (relay, sibling) = (first.join_relay("relay-a", &first, &both), first.join_relay("relay-b", &first, &both));
-    let mut site = shop.site(&relay, &first.token(&[]));
-    set_clock(&mut site, back_to_1970());
-    let mut site = first.admit(site);
+    let mut site = first.admit(shop.site(&relay, &first.token(&[])));
+    // It has no Kubernetes, whose own certificates are not valid yet in 1970.
+    let mut past = Controller::site("past", &relay.tunnel, &first.token(&[]));
+    set_clock(&mut past, back_to_1970());
+    let mut past = first.admit(past);
     let works = |root: &Controller, site: &Controller| {
-        root.wait_answers("shop-1");
+        root.wait_answers("past,shop-1");
         assert_forwards(root);
         let name = format!("pod-{}", fastrand::u32(..));
         shop.lab.kubectl(&["-n", &shop.namespace, "run", &name, "--image", "x"]).ok();
         wait_rows(root, "pods", &[&name, "till"]);
         shop.lab.kubectl(&["-n", &shop.namespace, "delete", "pod", &name, "--wait=false"]).ok();
         wait_rows(root, "pods", &["till"]);
-        assert_eq!(root.wait_online("shop-1")["sealed"], true);
+        assert!(["past", "shop-1"].iter().all(|name| root.wait_online(name)["sealed"] == true));
         for why in ["forged", "replayed", "unsealed"] {
             let series = format!(r#"seal_rejections_total{{reason="{why}""#);
             assert_eq!([root, site].map(|end| end.metric(&series)), [0.0; 2], "{why}");
@@ -39,6 +41,7 @@ fn a_site_in_1970_stays_sealed_through_restarts_a_new_leader_a_rotation_a_failov
     };
     works(&first, &site);
     site.restart();
+    past.restart();
     works(&first, &site);
 
     first.terminate().ok();
@@ -48,7 +51,7 @@ fn a_site_in_1970_stays_sealed_through_restarts_a_new_leader_a_rotation_a_failov
     eventually("the old CA to retire", || cli(&second, "ca status -o json").json()["retired"] == 1);
     works(&second, &site);
 
-    wait_learned(&site, &sibling);
+    [&site, &past].iter().for_each(|site| wait_learned(site, &sibling));
     relay.kill();
     second.wait_below("shop-1", "relay-b");
     works(&second, &site);

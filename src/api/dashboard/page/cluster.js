@@ -91,7 +91,8 @@ function describe(cluster) {
   return [
     problem && h("p", { class: `notice ${STATES[stateOf(cluster)].tone}` }, capital(problem)),
     plain && h("p", { class: "notice warn" }, "Its link is plain: nothing proves its name, and nothing is encrypted."),
-    unsealed && h("p", { class: "notice warn" }, `It is not sealed, so a relay above it could read and command it: ${unsealed}.`),
+    unsealed &&
+      h("p", { class: "notice warn" }, `It is not sealed, so a relay above it could read and command it: ${unsealed}.`),
     h("section", { class: "card", "aria-label": "Overview" }, known),
   ];
 }

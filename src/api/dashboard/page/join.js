@@ -37,7 +37,7 @@ export function showJoin(main, fleet, signal) {
       "label",
       { class: "check" },
       relay,
-      "Grant the relay role: other sites may fail over to it, and so must trust it.",
+      "Grant the relay role: other sites may fail over to it, and then depend on it.",
     ),
     replacing,
     h("div", {}, h("button", { class: "primary" }, "Make the line")),
