@@ -58,14 +58,7 @@ fn round_trips(site: &Site) -> [f64; 3] {
         &|| drop(root.cli(&["request", "-c", "site", "/version"]).ok()),
         &|| {
             let mut kubectl = lab.program("kubectl");
-            run(kubectl.env("KUBECONFIG", &kubeconfig).args([
-                "--context",
-                "site",
-                "get",
-                "--raw",
-                "/clusters/site/version",
-            ]))
-            .ok();
+            run(kubectl.env("KUBECONFIG", &kubeconfig).args(["--context", "site", "get", "--raw", "/version"])).ok();
         },
         &|| {
             let (mut connection, mut ask) = (TcpStream::connect(port.address()).unwrap(), Vec::new());

@@ -1,9 +1,9 @@
 // Turns the clusters into the rows of a tree: what is broken first, narrowed by a search, and folded.
 
-import { STATES, stateOf } from "./states.js";
+import { STATES, stateOf, whyUnsealed } from "./states.js";
 
 /** @import { Cluster } from "./types.js" */
-/** @import { State, whyUnsealed } from "./states.js" */
+/** @import { State } from "./states.js" */
 
 /**
  * @typedef {object} Branch
