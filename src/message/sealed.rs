@@ -35,13 +35,15 @@ pub struct WrappedKey {
     pub site_key: SealKeyId,
     /// Counts the root's messages to this site.
     pub number: u64,
-    pub ciphertext: [u8; 19],
+    pub ciphertext: [u8; WrappedKey::CIPHERTEXT_BYTES],
     pub tag: [u8; 16],
 }
 
 impl WrappedKey {
+    /// The body's key, the true kind, and whether a stream follows.
+    pub const CIPHERTEXT_BYTES: usize = 16 + 2 + 1;
     /// The most that one takes on the wire, beside its name.
-    pub const MAX_BYTES: usize = 3 + 8 + 9 + 19 + 16;
+    pub const MAX_BYTES: usize = 3 + 8 + 9 + Self::CIPHERTEXT_BYTES + 16;
 }
 
 impl WrappedKeys {
@@ -64,4 +66,6 @@ pub struct ReportHead {
     pub received: u64,
     /// Counts the reports of the site's process.
     pub number: u64,
+    /// Unix seconds, by the root's clock.
+    pub expires: u64,
 }

@@ -139,7 +139,7 @@ impl Shared {
     }
 
     fn leave(&mut self, side: usize, reason: impl FnOnce() -> Reason) {
-        let link = self.records.as_ref().filter(|records| records.side == side);
+        let link = self.records.as_mut().filter(|records| records.side == side);
         self.left.get_or_insert_with(|| match link {
             Some(link) => link.codec.decode_reset(reason()),
             None => reason(),

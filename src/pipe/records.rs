@@ -20,9 +20,9 @@ pub trait RecordCodec: Send {
     /// The bytes that it holds of a record which is not yet whole.
     fn buffered(&self) -> usize;
     /// Records that the link's bytes did not end where the records do, and gives the reason.
-    fn reject(&self) -> Reason;
+    fn reject(&mut self) -> Reason;
     fn encode_reset(&self, reason: &Reason) -> Reason;
-    fn decode_reset(&self, reason: Reason) -> Reason;
+    fn decode_reset(&mut self, reason: Reason) -> Reason;
 }
 
 pub(super) struct Records {
@@ -43,7 +43,8 @@ impl Records {
 impl Pipe {
     /// For the end that is about to be given to a link.
     pub fn encode_for_link(&self, codec: Box<dyn RecordCodec>) {
-        self.shared.lock().records = Records::new(codec, self.side, 0);
+        let earlier = std::mem::replace(&mut self.shared.lock().records, Records::new(codec, self.side, 0));
+        assert!(earlier.is_none(), "a stream that came over a link needs a pipe of its own to leave over another");
     }
 
     /// For the end that a link has given out, before anything is read from it or written to it. What the link has
@@ -96,8 +97,9 @@ impl Shared {
 
     /// The link's own end of a direction proves nothing.
     pub(super) fn finish_records(&mut self) {
-        if let Some(records) = self.records.as_ref().filter(|it| !self.directions[it.side].finished) {
-            self.fail(records.codec.reject());
+        if let Some(records) = self.records.as_mut().filter(|it| !self.directions[it.side].finished) {
+            let reason = records.codec.reject();
+            self.fail(reason);
         }
     }
 

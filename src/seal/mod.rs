@@ -13,7 +13,7 @@ mod stream;
 
 pub use self::{
     rejection::{Rejection, Rejections},
-    root::{AnswerKey, Recipient, RootSeal, SealedBody, read_answer},
+    root::{Addressee, AnswerKey, RootSeal, SealedBody, read_answer},
     site::{Responder, SiteSeal},
 };
 

@@ -22,7 +22,7 @@ pub enum Rejection {
     Replayed,
     #[error("it is not sealed, though both ends seal")]
     Unsealed,
-    #[error("it was held up on the way until it expired")]
+    #[error("it was held up on the way for too long")]
     Expired,
     #[error("it was sealed before a restart of the site or of the root")]
     OldKey,
@@ -86,14 +86,22 @@ impl Rejections {
     /// Notes that `what`, to or from `site`, was refused, and words that for the user. `link` is the cluster at the
     /// other end of the link that brought it.
     pub(super) fn record(&self, rejection: Rejection, what: &str, site: &ClusterName, link: &ClusterName) -> Reason {
+        self.log(rejection, what, site, link);
+        self.count_and_explain(rejection, what, site)
+    }
+
+    pub(super) fn count_and_explain(&self, rejection: Rejection, what: &str, site: &ClusterName) -> Reason {
         self.counter(rejection).inc();
+        let remedy = if rejection.is_suspect() { format!("check the relays above {site}") } else { "try again".into() };
+        Reason::new(Code::SEAL, format!("{what} was refused, as {rejection}; {remedy}"))
+    }
+
+    pub(super) fn log(&self, rejection: Rejection, what: &str, site: &ClusterName, link: &ClusterName) {
         let (reason, may_log) = (rejection.label(), self.0.log.lock().take("refused messages", Instant::now()));
         match (may_log, rejection.is_suspect()) {
             (true, true) => tracing::warn!(%site, %link, what, reason, "refused what a relay may have tampered with"),
             (true, false) => tracing::info!(%site, %link, what, reason, "refused what came too late"),
             (false, _) => {}
         }
-        let remedy = if rejection.is_suspect() { format!("check the relays above {site}") } else { "try again".into() };
-        Reason::new(Code::SEAL, format!("{what} was refused, as {rejection}; {remedy}"))
     }
 }

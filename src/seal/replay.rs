@@ -7,11 +7,13 @@ use std::{collections::VecDeque, ops::Range};
 
 use super::Rejection;
 
-/// Each message that is lost or cancelled leaves a gap. Past this many, the oldest counts as received.
+/// Each message that is lost or cancelled leaves a gap. Past this many, the oldest is given up.
 const MAX_GAPS: usize = 1024;
 
 #[derive(Default)]
 pub struct ReplayWindow {
+    /// Below this, it is no longer known which numbers have come.
+    floor: u64,
     /// Above every number that has come.
     next: u64,
     /// The numbers below `next` that have not, in order.
@@ -21,7 +23,7 @@ pub struct ReplayWindow {
 impl ReplayWindow {
     /// Takes no number below `next`.
     pub fn starting_at(next: u64) -> Self {
-        Self { next, gaps: VecDeque::new() }
+        Self { floor: next, next, gaps: VecDeque::new() }
     }
 
     pub fn next(&self) -> u64 {
@@ -31,6 +33,9 @@ impl ReplayWindow {
     /// Call it only for a message that has proved genuine.
     pub fn accept(&mut self, number: u64) -> Result<(), Rejection> {
         let after = number.checked_add(1).ok_or(Rejection::Replayed)?;
+        if number < self.floor {
+            return Err(Rejection::Expired);
+        }
         let (at, gap) = if number >= self.next {
             (self.gaps.len(), std::mem::replace(&mut self.next, after)..after)
         } else {
@@ -41,7 +46,9 @@ impl ReplayWindow {
         for rest in [after..gap.end, gap.start..number].into_iter().filter(|rest| !rest.is_empty()) {
             self.gaps.insert(at, rest);
         }
-        self.gaps.drain(..self.gaps.len().saturating_sub(MAX_GAPS));
+        if self.gaps.len() > MAX_GAPS {
+            self.floor = self.gaps.pop_front().map_or(self.floor, |oldest| oldest.end);
+        }
         Ok(())
     }
 }
@@ -70,7 +77,7 @@ mod tests {
         assert!((2..100_000).all(|number| window.accept(number).is_ok()));
         assert_eq!(window.accept(0), Ok(()));
         assert!((0..MAX_GAPS as u64).all(|lost| window.accept(100_001 + 2 * lost).is_ok()));
-        assert_eq!((window.accept(1), window.accept(100_000)), (Err(Rejection::Replayed), Ok(())));
+        assert_eq!((window.accept(1), window.accept(100_000)), (Err(Rejection::Expired), Ok(())));
         assert_eq!(window.accept(u64::MAX), Err(Rejection::Replayed));
     }
 }

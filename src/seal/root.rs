@@ -20,6 +20,9 @@ use crate::{
     },
 };
 
+/// Far more than any release has. It bounds what a site can make the root remember.
+const MAX_REPORT_KINDS: usize = 64;
+
 /// A payload that is encrypted once, under a key of its own, for any number of sites and messages.
 #[derive(Clone)]
 pub struct SealedBody {
@@ -38,11 +41,15 @@ impl SealedBody {
         Cipher::new(&key).seal(Purpose::Body, 0, &[], payload, &[], &mut ciphertext);
         Self { digest: body_digest(&ciphertext), ciphertext: ciphertext.into(), key }
     }
+
+    pub fn decrypt(&self) -> Bytes {
+        Cipher::new(&self.key).open(Purpose::Body, 0, &[], &self.ciphertext).expect("it was encrypted here").into()
+    }
 }
 
 /// A site that seals, with the key from its route advertisement.
 #[derive(Clone)]
-pub struct Recipient {
+pub struct Addressee {
     pub name: ClusterName,
     pub key: SealKey,
 }
@@ -54,6 +61,19 @@ struct Session {
     first: u64,
     next: u64,
     reports: ReplayWindow,
+    /// The number of the latest report of each kind.
+    latest_reports: Vec<(Kind, u64)>,
+}
+
+impl Session {
+    /// A site repeats a report that seems lost. A relay that kept the first copy must not undo later reports with it.
+    fn is_latest_report(&mut self, kind: Kind, number: u64) -> bool {
+        let has_room = self.latest_reports.len() < MAX_REPORT_KINDS;
+        match self.latest_reports.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, latest)) => std::mem::replace(latest, number.max(*latest)) < number,
+            None => has_room.then(|| self.latest_reports.push((kind, number))).is_some(),
+        }
+    }
 }
 
 pub struct RootSeal {
@@ -85,7 +105,7 @@ impl RootSeal {
     }
 
     /// The keys for a site, and the number of the next message to it.
-    fn next_number(&mut self, Recipient { name, key }: &Recipient) -> (SessionKeys, u64) {
+    fn next_number(&mut self, Addressee { name, key }: &Addressee) -> (SessionKeys, u64) {
         let first = self.sealed;
         self.sealed += 1;
         if let Some(session) = self.sessions.get_mut(name).filter(|session| session.site_key == *key) {
@@ -93,7 +113,10 @@ impl RootSeal {
             return (session.keys, session.next - 1);
         }
         let (keys, reports) = (SessionKeys::derive(&self.pair, self.pair.public, *key, name), ReplayWindow::default());
-        self.sessions.insert(name.clone(), Session { site_key: *key, keys, first, next: first + 1, reports });
+        self.sessions.insert(
+            name.clone(),
+            Session { site_key: *key, keys, first, next: first + 1, reports, latest_reports: Vec::new() },
+        );
         (keys, first)
     }
 
@@ -103,16 +126,19 @@ impl RootSeal {
         message: &mut ClusterMessage,
         inner: Inner,
         body: &SealedBody,
-        targets: &[Recipient],
+        targets: &[Addressee],
         expires: Duration,
     ) -> Vec<AnswerKey> {
         let (purpose, expires) = (down_purpose(&message.head.route), expires.as_secs());
         let (aad, mut sealed) = (wrap_aad(message.head.id, expires, &body.digest), Vec::new());
-        let wrap = |target: &Recipient| {
+        let wrap = |target: &Addressee| {
             let (keys, number) = self.next_number(target);
             sealed.clear();
             keys.down().seal(purpose, number, &aad, &body.key, &inner.to_bytes(), &mut sealed);
-            let (ciphertext, tag) = (std::array::from_fn(|at| sealed[at]), std::array::from_fn(|at| sealed[19 + at]));
+            let (ciphertext, tag) = (
+                std::array::from_fn(|at| sealed[at]),
+                std::array::from_fn(|at| sealed[WrappedKey::CIPHERTEXT_BYTES + at]),
+            );
             let wrapped = WrappedKey { name: target.name.clone(), site_key: target.key.id(), number, ciphertext, tag };
             (wrapped, AnswerKey { keys, number })
         };
@@ -129,7 +155,7 @@ impl RootSeal {
         kind: Kind,
         id: u64,
         body: &SealedBody,
-        targets: &[Recipient],
+        targets: &[Addressee],
         expires: Duration,
     ) -> (ClusterMessage, Vec<AnswerKey>) {
         let route = Route::Request(targets.iter().map(|target| target.name.clone()).collect());
@@ -143,7 +169,7 @@ impl RootSeal {
         &mut self,
         mut notice: ClusterMessage,
         body: &SealedBody,
-        target: &Recipient,
+        target: &Addressee,
         link: &ClusterName,
         expires: Duration,
     ) -> ClusterMessage {
@@ -169,6 +195,7 @@ impl RootSeal {
         site: &ClusterName,
         key: Option<SealKey>,
         report: &mut ClusterMessage,
+        now: Duration,
     ) -> Result<(), Rejection> {
         if report.head.kind != Kind::SEALED {
             return (key.is_none() || is_direct(site, report)).then_some(()).ok_or(Rejection::Unsealed);
@@ -183,6 +210,9 @@ impl RootSeal {
         let session = self.sessions.get_mut(site).filter(is_current).ok_or(Rejection::OldKey)?;
         let inner = session.keys.open_up(Purpose::Report, head.number, used, report)?;
         session.reports.accept(head.number)?;
+        if now.as_secs() > head.expires || !session.is_latest_report(inner.kind, head.number) {
+            return Err(Rejection::Expired);
+        }
         accept_stream(report, inner, session.keys, (Purpose::Report, head.number), site, &self.rejections)
     }
 }

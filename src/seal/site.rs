@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// A site's idea of the root's time may be this far behind before it stops working anyway.
+const REPORT_LIFETIME: Duration = Duration::from_secs(30 * 60);
+
 struct Session {
     root_key: SealKey,
     keys: SessionKeys,
@@ -201,11 +204,17 @@ impl SiteSeal {
 
     /// Fails until this term of the root has sent the site something, which it does when the site attaches. Reports are
     /// repeated until they have had their effect.
-    pub fn seal_report(&mut self, report: &mut ClusterMessage, parent: &ClusterName) -> Result<(), Reason> {
+    pub fn seal_report(
+        &mut self,
+        report: &mut ClusterMessage,
+        parent: &ClusterName,
+        time: Option<Duration>,
+    ) -> Result<(), Reason> {
         match &self.root {
             Root::Sealing(Session { root_key, keys, window }) if window.next() > 0 => {
                 let (root_key, site_key) = (root_key.id(), self.pair.public.id());
-                let head = ReportHead { root_key, site_key, received: window.next(), number: self.reports };
+                let expires = time.unwrap_or_default().saturating_add(REPORT_LIFETIME).as_secs();
+                let head = ReportHead { root_key, site_key, received: window.next(), number: self.reports, expires };
                 self.reports += 1;
                 seal_up(self.endpoint(*keys, parent), Purpose::Report, head.number, &codec::encode(&head), report);
                 Ok(())

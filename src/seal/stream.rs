@@ -25,13 +25,13 @@ const RECORDS_PER_KEY: u64 = 1 << 24;
 /// In base64, a sealed reason must still fit the text of a reason.
 const MAX_RESET_TEXT_BYTES: usize = 700;
 
-struct Direction {
+struct RecordKeys {
     secret: StreamSecret,
     cipher: Cipher,
     records: u64,
 }
 
-impl Direction {
+impl RecordKeys {
     fn new(secret: StreamSecret) -> Self {
         Self { cipher: secret.cipher(0), secret, records: 0 }
     }
@@ -62,19 +62,29 @@ impl Endpoint {
     /// For the stream of the message with this purpose and number.
     pub fn codec(self, message: Purpose, number: u64) -> Box<dyn RecordCodec> {
         let Self { keys, is_root, site, link, rejections } = self;
-        let [sending, receiving] = [is_root, !is_root].map(|it| Direction::new(keys.stream(message, number, it)));
-        Box::new(Records { sending, receiving, partial: Vec::new(), site, link, rejections })
+        let [sending, receiving] = [is_root, !is_root].map(|it| RecordKeys::new(keys.stream(message, number, it)));
+        Box::new(RecordCipher { sending, receiving, partial: Vec::new(), site, link, rejections, is_rejected: false })
     }
 }
 
-struct Records {
-    sending: Direction,
-    receiving: Direction,
+struct RecordCipher {
+    sending: RecordKeys,
+    receiving: RecordKeys,
     /// The start of a record whose rest has yet to come.
     partial: Vec<u8>,
     site: ClusterName,
     link: ClusterName,
     rejections: Rejections,
+    is_rejected: bool,
+}
+
+/// The log waits until here, because all else is called under the pipe's lock.
+impl Drop for RecordCipher {
+    fn drop(&mut self) {
+        if self.is_rejected {
+            self.rejections.log(Rejection::Forged, "a stream", &self.site, &self.link);
+        }
+    }
 }
 
 /// The length of the whole record that `bytes` starts with, or of its length field if that is not all there.
@@ -82,7 +92,7 @@ fn record_bytes(bytes: &[u8]) -> usize {
     bytes.first_chunk().map_or(LENGTH_BYTES, |length| usize::from(u16::from_be_bytes(*length)) + OVERHEAD_BYTES)
 }
 
-impl Records {
+impl RecordCipher {
     fn open(&mut self, record: &[u8]) -> Result<Option<Bytes>, Reason> {
         let (cipher, number) = self.receiving.next();
         let plaintext = cipher.open(Purpose::Record, number, &[], &record[LENGTH_BYTES..]);
@@ -90,7 +100,7 @@ impl Records {
     }
 }
 
-impl RecordCodec for Records {
+impl RecordCodec for RecordCipher {
     fn capacity(&self, wire_bytes: usize) -> usize {
         wire_bytes.saturating_sub(OVERHEAD_BYTES).min(MAX_PLAINTEXT_BYTES)
     }
@@ -127,8 +137,9 @@ impl RecordCodec for Records {
         self.partial.len()
     }
 
-    fn reject(&self) -> Reason {
-        self.rejections.record(Rejection::Forged, "a stream", &self.site, &self.link)
+    fn reject(&mut self) -> Reason {
+        self.is_rejected = true;
+        self.rejections.count_and_explain(Rejection::Forged, "a stream", &self.site)
     }
 
     /// A reset overtakes the records, so its reason is sealed apart from them. An end leaves only once, so the nonce
@@ -142,7 +153,7 @@ impl RecordCodec for Records {
         Reason::new(Code::SEALED_RESET, STANDARD.encode(sealed))
     }
 
-    fn decode_reset(&self, reason: Reason) -> Reason {
+    fn decode_reset(&mut self, reason: Reason) -> Reason {
         match reason.code {
             Code::SEALED_RESET => {
                 let open = |sealed: Vec<u8>| self.receiving.secret.cipher(0).open(Purpose::Reset, 0, &[], &sealed).ok();
@@ -168,7 +179,7 @@ mod tests {
         let (pair, name) = (KeyPair::generate(), ClusterName::root());
         let keys = SessionKeys::derive(&pair, pair.public, pair.public, &name);
         let secret = || keys.stream(Purpose::Notice, 0, true);
-        let mut direction = Direction { records: RECORDS_PER_KEY - 1, ..Direction::new(secret()) };
+        let mut direction = RecordKeys { records: RECORDS_PER_KEY - 1, ..RecordKeys::new(secret()) };
         for generation in [0, 1, 1] {
             let ((cipher, number), mut sealed) = (direction.next(), Vec::new());
             cipher.seal(Purpose::Record, number, &[], b"text", &[], &mut sealed);

@@ -41,8 +41,8 @@ fn site(secret: u8, root: &RootSeal) -> SiteSeal {
     site
 }
 
-fn target(site: &SiteSeal) -> Recipient {
-    Recipient { name: name("shop"), key: site.public_key() }
+fn target(site: &SiteSeal) -> Addressee {
+    Addressee { name: name("shop"), key: site.public_key() }
 }
 
 fn request(root: &mut RootSeal, site: &SiteSeal) -> ClusterMessage {
@@ -61,7 +61,7 @@ fn assert_refused(outcome: Result<Responder, String>, why: Rejection) {
 
 fn report(site: &mut SiteSeal) -> ClusterMessage {
     let mut report = ClusterMessage::raw(Kind::INVENTORY_NEWS, 0, Route::Report(name("shop")), "news".into());
-    site.seal_report(&mut report, &name("relay")).unwrap();
+    site.seal_report(&mut report, &name("relay"), NOW).unwrap();
     report
 }
 
@@ -104,8 +104,8 @@ fn the_released_forms_keep_their_bytes() {
             "fb09010501010473686f70004ea4e09292b651c27864010473686f70ce8d3ad1ccb633ec005ad05e306a921c5be42e0f47c5\
              719bffe2c403ddee07ef155b40150bd601258cf2818a1c52152d5a638f9e1eee3151e9f37de4bbf343",
             "fb09010502010473686f70001854b1fc5763c3bba47231e4fbe94fb603e951ad0c77e01d99",
-            "fb090100050473686f700029a4e09292b651c278ce8d3ad1ccb633ec010011695e99d4975944257e1e0ce9e58266259bd967\
-             e2a582",
+            "fb090100050473686f70002ca4e09292b651c278ce8d3ad1ccb633ec0100fb080711695e99d497598ccbf6b03402536e5b1c\
+             a639159459cd",
             "0004c4f9e3a15023750774f393f7defcdd867e136c26",
             "0000f695ad52bb4939fb4ece62db48745e21",
             "DCrirzWmL9QwzmVSgNH8oPNS8g==",
@@ -134,7 +134,7 @@ fn a_key_of_the_root_that_is_brought_back_brings_no_request_back() {
     for key in [Some(root(3).public_key()), None, Some(first.public_key())] {
         assert!(site.handle_root_key(key, true));
     }
-    assert_refused(open(&mut site, &old, NOW), Rejection::Replayed);
+    assert_refused(open(&mut site, &old, NOW), Rejection::Expired);
     open(&mut site, &fresh, NOW).unwrap();
 }
 
@@ -146,7 +146,9 @@ fn a_process_of_the_site_that_is_brought_back_gets_new_numbers_and_brings_no_rep
     let asked = request(&mut root, &first);
     open(&mut first, &asked, NOW).unwrap();
     let old = report(&mut first);
-    let take = |root: &mut RootSeal, report: &ClusterMessage| root.open_report(&name("shop"), key, &mut report.copy());
+    let take = |root: &mut RootSeal, report: &ClusterMessage| {
+        root.open_report(&name("shop"), key, &mut report.copy(), EXPIRES)
+    };
     assert_eq!([take(&mut root, &old), take(&mut root, &old)], [Ok(()), Err(Rejection::Replayed)]);
 
     request(&mut root, &second);
@@ -156,11 +158,26 @@ fn a_process_of_the_site_that_is_brought_back_gets_new_numbers_and_brings_no_rep
 }
 
 #[test]
+fn a_report_is_refused_after_a_later_one_of_its_kind_and_once_it_has_expired() {
+    let mut root = root(1);
+    let mut site = site(2, &root);
+    let (asked, key) = (request(&mut root, &site), Some(site.public_key()));
+    open(&mut site, &asked, NOW).unwrap();
+    let mut other_kind = ClusterMessage::raw(Kind::EDGE_REPORT, 0, Route::Report(name("shop")), Bytes::new());
+    site.seal_report(&mut other_kind, &name("relay"), NOW).unwrap();
+    let [first, second, third] = [(); 3].map(|()| report(&mut site));
+    let taken = [(second, 0), (first, 0), (other_kind, 0), (third, 31)].map(|(mut report, minutes)| {
+        root.open_report(&name("shop"), key, &mut report, Duration::from_secs(60 * minutes))
+    });
+    assert_eq!(taken, [Ok(()), Err(Rejection::Expired), Ok(()), Err(Rejection::Expired)]);
+}
+
+#[test]
 fn a_site_reports_in_clear_only_to_a_root_that_has_proved_to_be_older() {
     let mut site = SiteSeal::new(name("shop"), Rejections::default());
     let is_sent = |site: &mut SiteSeal| {
         let mut report = ClusterMessage::raw(Kind::EDGE_REPORT, 0, Route::Report(name("shop")), Bytes::new());
-        site.seal_report(&mut report, &name("relay")).is_ok()
+        site.seal_report(&mut report, &name("relay"), NOW).is_ok()
     };
     assert!(!is_sent(&mut site));
     site.handle_root_key(None, false);
@@ -173,7 +190,7 @@ fn a_site_reports_in_clear_only_to_a_root_that_has_proved_to_be_older() {
 
 #[test]
 fn a_key_that_shares_no_secret_seals_under_none_that_is_known() {
-    let weak = [Recipient { name: name("shop"), key: SealKey([0; 32]) }];
+    let weak = [Addressee { name: name("shop"), key: SealKey([0; 32]) }];
     let keys = || root(1).seal_request(Kind::REQUEST, 5, &SealedBody::with_key(b"", [3; 16]), &weak, EXPIRES).0.keys;
     assert_ne!(keys(), keys());
 }

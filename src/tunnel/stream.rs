@@ -26,7 +26,8 @@ use crate::{
     pipe::Pipe,
 };
 
-/// Outside every budget. With all of a link's streams open, these come to 16 MiB.
+/// Outside every budget. With all of a link's streams open, these come to 16 MiB. Where a sealed stream ends, the part
+/// of one record that has come is outside the budgets too.
 const INITIAL_WINDOW_BYTES: usize = 4 * KIB;
 
 enum State {

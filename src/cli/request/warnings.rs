@@ -22,7 +22,9 @@ pub fn for_results(results: &[RequestResult], fleet: &[Cluster]) -> Vec<String> 
     let mut causes = BTreeMap::<_, Vec<_>>::new();
     for result in results {
         let may_have_run = result.outcome == Outcome::Unknown;
-        let cause = match root_cause(result.cluster.as_str(), &offline).filter(|_| !may_have_run) {
+        // A relay's word must keep the relay's name.
+        let is_certain = !may_have_run && result.reported_by.is_none();
+        let cause = match root_cause(result.cluster.as_str(), &offline).filter(|_| is_certain) {
             Some(Cluster { name, since, reason, .. }) => {
                 format!("{name} is offline since {since}: {}", reason.as_deref().unwrap_or("no reason is known"))
             }
@@ -36,4 +38,24 @@ pub fn for_results(results: &[RequestResult], fleet: &[Cluster]) -> Vec<String> 
         format!("warning: {fate} {} ({code}): {}", output::some_of(&names), text::line(&cause))
     });
     warnings.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_relays_word_is_not_replaced_by_the_outage_that_the_relay_may_have_made_up() {
+        let since = "1970-01-01T00:00:00Z";
+        let shop = json!({"name": "shop", "online": false, "path": [], "labels": {}, "relay": false, "since": since});
+        let warning = |relay: Option<&str>| {
+            let result = json!({
+                "cluster": "shop", "outcome": "not-sent", "code": 503, "error": "its word", "reportedBy": relay, "millis": 1,
+            });
+            for_results(&[from_value(result).unwrap()], &[from_value(shop.clone()).unwrap()]).concat()
+        };
+        assert!(warning(None).contains("shop is offline since") && warning(Some("relay")).ends_with("its word"));
+    }
 }

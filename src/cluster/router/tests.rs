@@ -297,3 +297,44 @@ fn a_fifth_link_from_one_child_closes_its_oldest_spare_one() {
     assert_eq!([10, 11, 12, 13].map(&mut closed_by), [None, None, None, Some(LinkId(10))]);
     assert_eq!(root.link_to("a"), Some(A));
 }
+
+#[test]
+fn a_site_that_cannot_seal_keeps_its_route_only_while_it_answers_fresh_challenges() {
+    let (mut root, ..) = Root::new();
+    let old = root.member("old");
+    let offer = |root: &mut Root, epoch| {
+        let (name, parent, process, version) = (name("old"), name("a"), old.process(), "0.1.0".into());
+        let claim = Claim { name, parent, process, epoch, version, address: None, seal_key: None };
+        root.offer(A, [Delta::Attached(old.sign_claim(&claim))]);
+    };
+    // Returns the nonce of the last challenge meanwhile.
+    let wait = |root: &mut Root, seconds| {
+        let end = root.now + Duration::from_secs(seconds);
+        while let Some(due) = root.router.poll_deadline().filter(|due| *due <= end) {
+            root.router.handle_deadline(due);
+        }
+        root.now = end;
+        root.actions().into_iter().rev().find_map(|action| match action {
+            Action::Send(A, message) if message.head.kind == Kind::CHALLENGE => Some(message.head.id),
+            _ => None,
+        })
+    };
+    let prove = |root: &mut Root, nonce| {
+        let proof = ClusterMessage::raw(Kind::PROOF, nonce, Route::Report(name("old")), old.prove(nonce));
+        root.router.handle_child(A, proof, root.now);
+        root.link_to("old")
+    };
+    offer(&mut root, 1);
+    let (saved_up, fresh) = (wait(&mut root, 0).unwrap(), wait(&mut root, 130).unwrap());
+    assert_eq!([prove(&mut root, saved_up), prove(&mut root, fresh)], [None, Some(A)]);
+    assert_eq!(wait(&mut root, 24 * 60), None);
+    let next = wait(&mut root, 60).unwrap();
+    assert_eq!(prove(&mut root, next), Some(A));
+
+    // Neither a new advertisement nor an old proof makes up for the next answer.
+    wait(&mut root, 29 * 60);
+    offer(&mut root, 2);
+    assert_eq!(prove(&mut root, next), Some(A));
+    wait(&mut root, 70);
+    assert_eq!(root.link_to("old"), None);
+}

@@ -34,7 +34,6 @@ struct Offer {
     advertisement: RouteAdvertisement,
     /// Whether its certificate was valid when it was last checked.
     is_admitted: bool,
-    /// While there is one, the offer gives no route.
     liveness_check: Option<Box<LivenessCheck>>,
 }
 
@@ -177,21 +176,19 @@ impl<N: RouteVerifier> Routes<N> {
             // It has come back through a loop of parents. `edge` detects the loop from the path, and breaks it.
             return;
         }
+        let unknown = Entry::new(advertisement.credential.key, 0);
+        let known = self.entries.get(&name).map_or(&unknown, |entry| entry);
+        let liveness_check = self.own_name.is_root().then(|| known.liveness_check_for(&advertisement, now)).flatten();
         self.remove_offer(link, &name);
         self.below.entry(link).or_default().entry(advertisement.claim.parent.clone()).or_default().insert(name.clone());
-        let entry =
-            self.entries.entry(name.clone()).or_insert_with(|| Entry::new(advertisement.credential.key, 0).into());
+        let entry = self.entries.entry(name.clone()).or_insert_with(|| unknown.into());
         if entry.is_held_by(&advertisement) {
             entry.highest_epoch = entry.highest_epoch.max(advertisement.claim.epoch);
         } else {
             entry.duplicate_check.take_if(|duplicate_check| duplicate_check.is_idle());
         }
         entry.offers.reserve_exact(1);
-        let mut offer = Offer { link, advertisement, is_admitted: false, liveness_check: None };
-        if entry.hop.is_none() || !entry.is_held_by(&offer.advertisement) {
-            offer.require_liveness(&self.own_name, &self.verifier);
-        }
-        entry.offers.push(offer);
+        entry.offers.push(Offer { link, advertisement, is_admitted: false, liveness_check });
         entry.reverify(&name, &self.verifier);
         self.recompute([name], None, now);
     }
@@ -280,7 +277,10 @@ impl<N: RouteVerifier> Routes<N> {
     fn remove_offer(&mut self, link: LinkId, name: &ClusterName) {
         let Some(entry) = self.entries.get_mut(name) else { return };
         let Some(at) = entry.offers.iter().position(|offer| offer.link == link) else { return };
-        let parent = entry.offers.remove(at).advertisement.claim.parent;
+        let offer = entry.offers.remove(at);
+        // Otherwise a stolen key could pile these up, with a new advertisement and proof each time.
+        offer.next_renewal().map(|at| self.timers.remove(&(at, name.clone())));
+        let parent = offer.advertisement.claim.parent;
         if let Some(below) = self.below.get_mut(&link)
             && below.get_mut(&parent).is_some_and(|names| names.remove(name) && names.is_empty())
         {
@@ -292,7 +292,7 @@ impl<N: RouteVerifier> Routes<N> {
     fn resolve(&self, entry: &Entry, offer: &Offer) -> Option<NextHop> {
         let claim = &offer.advertisement.claim;
         let hop = |depth| NextHop { link: offer.link, depth, process: claim.process, epoch: claim.epoch };
-        if !offer.is_admitted || offer.liveness_check.is_some() {
+        if !offer.is_admitted || offer.lacks_proof() {
             return None;
         }
         if claim.parent == self.own_name {
@@ -328,7 +328,7 @@ impl<N: RouteVerifier> Routes<N> {
             entry.highest_epoch = own.map(|offer| offer.advertisement.claim.epoch).fold(hop.epoch, u64::max);
             // What another process proved, or a relay collected from it, says nothing once this one has the name.
             let others = entry.offers.iter_mut().filter(|offer| offer.advertisement.claim.process != hop.process);
-            others.for_each(|offer| offer.require_liveness(&self.own_name, &self.verifier));
+            others.for_each(Offer::forget_proof);
         }
     }
 
@@ -352,11 +352,13 @@ impl<N: RouteVerifier> Routes<N> {
     ) {
         let mut queue: VecDeque<_> = names.into_iter().collect();
         while let Some(name) = queue.pop_front() {
+            self.check_liveness(&name, now);
             let mut new = self.holders_hop(&name);
             if new.is_none()
                 && let Some(successor) = self.entries.get(&name).and_then(|entry| self.successor(entry))
             {
                 self.set_holder(&name, successor);
+                self.check_liveness(&name, now);
                 new = self.holders_hop(&name);
             }
             let Some(entry) = self.entries.get_mut(&name) else { continue };
@@ -380,7 +382,6 @@ impl<N: RouteVerifier> Routes<N> {
                 self.record(&name, old, new, cause);
             }
             self.check_duplicates(&name, now);
-            self.challenge_unsealed(&name, now);
         }
     }
 
@@ -411,8 +412,8 @@ impl<N: RouteVerifier> Routes<N> {
             (_, Some(refusal)) => refusal,
             (Some((gone, reason)), _) if reason.code == Code::CUT_OFF && gone != name => reason.clone(),
             (Some((gone, _)), _) => Reason::new(Code::CUT_OFF, format!("cut off, as {gone} above it went offline")),
-            (None, _) if offers.iter().any(|offer| offer.liveness_check.is_some()) => {
-                Reason::new(Code::OFFLINE, "it has restarted, and has yet to answer the root")
+            (None, _) if offers.iter().any(Offer::lacks_proof) => {
+                Reason::new(Code::OFFLINE, "it is not sealed, and has yet to answer the root's challenge")
             }
             (None, _) => Reason::new(Code::CUT_OFF, "cut off, as a cluster above it moved or went offline"),
         }

@@ -83,6 +83,6 @@ impl<K: Keyring> EdgeCore<K> {
         // A relay may be hiding that the root has been upgraded.
         self.check_fresh(now)?;
         let parent = self.parents.get(&link).ok_or_else(|| Reason::new(Code::NO_PATH, "the link up has ended"))?;
-        self.seal.seal_report(message, &parent.name)
+        self.seal.seal_report(message, &parent.name, self.keyring.time())
     }
 }

@@ -140,7 +140,8 @@ impl FanOut {
             while let count @ 1.. = window.take(running.len(), unasked.len()) {
                 let batch;
                 (batch, unasked) = unasked.split_at(count);
-                let replies = self.dispatch.send_to_each(&self.owner, batch, kind, &mut payload, self.timeout).await;
+                let replies =
+                    self.dispatch.send_to_each(&self.owner, batch, kind, &mut payload, Some(self.timeout)).await;
                 if unasked.is_empty() {
                     // It need not be held while the answers are awaited.
                     payload = Payload::default();

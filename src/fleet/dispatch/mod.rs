@@ -181,8 +181,7 @@ impl Dispatch {
         kind: Kind,
         mut payload: Payload,
     ) -> Result<ClusterMessage, NoAnswer> {
-        let mut replies =
-            self.send_to_each(owner, std::slice::from_ref(name), kind, &mut payload, Duration::ZERO).await;
+        let mut replies = self.send_to_each(owner, std::slice::from_ref(name), kind, &mut payload, None).await;
         drop(payload);
         replies.swap_remove(0).1.await
     }
@@ -194,7 +193,7 @@ impl Dispatch {
         names: &[ClusterName],
         kind: Kind,
         payload: &mut Payload,
-        timeout: Duration,
+        timeout: Option<Duration>,
     ) -> Vec<(ClusterName, PendingAnswer)> {
         let Some(slot) = self.0.tree.reserve().await else {
             return names.iter().map(|name| not_sent(name.clone(), not_leader())).collect();
@@ -209,7 +208,7 @@ impl Dispatch {
                 Err(reason) => replies.push(not_sent(name, reason)),
             }
         }
-        let plain = &payload.plain;
+        let plain = &if in_process.is_empty() && ote.is_empty() { Bytes::new() } else { payload.plain() };
         let direct = self.0.in_process.request(kind, plain, in_process).into_iter();
         replies.extend(direct.map(|(name, reply)| (name, self.with_room_for_copy(owner, plain.len(), reply))));
         match self.ote().filter(|_| !ote.is_empty()) {
@@ -252,8 +251,10 @@ impl Dispatch {
         }
     }
 
-    /// Sends the reply to a report down the tree. `hold` is kept until there is room, which bounds the replies that wait.
+    /// Sends the reply to a control message down the tree, in clear. `hold` is kept until there is room, which bounds the
+    /// replies that wait.
     pub fn post(&self, message: ClusterMessage, hold: Option<Hold>) {
+        assert!(message.head.kind.is_control(), "a service must use `notify`, which seals");
         self.0.tree.post(message, hold);
     }
 

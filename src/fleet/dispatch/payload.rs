@@ -1,4 +1,4 @@
-//! An encoded request, in the forms that its targets need.
+//! An encoded request, in the form that its targets need. It keeps one form at a time, as its permit covers one.
 
 use std::sync::Arc;
 
@@ -6,33 +6,44 @@ use bytes::Bytes;
 
 use crate::{admission::Permit, seal::SealedBody};
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Payload {
-    pub(super) plain: Bytes,
+    /// Empty once there is `sealed`.
+    plain: Bytes,
     sealed: Option<SealedBody>,
+    len: usize,
     permit: Option<Arc<Permit>>,
 }
 
 impl From<Bytes> for Payload {
     fn from(plain: Bytes) -> Self {
-        Self { plain, ..Self::default() }
+        Self { len: plain.len(), plain, ..Self::default() }
     }
 }
 
 impl Payload {
-    /// `permit` is held until neither form is in memory.
+    /// `permit` is held until no message has the request any more.
     pub fn counted(plain: Bytes, permit: Permit) -> Self {
-        let permit = Arc::new(permit);
-        Self { plain: permit.clone().attach_shared(plain), sealed: None, permit: Some(permit) }
+        Self { permit: Some(Arc::new(permit)), ..plain.into() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    fn count(permit: &Option<Arc<Permit>>, bytes: Bytes) -> Bytes {
+        permit.iter().fold(bytes, |bytes, permit| permit.clone().attach_shared(bytes))
+    }
+
+    pub(super) fn plain(&self) -> Bytes {
+        Self::count(&self.permit, self.sealed.as_ref().map_or_else(|| self.plain.clone(), SealedBody::decrypt))
     }
 
     /// It is encrypted once, however many messages carry it.
     pub(super) fn sealed(&mut self) -> &SealedBody {
         self.sealed.get_or_insert_with(|| {
-            let mut body = SealedBody::new(&self.plain);
-            if let Some(permit) = self.permit.clone() {
-                body.ciphertext = permit.attach_shared(body.ciphertext);
-            }
+            let mut body = SealedBody::new(&std::mem::take(&mut self.plain));
+            body.ciphertext = Self::count(&self.permit, body.ciphertext);
             body
         })
     }

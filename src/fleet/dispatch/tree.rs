@@ -30,7 +30,7 @@ use crate::{
     },
     net::Address,
     pipe::Hold,
-    seal::{AnswerKey, Recipient, Rejections, RootSeal, SealedBody, read_answer},
+    seal::{Addressee, AnswerKey, Rejections, RootSeal, SealedBody, read_answer},
 };
 
 /// The root has no link up, so all that it sends down comes from this one.
@@ -73,16 +73,16 @@ impl Drop for CancelGuard {
 #[derive(Default)]
 pub struct Targets {
     unsealed: Vec<ClusterName>,
-    sealed: Vec<Recipient>,
-    below_older_relays: Vec<Recipient>,
+    sealed: Vec<Addressee>,
+    below_older_relays: Vec<Addressee>,
 }
 
 impl Targets {
     pub fn push(&mut self, name: ClusterName, way: Way) {
         match way.seal_key {
             None => self.unsealed.push(name),
-            Some(key) if way.has_older_relay => self.below_older_relays.push(Recipient { name, key }),
-            Some(key) => self.sealed.push(Recipient { name, key }),
+            Some(key) if way.has_older_relay => self.below_older_relays.push(Addressee { name, key }),
+            Some(key) => self.sealed.push(Addressee { name, key }),
         }
     }
 }
@@ -159,7 +159,7 @@ impl Tree {
             return Some(report);
         }
         let key = self.0.registry.read().get(site).filter(|record| record.offline.is_none())?.seal_key;
-        let opened = self.0.seal.lock().open_report(site, key, &mut report);
+        let opened = self.0.seal.lock().open_report(site, key, &mut report, unix_now());
         match opened {
             Ok(()) => return Some(report),
             Err(rejection) => self.0.rejections.refuse(rejection, "a report", site, report),
@@ -183,16 +183,16 @@ impl Tree {
     }
 }
 
-fn expiry(timeout: Duration, payload_bytes: usize) -> Duration {
-    unix_now() + timeout.max(transfer_time(payload_bytes)) + LIFETIME_MARGIN
+fn expiry(timeout: Option<Duration>, payload_bytes: usize) -> Duration {
+    unix_now() + timeout.unwrap_or_default().max(transfer_time(payload_bytes)) + LIFETIME_MARGIN
 }
 
 impl Slot<'_> {
     pub fn notice(self, notice: ClusterMessage, name: &ClusterName, way: Way) {
         let Self(Tree(tree), permit) = self;
         let Some(key) = way.seal_key else { return permit.send(Down::Message(LINK, notice)) };
-        let (body, target) = (SealedBody::new(&notice.payload), Recipient { name: name.clone(), key });
-        let expires = expiry(Duration::ZERO, notice.payload.len());
+        let (body, target) = (SealedBody::new(&notice.payload), Addressee { name: name.clone(), key });
+        let expires = expiry(None, notice.payload.len());
         let sealed = tree.seal.lock().seal_notice(notice, &body, &target, &way.first_hop, expires);
         permit.send(Down::Message(LINK, sealed));
     }
@@ -204,19 +204,22 @@ impl Slot<'_> {
         kind: Kind,
         payload: &mut Payload,
         targets: Targets,
-        timeout: Duration,
+        timeout: Option<Duration>,
     ) -> Vec<(ClusterName, PendingAnswer)> {
-        let Targets { unsealed, sealed, below_older_relays } = targets;
-        let (tree, bytes, mut slot, mut replies) = (self.0, payload.plain.len(), Some(self), Vec::new());
+        let Targets { unsealed, mut sealed, below_older_relays } = targets;
+        let (tree, bytes, mut slot, mut replies) = (self.0, payload.len(), Some(self), Vec::new());
         if let Some(slot) = slot.take_if(|_| !unsealed.is_empty()) {
             let route = Route::Request(unsealed.clone());
-            let request = ClusterMessage::raw(kind, tree.new_id(owner), route, payload.plain.clone());
+            let request = ClusterMessage::raw(kind, tree.new_id(owner), route, payload.plain());
             replies.extend(slot.send(request, unsealed.into_iter().map(|name| (name, None))));
         }
-        // An older relay passes every key of a message to each target. With no more bytes of keys than of body, no link
-        // carries much over twice what it must.
-        let groups = below_older_relays.chunks((bytes / WrappedKey::MAX_BYTES).max(1));
-        for group in groups.chain([&sealed[..]]).filter(|group| !group.is_empty()) {
+        // An older relay passes every key of a message to each target. With no more bytes of keys than of body in one,
+        // no link carries much over twice what it must.
+        let key_bytes =
+            WrappedKey::MAX_BYTES + below_older_relays.iter().map(|it| it.name.as_str().len()).max().unwrap_or(0);
+        let mut groups = below_older_relays.chunks((bytes / key_bytes).max(1));
+        sealed.extend(groups.next().into_iter().flatten().cloned());
+        for group in [&sealed[..]].into_iter().chain(groups).filter(|group| !group.is_empty()) {
             let (body, names) = (payload.sealed(), group.iter().map(|target| target.name.clone()));
             let Some(slot) = (if slot.is_some() { slot.take() } else { tree.reserve().await }) else {
                 replies.extend(names.map(|name| not_sent(name, not_leader())));

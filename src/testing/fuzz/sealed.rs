@@ -11,7 +11,7 @@ use crate::{
     channel::ClusterMessage,
     message::{ClusterName, Code, Kind, Reason, Route},
     pipe::Pipe,
-    seal::{Recipient, RootSeal, SealedBody, SiteSeal, read_answer},
+    seal::{Addressee, RootSeal, SealedBody, SiteSeal, read_answer},
 };
 
 const NOW: Option<Duration> = Some(Duration::ZERO);
@@ -22,7 +22,7 @@ const TEXT: &[u8] = b"the text";
 struct Ends {
     root: RootSeal,
     site: SiteSeal,
-    target: Recipient,
+    target: Addressee,
     relay: ClusterName,
 }
 
@@ -31,7 +31,7 @@ impl Ends {
         let (name, relay): (ClusterName, _) = ("shop".parse().unwrap(), "relay".parse().unwrap());
         let (root, mut site) = (RootSeal::new(Default::default()), SiteSeal::new(name.clone(), Default::default()));
         site.handle_root_key(Some(root.public_key()), true);
-        Self { target: Recipient { name, key: site.public_key() }, root, site, relay }
+        Self { target: Addressee { name, key: site.public_key() }, root, site, relay }
     }
 
     fn is_genuine(message: &ClusterMessage, kind: Kind) {
@@ -76,9 +76,9 @@ pub const MESSAGE: Parser = Parser {
         }
 
         let mut report = ClusterMessage::raw(Kind::EDGE_REPORT, ID, Route::Report(name.clone()), TEXT.into());
-        site.seal_report(&mut report, &relay).unwrap();
+        site.seal_report(&mut report, &relay, NOW).unwrap();
         if let Some(mut report) = arrived(&report)
-            && accepted(root.open_report(name, Some(target.key), &mut report)).is_some()
+            && accepted(root.open_report(name, Some(target.key), &mut report, EXPIRES)).is_some()
         {
             Ends::is_genuine(&report, Kind::EDGE_REPORT);
         }

@@ -30,7 +30,7 @@ use crate::{
         task::{Order, TaskId},
     },
     net::Address,
-    seal::{AnswerKey, Recipient, RootSeal, SealedBody, read_answer},
+    seal::{Addressee, AnswerKey, RootSeal, SealedBody, read_answer},
 };
 
 /// The payload of a request that no destination answers, and that the root must cancel.
@@ -235,9 +235,9 @@ impl Root {
 }
 
 impl Term {
-    fn recipient(&self, name: &ClusterName) -> Option<Recipient> {
+    fn recipient(&self, name: &ClusterName) -> Option<Addressee> {
         let key = self.registry.get(name)?.seal_key.filter(|_| self.seal.is_some())?;
-        Some(Recipient { name: name.clone(), key })
+        Some(Addressee { name: name.clone(), key })
     }
 
     /// Either all of `names` seal, or none.

@@ -86,5 +86,6 @@ fn a_fan_out_crosses_an_older_relays_links_without_much_for_other_targets() {
         (0..3).map(once).min().unwrap()
     };
     assert!(cost(&below, "shop-*", "") < cost(&below, "shop-0*", "") + 100);
+    assert!(cost(&below, "shop-*", &"x".repeat(1000)) < 2 * cost(&below, "shop-0*", &"x".repeat(1000)));
     assert!((1_000_000..1_100_000).contains(&cost(&above, "shop-*", &"x".repeat(1_000_000))));
 }

@@ -7,7 +7,7 @@ use crate::{
         payload::Impersonation,
         task::{Order, Reply},
     },
-    seal::{Recipient, RootSeal, SealedBody},
+    seal::{Addressee, RootSeal, SealedBody},
 };
 
 fn to(cluster: &str, mut request: ClusterMessage) -> ClusterMessage {
@@ -39,7 +39,7 @@ async fn change_and_forge(root: &RealRoot, relay: &mut Relay, shop: &Site, genui
 
     // It knows the site's public key, and seals as a root of its own making.
     let key = root.fleet.registry.read().find("shop").unwrap().seal_key.unwrap();
-    let (body, target) = (codec::encode(&request("work", "/forged", "")), [Recipient { name: name("shop"), key }]);
+    let (body, target) = (codec::encode(&request("work", "/forged", "")), [Addressee { name: name("shop"), key }]);
     let (mut forged, _) = RootSeal::new(Default::default()).seal_request(
         Kind::REQUEST,
         genuine.head.id,
