@@ -168,7 +168,10 @@ impl<K: Keyring> ClusterCore<K> {
         let id = message.head.id;
         match &message.head.route {
             Route::Notice(name) if *name == self.name && message.head.kind.is_control() => {
-                return drop(self.queries.remove(&id).map(|reply| reply.send(Ok(message))));
+                if let Some(reply) = self.queries.remove(&id) {
+                    let _ = reply.send(Ok(message));
+                }
+                return;
             }
             Route::Request(names) => match self.budgets.reserve(&message) {
                 // Replacing the hold returns the parent's credit, so a slow child does not block requests for others.

@@ -49,9 +49,3 @@ impl Cipher {
         opened.map(|()| plaintext).map_err(|_| Rejection::Forged)
     }
 }
-
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the operating system gives random bytes");
-    bytes
-}

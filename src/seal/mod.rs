@@ -3,6 +3,7 @@
 //! [`RootSeal`] and [`SiteSeal`] are the two ends. They have no socket, task or clock, and know nothing of what they
 //! carry, so every service is sealed without asking. `docs/protocol.md` gives the construction.
 
+mod answer;
 mod cipher;
 mod rejection;
 mod replay;
@@ -12,8 +13,9 @@ mod site;
 mod stream;
 
 pub use self::{
+    answer::{AnswerKey, read_answer},
     rejection::{Rejection, Rejections},
-    root::{Addressee, AnswerKey, RootSeal, SealedBody, read_answer},
+    root::{Addressee, RootSeal, SealedBody},
     site::{Responder, SiteSeal},
 };
 

@@ -8,10 +8,11 @@ use aws_lc_rs::{
 
 use super::{
     Rejection,
-    cipher::{Cipher, CipherKey, Purpose, random},
+    cipher::{Cipher, CipherKey, Purpose},
 };
 use crate::{
     channel::ClusterMessage,
+    identity::random,
     message::{ClusterName, Head, Kind, Route, SealKey},
 };
 

@@ -141,7 +141,10 @@ impl Tree {
         let mut waiting = self.0.waiting.lock();
         let Some(waiters) = waiting.get_mut(&answer.head.id) else { return };
         if let [name] = &names[..] {
-            return drop(waiters.remove(name).map(|waiter| waiter.send(answer)));
+            if let Some(waiter) = waiters.remove(name) {
+                let _ = waiter.send(answer);
+            }
+            return;
         }
         let failure = answer.read().ok().filter(|_| answer.head.kind == Kind::NO_ANSWER);
         let failure = failure

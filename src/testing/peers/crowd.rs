@@ -7,8 +7,6 @@ mod host;
 #[path = "../../../tests/it/support/wait.rs"]
 mod wait;
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -21,10 +19,8 @@ use super::*;
 use crate::{
     api::{self, dashboard::LINKS},
     channel::LowerHalf,
-    fleet::{self, Fleet, Keys},
     identity::{API_SERVER_NAME, Key, Trust, tls},
     message::payload::Answer,
-    store::{EmbeddedStore, Store},
 };
 
 const RELAYS: usize = 99;
@@ -43,22 +39,8 @@ struct Crowd {
 impl Crowd {
     async fn start() -> Self {
         let ((listener, address), (upper, tree)) = (listen().await, halves());
-        let store: Arc<dyn Store> = EmbeddedStore::temporary().await;
-        let keys = Keys::open(store.clone(), DAY, None).await.unwrap();
-        let (exposed, max_answer) = (Default::default(), 1 << 20);
-        let shim = Shim::new(shim::Config { name: name("root"), kube: None, exposed, max_answer });
-        let config = fleet::Config {
-            store,
-            keys: keys.clone(),
-            local: Services::new(shim, SiteStore::temporary()),
-            advertise: None,
-            api_advertise: address.clone(),
-            max_answer,
-            spool_dir: std::env::temp_dir(),
-            link_budgets: Default::default(),
-            leads: Arc::new(|| true),
-            metrics: Default::default(),
-        };
+        let config = fleet_config(EmbeddedStore::temporary().await, &address).await;
+        let keys = config.keys.clone();
         let (up, probed) = (tree.cluster_to_edge.clone(), Arc::<Mutex<_>>::default());
         tokio::spawn(answer(tree, probed.clone()));
         let server = api::Server::start(listener, keys.clone(), Vec::new(), Default::default());

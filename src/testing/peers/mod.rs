@@ -9,7 +9,7 @@ mod stolen_relay;
 mod storm;
 mod trust;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::{net::TcpListener, sync::mpsc};
@@ -19,6 +19,7 @@ use crate::{
     channel::{ClusterMessage, Down, LinkId, Up, UpperHalf, halves},
     cluster::{self, TunnelServer},
     edge::{self, Edge},
+    fleet::{self, Fleet, Keys},
     identity::{
         Authority, CertificateRequest, Issued, Member, Token, Trust, peek_advertisement,
         testing::{bundle, member},
@@ -32,7 +33,7 @@ use crate::{
     net::Address,
     services::Services,
     shim::{self, Shim},
-    store::SiteStore,
+    store::{EmbeddedStore, SiteStore, Store},
     testing::swarm::run_site,
     tunnel::{self, Connection, Event, Hello, HelloOutcome, Links, OutboundHandshake, transport::Dialer},
 };
@@ -142,6 +143,24 @@ impl Root {
         let id = self.next_id;
         self.send(ClusterMessage::raw(kind, id, Route::Request(vec![name(cluster)]), payload)).await;
         self.await_message(|message| message.head.id == id).await
+    }
+}
+
+/// Of a real root without Kubernetes, which always leads.
+async fn fleet_config(store: Arc<dyn Store>, address: &Address) -> fleet::Config {
+    let (exposed, max_answer) = (Default::default(), 1 << 20);
+    let shim = Shim::new(shim::Config { name: name("root"), kube: None, exposed, max_answer });
+    fleet::Config {
+        keys: Keys::open(store.clone(), DAY, None).await.unwrap(),
+        store,
+        local: Services::new(shim, SiteStore::temporary()),
+        advertise: None,
+        api_advertise: address.clone(),
+        max_answer,
+        spool_dir: std::env::temp_dir(),
+        link_budgets: Default::default(),
+        leads: Arc::new(|| true),
+        metrics: Default::default(),
     }
 }
 

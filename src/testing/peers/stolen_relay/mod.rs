@@ -6,8 +6,6 @@ mod relay;
 mod requests;
 mod streams;
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -15,7 +13,7 @@ use self::relay::{Relay, is_users};
 use super::*;
 use crate::{
     admission::Owner,
-    fleet::{self, Caller, Fleet, Keys, tasks::types::TaskState},
+    fleet::{Caller, tasks::types::TaskState},
     message::{
         codec,
         payload::{Answer, NoAnswer, Request},
@@ -24,7 +22,6 @@ use crate::{
     seal::{Rejection, Rejections},
     services::SendRequest,
     shim::{Action, Actions, Kube},
-    store::{EmbeddedStore, Store},
 };
 
 async fn patiently<T>(work: impl Future<Output = T>) -> T {
@@ -56,21 +53,8 @@ impl RealRoot {
 
     async fn start_on(listener: std::net::TcpListener, store: Arc<dyn Store>) -> Self {
         let (address, (upper, lower)) = (Address::from(listener.local_addr().unwrap()), halves());
-        let (keys, metrics) = (Keys::open(store.clone(), DAY, None).await.unwrap(), fleet::Metrics::default());
-        let (exposed, max_answer, rejections) = (Default::default(), 1 << 20, metrics.rejections.clone());
-        let shim = Shim::new(shim::Config { name: name("root"), kube: None, exposed, max_answer });
-        let config = fleet::Config {
-            store: store.clone(),
-            keys: keys.clone(),
-            local: Services::new(shim, SiteStore::temporary()),
-            advertise: None,
-            api_advertise: address.clone(),
-            max_answer,
-            spool_dir: std::env::temp_dir(),
-            link_budgets: Default::default(),
-            leads: Arc::new(|| true),
-            metrics,
-        };
+        let config = fleet_config(store.clone(), &address).await;
+        let (keys, rejections) = (config.keys.clone(), config.metrics.rejections.clone());
         let fleet = Fleet::start(config, upper).await.unwrap();
         let accepting = TcpListener::from_std(listener.try_clone().unwrap()).unwrap();
         let server = TunnelServer::start(accepting, keys.member(), HEARTBEAT, Default::default());
