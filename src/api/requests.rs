@@ -18,6 +18,7 @@ use crate::{
     fleet::{
         Audit, Caller, Fleet, Pace, Refusal,
         dispatch::{self, Outcomes, Payload, Spool, check_request},
+        types::HIDDEN,
     },
     limits::{KIB, MAX_REQUEST_HEAD_BYTES},
     message::{Code, Reason, codec, payload::Request},
@@ -127,6 +128,7 @@ impl Running {
                     false => self.fleet.registry.explain(&self.caller, &cluster, &failure.reason),
                 };
                 let error = match reported_by.as_ref().filter(|_| !failure.may_have_run) {
+                    Some(relay) if relay == HIDDEN => format!("{error} (on the word of a relay)"),
                     Some(relay) => format!("{error} (on the word of the relay {relay})"),
                     None => error,
                 };

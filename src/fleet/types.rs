@@ -114,6 +114,8 @@ pub struct Cluster {
     #[serde(default)]
     pub sealed: bool,
     /// Why it is not sealed, and the remedy.
+    #[serde(default = "root_cannot_seal")]
+    #[schemars(!default)]
     pub unsealed_reason: Option<String>,
     /// Where it takes children.
     #[schemars(with = "Option<String>")]
@@ -126,6 +128,11 @@ pub struct Cluster {
     /// How far its clock is ahead of the root's. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skew_millis: Option<i64>,
+}
+
+/// Only a root of release 0.1.0 leaves the reason out.
+fn root_cannot_seal() -> Option<String> {
+    Some("the root's release is too old; upgrade the root".to_owned())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -20,7 +20,7 @@ pub enum Rejection {
     Forged,
     #[error("it has come before")]
     Replayed,
-    #[error("it is not sealed, though both ends seal")]
+    #[error("it is not sealed")]
     Unsealed,
     #[error("it was held up on the way for too long")]
     Expired,
@@ -39,11 +39,6 @@ impl Rejection {
             Self::Expired => "expired",
             Self::OldKey => "old_key",
         }
-    }
-
-    /// Honest relays pass on late messages too, after a restart or on a very slow link.
-    fn is_suspect(self) -> bool {
-        !matches!(self, Self::Expired | Self::OldKey)
     }
 }
 
@@ -92,16 +87,32 @@ impl Rejections {
 
     pub(super) fn count_and_explain(&self, rejection: Rejection, what: &str, site: &ClusterName) -> Reason {
         self.counter(rejection).inc();
-        let remedy = if rejection.is_suspect() { format!("check the relays above {site}") } else { "try again".into() };
+        let remedy = match rejection {
+            Rejection::Forged | Rejection::Replayed => format!("check the relays above {site}"),
+            Rejection::Unsealed => {
+                format!("unless {site} or the root has just changed its release, check the relays between them")
+            }
+            Rejection::Expired | Rejection::OldKey => "try again".to_owned(),
+        };
         Reason::new(Code::SEAL, format!("{what} was refused, as {rejection}; {remedy}"))
     }
 
     pub(super) fn log(&self, rejection: Rejection, what: &str, site: &ClusterName, link: &ClusterName) {
-        let (reason, may_log) = (rejection.label(), self.0.log.lock().take("refused messages", Instant::now()));
-        match (may_log, rejection.is_suspect()) {
-            (true, true) => tracing::warn!(%site, %link, what, reason, "refused what a relay may have tampered with"),
-            (true, false) => tracing::info!(%site, %link, what, reason, "refused what came too late"),
-            (false, _) => {}
+        if !self.0.log.lock().take("refused messages", Instant::now()) {
+            return;
+        }
+        let reason = rejection.label();
+        match rejection {
+            Rejection::Forged | Rejection::Replayed => {
+                tracing::warn!(%site, %link, what, reason, "refused what a relay may have tampered with");
+            }
+            Rejection::Unsealed => {
+                tracing::warn!(%site, %link, what, reason, "refused what is not sealed; a relay forged it, or an end has just changed its release");
+            }
+            // Honest relays pass these on too, after a restart or on a very slow link.
+            Rejection::Expired | Rejection::OldKey => {
+                tracing::info!(%site, %link, what, reason, "refused what came too late")
+            }
         }
     }
 }

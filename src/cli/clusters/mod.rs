@@ -136,17 +136,10 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
         format!("a copy was refused below {} {} ago", conflict.parent, output::span(now.since(conflict.at)))
     });
     let causes = [&cluster.reason, &cluster.api_error, &cluster.inventory_error];
-    let unsealed = why_unsealed(cluster).map(|why| format!("not sealed: {why}"));
+    // The release of a site that has never attached is not known.
+    let has_link = cluster.parent.is_some() && !cluster.imported;
+    let unsealed = cluster.unsealed_reason.as_ref().filter(|_| has_link).map(|why| format!("not sealed: {why}"));
     causes.into_iter().flatten().cloned().chain(conflict).chain(unsealed).collect::<Vec<_>>().join("; ")
-}
-
-/// Nothing is said of a cluster that has never attached, as its release is not known.
-fn why_unsealed(cluster: &Cluster) -> Option<&str> {
-    match &cluster.unsealed_reason {
-        _ if cluster.sealed || cluster.imported || cluster.parent.is_none() => None,
-        Some(reason) => Some(reason),
-        None => Some("the root's release is too old; upgrade it"),
-    }
 }
 
 fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {

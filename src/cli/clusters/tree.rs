@@ -118,7 +118,7 @@ mod tests {
     fn cluster(name: &str, parent: Option<&str>, reason: Option<&str>) -> Cluster {
         let fields = json!({
             "name": name, "online": reason.is_none(), "parent": parent, "path": [], "labels": {}, "relay": false,
-            "sealed": true,
+            "sealed": true, "unsealedReason": null,
             "since": "1970-01-01T00:00:00Z", "reason": reason, "reasonCode": reason,
         });
         serde_json::from_value(fields).unwrap()

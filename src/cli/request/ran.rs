@@ -30,20 +30,36 @@ pub fn readable(ran: &Ran) -> String {
 
 /// One cluster's line of JSON.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Line {
     cluster: ClusterName,
     outcome: Outcome,
     code: u16,
     error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reported_by: Option<String>,
     millis: u64,
     #[serde(flatten)]
     ran: Ran,
 }
 
 impl From<RequestResult> for Line {
-    fn from(RequestResult { cluster, outcome, code, error, millis, body, .. }: RequestResult) -> Self {
+    fn from(RequestResult { cluster, outcome, code, error, reported_by, millis, body, .. }: RequestResult) -> Self {
         let ran = parse(&body);
         let error = error.or(body.filter(|_| ran.is_none()));
-        Self { cluster, outcome, code, error, millis, ran: ran.unwrap_or_default() }
+        Self { cluster, outcome, code, error, reported_by, millis, ran: ran.unwrap_or_default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json, to_value};
+
+    use super::*;
+
+    #[test]
+    fn a_line_says_on_whose_word_the_action_did_not_run() {
+        let result = json!({"cluster": "shop", "outcome": "not-sent", "code": 503, "reportedBy": "relay", "millis": 1});
+        assert_eq!(to_value(Line::from(from_value::<RequestResult>(result).unwrap())).unwrap()["reportedBy"], "relay");
     }
 }

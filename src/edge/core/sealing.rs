@@ -30,7 +30,9 @@ impl<K: Keyring> EdgeCore<K> {
         }
         match (was_unsealed, self.seal.is_unsealed()) {
             (false, true) => {
-                tracing::warn!("the root cannot seal, so relays can read and command this site; upgrade it")
+                tracing::warn!(
+                    "the root is too old to seal, so relays can read and command this site; upgrade the root"
+                )
             }
             (true, false) => tracing::info!("the root seals now"),
             _ => {}

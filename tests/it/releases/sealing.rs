@@ -56,6 +56,7 @@ fn a_site_or_a_root_that_goes_back_is_reached_again_and_shows_as_unsealed() {
     root.wait_ready();
     works(&root, false);
     assert!(cli(&root, "tree").ok().contains("not sealed: the root's release is too old"));
+    assert!(root.wait_online("shop-1")["unsealedReason"].as_str().unwrap().ends_with("upgrade the root"));
     assert_eq!(site.metric("unsealed"), 1.0);
     switch(&mut root, false);
     root.wait_ready();
