@@ -52,6 +52,8 @@ pub struct Driver {
     trust_changes: watch::Receiver<()>,
     timer: Timer,
     metrics: Metrics,
+    /// Whether children or reports can come. If not, as at most sites, there is nothing to wait for.
+    has_input: bool,
 }
 
 impl Driver {
@@ -61,6 +63,7 @@ impl Driver {
         let (inbound, link_metrics) =
             server.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), TunnelServer::open);
         Self {
+            has_input: server.is_some() || reports.is_some(),
             links: Links::new(link_metrics, &budgets),
             last_link: 0,
             inbound,
@@ -125,8 +128,13 @@ impl Driver {
     /// Waits for input, and gives it to the core. Safe to cancel.
     pub fn step(&mut self) -> impl Future<Output = ()> {
         // Read now and not at the first poll, by when the slot may be free and nothing would be left to wait for.
-        let blocked_on = self.core.blocked_on();
-        self.wait(blocked_on)
+        let blocked_on = self.has_input.then(|| self.core.blocked_on());
+        async move {
+            match blocked_on {
+                Some(blocked_on) => self.wait(blocked_on).await,
+                None => std::future::pending().await,
+            }
+        }
     }
 
     async fn wait(&mut self, blocked_on: Option<Arc<Semaphore>>) {

@@ -14,7 +14,8 @@ use crate::message::Reason;
 pub trait RecordCodec: Send {
     /// How much content fits a record of up to `wire_bytes`.
     fn capacity(&self, wire_bytes: usize) -> usize;
-    fn encode(&mut self, content: &[u8]) -> Bytes;
+    /// The content is the two parts, joined.
+    fn encode(&mut self, content: [&[u8]; 2]) -> Bytes;
     /// Takes bytes until it has a whole record, and returns its content. `None` once `wire` is empty.
     fn decode(&mut self, wire: &mut Bytes) -> Result<Option<Bytes>, Reason>;
     /// The bytes that it holds of a record which is not yet whole.
@@ -128,10 +129,19 @@ impl Shared {
         Poll::Ready(Ok(match records.codec.capacity(max) {
             _ if records.has_sent_end => None,
             0 => Some(Bytes::new()),
-            capacity if has_content => Some(records.codec.encode(&from.take(capacity))),
+            capacity if has_content => {
+                // A full piece from another link is a little too long for a record, and would otherwise make two.
+                let first = from.take(capacity);
+                let second = if first.len() < capacity && from.unread > 0 {
+                    from.take(capacity - first.len())
+                } else {
+                    Bytes::new()
+                };
+                Some(records.codec.encode([&first, &second]))
+            }
             _ => {
                 records.has_sent_end = true;
-                Some(records.codec.encode(&[]))
+                Some(records.codec.encode([&[], &[]]))
             }
         }))
     }

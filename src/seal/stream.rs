@@ -105,11 +105,12 @@ impl RecordCodec for RecordCipher {
         wire_bytes.saturating_sub(OVERHEAD_BYTES).min(MAX_PLAINTEXT_BYTES)
     }
 
-    fn encode(&mut self, plaintext: &[u8]) -> Bytes {
-        let mut record = Vec::with_capacity(plaintext.len() + OVERHEAD_BYTES);
-        record.extend_from_slice(&(plaintext.len() as u16).to_be_bytes());
+    fn encode(&mut self, [first, second]: [&[u8]; 2]) -> Bytes {
+        let length = first.len() + second.len();
+        let mut record = Vec::with_capacity(length + OVERHEAD_BYTES);
+        record.extend_from_slice(&(length as u16).to_be_bytes());
         let (cipher, number) = self.sending.next();
-        cipher.seal(Purpose::Record, number, &[], plaintext, &[], &mut record);
+        cipher.seal(Purpose::Record, number, &[], first, second, &mut record);
         record.into()
     }
 
