@@ -20,7 +20,7 @@ messages that wait for one link
     a_full_queue_refuses_requests_and_names_those_that_never_left
 streams on one link
     past_the_limit_of_streams_a_parent_refuses_and_a_child_waits
-stream data that has arrived unread, beyond 4 KiB a stream. It can take six times as much memory
+stream data that has arrived unread, beyond 4 KiB and one sealed record a stream. It can take six times as much memory
     stalled_downloads_fill_only_their_users_share_of_the_windows bench:mixed
 at the root, whatever others hold
     a_user_has_4096_connections
@@ -118,6 +118,10 @@ other connections
     the_metrics_port_keeps_64_connections
 open files
     a_root_and_a_forward_raise_their_limits_and_serve_again_when_descriptors_return
+a sealed message
+    a_request_expires_by_the_roots_time
+    a_report_is_refused_after_a_later_one_of_its_kind_and_once_it_has_expired
+    a_slow_message_outlasts_any_number_of_others_but_not_endless_losses
 log lines
     a_plain_child_has_10000_clusters_below_it_and_names_20000
     a_stranger_may_send_64_kib_and_draws_60_warnings_a_minute
