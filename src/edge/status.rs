@@ -39,7 +39,9 @@ impl Status {
             Some(reason) => format!("{address} ({}): {reason}", reason.code.label()),
             None => address.to_string(),
         };
-        let parents: Vec<_> = self.configured.iter().map(describe).collect();
+        // With the configured parent gone, only a learned one can say that the site has been removed.
+        let learned = self.failures.keys().filter(|address| !self.configured.contains(address));
+        let parents: Vec<_> = self.configured.iter().chain(learned).map(describe).collect();
         self.set(Err(format!("waiting for a parent at {}", parents.join("; or at "))));
     }
 
@@ -76,7 +78,8 @@ impl Status {
         self.dial_failed(follower, &Reason::new(Code::NOT_LEADER, format!("this root follows the leader at {leader}")));
     }
 
+    /// Failures at learned addresses are forgotten too, as the next outage may have other candidates.
     pub fn succeeded(&mut self, address: &ParentAddress) {
-        self.failures.remove(address);
+        self.failures.retain(|failed, _| failed != address && self.configured.contains(failed));
     }
 }
