@@ -204,8 +204,10 @@ fn outputs(program: &Path) -> Facts {
     let measured = [&root, &site].map(metrics);
     note("cluster import", 0, cli(&root, &format!("cluster import cloud -k {kubeconfig} -o json")));
     note("ca rotate", 0, cli(&root, "ca rotate -o json"));
-    // Whether an import's first inventory has come by the time of its reply is a race.
-    facts.retain(|fact| !fact.starts_with("cluster import (0) .inventory."));
+    // Whether an import's first inventory, which also brings the version, has come by the time of its reply is a race.
+    for raced in [".inventory.", ".kubernetesVersion is"] {
+        facts.retain(|fact| !fact.starts_with(&format!("cluster import (0) {raced}")));
+    }
 
     let with_json = flags(released(), "").into_iter().filter(|fact| fact.ends_with("--output takes a value"));
     let forgotten = Vec::from_iter(with_json.filter(|fact| !asked.contains(fact)));
