@@ -49,10 +49,18 @@ impl Heartbeat {
         self.pong_due = true;
     }
 
-    /// Call for each batch that holds more than heartbeat frames.
-    pub fn handle_traffic(&mut self, now: Instant) {
+    /// Call for each batch that holds more than heartbeat frames. `is_last` says that the link is idle after it.
+    pub fn handle_traffic(&mut self, now: Instant, is_last: bool) {
         self.last_sent = now;
-        self.waiting_since.get_or_insert(now);
+        // An answer draws no reply, so a probe after each would double a request's packets, on a link just seen alive.
+        let is_prompt_answer = self.side == Side::Child && is_last && now < self.last_received + self.reply_wait();
+        if !is_prompt_answer {
+            self.waiting_since.get_or_insert(now);
+        }
+    }
+
+    fn reply_wait(&self) -> Duration {
+        REPLY_WAIT.min(self.interval / 4)
     }
 
     pub fn poll_frame(&mut self, now: Instant) -> Option<Frame> {
@@ -66,7 +74,7 @@ impl Heartbeat {
     }
 
     fn probe_at(&self) -> Option<Instant> {
-        let for_traffic = self.waiting_since.map(|since| since + REPLY_WAIT.min(self.interval / 4));
+        let for_traffic = self.waiting_since.map(|since| since + self.reply_wait());
         let for_quiet = (self.side == Side::Child).then(|| self.last_received + self.interval);
         for_traffic.into_iter().chain(for_quiet).min().filter(|_| self.probed.is_none())
     }
@@ -99,12 +107,13 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// The seconds at which a link that hears nothing probes, and at which it dies.
-    fn silence(side: Side, sends: bool) -> (Vec<u64>, u64) {
+    /// The seconds at which a link that hears nothing probes, and at which it dies. `traffic` is the second at which it
+    /// sends a batch, and whether that is its last.
+    fn silence(side: Side, traffic: Option<(u32, bool)>) -> (Vec<u64>, u64) {
         let start = Instant::now();
         let (mut heartbeat, mut probes) = (Heartbeat::new(side, 15 * SECOND, start), Vec::new());
-        if sends {
-            heartbeat.handle_traffic(start);
+        if let Some((second, is_last)) = traffic {
+            heartbeat.handle_traffic(start + second * SECOND, is_last);
         }
         loop {
             let now = heartbeat.poll_deadline().unwrap();
@@ -117,10 +126,16 @@ mod tests {
 
     #[test]
     fn only_the_child_probes_an_idle_link_and_either_end_probes_for_its_traffic() {
-        assert_eq!(silence(Side::Child, false), (vec![15], 25));
-        assert_eq!(silence(Side::Parent, false), (vec![], 25));
-        assert_eq!(silence(Side::Child, true), (vec![1], 11));
-        assert_eq!(silence(Side::Parent, true), (vec![1], 11));
+        assert_eq!(silence(Side::Child, None), (vec![15], 25));
+        assert_eq!(silence(Side::Parent, None), (vec![], 25));
+        assert_eq!(silence(Side::Child, Some((0, false))), (vec![1], 11));
+        assert_eq!(silence(Side::Parent, Some((0, true))), (vec![1], 11));
+    }
+
+    #[test]
+    fn a_prompt_answer_draws_no_probe_but_a_late_one_does() {
+        assert_eq!(silence(Side::Child, Some((0, true))), (vec![15], 25));
+        assert_eq!(silence(Side::Child, Some((1, true))), (vec![2], 12));
     }
 
     #[test]

@@ -128,7 +128,7 @@ impl LinkDriver {
                 return Ok(false);
             }
             if batch.len() > heartbeat_bytes {
-                self.heartbeat.handle_traffic(now.into_std());
+                self.heartbeat.handle_traffic(now.into_std(), !mux.is_busy());
             }
             self.socket.start_send(batch);
             self.flushing_since = Some(now);
