@@ -8,6 +8,7 @@ mod api;
 mod channel;
 mod cli;
 mod cluster;
+mod compression;
 mod daemon;
 mod edge;
 mod election;

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     bulk::Direction,
-    long_link::{self, ONE_WAY},
+    long_link::SATELLITE,
     paths::{Path, Site, ours},
     protocol::Protocol,
     report::{Sample, Table},
@@ -49,7 +49,7 @@ pub fn measure(sites: [&Site; 2], rounds: usize, span: Duration) -> Table {
 fn round_trips(site: &Site) -> [f64; 3] {
     let (lab, root) = (crate::support::Lab::shared(0), ours::root(site));
     let relay = ours::join(site, &root, "relay", &root.tunnel, &[]);
-    let link = long_link::start(relay.tunnel.address());
+    let link = SATELLITE.link(&relay.tunnel);
     let _far = ours::join(site, &root, "site", &link, &["-k", lab.kubeconfig()]);
     let kubeconfig = root.scratch().join("kubeconfig");
     std::fs::write(&kubeconfig, root.cli(&["kubeconfig"]).ok()).unwrap();
@@ -72,6 +72,6 @@ fn round_trips(site: &Site) -> [f64; 3] {
             call();
             start.elapsed()
         };
-        (0..3).map(time).max().unwrap().div_duration_f64(2 * ONE_WAY)
+        (0..3).map(time).max().unwrap().div_duration_f64(2 * SATELLITE.one_way)
     })
 }

@@ -21,6 +21,8 @@ impl Owner {
     pub const TAG_BITS: u32 = 24;
     /// Work that is no user's, such as routes and inventory pulls.
     pub const FLEET: Self = Self::Tagged(0);
+    /// Transfers of content, which yield to all other work.
+    pub const CONTENT: Self = Self::Tagged(ADMIN_BIT - 1);
     /// What a link must send in order to stay up. It may use the room that is kept for admins.
     pub const LINK: Self = Self::Tagged(ADMIN_BIT);
 
@@ -46,7 +48,7 @@ impl Owner {
         let hash = |name: &str| {
             let mut hasher = DefaultHasher::new();
             name.hash(&mut hasher);
-            (hasher.finish() as u32 % ADMIN_BIT).max(1)
+            (hasher.finish() as u32 % ADMIN_BIT).clamp(1, ADMIN_BIT - 2)
         };
         match self {
             Self::Admin(name) => ADMIN_BIT | hash(name),

@@ -16,8 +16,13 @@ pub fn message_id(owner: &Owner, sequence: u64) -> u64 {
 
 impl Head {
     pub fn owner(&self) -> Owner {
-        // These have a nonce or nothing for an id.
-        let is_untagged = self.kind.is_control() || matches!(self.route, Route::Hop | Route::Report(_));
-        if is_untagged { Owner::FLEET } else { Owner::Tagged((self.id >> SEQUENCE_BITS) as u32) }
+        let tagged = Owner::Tagged((self.id >> SEQUENCE_BITS) as u32);
+        match self.route {
+            // These have a nonce or nothing for an id.
+            _ if self.kind.is_control() => Owner::FLEET,
+            // A site may say that it fetches content, which only lowers its priority, but cannot speak for a user.
+            Route::Hop | Route::Report(_) if tagged != Owner::CONTENT => Owner::FLEET,
+            _ => tagged,
+        }
     }
 }

@@ -1,0 +1,5 @@
+use crate::report::Row;
+
+pub fn measure() -> Vec<Row> {
+    Vec::new()
+}
