@@ -14,6 +14,7 @@ mod edge;
 mod election;
 mod fleet;
 mod identity;
+mod layer_diff;
 mod limits;
 mod message;
 mod net;

@@ -6,6 +6,7 @@
 mod credentials;
 mod gateway;
 mod kubectl;
+mod layer_diff;
 mod link;
 mod plain;
 mod sealed;
@@ -49,6 +50,8 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("gateway-path", gateway::PATH),
     ("gateway-location", gateway::LOCATION),
     ("gateway-spdy", gateway::SPDY),
+    ("layer", layer_diff::LAYER),
+    ("layer-patch", layer_diff::PATCH),
 ];
 
 fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {

@@ -1,0 +1,43 @@
+//! A segment's text, after some of what came before it.
+
+use crate::limits::KIB;
+
+/// A model starts this far back with empty tables, and has fallen into step with the encoder by the segment's start.
+const HISTORY_BYTES: usize = 192 * KIB;
+
+#[derive(Default)]
+pub struct Window {
+    pub text: Vec<u8>,
+    /// Where the segment starts in `text`.
+    pub start: usize,
+    /// Where `text` starts in the stream.
+    pub offset: u64,
+}
+
+impl Window {
+    pub fn push(&mut self, segment: &[u8]) {
+        self.offset += self.text.drain(..self.text.len().saturating_sub(HISTORY_BYTES)).len() as u64;
+        self.start = self.text.len();
+        self.text.extend_from_slice(segment);
+    }
+
+    /// The bytes at `at` as a little-endian number, with zeros past the end.
+    pub fn word(&self, at: usize) -> u64 {
+        match self.text[at..].first_chunk() {
+            Some(&bytes) => u64::from_le_bytes(bytes),
+            None => self.text[at..].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        }
+    }
+
+    /// How many bytes from `at` up to `end` are the same as those from the earlier position `from`.
+    pub fn match_length(&self, from: usize, at: usize, end: usize) -> usize {
+        let mut length = 0;
+        while at + length < end {
+            match self.word(from + length) ^ self.word(at + length) {
+                0 => length += 8,
+                difference => return (end - at).min(length + difference.trailing_zeros() as usize / 8),
+            }
+        }
+        end - at
+    }
+}
