@@ -39,6 +39,7 @@ impl Recipes {
             put_field(&mut recipe, &block.header);
         }
         let corrections = self.choose_encoder(&tokens.matches);
+        ENCODERS[self.encoder].finish(&mut self.window);
         put_number(&mut recipe, self.encoder);
         recipe.extend(corrections);
         recipe
@@ -71,7 +72,9 @@ impl Recipes {
         for _ in 0..number(recipe, MAX_BLOCKS)? {
             tokens.blocks.push(Block { at: number(recipe, text.len())?, header: field(recipe, MAX_HEADER_BYTES)? });
         }
-        let mut predicted = ENCODERS[number(recipe, ENCODERS.len() - 1)?].predict(&self.window).into_iter();
+        let encoder = &ENCODERS[number(recipe, ENCODERS.len() - 1)?];
+        let mut predicted = encoder.predict(&self.window).into_iter();
+        encoder.finish(&mut self.window);
         while !recipe.is_empty() {
             let keep = number(recipe, predicted.len())?;
             tokens.matches.extend(predicted.by_ref().take(keep));

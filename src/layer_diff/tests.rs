@@ -4,7 +4,7 @@ use flate2::{Compression, Crc, GzBuilder, read::GzDecoder};
 
 use super::{
     deflate::{MAX_BLOCKS, Reader, Writer},
-    encoder::{ENCODERS, Window},
+    encoder::{ENCODERS, Encoder, Window},
     *,
 };
 use crate::limits::KIB;
@@ -85,6 +85,8 @@ fn golden_patches_give_what_the_real_encoders_wrote() {
         (include_bytes!("golden/go-1.bin"), 40927, 0xeb756bf1),
         (include_bytes!("golden/go-6.bin"), 34714, 0x0e9ca02f),
         (include_bytes!("golden/gnu-6.bin"), 35494, 0x8fa944e3),
+        (include_bytes!("golden/klauspost-1.bin"), 37861, 0xf3bfac12),
+        (include_bytes!("golden/klauspost-6.bin"), 35104, 0x7f201f51),
         (include_bytes!("golden/pgzip.bin"), 35566, 0x4d54a0dd),
     ];
     for (patch, bytes, sum) in golden {
@@ -100,6 +102,7 @@ fn golden_patches_give_what_the_real_encoders_wrote() {
 fn predictions_never_change() {
     let mut window = Window::default();
     window.push(&prose(2, 200 * KIB));
+    Encoder::Klauspost1.finish(&mut window);
     window.push(
         &[
             prose(3, 30 * KIB),
@@ -113,7 +116,7 @@ fn predictions_never_change() {
     for it in ENCODERS.iter().flat_map(|encoder| encoder.predict(&window)) {
         bytes.extend(it.at.to_le_bytes().into_iter().chain(it.length.to_le_bytes()).chain(it.distance.to_le_bytes()));
     }
-    assert_eq!((VERSION, crc(&bytes)), (1, 1_090_766_069));
+    assert_eq!((VERSION, crc(&bytes)), (1, 2_725_156_696));
 }
 
 #[test]

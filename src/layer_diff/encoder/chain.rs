@@ -1,4 +1,4 @@
-//! The hash chains of zlib and GNU gzip, and of Go's compress/flate from level 2 on.
+//! The hash chains of zlib and GNU gzip, and of Go's compress/flate from level 2 on, up to Go 1.26.
 
 use super::window::Window;
 use crate::layer_diff::deflate::{MAX_MATCH, WINDOW_BYTES};

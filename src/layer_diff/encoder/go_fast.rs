@@ -1,9 +1,10 @@
-//! Level 1 of Go's compress/flate: one candidate for each hash, and longer steps the longer nothing matches.
+//! Level 1 of Go's compress/flate up to 1.26: one candidate for each hash, and longer steps while nothing matches.
+
+use std::ops::Range;
 
 use super::window::Window;
 use crate::layer_diff::deflate::{MAX_MATCH, WINDOW_BYTES};
 
-const BLOCK_BYTES: usize = 65535;
 /// No match starts this near the end of a block.
 const MARGIN: usize = 15;
 
@@ -15,9 +16,7 @@ pub fn run(window: &Window, mut emit: impl FnMut(usize, usize, usize)) {
         let from = std::mem::replace(&mut table[(word.wrapping_mul(0x1e35_a7bd) >> 18) as usize], at as u32) as usize;
         (from < at && at - from <= WINDOW_BYTES && window.word(from) as u32 == word).then_some(from)
     };
-    let first = (window.offset.next_multiple_of(BLOCK_BYTES as u64) - window.offset) as usize;
-    for mut at in (first..window.text.len()).step_by(BLOCK_BYTES) {
-        let end = window.text.len().min(at + BLOCK_BYTES);
+    for Range { start: mut at, end } in window.blocks() {
         let mut skip = 32;
         loop {
             let step = (skip / 32).max(1);

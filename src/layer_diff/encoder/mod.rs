@@ -5,7 +5,8 @@
 
 mod chain;
 mod go_fast;
-mod pgzip;
+mod klauspost;
+mod klauspost_fast;
 mod window;
 
 use chain::{Chain, Family::*};
@@ -17,6 +18,8 @@ pub enum Encoder {
     Chain(Chain),
     GoFast,
     Pgzip,
+    Klauspost1,
+    Klauspost6,
 }
 
 /// The likelier ones come first, as they are tried in this order.
@@ -26,6 +29,9 @@ pub const ENCODERS: &[Encoder] = &[
     Encoder::Pgzip,
     lazy(Go, 8, 16, 128, 128),
     lazy(Zlib, 8, 16, 128, 128),
+    // Go 1.27 took its encoders from klauspost/compress. These are its fastest level and its default.
+    Encoder::Klauspost1,
+    Encoder::Klauspost6,
     // Level 9.
     lazy(Go, 32, 258, 258, 4096),
     lazy(Zlib, 32, 258, 258, 4096),
@@ -64,8 +70,16 @@ impl Encoder {
         match self {
             Self::Chain(chain) => chain.run(window, emit),
             Self::GoFast => go_fast::run(window, emit),
-            Self::Pgzip => pgzip::run(window, emit),
+            Self::Pgzip => klauspost::run_pgzip(window, emit),
+            Self::Klauspost1 => drop(klauspost_fast::run(window, emit)),
+            Self::Klauspost6 => klauspost::run_level_6(window, emit),
         }
         matches
+    }
+
+    /// Ends the segment for which this encoder was chosen. Those that were only tried must leave nothing behind, since
+    /// the other side does not try them.
+    pub fn finish(&self, window: &mut Window) {
+        window.checkpoint = matches!(self, Self::Klauspost1).then(|| klauspost_fast::run(window, |_, _, _| {}));
     }
 }

@@ -1,8 +1,12 @@
 //! A segment's text, after some of what came before it.
 
+use std::ops::Range;
+
 use crate::limits::KIB;
 
-/// A model starts this far back with empty tables, and has fallen into step with the encoder by the segment's start.
+/// The fast levels in Go take their text in blocks of this size, and no match crosses the end of one.
+pub const BLOCK_BYTES: usize = 65535;
+/// A model starts this far back with empty tables, and is mostly in step with the encoder by the segment's start.
 const HISTORY_BYTES: usize = 192 * KIB;
 
 #[derive(Default)]
@@ -12,6 +16,15 @@ pub struct Window {
     pub start: usize,
     /// Where `text` starts in the stream.
     pub offset: u64,
+    /// Left by the model of the segment before, if it needs one.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// A hash table as it was at this offset in the stream.
+#[derive(Clone)]
+pub struct Checkpoint {
+    pub offset: u64,
+    pub table: Vec<u32>,
 }
 
 impl Window {
@@ -19,6 +32,12 @@ impl Window {
         self.offset += self.text.drain(..self.text.len().saturating_sub(HISTORY_BYTES)).len() as u64;
         self.start = self.text.len();
         self.text.extend_from_slice(segment);
+    }
+
+    /// The blocks that start in `text`, counted from the start of the stream.
+    pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+        let first = (self.offset.next_multiple_of(BLOCK_BYTES as u64) - self.offset) as usize;
+        (first..self.text.len()).step_by(BLOCK_BYTES).map(|start| start..self.text.len().min(start + BLOCK_BYTES))
     }
 
     /// The bytes at `at` as a little-endian number, with zeros past the end.
@@ -39,5 +58,10 @@ impl Window {
             }
         }
         end - at
+    }
+
+    /// How many bytes are the same at the ends of both ranges.
+    pub fn match_length_before(&self, earlier: Range<usize>, later: Range<usize>) -> usize {
+        self.text[earlier].iter().rev().zip(self.text[later].iter().rev()).take_while(|(a, b)| a == b).count()
     }
 }
