@@ -82,12 +82,12 @@ fn round_trip(base: &[u8], target: &[u8]) -> Vec<u8> {
 fn golden_patches_give_what_the_real_encoders_wrote() {
     let base = prose(1, 100 * KIB);
     let golden: [(&[u8], _, _); _] = [
-        (include_bytes!("golden/go-1.bin"), 40927, 0xeb756bf1),
-        (include_bytes!("golden/go-6.bin"), 34714, 0x0e9ca02f),
-        (include_bytes!("golden/gnu-6.bin"), 35494, 0x8fa944e3),
-        (include_bytes!("golden/klauspost-1.bin"), 37861, 0xf3bfac12),
-        (include_bytes!("golden/klauspost-6.bin"), 35104, 0x7f201f51),
-        (include_bytes!("golden/pgzip.bin"), 35566, 0x4d54a0dd),
+        (include_bytes!("../../tests/layer-patches/go-1.bin"), 40927, 0xeb756bf1),
+        (include_bytes!("../../tests/layer-patches/go-6.bin"), 34714, 0x0e9ca02f),
+        (include_bytes!("../../tests/layer-patches/gnu-6.bin"), 35494, 0x8fa944e3),
+        (include_bytes!("../../tests/layer-patches/klauspost-1.bin"), 37861, 0xf3bfac12),
+        (include_bytes!("../../tests/layer-patches/klauspost-6.bin"), 35104, 0x7f201f51),
+        (include_bytes!("../../tests/layer-patches/pgzip.bin"), 35566, 0x4d54a0dd),
     ];
     for (patch, bytes, sum) in golden {
         let (target, mut text) = (rebuilt(&base, patch, bytes).unwrap(), Vec::new());
