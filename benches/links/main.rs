@@ -1,16 +1,25 @@
 //! Large things on paced and flapping links. Each part prints its rows beside their targets.
 
 mod compression;
+mod images;
 mod report;
 mod slow;
 #[path = "../../tests/it/support/mod.rs"]
 pub mod support;
+mod task;
 
 use report::Row;
 
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const PARTS: [Part; 2] = [("compression", compression::measure), ("slow", slow::measure)];
+const PARTS: [Part; 6] = [
+    ("task", task::measure),
+    ("fan-out", images::fan_out),
+    ("differences", images::differences),
+    ("memory", images::memory),
+    ("compression", compression::measure),
+    ("slow", slow::measure),
+];
 
 fn main() {
     // Cargo adds `--bench`.

@@ -36,8 +36,13 @@ site:
   token: ""
   # Whether it listens for children. Also give `settings.advertise` if it has the relay role.
   takesChildren: false
-  # A PersistentVolumeClaim of yours. Without one, a task that is in flight when the pod is replaced becomes `unknown`.
+  # A PersistentVolumeClaim of yours. Without one, the cache is lost when the pod is replaced, and a task that is in
+  # flight then becomes `unknown`.
   volumeClaim: ""
+  # The image mirror of docs/images.md. Whoever reaches this port on a node can pull the site's images.
+  mirror:
+    enabled: false
+    nodePort: 30500
   # Whether it may list nodes, pods, services and deployments, and reports them.
   inventory: true
   # The ClusterRole that the fleet's admins have here: cluster-admin for everything, or "" for none.

@@ -30,7 +30,7 @@ pub fn note_head(audit: &Audit, request: &Request<Body>) {
     let shown = if path.starts_with(TOKENS) { path.split('.').next().unwrap_or_default() } else { &path };
     audit.detail(format!("{} {shown}", request.method()));
     match path.split('/').skip(1).collect::<Vec<_>>()[..] {
-        ["v1", "clusters"] | ["v1", "inventory", _] => {
+        ["v1", "clusters" | "images"] | ["v1", "inventory", _] => {
             let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
             audit.listed(&query.find(|(key, _)| key == "clusters").unwrap_or_default().1);
         }

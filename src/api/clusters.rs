@@ -7,7 +7,7 @@ use super::{
     batched::json_array,
     extract::{ApiCall, Json, LongQuery, Param, Query},
     response::json,
-    types::{ClusterPatch, ClusterQuery, NewImport, ProbeQuery, Targets},
+    types::{ClusterPatch, ClusterQuery, NewImport, NewSettings, ProbeQuery, Targets},
 };
 use crate::{fleet::Refusal, message::ClusterName};
 
@@ -63,6 +63,20 @@ pub async fn patch(
     });
     call.audit.detail(labels.chain(patch.relay.map(|relay| format!("--relay {relay}"))).collect::<Vec<_>>().join(" "));
     Ok(json(&call.fleet.patch_cluster(&name, patch).await?))
+}
+
+pub async fn set(
+    call: ApiCall,
+    Json(NewSettings { targets, settings }): Json<NewSettings>,
+) -> Result<Response, Refusal> {
+    let changes = settings.iter().map(|(key, value)| match value {
+        Some(value) => format!("--{key} {value}"),
+        None => format!("--unset {key}"),
+    });
+    call.audit.detail(changes.collect::<Vec<_>>().join(" "));
+    let (names, ApiCall { fleet, caller, .. }) = (call.select(&targets)?, call);
+    fleet.settings.change(&names, &settings).await?;
+    Ok(json_array(names, CLUSTERS_PER_BATCH, move |names| fleet.show(&caller, names, true)))
 }
 
 pub async fn remove(call: ApiCall, Param(name): Param<ClusterName>) -> Result<StatusCode, Refusal> {

@@ -12,6 +12,7 @@ pub mod dashboard;
 mod extract;
 pub mod gateway;
 mod hello;
+mod images;
 mod inventory;
 mod metrics;
 mod openapi;

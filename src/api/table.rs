@@ -7,7 +7,7 @@ use super::{
     access, backup, clusters,
     dashboard::{self, LINKS, Link, feed, sign_in},
     gateway::{forward, kubernetes},
-    inventory, openapi, requests,
+    images, inventory, openapi, requests,
     response::{BINARY, JSON, JSON_LINES, json},
     route::{
         BrowserCredential::{Session, SignInLink},
@@ -19,6 +19,7 @@ use super::{
         *,
     },
 };
+use crate::message::ClusterName;
 
 pub fn routes() -> Vec<Route> {
     // The dashboard's own routes change with its page, so they have no summary and stay out of the OpenAPI document.
@@ -58,6 +59,27 @@ pub fn routes() -> Vec<Route> {
             .returns::<Cluster>(),
         Route::new(Method::DELETE, "/v1/clusters/{name}", Admin, "cluster.remove", clusters::remove)
             .summary("Remove a cluster and revoke its key"),
+        Route::new(Method::POST, SETTINGS, Admin, "cluster.set", clusters::set)
+            .summary("Change the settings of sites, which wait for those that are offline")
+            .body::<NewSettings>()
+            .returns::<Vec<Cluster>>(),
+        Route::new(Method::POST, REGISTRIES, Admin, "registry.add", images::add_registry)
+            .summary("Let sites pull from a registry")
+            .body::<NewRegistry>()
+            .returns::<RegistryInfo>(),
+        Route::new(Method::GET, REGISTRIES, Admin, "registry.list", images::list_registries)
+            .summary("List registries, without their passwords")
+            .returns::<Vec<RegistryInfo>>(),
+        Route::new(Method::DELETE, "/v1/registries/{registry}", Admin, "registry.remove", images::remove_registry)
+            .summary("Remove a registry; a slash in its name is written as %2F"),
+        Route::new(Method::POST, IMAGES, Operator, "image.pull", images::pull)
+            .summary("Have the mirrors of sites fetch images ahead of need, and get the names of those sites")
+            .body::<NewPull>()
+            .returns::<Vec<ClusterName>>(),
+        Route::new(Method::GET, IMAGES, Viewer, "image.list", images::list)
+            .summary("List the images in the mirrors, and how far their pulls have come")
+            .long_query::<ImageQuery>()
+            .returns::<Vec<ImageInfo>>(),
         Route::new(Method::GET, "/v1/inventory/{kind}", Viewer, "inventory.list", inventory::list)
             .summary("List the last known nodes, pods, services or deployments")
             .long_query::<InventoryQuery>()

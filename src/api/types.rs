@@ -9,7 +9,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::fleet::{Span, Timestamp, types::*};
+pub use crate::fleet::{Span, Timestamp, images::types::*, types::*};
 use crate::message::ClusterName;
 
 /// GET gives [`FleetInfo`].
@@ -17,6 +17,12 @@ pub const FLEET: &str = "/v1/fleet";
 /// GET with a [`ClusterQuery`] gives `Vec<Cluster>` by name. Below it, `/NAME`: GET with a [`ProbeQuery`] gives
 /// [`ClusterDetail`], PATCH takes a [`ClusterPatch`] and gives [`Cluster`], and DELETE gives 204.
 pub const CLUSTERS: &str = "/v1/clusters";
+/// POST takes [`NewSettings`], and gives `Vec<Cluster>`.
+pub const SETTINGS: &str = "/v1/settings";
+/// POST takes [`NewRegistry`] and gives [`RegistryInfo`]; GET gives `Vec<RegistryInfo>`; DELETE on `/NAME` gives 204.
+pub const REGISTRIES: &str = "/v1/registries";
+/// POST takes a [`NewPull`], and gives the names of its sites; GET with an [`ImageQuery`] gives `Vec<ImageInfo>`.
+pub const IMAGES: &str = "/v1/images";
 /// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`].
 pub const INVENTORY: &str = "/v1/inventory";
 /// POST takes a [`NewRequest`], and gives one line of [`RequestResult`] for each cluster as it comes.

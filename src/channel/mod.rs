@@ -3,10 +3,11 @@
 //! Neither half stops receiving while it waits to send, so the pair cannot deadlock.
 
 mod message;
+mod uplink;
 
 use tokio::sync::mpsc;
 
-pub use self::message::ClusterMessage;
+pub use self::{message::ClusterMessage, uplink::Uplink};
 use crate::message::payload::Path;
 
 const CAPACITY: usize = 256;

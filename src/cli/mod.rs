@@ -12,6 +12,7 @@ mod exit;
 mod file;
 mod flags;
 mod get;
+mod images;
 mod install;
 mod maintenance;
 mod output;
@@ -81,6 +82,12 @@ enum Command {
     /// Run the commands that sites offer
     #[command(subcommand)]
     Action(action::Command),
+    /// Add, list and remove the registries that sites may pull images from
+    #[command(subcommand)]
+    Registry(images::registry::Command),
+    /// Pull images into the sites' mirrors, and see who has which
+    #[command(subcommand)]
+    Image(images::image::Command),
     /// Put the controller on hosts over SSH, and join them
     Install(install::Arguments),
     #[command(hide = true)]
@@ -134,6 +141,8 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
         Command::Task(command) => Box::pin(task::run(command)).await,
         Command::Action(command) => Box::pin(action::run(command)).await,
+        Command::Registry(command) => done(Box::pin(images::registry::run(command)).await),
+        Command::Image(command) => Box::pin(images::image::run(command)).await,
         Command::Install(arguments) => Box::pin(install::run(arguments)).await,
         Command::InstallAgent(arguments) => done(Box::pin(install::agent::run(arguments)).await),
         Command::Streams(command) => Box::pin(streams::run(command)).await,

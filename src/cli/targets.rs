@@ -26,7 +26,7 @@ pub struct Targets {
 }
 
 /// Checks the syntax, so that a typo is reported without a call to the root.
-fn well_formed<T: FromStr>(text: &str) -> Result<String, T::Err> {
+pub fn well_formed<T: FromStr>(text: &str) -> Result<String, T::Err> {
     text.parse::<T>().map(|_| text.to_owned())
 }
 

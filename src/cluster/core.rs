@@ -19,7 +19,7 @@ use crate::{
     channel::{ClusterMessage, Down, LinkId, Up},
     identity::{Keyring, TrustSnapshot},
     message::{ClusterName, Code, Credential, KeyId, Kind, Reason, Route, RouteVerifier, payload::NoAnswer},
-    pipe::Hold,
+    pipe::{Hold, Pipe},
     rate_limit::RateLimiter,
     tunnel::{Budgets, Event},
 };
@@ -58,6 +58,8 @@ pub struct ClusterCore<K: Keyring> {
     queries: BTreeMap<u64, oneshot::Sender<Result<ClusterMessage, Reason>>>,
     /// These go out before the router's actions.
     actions: VecDeque<Action>,
+    /// The streams on which children ask for content, each with the child whose link it came over.
+    content_streams: VecDeque<(ClusterName, Pipe)>,
     /// Bounds the log after a restart, when all the children connect at once.
     link_log: RateLimiter<600>,
 }
@@ -76,6 +78,7 @@ impl<K: Keyring> ClusterCore<K> {
             route_update_slots: Arc::new(Semaphore::new(MAX_QUEUED_ROUTE_UPDATES)),
             queries: BTreeMap::new(),
             actions: VecDeque::new(),
+            content_streams: VecDeque::new(),
             link_log: RateLimiter::default(),
         }
     }
@@ -102,6 +105,9 @@ impl<K: Keyring> ClusterCore<K> {
                 if self.children.get_mut(&link).is_some_and(|(_, recipient)| recipient.handle_delta_rejected()) {
                     self.send_trust(link, &self.keyring.snapshot());
                 }
+            }
+            Event::Message(ClusterMessage { head, stream, .. }) if head.kind == Kind::CONTENT => {
+                self.content_streams.extend(self.children.get(&link).map(|(name, _)| name.clone()).zip(stream));
             }
             Event::Message(message) => self.router.handle_child(link, message, now),
             Event::Closed(reason, unsent) => {
@@ -229,6 +235,11 @@ impl<K: Keyring> ClusterCore<K> {
             }
         }
         Some(action)
+    }
+
+    /// A stream for this process's content to serve.
+    pub fn poll_content_stream(&mut self) -> Option<(ClusterName, Pipe)> {
+        self.content_streams.pop_front()
     }
 
     /// Whether [`ClusterCore::poll_up`] has anything.

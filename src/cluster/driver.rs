@@ -11,7 +11,9 @@ use super::{
     tunnel_server::{Inbound, TunnelServer},
 };
 use crate::{
+    admission::Owner,
     channel::{ClusterMessage, LinkId, LowerHalf, fill},
+    content::Content,
     identity::{Member, now},
     message::{ClusterName, KeyId, Reason, Route},
     timer::Timer,
@@ -41,6 +43,8 @@ pub struct Config {
     pub budgets: Budgets,
     /// This cluster's own reports. They wait there while it has no path to the root.
     pub reports: Option<mpsc::Receiver<ClusterMessage>>,
+    /// What children fetch from.
+    pub content: Option<Content>,
 }
 
 pub struct Driver {
@@ -49,17 +53,18 @@ pub struct Driver {
     last_link: u64,
     inbound: mpsc::Receiver<Inbound>,
     reports: mpsc::Receiver<ClusterMessage>,
+    content: Option<Content>,
     trust_changes: watch::Receiver<()>,
     timer: Timer,
     metrics: Metrics,
-    /// Whether children or reports can come. If not, as at most sites, there is nothing to wait for.
+    /// Whether children or reports can come. If not, there is nothing to wait for.
     has_input: bool,
 }
 
 impl Driver {
     /// Takes the children that come through `server` from now on.
     pub fn new(server: Option<&TunnelServer>, member: Member, config: Config) -> Self {
-        let Config { epochs, metrics, budgets, reports } = config;
+        let Config { epochs, metrics, budgets, reports, content } = config;
         let (inbound, link_metrics) =
             server.map_or_else(|| (mpsc::channel(1).1, tunnel::Metrics::default()), TunnelServer::open);
         Self {
@@ -68,6 +73,7 @@ impl Driver {
             last_link: 0,
             inbound,
             reports: reports.unwrap_or_else(|| mpsc::channel(1).1),
+            content,
             trust_changes: member.trust().changes(),
             timer: Timer::default(),
             metrics,
@@ -111,6 +117,11 @@ impl Driver {
                     }
                 }
                 Action::Close(link, reason) => self.links.close(link, reason),
+            }
+        }
+        while let Some((child, pipe)) = self.core.poll_content_stream() {
+            if let Some(content) = &self.content {
+                tokio::spawn(content.clone().serve(pipe, Owner::peer(child.as_str())));
             }
         }
         self.metrics.routes.set(self.core.router().routes().routed() as i64);

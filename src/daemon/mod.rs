@@ -64,6 +64,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let tunnel = bind("tunnel", settings.tunnel_listen.as_ref())?;
     let api = bind("api", settings.is_root().then_some(&settings.api_listen))?;
     let controller = bind("controller", settings.controller_listen.as_ref().filter(|_| settings.is_root()))?;
+    let mirror = bind("registry", settings.registry_listen.as_ref())?;
     let metrics = bind("metrics", settings.metrics_listen.as_ref())?;
 
     let dropped_lines = logs::start(settings.log_format, settings.verbosity);
@@ -72,7 +73,9 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     for warning in &settings.warnings {
         warn!("{warning}");
     }
-    for (listener, bound) in [("tunnel", &tunnel), ("api", &api), ("controller", &controller), ("metrics", &metrics)] {
+    let listeners =
+        [("tunnel", &tunnel), ("api", &api), ("controller", &controller), ("registry", &mirror), ("metrics", &metrics)];
+    for (listener, bound) in listeners {
         if let Some(bound) = bound {
             info!(%listener, address = %bound.local_addr()?, "listening");
         }
@@ -92,7 +95,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     let mut role = Box::pin(async {
         match api {
             Some(api) => root::run(context, api, controller).await,
-            None => site::run(context).await,
+            None => site::run(context, mirror).await,
         }
     });
     tokio::select! {

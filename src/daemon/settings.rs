@@ -72,6 +72,10 @@ pub struct Settings {
     pub max_answer: u64,
     pub inventory: shim::inventory::Scope,
 
+    pub cache_size: u64,
+    /// Only on a site.
+    pub registry_listen: Option<ListenAddress>,
+
     pub api_listen: ListenAddress,
     pub api_advertise: Option<Address>,
     pub api_names: Vec<String>,

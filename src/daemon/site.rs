@@ -1,15 +1,17 @@
 //! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
-use futures::FutureExt;
-use tokio::sync::watch;
+use futures::{FutureExt, future::OptionFuture};
+use tokio::{net::TcpListener, sync::watch};
 
 use super::{Context, Settings, Usage, in_own_task};
 use crate::{
     cluster::{self, TunnelServer},
+    content::{self, Content},
     edge::{self, Edge},
     message::{Code, Reason},
+    mirror::{self, Mirror},
     ote,
-    services::Services,
+    services::{ApplySettings, Services, SettingsKeeper},
     shim::Kube,
     site,
     store::{DataDir, EmbeddedStore, SiteStore},
@@ -17,7 +19,7 @@ use crate::{
     tunnel::{self, transport::Dialer},
 };
 
-pub async fn run(context: Context) -> anyhow::Result<()> {
+pub async fn run(context: Context, mirror_listener: Option<TcpListener>) -> anyhow::Result<()> {
     let Context { settings, tunnel: listener, kube, registry, ready, stop } = context;
     let store = open_store(&settings, kube.as_ref())?;
     let (budgets, ote_budgets) = (tunnel::Budgets::default(), ote::Budgets::new());
@@ -52,9 +54,20 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         Some(file) => Usage(format!("the token file {} is missing or empty, and {error}", file.display())).into(),
         None => Usage(text::causes(&error)).into(),
     })?;
-    tokio::spawn(stop.clone().run_until_cancelled_owned(mirror(edge.status(), ready)));
+    tokio::spawn(stop.clone().run_until_cancelled_owned(publish_readiness(edge.status(), ready)));
     let (shim, remote_shim) = settings.shim(edge.name().clone(), kube, &ote_budgets);
+    let cache =
+        Content::open(&settings.data_dir, settings.cache_size, content::Metrics::register(&mut registry.lock()));
+    let site::Upward { uplink, content, reports } = site::Upward::start(&edge, &shim, &cache);
+    let keeper = SettingsKeeper { store: store.clone(), content: content.clone() };
+    keeper.restore().await;
+    let mirror = mirror_listener.map(|listener| {
+        let (content, uplink, store, kube) = (content.clone(), uplink.clone(), store.clone(), shim.kube().cloned());
+        Mirror::start(listener, mirror::Config { content, uplink, store, scratch_dir: settings.data_dir.clone(), kube })
+    });
     let services = Services::new(shim, store).with_inventory(&settings.inventory, None);
+    let services = services.with_content(content.clone()).serve::<ApplySettings>(keeper);
+    let services = Mirror::serve_root(OptionFuture::from(mirror).await, services);
 
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
     let server = listener.map(|listener| {
@@ -63,8 +76,9 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     });
     let goodbye = Reason::new(Code::SHUTDOWN, format!("{} was stopped", member.name()));
     let edge = edge::Driver::new(edge, member.clone(), services.clone(), &budgets, seal_metrics);
-    let reports = remote_shim.map(ote::RemoteShim::reports_for_root);
-    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, budgets, reports };
+    remote_shim.into_iter().for_each(|remote_shim| remote_shim.report_to_root(uplink.reports.clone()));
+    let (reports, content) = (Some(reports), Some(content));
+    let config = cluster::Config { epochs: Vec::new(), metrics: cluster_metrics, budgets, reports, content };
     let cluster = cluster::Driver::new(server.as_ref(), member, config);
     in_own_task(site::run(edge, cluster, stop.cancelled_owned().map(|()| goodbye))).await;
     services.wind_down().await;
@@ -84,7 +98,7 @@ fn open_store(settings: &Settings, kube: Option<&Kube>) -> anyhow::Result<SiteSt
     })
 }
 
-async fn mirror(mut status: watch::Receiver<Result<(), String>>, ready: watch::Sender<Result<(), String>>) {
+async fn publish_readiness(mut status: watch::Receiver<Result<(), String>>, ready: watch::Sender<Result<(), String>>) {
     status.mark_changed();
     while status.changed().await.is_ok() {
         let _ = ready.send_replace(status.borrow_and_update().clone());

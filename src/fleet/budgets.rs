@@ -25,6 +25,8 @@ pub struct Budgets {
     /// Tasks that are being handed to clusters, by the size of their requests.
     pub task_starts: Budget,
     pub task_answers: Budget,
+    /// What sites ask of the root. Here each site is an owner.
+    pub queries: Budget,
     /// What the watches of imported clusters hold. Here each cluster is an owner.
     pub imported_rows: Budget,
     /// Those of the whole process.
@@ -49,6 +51,7 @@ impl Budgets {
             disk_writes: Budget::new("writes to disk", 2),
             task_starts: Budget::bytes("tasks being sent", 64 * MIB),
             task_answers: Budget::bytes("answers of tasks", 64 * MIB),
+            queries: Budget::per_owner("queries of one site at the root", 256),
             imported_rows: Budget::bytes("rows of imported clusters", 64 * MIB).with_total(512 * MIB),
             links,
         }

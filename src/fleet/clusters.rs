@@ -16,7 +16,10 @@ impl Fleet {
     /// Those of `names` that the caller still sees.
     pub fn show(&self, caller: &Caller, names: &[ClusterName], with_inventory: bool) -> Vec<Cluster> {
         let mut clusters = self.registry.show(caller, names);
-        clusters.iter_mut().for_each(|cluster| self.inventory.describe(caller, cluster, with_inventory));
+        for cluster in &mut clusters {
+            self.inventory.describe(caller, cluster, with_inventory);
+            self.settings.describe(caller, cluster);
+        }
         clusters
     }
 
@@ -27,6 +30,7 @@ impl Fleet {
     pub fn detail(&self, caller: &Caller, name: &ClusterName) -> Result<ClusterDetail, Refusal> {
         let mut detail = self.registry.detail(caller, name)?;
         self.inventory.describe(caller, &mut detail.cluster, true);
+        self.settings.describe(caller, &mut detail.cluster);
         Ok(detail)
     }
 

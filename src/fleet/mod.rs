@@ -7,7 +7,9 @@ mod access;
 mod audit;
 mod budgets;
 mod clusters;
+mod content;
 pub mod dispatch;
+pub mod images;
 mod imports;
 pub mod inventory;
 mod keys;
@@ -15,7 +17,9 @@ mod metrics;
 mod refusal;
 pub mod registry;
 mod roots;
+mod settings;
 mod subscription;
+mod sync;
 pub mod tasks;
 mod term;
 mod time;
@@ -38,9 +42,13 @@ pub use self::{
     time::{Span, Timestamp},
     writer::Writer,
 };
-use self::{imports::Imports, inventory::Inventory, tasks::Tasks, writer::Persistent};
+use self::{
+    content::Origin, images::Images, imports::Imports, inventory::Inventory, settings::Settings, tasks::Tasks,
+    writer::Persistent,
+};
 use crate::{
     channel::UpperHalf,
+    content::Content,
     net::Address,
     seal::RootSeal,
     services::Services,
@@ -56,7 +64,8 @@ pub struct Config {
     pub advertise: Option<Address>,
     pub api_advertise: Address,
     pub max_answer: u64,
-    /// Where answers wait that do not fit in memory.
+    pub content: Content,
+    /// Where answers wait that do not fit in memory, and where layers are compared.
     pub spool_dir: PathBuf,
     pub link_budgets: tunnel::Budgets,
     /// Whether the lease still holds, asked right before each dispatch.
@@ -75,6 +84,9 @@ pub struct Parts {
     pub imports: Imports,
     pub tasks: Tasks,
     pub inventory: Inventory,
+    pub origin: Origin,
+    pub settings: Settings,
+    pub images: Images,
 }
 
 #[derive(Clone)]
@@ -99,11 +111,16 @@ impl Fleet {
         let seal = RootSeal::new(config.metrics.rejections.clone());
         let registry = Registry::load(&config, term.clone(), writer.clone(), access.clone(), seal.public_key()).await?;
         let tasks = Tasks::load(&config).await?;
+        let (settings, images) =
+            (settings::Records::load(&*config.store).await?, images::Records::load(&*config.store, &registry).await?);
         // Nothing below can fail, so no task is left running for a term that never began.
         let dispatch = Dispatch::start(&config, &registry, &budgets, seal, half).await;
         registry.serve_reports(&dispatch);
         let inventory = Inventory::start(&config, &registry, &dispatch);
         let imports = Imports::start(&config, &registry, &dispatch, &budgets);
+        let origin = Origin::start(config.content.clone(), config.store.clone(), &dispatch);
+        let settings = Settings::start(settings, &dispatch, writer.clone());
+        let images = Images::start(&config, images, origin.clone(), &dispatch, writer.clone());
         let fleet = Self(Arc::new(Parts {
             term,
             budgets,
@@ -115,6 +132,9 @@ impl Fleet {
             imports,
             tasks,
             inventory,
+            origin,
+            settings,
+            images,
         }));
         // This write may fail: a root whose disk is full still serves the clusters that it has.
         fleet.writer.write(&fleet.persistent()).await;
@@ -125,8 +145,8 @@ impl Fleet {
         Ok(fleet)
     }
 
-    fn persistent(&self) -> [&dyn Persistent; 3] {
-        [&self.registry, &self.access, &self.audit]
+    fn persistent(&self) -> [&dyn Persistent; 5] {
+        [&self.registry, &self.access, &self.audit, &self.settings, &self.images]
     }
 
     /// Ends the term, after saving what is left if the lease still holds.

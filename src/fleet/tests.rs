@@ -109,6 +109,7 @@ impl Rig {
         let (exposed, max_answer, lease) = (Default::default(), 8 * MIB as u64, leads.clone());
         let shim = Shim::new(shim::Config { name: ClusterName::root(), kube: None, exposed, max_answer });
         let config = Config {
+            content: crate::testing::storage::MemoryStorage::default().content(),
             spool_dir: std::env::temp_dir(),
             link_budgets: Default::default(),
             keys: Keys::open(store.clone(), Duration::from_secs(1000), None).await.unwrap(),

@@ -122,12 +122,35 @@ pub struct Cluster {
     pub address: Option<Address>,
     /// The latest time that a second process showed up with its identity.
     pub conflict: Option<Conflict>,
+    /// Its settings from the root, by their keys.
+    #[serde(default)]
+    pub settings: BTreeMap<String, Setting>,
     /// From the root and back. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rtt_millis: Option<f64>,
     /// How far its clock is ahead of the root's. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skew_millis: Option<i64>,
+}
+
+/// A setting from the root, at one cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Setting {
+    /// Null once it has been unset, until the site has taken that.
+    pub value: Option<String>,
+    /// Whether the site has said that it is in force.
+    pub taken: bool,
+    /// Why it has not been taken, unless it only waits for the site.
+    pub error: Option<String>,
+}
+
+/// Settings for some sites.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSettings {
+    pub targets: Targets,
+    /// The only key is `transfer-rate`, in bytes a second, such as `256KiB`. Null unsets it.
+    pub settings: BTreeMap<String, Option<String>>,
 }
 
 /// Only a root of release 0.1.0 leaves the reason out.

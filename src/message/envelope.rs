@@ -61,6 +61,10 @@ impl Kind {
     pub const BREAK_OFF: Self = Self(264);
     /// Request, notice, answer or report that holds one of another kind, in [`sealed`](crate::message::sealed).
     pub const SEALED: Self = Self(265);
+    /// Request, a task's body as content, for the site to fetch. The answer has the same kind, as in all that follow.
+    pub const TASK_BODY: Self = Self(266);
+    /// Request, a queued task whose large body and answer are content.
+    pub const RESUMABLE_TASK: Self = Self(267);
     /// Request, a `Pull` in [`inventory`](crate::message::inventory).
     pub const INVENTORY_PULL: Self = Self(270);
     /// Answer from one cluster, an `Update`.
@@ -69,6 +73,25 @@ impl Kind {
     pub const INVENTORY_NEWS: Self = Self(272);
     /// Report, empty. Its stream holds one edge report from a remote shim, and the root ends it once it has that.
     pub const EDGE_REPORT: Self = Self(288);
+    /// Report, empty, which the first cluster that has a cache takes for itself. Its stream carries asks for pieces of
+    /// content up, and the pieces down. It is not sealed, as they are encrypted and verified by themselves.
+    pub const CONTENT: Self = Self(290);
+    /// Report with such a stream, which goes all the way to the root. It names the relay that it passes over.
+    pub const CONTENT_FROM_ROOT: Self = Self(291);
+    /// Notice, empty, with such a stream for what a site has published.
+    pub const CONTENT_FROM_SITE: Self = Self(292);
+    /// Request, all of a site's settings from the root.
+    pub const SETTINGS: Self = Self(293);
+    /// Report, empty. Its stream brings the registries that the site may pull from.
+    pub const REGISTRIES: Self = Self(294);
+    /// Report, an image's name. Its stream brings the content of the manifest.
+    pub const MANIFEST: Self = Self(295);
+    /// Report, a blob's name. Its stream brings the content of the blob.
+    pub const BLOB: Self = Self(296);
+    /// Request, the registries of a mirror, and images for it to pull.
+    pub const MIRROR_SYNC: Self = Self(297);
+    /// Request, empty. Answered by what the mirror holds.
+    pub const MIRROR_LIST: Self = Self(298);
 
     /// Kinds below 256 keep the tree together, so a link sends them before all else, in order.
     pub fn is_control(self) -> bool {

@@ -5,6 +5,7 @@
 pub mod action;
 mod advertisement;
 pub mod codec;
+pub mod content;
 mod envelope;
 mod impersonation;
 pub mod inventory;

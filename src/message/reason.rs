@@ -57,6 +57,12 @@ codes! {
     SEAL = 22 "seal",
     /// Ends a sealed stream. Its text is the true reason, encrypted.
     SEALED_RESET = 23 "sealed_reset",
+    /// A piece of content, or a part of an image, is not where it was asked for.
+    NOT_FOUND = 24 "not_found",
+    /// A registry does not take the root's credentials.
+    UNAUTHORIZED = 25 "unauthorized",
+    /// Bytes do not have the digest that they were asked for by.
+    CORRUPT = 26 "corrupt",
     /// OTE-Stack's plain protocol cannot carry the request, or not to that cluster alone.
     UNSUPPORTED = 28 "unsupported",
 

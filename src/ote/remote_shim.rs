@@ -97,10 +97,9 @@ impl RemoteShim {
         Arc::new(Self { _dialling: AbortOnDropHandle::new(tokio::spawn(shared.clone().keep_linked())), shared })
     }
 
-    /// On an enrolled site: the shim's edge reports as messages for the root, in order. Each is repeated until the root
+    /// On an enrolled site: sends the shim's edge reports to the root, in order. Each is repeated until the root
     /// confirms it, by ending its stream cleanly.
-    pub fn reports_for_root(self: Arc<Self>) -> mpsc::Receiver<ClusterMessage> {
-        let (up, reports) = mpsc::channel(1);
+    pub fn report_to_root(self: Arc<Self>, up: mpsc::Sender<ClusterMessage>) {
         tokio::spawn(async move {
             loop {
                 let (report, mut pause) = (self.next_report().await, Duration::from_millis(250));
@@ -121,7 +120,6 @@ impl RemoteShim {
                 }
             }
         });
-        reports
     }
 
     /// The shim's next edge report. Safe to cancel.

@@ -22,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use self::records::Records;
 pub use self::{
-    payloads::{read_kept, read_reply, write_reply},
+    payloads::{framed, read_exactly, read_framed, read_kept, read_reply, write_reply},
     records::RecordCodec,
 };
 use crate::{

@@ -1,6 +1,7 @@
-//! What is framed on a pipe: a site's reply to the opening of a stream, and the body of a task's answer.
+//! What is framed on a pipe: replies, such as a site's to the opening of a stream, and the body of a task's answer.
 
-use bytes::{BufMut, BytesMut};
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::Pipe;
 use crate::{
@@ -10,29 +11,40 @@ use crate::{
 
 /// More than the largest head that a site reads from a destination.
 const MAX_REPLY_BYTES: usize = 256 * KIB;
+const LENGTH_BYTES: usize = 4;
+
+/// A value with its length before it.
+pub fn framed(value: &impl Serialize) -> Bytes {
+    let mut bytes = vec![0; LENGTH_BYTES];
+    codec::append(value, &mut bytes);
+    let length = (bytes.len() - LENGTH_BYTES) as u32;
+    bytes[..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
+    bytes.into()
+}
+
+/// Takes one value and no byte after it, or says why none came.
+pub async fn read_framed<T: DeserializeOwned>(pipe: &Pipe) -> Result<T, Reason> {
+    let length =
+        read_exactly(pipe, LENGTH_BYTES).await?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
+    if length > MAX_REPLY_BYTES {
+        return Err(Reason::new(Code::PROTOCOL, format!("the other end began a reply of {length} bytes")));
+    }
+    codec::decode(&read_exactly(pipe, length).await?).map_err(Reason::from)
+}
 
 pub fn write_reply(pipe: &Pipe, reply: &OpenReply) {
-    let encoded = codec::encode(reply);
-    let mut framed = BytesMut::with_capacity(4 + encoded.len());
-    framed.put_u32(encoded.len() as u32);
-    framed.put_slice(&encoded);
-    pipe.push(framed.freeze());
+    pipe.push(framed(reply));
 }
 
-/// Takes the site's reply and no byte after it, or says why none came.
 pub async fn read_reply(pipe: &Pipe) -> Result<OpenReply, Reason> {
-    let length = take(pipe, 4).await?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
-    if length > MAX_REPLY_BYTES {
-        return Err(Reason::new(Code::PROTOCOL, format!("the site began a reply of {length} bytes")));
-    }
-    codec::decode(&take(pipe, length).await?).map_err(Reason::from)
+    read_framed(pipe).await
 }
 
-async fn take(pipe: &Pipe, length: usize) -> Result<Vec<u8>, Reason> {
-    let mut bytes = Vec::new();
+pub async fn read_exactly(pipe: &Pipe, length: usize) -> Result<Vec<u8>, Reason> {
+    let (mut bytes, cut) = (Vec::new(), || Reason::new(Code::PROTOCOL, "the other end sent no whole reply"));
     while bytes.len() < length {
         let chunk = std::future::poll_fn(|cx| pipe.poll_take(cx, length - bytes.len())).await?;
-        bytes.extend_from_slice(&chunk.ok_or_else(|| Reason::new(Code::PROTOCOL, "the site sent no whole reply"))?);
+        bytes.extend_from_slice(&chunk.ok_or_else(cut)?);
     }
     Ok(bytes)
 }

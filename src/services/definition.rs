@@ -1,4 +1,4 @@
-//! The three shapes that an exchange between the root and a site can have, and the handlers of each at a site.
+//! The four shapes that an exchange between the root and a site can have, and the handlers of each at a site.
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
@@ -72,4 +72,12 @@ pub trait Report: 'static {
 pub trait Reporter<R: Report>: Clone + Send + Sync + 'static {
     /// Waits until the next report is due.
     fn next(self) -> impl Future<Output = R::Payload> + Send + 'static;
+}
+
+/// A question that a site asks the root, which answers it once. The site uses [`ask`](super::ask), and the root
+/// `dispatch.on_query`.
+pub trait Query: 'static {
+    const KIND: Kind;
+    type Request: Serialize + DeserializeOwned + Send + Sync;
+    type Response: Serialize + DeserializeOwned + Send;
 }

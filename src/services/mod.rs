@@ -3,12 +3,16 @@
 //! A site, the root's own cluster and an imported cluster all answer from this table. `docs/development.md` shows how
 //! to add to it.
 
+mod content;
 mod definition;
 #[cfg(test)]
 pub mod example;
+pub mod images;
 mod inventory;
+mod query;
 mod request;
 mod response;
+mod settings;
 mod stream;
 mod table;
 pub mod tasks;
@@ -19,20 +23,24 @@ use futures::{StreamExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 pub use self::{
-    definition::{Notice, Outcome, Report, Response, Service},
+    content::{FetchFromRoot, FetchFromSite, Upstream},
+    definition::{Handler, Notice, Outcome, Query, Report, Response, Service},
     inventory::{InventoryChanged, PullInventory},
+    query::ask,
     request::{Probe, SendRequest},
     response::{read_encoded, read_response},
+    settings::{ApplySettings, SettingValues, SettingsKeeper, SiteSettings, TRANSFER_RATE},
     stream::OpenStream,
     tasks::{AbortTask, RunTask},
 };
 use self::{
     table::{Reports, Table},
-    tasks::Runner,
+    tasks::{RunResumableTask, Runner, StageBody},
 };
 use crate::{
     admission::{Budget, Owner},
     channel::ClusterMessage,
+    content::Content,
     shim::{
         Shim,
         inventory::{Collector, Scope},
@@ -73,6 +81,20 @@ impl Services {
         let table = Arc::unwrap_or_clone(self.table);
         let table = table.serve::<PullInventory>(collector.clone()).report::<InventoryChanged>(collector);
         Self::with_table(self.shim, self.runner, table)
+    }
+
+    /// Also takes and gives content, as an enrolled site does.
+    pub fn with_content(self, content: Content) -> Self {
+        let table = Arc::unwrap_or_clone(self.table)
+            .serve::<StageBody>(content.clone())
+            .serve::<RunResumableTask>((self.runner.clone(), content.clone()))
+            .receive::<FetchFromSite>(content);
+        Self::with_table(self.shim, self.runner, table)
+    }
+
+    /// Adds a service whose handler needs more than the table has.
+    pub fn serve<S: Service>(self, handler: impl Handler<S>) -> Self {
+        Self::with_table(self.shim, self.runner, Arc::unwrap_or_clone(self.table).serve::<S>(handler))
     }
 
     fn with_table(shim: Shim, runner: Runner, table: Table) -> Self {

@@ -13,11 +13,12 @@ pub mod guard;
 pub mod inventory;
 mod kubernetes;
 mod owner;
-
+mod proxy;
 mod status;
 mod streams;
 #[cfg(test)]
 mod tests;
+mod web;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -29,6 +30,7 @@ pub use self::{
     action::{Action, Actions, check_action_name},
     destination::check_exposed_name,
     kubernetes::{Kube, KubeError, inline_kubeconfig},
+    web::WebClient,
 };
 use self::{
     destination::{Destination, Destinations},
@@ -130,6 +132,10 @@ impl Shim {
     /// The names from the root down to this cluster, which `status` shows.
     pub fn set_path(&self, path: Vec<ClusterName>) {
         self.0.status.set_path(path);
+    }
+
+    pub fn parent(&self) -> Option<ClusterName> {
+        self.0.status.parent()
     }
 
     /// A body too large for the answer follows in the pipe.

@@ -50,6 +50,10 @@ impl Status {
         *self.path.lock() = path;
     }
 
+    pub fn parent(&self) -> Option<ClusterName> {
+        self.path.lock().iter().nth_back(1).cloned()
+    }
+
     pub fn answer(&self, request: &Request, mut destinations: Vec<&str>) -> Answer {
         if request.method != "GET" {
             return Answer::text(405, "the destination \"status\" takes only GET");

@@ -3,10 +3,11 @@
 //! A relay therefore reads a message, routes it and writes it to the next link without waking another task.
 
 mod channels;
+mod upward;
 
 use std::pin::pin;
 
-pub use self::channels::Channels;
+pub use self::{channels::Channels, upward::Upward};
 use crate::{cluster, edge, identity::now, message::Reason};
 
 /// Runs until `stop` gives the reason, which is then sent to the parent and to every child.

@@ -7,4 +7,6 @@ pub mod peers;
 #[cfg(test)]
 mod sim;
 #[cfg(any(test, feature = "bench"))]
+pub mod storage;
+#[cfg(any(test, feature = "bench"))]
 pub mod swarm;

@@ -2,11 +2,13 @@
 
 mod chart;
 mod commands;
+mod content;
 mod dashboard;
 mod fairness;
 mod faults;
 mod fleet;
 mod hosts;
+mod images;
 mod inventory;
 mod limits;
 mod plain;

@@ -31,6 +31,11 @@ subjects:
   - {{ index . 2 }}
 {{- end }}
 
+{{/* With --reuse-values, the values of an older chart have no `mirror`. */}}
+{{- define "clustercontroller.hasMirror" -}}
+{{- if and (eq .Values.role "site") (.Values.site.mirror | default dict).enabled }}true{{ end -}}
+{{- end }}
+
 {{/* Settings are variables and not arguments, so that `doctor` and `backup` under `kubectl exec` have them too. */}}
 {{- define "clustercontroller.settings" -}}
 data-dir: /var/lib/clustercontroller
@@ -50,6 +55,9 @@ parent-cluster: {{ toJson .Values.site.parents }}
 cluster-name: {{ required "a site needs a name: give --set site.name=NAME" .Values.site.name | quote }}
 tunnel-listen: {{ ternary ":8287" "none" .Values.site.takesChildren | quote }}
 inventory: {{ ternary "all" "none" .Values.site.inventory }}
+{{- if include "clustercontroller.hasMirror" . }}
+registry-listen: ":5000"
+{{- end }}
 {{- end }}
 {{- end }}
 

@@ -5,6 +5,7 @@
 {{- range pick .Values.settings "metrics-listen" "tunnel-listen" "api-listen" | keys }}
 {{- fail (printf "leave out settings.%s, as the probes and Services follow the chart's own ports" .) }}
 {{- end }}
+{{- if hasKey .Values.settings "registry-listen" }}{{ fail "give site.mirror.enabled=true in place of settings.registry-listen, so that the nodes reach it" }}{{ end }}
 {{- if hasKey .Values.settings "token" }}{{ fail "give site.token in place of settings.token, so that it goes in a Secret" }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -69,6 +70,8 @@ spec:
             {{- end }}
             {{- if $isRoot }}
             - {name: api, containerPort: 8289, protocol: TCP}
+            {{- else if include "clustercontroller.hasMirror" . }}
+            - {name: registry, containerPort: 5000, protocol: TCP}
             {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

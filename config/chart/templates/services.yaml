@@ -29,3 +29,17 @@ spec:
   ports:
     - {name: api, port: 8289, targetPort: api, protocol: TCP}
 {{- end }}
+{{- if include "clustercontroller.hasMirror" . }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "clustercontroller.metadata" (list . "clustercontroller-mirror") | nindent 2 }}
+spec:
+  # containerd runs outside the cluster's network, and cannot look a Service's name up.
+  type: NodePort
+  selector: {{ include "clustercontroller.labels" . }}
+  # A site is not ready while it is cut off, and must serve what it has all the same.
+  publishNotReadyAddresses: true
+  ports:
+    - {name: registry, port: 5000, targetPort: registry, nodePort: {{ .Values.site.mirror.nodePort | default 30500 }}, protocol: TCP}
+{{- end }}

@@ -2,6 +2,7 @@
 
 mod detail;
 mod import;
+mod set;
 pub mod tree;
 
 use http::Method;
@@ -13,7 +14,7 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Timestamp},
+    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Setting, Timestamp},
     daemon::Usage,
     message::ClusterName,
     selector::check_label,
@@ -43,14 +44,8 @@ pub enum Command {
         #[arg(value_name = "K=V|K-", required = true, value_parser = label_change)]
         changes: Vec<(String, Option<String>)>,
     },
-    /// Grant or take away the relay role
-    Set {
-        #[command(flatten)]
-        one: One,
-        /// Whether other sites may fail over to it, and then depend on it
-        #[arg(long, value_name = "BOOL", required = true, action = clap::ArgAction::Set, value_parser = values::boolean)]
-        relay: bool,
-    },
+    /// Change the settings of sites, or grant or take away the relay role
+    Set(set::Arguments),
     /// Cut a cluster off at once and forget it; only a new token lets it back in
     Remove {
         /// The cluster's exact name
@@ -103,9 +98,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             }
             change(one, patch).await
         }
-        Command::Set { one, relay } => {
-            change(one, ClusterPatch { relay: Some(relay), ..ClusterPatch::default() }).await
-        }
+        Command::Set(arguments) => set::run(arguments).await,
         Command::Remove { name, connection } => {
             connection.open()?.delete(&route(&name)).await?;
             output::note(format_args!("removed {name}"));
@@ -139,7 +132,9 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
     // The release of a site that has never attached is not known.
     let has_link = cluster.parent.is_some() && !cluster.imported;
     let unsealed = cluster.unsealed_reason.as_ref().filter(|_| has_link).map(|why| format!("not sealed: {why}"));
-    causes.into_iter().flatten().cloned().chain(conflict).chain(unsealed).collect::<Vec<_>>().join("; ")
+    let untaken =
+        cluster.settings.iter().filter_map(|(key, it)| Some(format!("{key} is not taken: {}", it.error.as_ref()?)));
+    causes.into_iter().flatten().cloned().chain(conflict).chain(unsealed).chain(untaken).collect::<Vec<_>>().join("; ")
 }
 
 fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {
@@ -169,6 +164,15 @@ fn role(cluster: &Cluster) -> String {
         (false, false) => "site",
     }
     .to_owned()
+}
+
+fn setting(key: &str, Setting { value, taken, error }: &Setting) -> String {
+    let state = match (taken, error) {
+        (true, _) => "taken",
+        (false, None) => "waits for the site",
+        (false, Some(_)) => "not taken",
+    };
+    format!("{key}={} ({state})", value.as_deref().unwrap_or("unset"))
 }
 
 fn round_trip(cluster: &Cluster) -> String {

@@ -52,6 +52,8 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         controller_listen: layers.optional(CONTROLLER_LISTEN, listener)?.flatten(),
         max_answer: layers.value(MAX_ANSWER, values::size)?,
         inventory: inventory(layers)?,
+        cache_size: layers.value(CACHE_SIZE, values::size)?,
+        registry_listen: layers.optional(REGISTRY_LISTEN, listener)?.flatten().filter(|_| !is_root),
         api_listen: layers.value(API_LISTEN, str::parse)?,
         api_advertise: layers.optional(API_ADVERTISE, |text| dialable(text.parse::<Address>()))?,
         api_names: layers.list(API_NAME, host_name)?,
@@ -126,8 +128,9 @@ fn check_times(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
 
 /// Settings of the other role pass with a warning, so that one manifest can serve both.
 fn ignored(layers: &Layers, is_root: bool) -> impl Iterator<Item = String> {
-    let is_unused =
-        move |setting: &&Setting| if is_root { setting.name == FAILOVER.name } else { setting.is_for_roots() };
+    let is_unused = move |setting: &&Setting| {
+        if is_root { [FAILOVER.name, REGISTRY_LISTEN.name].contains(&setting.name) } else { setting.is_for_roots() }
+    };
     let role = if is_root { "sites" } else { "roots" };
     let given = SETTINGS.iter().filter(is_unused).filter(|setting| layers.set_by(setting).is_some());
     given.map(move |setting| format!("{} is ignored: it is for {role} only", layers.origin(setting)))
@@ -150,7 +153,7 @@ fn listener(value: &str) -> Result<Option<ListenAddress>, String> {
     if value == "none" { Ok(None) } else { value.parse::<ListenAddress>().map(Some).map_err(|error| error.to_string()) }
 }
 
-fn dialable(address: Result<Address, impl ToString>) -> Result<Address, String> {
+pub fn dialable(address: Result<Address, impl ToString>) -> Result<Address, String> {
     let address = address.map_err(|error| error.to_string())?;
     if address.host().parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified()) {
         return Err(format!("nobody can dial {address}; give a name or an address of this machine"));

@@ -53,6 +53,7 @@ const fn setting(heading: &'static str, name: &'static str, value_name: &'static
 const TREE: &str = "Place in the tree";
 const LOCAL: &str = "Destinations";
 const REPORTS: &str = "Inventory";
+const CONTENT: &str = "Content and images";
 const ROOT: &str = "Roots only";
 const PROCESS: &str = "Process";
 
@@ -85,6 +86,9 @@ settings! {
 
     INVENTORY = setting(REPORTS, "inventory", "KINDS", "What this cluster reports of nodes, pods, services and deployments, or `none` [default: all]").shape(Shape::Many);
     INVENTORY_NAMESPACES = setting(REPORTS, "inventory-namespaces", "NAMES", "The only namespaces that it reports [default: all]").shape(Shape::Many);
+
+    CACHE_SIZE = setting(CONTENT, "cache-size", "SIZE", "The most that images and other large things take in the data folder").default("4GiB");
+    REGISTRY_LISTEN = setting(CONTENT, "registry-listen", "ADDR", "Serve this site's image mirror there, over plain HTTP, to whoever can connect");
 
     API_LISTEN = setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289");
     API_ADVERTISE = setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]");

@@ -17,6 +17,7 @@ use super::{Context, Settings, StoreKind, advertised};
 use crate::{
     api,
     cluster::{self, TunnelServer},
+    content::{self, Content},
     election::{Election, LeaseGuard, Standing},
     fleet::{self, AdminFile, Keys},
     message::ClusterName,
@@ -37,6 +38,7 @@ struct Root {
     store: Arc<dyn Store>,
     keys: Keys,
     local: Services,
+    content: Content,
     tunnel_server: Option<TunnelServer>,
     api: api::Server,
     leadership: watch::Sender<Leadership>,
@@ -81,6 +83,7 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
         Root {
             leading,
             local: Services::new(shim, SiteStore::new(dir.clone())),
+            content: Content::open(dir.path(), settings.cache_size, content::Metrics::register(registry)),
             tunnel_server: tunnel.map(|tunnel| {
                 TunnelServer::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)
                     .with_foreign(ote::ChildAcceptor::new(settings.insecure, settings.heartbeat, ote_budgets.clone()))

@@ -48,7 +48,8 @@ impl Root {
         }
 
         let (metrics, budgets) = (self.cluster_metrics.clone(), self.link_budgets.clone());
-        let config = cluster::Config { epochs: fleet.registry.epochs(), metrics, budgets, reports: None };
+        let (epochs, content) = (fleet.registry.epochs(), Some(self.content.clone()));
+        let config = cluster::Config { epochs, metrics, budgets, reports: None, content };
         let cluster = cluster::Driver::new(self.tunnel_server.as_ref(), self.keys.member(), config);
         // The fleet stops first, so that it does not record the closing of the links as the fault of each site.
         let (ending, ended) = oneshot::channel();
@@ -88,6 +89,7 @@ impl Root {
             advertise: self.advertise.clone(),
             api_advertise: self.api_advertise.clone(),
             max_answer: self.settings.max_answer,
+            content: self.content.clone(),
             spool_dir: self.settings.data_dir.clone(),
             link_budgets: self.link_budgets.clone(),
             leads: Arc::new(move || lease_guard.holds()),

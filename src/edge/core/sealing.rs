@@ -12,7 +12,7 @@ use crate::{
     channel::{ClusterMessage, LinkId},
     edge::renewal::RetryTimer,
     identity::Keyring,
-    message::{Code, Reason, Route, payload::NoAnswer},
+    message::{Code, Kind, Reason, Route, payload::NoAnswer},
     seal::Responder,
 };
 
@@ -78,6 +78,7 @@ impl<K: Keyring> EdgeCore<K> {
         now: Instant,
     ) -> Result<(), Reason> {
         if message.head.kind.is_control()
+            || message.head.kind == Kind::CONTENT
             || !matches!(&message.head.route, Route::Report(it) if it == self.failover.name())
         {
             return Ok(());

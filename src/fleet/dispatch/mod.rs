@@ -37,9 +37,9 @@ use crate::{
         codec::{self, Malformed},
         payload::NoAnswer,
     },
-    pipe::{Hold, Pipe},
+    pipe::{Hold, Pipe, framed},
     seal::RootSeal,
-    services::{self, Notice, Report, Service, Services, read_response},
+    services::{self, Notice, Query, Report, Service, Services, read_response},
 };
 
 /// A cluster's answer, which may itself say that there is none.
@@ -110,6 +110,10 @@ impl Dispatch {
         self.0.handlers.lock().clear();
     }
 
+    pub(super) fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
     pub fn set_ote(&self, adapter: Arc<dyn Adapter>) {
         *self.0.ote.lock() = Some(adapter);
     }
@@ -136,6 +140,30 @@ impl Dispatch {
 
     pub fn on_report<R: Report>(&self, handler: impl Fn(ClusterName, R::Payload) + Send + Sync + 'static) {
         self.on(R::KIND, move |_, origin, report| report.read().map(|payload| handler(origin, payload)));
+    }
+
+    /// Answers each query of a site in a task of its own, which is dropped if the site stops waiting.
+    pub fn on_query<Q: Query, F>(&self, answer: impl Fn(ClusterName, Q::Request) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<Q::Response, Reason>> + Send + 'static,
+    {
+        self.on(Q::KIND, move |dispatch, site, report| {
+            let (request, Some(pipe)) = (report.read()?, report.stream) else { return Ok(()) };
+            let permit = dispatch.0.budgets.queries.try_acquire(&Owner::peer(site.as_str()), 1);
+            let answering = permit.map(|permit| (permit, answer(site, request)));
+            dispatch.registry().term().spawn(async move {
+                let answer = match answering {
+                    Ok((_permit, answering)) => tokio::select! {
+                        answer = answering => answer,
+                        _ = pipe.abandoned() => return,
+                    },
+                    Err(exhausted) => Err(exhausted.into()),
+                };
+                pipe.push(framed(&answer));
+                pipe.finish();
+            });
+            Ok(())
+        });
     }
 
     async fn receive(self, mut up: mpsc::Receiver<Up>) {

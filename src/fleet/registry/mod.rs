@@ -174,6 +174,11 @@ impl Registry {
         self.read().backend(name)
     }
 
+    /// Whether the cluster is a site of a release that has content. Those are the releases that seal.
+    pub fn takes_content(&self, name: &ClusterName) -> bool {
+        self.read().get(name).is_some_and(|record| record.seal_key.is_some())
+    }
+
     /// How to reach a cluster that is online, or why nothing can be sent to it.
     pub fn reachable(&self, name: &ClusterName) -> Result<Reach, Reason> {
         let core = self.read();

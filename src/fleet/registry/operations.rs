@@ -48,6 +48,7 @@ fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord
         unsealed_reason: record.unsealed().map(|why| why.explanation().to_owned()),
         address: record.address.clone(),
         conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
+        settings: Default::default(),
         rtt_millis: None,
         skew_millis: None,
     }

@@ -3,6 +3,7 @@
 //! `queue` decides, `driver` runs it, and this handle is what the API and the custom resources call. Nothing is
 //! acknowledged, and no result is shown as ended, before it is stored.
 
+mod body;
 mod driver;
 pub mod queue;
 mod records;
@@ -25,7 +26,12 @@ use super::{
 };
 pub use crate::message::task::TaskId;
 use crate::{
-    message::{ClusterName, codec, payload::Request},
+    message::{
+        ClusterName, Reason, codec,
+        content::{ContentRef, Digest},
+        payload::Request,
+    },
+    single_flight::SingleFlight,
     store::{Store, StoreError},
 };
 use queue::{Queue, Spec};
@@ -62,6 +68,9 @@ pub struct Tasks {
     writer: Notify,
     /// Cuts short the writer's pause after a failure.
     flush_wanted: Notify,
+    publishing: SingleFlight<Digest, Result<ContentRef, Reason>>,
+    /// Bodies become content one at a time, as each is in memory meanwhile.
+    publishing_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 fn unknown(id: &TaskId) -> Refusal {
@@ -86,8 +95,17 @@ impl Tasks {
         let (stored, restored) = records::load(&**store).await?;
         let queue = Queue::new(stored, restored, Timestamp::now());
         let state = Mutex::new(State { queue, flushes: Some(Vec::new()), watchers: HashMap::new() });
-        let (deliverer, writer, flush_wanted) = Default::default();
-        Ok(Self { store: store.clone(), metrics: metrics.clone(), state, deliverer, writer, flush_wanted })
+        let (deliverer, writer, flush_wanted, publishing, publishing_turn) = Default::default();
+        Ok(Self {
+            store: store.clone(),
+            metrics: metrics.clone(),
+            state,
+            deliverer,
+            writer,
+            flush_wanted,
+            publishing,
+            publishing_turn,
+        })
     }
 
     /// Durable on return. An id that is known changes nothing, so a caller in doubt may submit again.

@@ -40,6 +40,11 @@ impl Roots {
         };
         Some(Self(certificates.filter_map(root).collect())).filter(|roots| !roots.0.is_empty())
     }
+
+    pub fn and(mut self, more: Option<Self>) -> Self {
+        self.0.extend(more.into_iter().flat_map(|more| more.0));
+        self
+    }
 }
 
 pub fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
@@ -103,7 +108,7 @@ impl<'a> Search<'a> {
 fn check_chain(chain: &[&X509Certificate], demand: &Demand) -> Result<(), Fault> {
     let starts = chain.iter().map(|certificate| certificate.validity().not_before.timestamp());
     let now = match demand.kind {
-        ServerKind::Kubernetes | ServerKind::IdentityProvider => demand.now,
+        ServerKind::Kubernetes | ServerKind::IdentityProvider | ServerKind::Registry => demand.now,
         // A certificate from the future shows that the clock is behind, by at least that much.
         ServerKind::Ingress => starts.fold(demand.now, i64::max),
     };

@@ -31,15 +31,21 @@ pub enum ServerKind {
     Kubernetes,
     /// The one that a kubeconfig's `auth-provider` names. Its rules are those of [`Self::Kubernetes`].
     IdentityProvider,
+    /// A registry of images, its token service or its storage. Its rules are those of [`Self::Kubernetes`].
+    Registry,
     /// An ingress or a proxy on the way to a parent. What only curl accepts is accepted too, and so is a certificate
     /// that is not valid yet: a site that boots in 1970 learns the time from the root, so it must be able to get there.
     Ingress,
 }
 
 impl ServerKind {
-    /// Where a kubeconfig gives this server's CA.
+    /// Where a user gives this server's CA.
     fn authority_field(self) -> &'static str {
-        if self == Self::IdentityProvider { "idp-certificate-authority" } else { "certificate-authority" }
+        match self {
+            Self::IdentityProvider => "idp-certificate-authority",
+            Self::Registry => "--ca-file",
+            Self::Kubernetes | Self::Ingress => "certificate-authority",
+        }
     }
 }
 
@@ -48,6 +54,8 @@ pub enum Authorities<'a> {
     /// The system's CAs, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
     System,
     Pem(&'a str),
+    /// Both, of which the system may have none.
+    SystemAnd(&'a str),
     /// `insecure-skip-tls-verify`. As in Go, the server must still hold the key of the certificate that it shows.
     Unchecked,
 }
@@ -61,12 +69,14 @@ pub struct TlsClient {
 impl TlsClient {
     /// May block on the system's certificates.
     pub fn new(kind: ServerKind, authorities: Authorities, own: Option<&ClientCertificate>) -> Result<Self, String> {
+        let given = |text| {
+            Roots::new(certificates(text))
+                .ok_or_else(|| format!("its {} {}", kind.authority_field(), no_certificate(text)))
+        };
         let roots = match authorities {
             Authorities::System => Some(system_roots()?),
-            Authorities::Pem(text) => Some(
-                Roots::new(certificates(text))
-                    .ok_or_else(|| format!("its {} {}", kind.authority_field(), no_certificate(text)))?,
-            ),
+            Authorities::Pem(text) => Some(given(text)?),
+            Authorities::SystemAnd(text) => Some(given(text)?.and(system_roots().ok())),
             Authorities::Unchecked => None,
         };
         let mut provider = default_provider();

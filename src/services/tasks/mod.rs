@@ -1,12 +1,16 @@
 //! Queued tasks at a site, which go through a journal so that each attempt runs at most once.
 
 pub mod journal;
+mod resumable;
 mod runner;
 #[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
 
+pub use self::resumable::{
+    MAX_DIRECT_BYTES, ResumableOrder, ResumableReply, RunResumableTask, STAGE_INTERVAL, StageBody,
+};
 pub(super) use self::runner::Runner;
 use super::definition::{Handler, Notice, NoticeHandler, Outcome, Response, Service};
 use crate::{

@@ -9,7 +9,6 @@ mod oidc;
 mod plugin;
 mod portable;
 mod profile;
-mod proxy;
 mod session;
 mod source;
 #[cfg(test)]

@@ -9,18 +9,15 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
-use http::{Request, StatusCode, Uri, header, request::Builder};
+use http::{Request, StatusCode, header, request::Builder};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{fields, kubeconfig::AuthProvider, plugin::EXPIRY_MARGIN, proxy, read_json};
+use super::{fields, kubeconfig::AuthProvider, plugin::EXPIRY_MARGIN, read_json};
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
-    shim::{
-        client::{self, Client},
-        connector::Connector,
-    },
+    shim::web::WebClient,
     text,
 };
 
@@ -91,18 +88,15 @@ impl Settings {
 
     async fn call(&self, request: Builder, body: String) -> Result<(StatusCode, Value), String> {
         let wrong = || "its idp-issuer-url, or the token endpoint there, is not a URL; correct it".to_owned();
-        let request = request.body(client::whole(body.into())).map_err(|_| wrong())?;
-        let uri: &Uri = request.uri();
-        let base =
-            uri.scheme().zip(uri.authority()).map(|(scheme, host)| format!("{scheme}://{host}")).ok_or_else(wrong)?;
-        let (proxy, authority) = (proxy::from_variables(uri)?, self.authority.clone());
+        let (request, authority) = (request.body(body.into()).map_err(|_| wrong())?, self.authority.clone());
+        let host = request.uri().scheme().and(request.uri().host()).ok_or_else(wrong)?;
+        let what = format!("the identity provider at {}", text::line(host));
         let tls = super::blocking(move || {
             let authorities = authority.as_deref().map_or(Authorities::System, Authorities::Pem);
             TlsClient::new(ServerKind::IdentityProvider, authorities, None)
         });
-        let client = Client::new(Connector { tls: Some(tls.await?), server_name: None, proxy });
-        let what = format!("the identity provider at {}", text::line(request.uri().host().unwrap_or_default()));
-        let response = client.send(&base, request, &what).await.map_err(|no_answer| no_answer.reason.to_string())?;
+        let response =
+            WebClient::new(Some(tls.await?)).send(request, &what).await.map_err(|reason| reason.to_string())?;
         let code = response.status();
         Ok((code, read_json(response).await.map_err(|error| format!("{what} broke off its answer: {error}"))?))
     }

@@ -18,7 +18,6 @@ use super::{
     oidc::Oidc,
     plugin::{Credential, EXPIRY_MARGIN},
     profile::Profile,
-    proxy,
 };
 use crate::{
     identity::external::{Authorities, ClientCertificate, ServerKind, TlsClient},
@@ -26,6 +25,7 @@ use crate::{
         Code, VERSION,
         payload::{Impersonation, NoAnswer},
     },
+    shim::proxy,
     shim::{
         client::{Body, Client},
         connector::{Connector, Via},

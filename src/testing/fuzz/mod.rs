@@ -42,6 +42,7 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("kubeconfig", credentials::KUBECONFIG),
     ("token", text::TOKEN),
     ("names", text::NAMES),
+    ("image-names", text::IMAGE_NAMES),
     ("labels", text::LABELS),
     ("addresses", text::ADDRESSES),
     ("proxy", text::PROXY),

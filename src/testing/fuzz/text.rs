@@ -12,6 +12,7 @@ use crate::{
         Address, ListenAddress,
         proxy::{Proxy, ProxyRules},
     },
+    oci::{ImageRef, Prefix},
     selector::{LabelSelector, Labels, Selector},
     text::is_unsafe,
     tunnel::transport::ParentAddress,
@@ -190,4 +191,19 @@ pub const QUANTITIES: Parser = Parser {
         assert!(exact == again || !exact["cpu"].ends_with('m'), "{first:?} is written as {written:?}");
     },
     seeds: || texts(&["3500m\n1.5", "8Gi\n512Mi", "+1e3\n.5k", "1Ei\n12n"]),
+};
+
+/// Whatever a site names, the URL that the root makes of it stays at that host and below that path.
+pub const IMAGE_NAMES: Parser = Parser {
+    check: |input| {
+        let [text] = lines(input);
+        round_trip::<Prefix>(&text);
+        let Some(ImageRef { repository, reference }) = round_trip(&text) else { return };
+        let path = format!("/v2/{}/manifests/{reference}", repository.path());
+        let url: http::Uri = format!("https://{}{path}", repository.host()).parse().unwrap();
+        assert_eq!((url.authority().unwrap().as_str(), url.path()), (repository.host(), &*path));
+        assert!(!repository.host().contains('@') && !path.contains('%'));
+        assert!(path[1..].split('/').all(|part| !part.is_empty() && !part.starts_with('.')));
+    },
+    seeds: || texts(&["nginx", "[::1]:5000/a/b-c:1.2", "https://a.b/c", &format!("a.b/c:1@sha256:{}", "0".repeat(64))]),
 };

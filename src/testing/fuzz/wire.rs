@@ -17,6 +17,10 @@ use crate::{
         stream::{self, Open},
         task::{self, Order},
     },
+    services::{
+        images::{BlobRequest, HeldImage},
+        tasks::ResumableOrder,
+    },
     store::{backup, checksummed},
     tunnel::{self, Hello},
 };
@@ -65,6 +69,9 @@ pub const PAYLOADS: Parser = Parser {
             survives::<Pull>,
             survives::<WrappedKeys>,
             survives::<ReportHead>,
+            survives::<ResumableOrder>,
+            survives::<BlobRequest>,
+            survives::<Vec<HeldImage>>,
         ];
         plain.into_iter().for_each(|check: fn(&[u8])| check(input));
         if let Some(open) = accepted(Open::decode(input)) {

@@ -267,6 +267,57 @@ fn plain_trunks_and_actions() {
 }
 
 #[test]
+fn content_settings_and_images() {
+    use crate::{
+        message::{
+            content::{ContentRef, Digest, PieceRef, Secret},
+            task::{Attempt, Order, Reply},
+        },
+        oci::ImageDigest,
+        services::{SettingValues, images::*, tasks::*},
+    };
+    let tasks = [Kind::TASK_BODY, Kind::RESUMABLE_TASK];
+    let streams = [Kind::CONTENT, Kind::CONTENT_FROM_ROOT, Kind::CONTENT_FROM_SITE, Kind::SETTINGS];
+    let images = [Kind::REGISTRIES, Kind::MANIFEST, Kind::BLOB, Kind::MIRROR_SYNC, Kind::MIRROR_LIST];
+    assert_eq!((tasks.map(|it| it.0), streams.map(|it| it.0)), ([266, 267], [290, 291, 292, 293]));
+    assert_eq!(images.map(|kind| kind.0), [294, 295, 296, 297, 298]);
+    assert_eq!(crate::message::message_id(&crate::admission::Owner::CONTENT, 0), 0x7f_ffff << 40);
+    let answers = [Ok(Bytes::from_static(b"p")), Err(Reason::new(Code::NOT_FOUND, "r"))];
+    assert_eq!(answers.map(|it| crate::pipe::framed(&it)), [&b"\0\0\0\x03\0\x01p"[..], b"\0\0\0\x04\x01\x18\x01r"]);
+
+    let content = ContentRef { size: 9, top: PieceRef { digest: Digest([1; 32]), key: [2; 16] } };
+    let (located, secret) = (&[&[9][..], &[1; 32], &[2; 16]].concat()[..], Secret([3; 32]));
+    let order = Order::Ask(Attempt { task: "t".parse().unwrap(), number: 1 });
+    holds(
+        ResumableOrder { order, body: Some(content), answer_secret: secret },
+        &[b"\0\x01t\x01\x01", located, &[3; 32]].concat(),
+    );
+    holds(ResumableReply { reply: Reply::AskAgain, body: Some(content) }, &[b"\x01\x01", located].concat());
+    holds(SettingValues([("k".into(), "v".into())].into()), b"\x01\x01k\x01v");
+
+    let (digest, named) = (ImageDigest(Digest([0; 32])), format!("\x47sha256:{}", "0".repeat(64)));
+    let (image, named) = (|| "a.b/c:1".parse().unwrap(), named.as_bytes());
+    holds(ManifestRef { digest, media_type: "m".into(), content }, &[named, b"\x01m", located].concat());
+    let request = BlobRequest { repository: "a.b/c".parse().unwrap(), digest, base: Some(digest) };
+    holds(request, &[b"\x05a.b/c", named, b"\x01", named].concat());
+    let patch = Some(Patch { base: digest, content, secret });
+    holds(BlobRef { content, patch }, &[located, b"\x01", named, located, &[3; 32]].concat());
+    holds(
+        MirrorOrder { registries: vec!["a.b".parse().unwrap()], pulls: vec![(image(), 5)] },
+        b"\x01\x03a.b\x01\x07a.b/c:1\x05",
+    );
+    let held = HeldImage {
+        image: image(),
+        digest: None,
+        held_bytes: 1,
+        total_bytes: 2,
+        is_pulling: true,
+        error: Some(reason()),
+    };
+    holds(held, b"\x07a.b/c:1\0\x01\x02\x01\x01\x07\x01r");
+}
+
+#[test]
 fn every_kind_has_its_number_here() {
     let kinds = include_str!("../../message/envelope.rs").split("pub const ").skip(1);
     let kinds = Vec::from_iter(kinds.filter_map(|rest| Some(rest.split_once(": Self = Self(")?.0)));

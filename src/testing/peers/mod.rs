@@ -157,6 +157,7 @@ async fn fleet_config(store: Arc<dyn Store>, address: &Address) -> fleet::Config
         advertise: None,
         api_advertise: address.clone(),
         max_answer,
+        content: crate::testing::storage::MemoryStorage::default().content(),
         spool_dir: std::env::temp_dir(),
         link_budgets: Default::default(),
         leads: Arc::new(|| true),

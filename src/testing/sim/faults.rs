@@ -37,6 +37,7 @@ impl Sim {
             (11, _) => drop(self.start(at, true)),
             (13, _) if is_root => world.machines[at].clock_error = world.rng.i64(-7200..7200),
             (14, _) => self.pause(pid, span),
+            (12 | 13 | 15, _) => world.harm_cache(at),
             _ => {}
         }
     }

@@ -1,9 +1,10 @@
 //! A seeded simulator. It runs the product's own cores on a virtual clock, under faults: those of `edge` and `cluster`,
-//! the multiplexer, the election, the registry, the task queue and both ends of the seal.
+//! the multiplexer, the election, the registry, the task queue, both ends of the seal, and content.
 //!
 //! It replaces only the tokio drivers, the sockets, the heartbeat and the signatures. A seed replays exactly.
 //! `SIM_SEEDS=FROM..TO` chooses the seeds of the main test.
 
+mod content;
 mod faults;
 mod hostile;
 mod keyring;
@@ -52,10 +53,24 @@ impl Sim {
             self.run_for(10 * SECOND)?;
             if self.compare_with_model().is_ok() && self.ask_everyone() {
                 self.run_for(45 * SECOND)?;
+                self.finish_transfers()?;
                 return self.compare_with_model().and_then(|()| self.world.ledger.check_last_request());
             }
         }
         self.compare_with_model().and(Err(Broken(Rule::Settles, "no root leads".into())))
+    }
+
+    /// A site that passes over its relay can fetch only once the root has sent it something, which it now has.
+    fn finish_transfers(&mut self) -> Result<(), Broken> {
+        for _ in 0..30 {
+            let has_source = self.leader().is_some_and(|leader| leader.transfers.takes_content());
+            if !has_source || !self.processes.values().any(|process| process.transfers.is_unfinished()) {
+                // The last streams linger.
+                return self.run_for(10 * SECOND);
+            }
+            self.run_for(10 * SECOND)?;
+        }
+        Err(Broken(Rule::Content, "a site never got the content".into()))
     }
 
     fn run_for(&mut self, span: Duration) -> Result<(), Broken> {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use super::{
+    content::Transfers,
     keyring::{CREDENTIAL, FakeKeyring},
     root::Root,
     rules::Sabotage,
@@ -34,6 +35,7 @@ pub struct Process {
     pub cluster: Option<Cluster>,
     /// A link down has its wire's number.
     pub children: BTreeMap<LinkId, End>,
+    pub transfers: Transfers,
     pub paused_until: Instant,
     /// What came while it was paused.
     pub inbox: Vec<Input>,
@@ -55,7 +57,9 @@ impl Process {
             let cluster = Cluster::new(name.clone(), keyring.clone(), Vec::new(), Default::default());
             (Part::Site(Box::new(Site::start(world, keyring.clone(), machine, is_clone))), Some(cluster))
         };
+        let cache = if is_clone { Default::default() } else { world.machines[machine].cache.clone() };
         Self {
+            transfers: Transfers::start(world, &name, cache, keyring.is_older),
             pid,
             machine,
             name,
@@ -113,7 +117,8 @@ impl Process {
             Part::Site(site) => site.core.poll_deadline(),
             Part::Root(root) => root.poll_deadline(world),
         };
-        let wake = own.into_iter().chain(self.cluster.as_ref().and_then(Cluster::poll_deadline)).min();
+        let wake = own.into_iter().chain(self.cluster.as_ref().and_then(Cluster::poll_deadline));
+        let wake = wake.chain(self.transfers.poll_deadline()).min();
         if let Some(wake) = wake.filter(|wake| self.wake.is_none_or(|set| *wake < set)) {
             self.wake = Some(wake);
             world.at(wake, Event::For(self.pid, Input::Wake));
@@ -130,6 +135,7 @@ impl Process {
         if std::mem::take(&mut self.keyring.time.borrow_mut().has_changed) {
             cluster.handle_trust_changed(world.now);
         }
+        let has_transferred = self.transfers.step(cluster, world);
         while let Some(mut action) = cluster.poll_action() {
             if let (Action::Send(link, message), Part::Site(_)) = (&mut action, &self.part) {
                 world.tamper(*link, message, cluster, &mut self.children);
@@ -144,10 +150,13 @@ impl Process {
             Part::Site(site) => (site.channels.exchange(&mut site.core, cluster, world.now), Some(&mut site.parents)),
             Part::Root(root) => {
                 let ups = std::iter::from_fn(|| cluster.poll_up());
-                (ups.map(|Up(_, message)| root.handle_up(message, world)).count() > 0, None)
+                (ups.map(|Up(_, message)| root.handle_up(message, &mut self.transfers, world)).count() > 0, None)
             }
         };
         let ends = self.children.values_mut().chain(parents.into_iter().flat_map(BTreeMap::values_mut));
-        has_exchanged || ends.fold(false, |has_written, end| end.flush(world) | has_written)
+        has_transferred
+            || has_exchanged
+            || ends.fold(false, |has_written, end| end.flush(world) | has_written)
+            || self.transfers.is_woken()
     }
 }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
+    content::Transfers,
     keyring::{CREDENTIAL, FakeKeyring, sign_time},
     process::Cluster,
     rules::Sabotage,
@@ -188,7 +189,7 @@ impl Root {
         }
     }
 
-    pub fn handle_up(&mut self, message: ClusterMessage, world: &mut World) {
+    pub fn handle_up(&mut self, mut message: ClusterMessage, transfers: &mut Transfers, world: &mut World) {
         let (date, id) = (self.date(world), message.head.id);
         let Some(term) = &mut self.term else { return };
         match &message.head.route {
@@ -199,6 +200,13 @@ impl Root {
             Route::Report(origin) if message.head.kind == Kind::ASK_TIME => {
                 let time = sign_time(date.unix(), Some(id), term.seal.as_ref().map(RootSeal::public_key));
                 term.replies.push(ClusterMessage::raw(Kind::TIME, id, Route::Notice(origin.clone()), time));
+            }
+            Route::Report(origin) if message.head.kind == Kind::SEALED => {
+                let (origin, seal) = (origin.clone(), term.seal.as_mut());
+                let key = term.registry.get(&origin).and_then(|record| record.seal_key);
+                if seal.is_some_and(|seal| seal.open_report(&origin, key, &mut message, date.unix()).is_ok()) {
+                    message.stream.into_iter().for_each(|pipe| transfers.serve(pipe));
+                }
             }
             _ => world.ledger.conflicts += usize::from(message.head.kind == Kind::CONFLICT),
         }

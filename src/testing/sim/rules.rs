@@ -38,6 +38,7 @@ pub enum Rule {
     OnlineParent,
     Protocol,
     Sealed,
+    Content,
     Settles,
 }
 
@@ -247,7 +248,10 @@ impl Sim {
             if process.children.len() != links {
                 return differs(format!("{} has {} links down, and not {links}", process.name, process.children.len()));
             }
-            if Self::backlog(process) > 0 || process.children.values().any(|end| end.mux.is_busy()) {
+            let is_transferring = self.processes.values().any(|process| process.transfers.is_unfinished());
+            if Self::backlog(process) > 0
+                || (!is_transferring && process.children.values().any(|end| end.mux.is_busy()))
+            {
                 return Err(Broken(Rule::BoundedQueues, format!("{} holds work that never ends", process.name)));
             }
         }

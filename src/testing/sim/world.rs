@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::{
     SECOND,
+    content::Published,
     hostile::Hostile,
     keyring::{FakeKeyring, KnownTime},
     root::Stored,
@@ -24,6 +25,7 @@ use crate::{
     net::Address,
     seal::Rejections,
     services::tasks::journal::Pages,
+    testing::storage::MemoryStorage,
     tunnel::transport::ParentAddress,
 };
 
@@ -71,6 +73,7 @@ pub struct Machine {
     pub policy: FailoverPolicy,
     pub disk: Disk,
     pub backup: Disk,
+    pub cache: MemoryStorage,
     pub process: Option<Pid>,
     /// With its power off, a dial hangs instead of being refused.
     pub is_dark: bool,
@@ -99,6 +102,7 @@ pub struct World {
     pub is_mixed: bool,
     pub hostile: Option<Hostile>,
     pub rejections: Rejections,
+    pub published: Published,
 }
 
 impl World {
@@ -122,6 +126,7 @@ impl World {
                 policy: if rng.u8(..5) == 0 { FailoverPolicy::Configured } else { FailoverPolicy::Any },
                 disk: Disk::default(),
                 backup: Disk::default(),
+                cache: MemoryStorage::default(),
                 process: None,
                 is_dark: false,
                 clock_error: 0,
@@ -136,6 +141,7 @@ impl World {
             _ => (false, None),
         };
         Self {
+            published: Published::new(&mut rng),
             is_mixed,
             hostile,
             rejections: Rejections::default(),

@@ -6,6 +6,7 @@ mod plan;
 #[cfg(feature = "bench")]
 pub use plan::Swarm;
 
+use super::storage::MemoryStorage;
 use crate::{
     cluster::{self, TunnelServer},
     edge::{self, Edge},
@@ -16,6 +17,13 @@ use crate::{
     store::SiteStore,
 };
 
+/// The services of a site whose cache is in memory, and the settings of its `cluster`.
+pub fn site_parts(edge: &Edge, shim: Shim, store: SiteStore) -> (Services, cluster::Config) {
+    let site::Upward { content, reports, .. } = site::Upward::start(edge, &shim, &MemoryStorage::default().content());
+    let services = Services::new(shim, store).with_content(content.clone());
+    (services, cluster::Config { reports: Some(reports), content: Some(content), ..Default::default() })
+}
+
 /// Enrols a site that has no Kubernetes, and runs it for ever. `open_tunnel_server` says whether it takes children.
 pub async fn run_site<G: std::borrow::Borrow<TunnelServer> + Send + Sync + 'static>(
     mut edge: Edge,
@@ -25,8 +33,8 @@ pub async fn run_site<G: std::borrow::Borrow<TunnelServer> + Send + Sync + 'stat
     let member = edge.enrol().await;
     let (name, exposed) = (member.name().clone(), Default::default());
     let shim = Shim::new(shim::Config { name, kube: None, exposed, max_answer: 1 << 20 });
-    let services = Services::new(shim, store).with_inventory(&Default::default(), None);
-    let (server, config) = (open_tunnel_server(member.clone()), cluster::Config::default());
+    let (server, (services, config)) = (open_tunnel_server(member.clone()), site_parts(&edge, shim, store));
+    let services = services.with_inventory(&Default::default(), None);
     let edge = edge::Driver::new(edge, member.clone(), services, &config.budgets, Default::default());
     site::run(edge, cluster::Driver::new(server.as_ref().map(G::borrow), member, config), std::future::pending()).await;
 }

@@ -79,11 +79,14 @@ fn the_charts_roots_elect_and_its_site_joins_with_the_rights_that_it_grants() {
     leader.process.terminate().ok();
     first.process.terminate().ok();
     kubectl("create clusterrole reader --verb=list --resource=secrets").ok();
-    helm(lab, &format!("upgrade {site} --set=site.adminRole=reader,site.users={{ann}} edge")).ok();
+    helm(lab, &format!("upgrade {site} --set=site.adminRole=reader,site.users={{ann}},site.mirror.enabled=true edge"))
+        .ok();
     kubectl("-n edge get secret clustercontroller-token").fails(1, "NotFound");
     let second = node.start("edge", SITE);
     eventually("one new leader", || roots.iter().filter(|root| root.leads()).count() == 1);
     second.wait_ready();
+    let mirror = node.behind("edge", "clustercontroller-mirror", &second);
+    assert_eq!(http_get(mirror.to_string().parse().unwrap(), "/v2/").unwrap(), (200, "{}".to_owned()));
     answer(follower, "/api/v1/secrets", "", 200);
 
     // A user's credentials name the leader's pod, so the manual has them pointed at the Service.

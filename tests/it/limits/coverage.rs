@@ -90,6 +90,16 @@ one cluster's inventory of one kind
     a_setting_at_a_limit_is_taken_and_one_far_past_it_is_refused_by_name
 the whole inventory
     bench:inventory
+the [cache](content.md#the-cache)
+    the_disk_keeps_to_its_size_and_evicts_what_was_used_least_recently
+    a_cache_leaves_the_last_tenth_of_its_disk_and_what_does_not_fit_still_reaches_a_node
+images
+    a_manifest_has_4_mib_a_fleet_256_registries_and_a_site_256_waiting_pulls
+    a_cache_leaves_the_last_tenth_of_its_disk_and_what_does_not_fit_still_reaches_a_node
+what a mirror remembers
+    the_manifests_that_were_used_least_recently_are_forgotten_with_their_tags_and_blobs
+a mirror's work
+    a_mirror_takes_256_connections_and_the_next_waits_for_one_to_end
 imported clusters
     bench:imports
     the_largest_records_outlast_a_restart_and_a_move_between_the_stores

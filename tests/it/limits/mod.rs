@@ -5,6 +5,7 @@ mod calls;
 mod counts;
 mod coverage;
 mod heads;
+mod images;
 mod inventory;
 mod names;
 mod plain;

@@ -114,6 +114,14 @@ fn a_fleet_goes_on_from_what_each_release_stored() {
         let task = golden.cli(&root, ADMIN, &format!("task wait {}", golden.read("task-in-flight"))).json();
         let ran: Value = serde_json::from_str(task["results"][0]["body"].as_str().unwrap()).unwrap();
         assert_eq!(ran["stdout"], "/golden\n", "{task}");
+        if Path::new(&golden.path("site/images.json")).exists() {
+            // No registry runs here, so the image can only come from what the site stored.
+            let mut skopeo = tool("nsenter");
+            skopeo.args(&golden.network.wrapper()[1..]).env("HOME", golden.path("home"));
+            skopeo.args(["skopeo", "--insecure-policy", "copy", "--src-tls-verify=false"]);
+            run(skopeo.args(["docker://127.0.0.1:5000/test-only/app:1", &format!("dir:{}", golden.path("image"))]))
+                .ok();
+        }
         for log in [root, shop, late].map(|controller| controller.terminate().stderr) {
             assert!(!["damaged", "ignored", "passed over"].iter().any(|fault| log.contains(fault)), "{log}");
         }
@@ -201,10 +209,10 @@ fn formats_in(golden: &Golden) -> Vec<String> {
     for secret in json(golden.read("secrets.json").as_bytes()).unwrap()["items"].as_array().unwrap() {
         formats.extend(sealed(&STANDARD.decode(secret["data"]["content"].as_str().unwrap()).unwrap()));
     }
-    for path in ["root", "site"].iter().flat_map(|folder| fs::read_dir(golden.path(folder)).unwrap()) {
-        let path = path.unwrap().path();
-        let name = path.file_stem().unwrap().display();
-        formats.extend(json(&fs::read(&path).unwrap()).map(|document| format!("{name} {}", document["version"])));
+    for path in ["root", "site"].iter().flat_map(|folder| files_below(&golden.path(folder))) {
+        let (name, bytes) = (path.file_stem().unwrap().display(), fs::read(&path).unwrap());
+        formats.extend(json(&bytes).map(|document| format!("{name} {}", document["version"])));
+        formats.extend(sealed(&bytes));
     }
     formats
 }

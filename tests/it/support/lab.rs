@@ -70,6 +70,10 @@ impl Lab {
     }
 
     /// The path of its admin's kubeconfig.
+    pub fn data_dir(&self) -> std::path::PathBuf {
+        std::path::Path::new(&self.dir).join("lab-data")
+    }
+
     pub fn kubeconfig(&self) -> &str {
         &self.kubeconfig
     }

@@ -12,6 +12,7 @@ mod operator;
 mod paced;
 mod port;
 mod process;
+mod registry;
 mod run;
 mod service;
 mod source;
@@ -27,6 +28,9 @@ pub use network::Network;
 pub use paced::Pace;
 pub use port::Port;
 pub use process::Process;
+pub use registry::{
+    MANIFEST_TYPE, MirrorSite, PASSWORD, Pulled, Registry, USER, architecture, gzipped_by_go, random_bytes, sha256,
+};
 pub use run::{BINARY, Run, binary, released, run, run_with_input, script, tool};
 pub use service::{Received, Server, Service, http_get, read_request, respond};
 pub use source::{files_below, source};

@@ -22,6 +22,7 @@ use crate::{
     seal::{Rejection, Rejections},
     services::SendRequest,
     shim::{Action, Actions, Kube},
+    testing::swarm::site_parts,
 };
 
 async fn patiently<T>(work: impl Future<Output = T>) -> T {
@@ -55,11 +56,12 @@ impl RealRoot {
         let (address, (upper, lower)) = (Address::from(listener.local_addr().unwrap()), halves());
         let config = fleet_config(store.clone(), &address).await;
         let (keys, rejections) = (config.keys.clone(), config.metrics.rejections.clone());
-        let fleet = Fleet::start(config, upper).await.unwrap();
+        let (content, fleet) = (Some(config.content.clone()), Fleet::start(config, upper).await.unwrap());
         let accepting = TcpListener::from_std(listener.try_clone().unwrap()).unwrap();
         let server = TunnelServer::start(accepting, keys.member(), HEARTBEAT, Default::default());
         // With no stored epochs, as after a restore from an old backup.
-        let cluster = cluster::Driver::new(Some(&server), keys.member(), cluster::Config::default());
+        let cluster =
+            cluster::Driver::new(Some(&server), keys.member(), cluster::Config { content, ..Default::default() });
         let running = AbortOnDropHandle::new(tokio::spawn(async move {
             let _server = server;
             cluster.run(lower, std::future::pending()).await;
@@ -178,10 +180,11 @@ impl Site {
         let (kube, exposed) = (self.kube.clone(), self.exposed.clone().into());
         let config = shim::Config { name: name(self.name), kube, exposed, max_answer: 1 << 20 };
         let shim = Shim::with_extras(config, Actions::new([("say".into(), say)].into(), PATIENCE), None);
-        let services = Services::new(shim, self.store.clone()).with_inventory(&Default::default(), None);
+        let (services, config) = site_parts(&edge, shim, self.store.clone());
+        let services = services.with_inventory(&Default::default(), None);
         let metrics = edge::SealMetrics { rejections: self.rejections.clone(), ..Default::default() };
         let edge = edge::Driver::new(edge, member.clone(), services, &Default::default(), metrics);
-        let cluster = cluster::Driver::new(None, member.clone(), Default::default());
+        let cluster = cluster::Driver::new(None, member.clone(), config);
         let running = tokio::spawn(crate::site::run(edge, cluster, std::future::pending()));
         self.running = Some((member, AbortOnDropHandle::new(running)));
         root.await_online(self.name, true).await;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::*;
-use crate::{cluster::ClusterCore, edge::EdgeCore, identity::now};
+use crate::{cluster::ClusterCore, edge::EdgeCore, identity::now, testing::swarm::site_parts};
 
 type Act = Box<dyn FnOnce(&mut EdgeCore<Member>, &mut ClusterCore<Member>) + Send>;
 type Filter = fn(&ClusterMessage) -> bool;
@@ -78,9 +78,10 @@ impl Relay {
         let shown = if is_frozen { Trust::new(member.trust().authorities()) } else { member.trust().clone() };
         let below = Member::new(member.name().clone(), member.key().clone(), member.certificate(), shown.clone());
         let server = TunnelServer::start(listener, below.clone(), HEARTBEAT, Default::default());
-        let (exposed, config) = (Default::default(), cluster::Config::default());
+        let exposed = Default::default();
         let shim = Shim::new(shim::Config { name: name("relay"), kube: None, exposed, max_answer: 1 << 20 });
-        let mut edge = edge::Driver::new(edge, member, Services::new(shim, store), &config.budgets, Default::default());
+        let (services, config) = site_parts(&edge, shim, store);
+        let mut edge = edge::Driver::new(edge, member, services, &config.budgets, Default::default());
         let mut cluster = cluster::Driver::new(Some(&server), below, config);
 
         let ((acts, mut to_do), (sender, caught)) = (mpsc::unbounded_channel::<Act>(), mpsc::unbounded_channel());

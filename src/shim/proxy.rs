@@ -1,4 +1,4 @@
-//! Chooses the proxy, if any, on the way to the API server.
+//! Chooses the proxy, if any, on the way to an API server or a registry.
 
 use std::net::IpAddr;
 

@@ -1,0 +1,41 @@
+//! The handlers for registries, and for the images in the sites' mirrors.
+
+use axum::response::Response;
+use http::StatusCode;
+
+use super::{
+    extract::{ApiCall, Json, LongQuery, Param},
+    response::json,
+    types::{ImageQuery, NewPull, NewRegistry, Targets},
+};
+use crate::{fleet::Refusal, oci::Prefix};
+
+pub async fn add_registry(call: ApiCall, Json(new): Json<NewRegistry>) -> Result<Response, Refusal> {
+    let labels = new.labels.as_ref().map(|labels| format!(" -l {labels}"));
+    call.audit.detail(format!("{}{}", new.registry, labels.unwrap_or_default()));
+    Ok(json(&Box::pin(call.fleet.images.add_registry(new)).await?))
+}
+
+pub async fn list_registries(call: ApiCall) -> Response {
+    json(&call.fleet.images.registries())
+}
+
+pub async fn remove_registry(call: ApiCall, Param(prefix): Param<Prefix>) -> Result<StatusCode, Refusal> {
+    call.audit.detail(prefix.to_string());
+    call.fleet.images.remove_registry(&prefix).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub async fn pull(call: ApiCall, Json(NewPull { images, targets }): Json<NewPull>) -> Result<Response, Refusal> {
+    call.audit.detail(Vec::from_iter(images.iter().map(ToString::to_string)).join(" "));
+    let sites = call.select(&targets)?;
+    Box::pin(call.fleet.images.pull(&images, &sites)).await?;
+    Ok(json(&sites))
+}
+
+pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ImageQuery>) -> Result<Response, Refusal> {
+    let targets =
+        Targets { clusters: long.clusters.or(query.clusters), labels: long.labels.or(query.labels), all: query.all };
+    let sites =
+        if targets == Targets::default() { call.fleet.images.mirrors(&call.caller) } else { call.select(&targets)? };
+    Ok(json(&Box::pin(call.fleet.images.list(&call.caller, sites)).await))
+}

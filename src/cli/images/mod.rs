@@ -1,0 +1,5 @@
+//! `registry` and `image`.
+
+pub mod image;
+mod node_config;
+pub mod registry;

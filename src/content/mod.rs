@@ -1,0 +1,146 @@
+//! Whatever is large travels as content: in encrypted pieces that are named by their SHA-256, and that each process
+//! fetches from its parent and keeps in its cache.
+//!
+//! So a piece crosses each link once, and a transfer resumes wherever it was broken off. Only [`disk`] and a [`Source`]
+//! touch a file or a clock, so the simulator runs all the rest. `docs/protocol.md` gives the format.
+
+mod blocking;
+mod cache;
+mod disk;
+mod fetcher;
+mod format;
+mod metrics;
+mod schedule;
+mod serve;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod writer;
+
+use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+
+#[cfg(any(test, feature = "bench"))]
+pub use self::cache::Storage;
+pub use self::{
+    cache::Cache, disk::spare_bytes, fetcher::Source, format::PIECE_BYTES, metrics::Metrics, writer::Writer,
+};
+use self::{
+    disk::Disk,
+    fetcher::Fetcher,
+    format::{FAN_OUT, Layout, PLAIN_BYTES},
+    transfer::Transfer,
+};
+use crate::{
+    admission::Budget,
+    compression,
+    limits::MIB,
+    message::{
+        Code, Reason,
+        content::{ContentRef, Secret},
+    },
+};
+
+/// The cache's memory is given back once it has gone unused for between one and two of these.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A process's cache, and the way to what that lacks.
+#[derive(Clone)]
+pub struct Content {
+    cache: Cache,
+    /// `None` where content begins.
+    fetcher: Option<Fetcher>,
+    /// Pieces that wait for a child's link.
+    unsent: Budget,
+}
+
+impl Content {
+    /// With its cache in `data_dir`, and no source. Needs a tokio runtime.
+    pub fn open(data_dir: &Path, cache_bytes: u64, metrics: Metrics) -> Self {
+        let cache = Cache::new(Arc::new(Disk::open(data_dir, cache_bytes, metrics.cache_bytes.clone())), metrics);
+        let swept = cache.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(SWEEP_INTERVAL).await;
+                swept.sweep();
+            }
+        });
+        Self::new(cache)
+    }
+
+    pub fn new(cache: Cache) -> Self {
+        Self { cache, fetcher: None, unsent: Budget::bytes("content on its way to children", 32 * MIB) }
+    }
+
+    /// The same cache, which `source` fills for as long as the future is polled.
+    pub fn with_source<S: Source>(&self, source: S) -> (Self, impl Future<Output = Infallible> + use<S>) {
+        let fetcher = Fetcher::default();
+        (Self { fetcher: Some(fetcher.clone()), ..self.clone() }, fetcher.run(self.cache.clone(), source))
+    }
+
+    /// The same cache, and nothing more.
+    pub fn local(&self) -> Self {
+        Self { fetcher: None, ..self.clone() }
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// Limits what is fetched, for this process and for those below it together.
+    pub fn set_rate(&self, bytes_per_second: Option<u64>) {
+        self.fetcher.iter().for_each(|fetcher| fetcher.set_rate(bytes_per_second));
+    }
+
+    /// An error is `NO_PATH` if trying again may do, and `NOT_FOUND` if the content must first be published again.
+    pub fn read(&self, content: ContentRef, offset: u64) -> BoxStream<'static, Result<Bytes, Reason>> {
+        Transfer::new(self).read(content, offset).boxed()
+    }
+
+    /// Brings all of the content into the cache.
+    pub async fn prefetch(&self, content: ContentRef) -> Result<(), Reason> {
+        Transfer::new(self).arrivals(content, 0).boxed().try_for_each(|_| std::future::ready(Ok(()))).await
+    }
+
+    /// How much of the content is in the cache.
+    pub async fn held_bytes(&self, content: ContentRef) -> u64 {
+        self.count(content, false).await
+    }
+
+    /// Whether all of the content is in the cache, from which it is then evicted last.
+    pub async fn keep(&self, content: ContentRef) -> bool {
+        self.cache.count(vec![content.top.digest], true).await == 1 && self.count(content, true).await == content.size
+    }
+
+    async fn count(&self, content: ContentRef, is_use: bool) -> u64 {
+        let (transfer, pieces, mut held) = (Transfer::new(&self.local()), Layout::of(content.size).pieces(), 0);
+        for group in 0..pieces.div_ceil(FAN_OUT) {
+            let Ok(listed) = transfer.group(content, group).await else { continue };
+            held += self.cache.count(listed.iter().map(|piece| piece.digest).collect(), is_use).await as u64;
+        }
+        if held == pieces { content.size } else { held * PLAIN_BYTES as u64 }
+    }
+
+    /// Makes content of a value that fits in memory, compressed.
+    pub async fn publish(&self, secret: Secret, bytes: &[u8]) -> Result<ContentRef, Reason> {
+        let compressed = compression::compress(bytes);
+        let mut writer = Writer::new(&self.cache, secret, compressed.len() as u64).await?;
+        writer.write(&compressed).await?;
+        writer.finish().await
+    }
+
+    /// The reverse of [`Content::publish`], for a value of up to `limit` bytes.
+    pub async fn load(&self, content: ContentRef, limit: usize) -> Result<Bytes, Reason> {
+        // What does not shrink grows by far less than this.
+        if content.size > (limit + limit / 64 + PIECE_BYTES) as u64 {
+            return Err(Reason::new(Code::TOO_LARGE, format!("the content is past its limit of {limit} bytes")));
+        }
+        let (mut compressed, mut pieces) = (Vec::with_capacity(content.size as usize), self.read(content, 0));
+        while let Some(piece) = pieces.try_next().await? {
+            compressed.extend_from_slice(&piece);
+        }
+        compression::decompress(&compressed, limit).map(Bytes::from)
+    }
+}

@@ -1,0 +1,127 @@
+//! Carries out `image pull`: fetches whole images ahead of need, for the platforms of the site's nodes.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, api::ListParams};
+use tracing::{info, warn};
+
+use super::{
+    Catalog, Mirror,
+    retry::{Backoff, may_pass},
+};
+use crate::{
+    message::{Code, Reason},
+    oci::{ImageRef, Platform, Reference},
+    text,
+};
+
+const NODES_DEADLINE: Duration = Duration::from_secs(30);
+/// So that the link stays busy while the root downloads or compares the next layer.
+const BLOBS_AT_ONCE: usize = 3;
+
+impl Mirror {
+    /// Tries each pull in turn, so that one whose registry is down holds up no other.
+    pub(super) async fn run_pulls(self) {
+        let (mut backoff, mut held) = (Backoff::default(), 0);
+        loop {
+            let pulls = self.0.catalog.lock().pulls.clone();
+            let mut is_unfinished = false;
+            for (image, pull) in pulls.into_iter().filter(|(_, pull)| !pull.is_given_up) {
+                let outcome = self.pull(&image).await;
+                is_unfinished |= outcome.as_ref().is_err_and(may_pass);
+                self.update(|catalog| record(catalog, &image, pull.id, outcome)).await;
+            }
+            if !is_unfinished {
+                self.0.pull_ordered.notified().await;
+                backoff = Backoff::default();
+                continue;
+            }
+            let pulling = self.list().await.into_iter().filter(|image| image.is_pulling);
+            if std::mem::replace(&mut held, pulling.map(|image| image.held_bytes).sum()) != held {
+                backoff = Backoff::default();
+            }
+            let mut status = self.0.config.uplink.status.clone();
+            let is_cut_off = status.borrow().is_err();
+            tokio::select! {
+                () = self.0.pull_ordered.notified() => {}
+                Ok(()) = async { status.wait_for(Result::is_ok).await.map(drop) }, if is_cut_off => backoff = Backoff::default(),
+                _ = backoff.pause(Duration::MAX), if !is_cut_off => {}
+            }
+        }
+    }
+
+    async fn pull(&self, image: &ImageRef) -> Result<(), Reason> {
+        let repository = self.repository(Some(image.repository.host()), image.repository.path()).await?;
+        let top = match image.reference {
+            Reference::Tag(_) => self.current_manifest(image).await?.parts,
+            Reference::Digest(_) => self.manifest(image).await?.parts,
+        };
+        let mut blobs = Vec::from_iter(top.blobs().cloned());
+        if !top.manifests().is_empty() {
+            let platforms = self.platforms().await?;
+            for listed in
+                top.manifests().iter().filter(|it| it.platform.as_ref().is_none_or(|it| platforms.contains(it)))
+            {
+                let image = ImageRef { repository: repository.clone(), reference: Reference::Digest(listed.digest) };
+                blobs.extend(self.manifest(&image).await?.parts.blobs().cloned());
+            }
+            if blobs.is_empty() {
+                let platforms = Vec::from_iter(platforms.iter().map(|it| format!("{}/{}", it.os, it.architecture)));
+                let text = format!("the image is not built for this site's nodes, which are {}", platforms.join(", "));
+                return Err(Reason::new(Code::UNSUPPORTED, text));
+            }
+        }
+        let size = blobs.iter().fold(0, |sum, blob| blob.size.saturating_add(sum));
+        self.content().cache().check_room(size).await?;
+        let names = Vec::from_iter(blobs.iter().map(|blob| (repository.clone(), blob.digest)));
+        stream::iter(&names).map(Ok).try_for_each_concurrent(BLOBS_AT_ONCE, |name| self.fetch_blob(name)).await
+    }
+
+    /// Those of the cluster's nodes, or without any that of this machine.
+    async fn platforms(&self) -> Result<BTreeSet<Platform>, Reason> {
+        let mut platforms = BTreeSet::new();
+        if let Some(kube) = &self.0.config.kube {
+            let (nodes, all) = (Api::<Node>::all(kube.client()), ListParams::default());
+            let failed = |cause| Reason::new(Code::DESTINATION, format!("cannot list the site's nodes: {cause}"));
+            match tokio::time::timeout(NODES_DEADLINE, nodes.list_metadata(&all)).await {
+                Ok(Ok(nodes)) => platforms.extend(nodes.into_iter().filter_map(|node| {
+                    let mut labels = node.metadata.labels?;
+                    Some(Platform {
+                        os: labels.remove("kubernetes.io/os")?,
+                        architecture: labels.remove("kubernetes.io/arch")?,
+                    })
+                })),
+                Ok(Err(kube::Error::Api(refusal))) if refusal.code == 403 => {}
+                Ok(Err(error)) => return Err(failed(text::causes(&error))),
+                Err(_) => return Err(failed("the API server does not answer".to_owned())),
+            }
+        }
+        if platforms.is_empty() {
+            let architecture = match std::env::consts::ARCH {
+                "x86_64" => "amd64",
+                "aarch64" => "arm64",
+                other => other,
+            };
+            platforms.insert(Platform { os: "linux".to_owned(), architecture: architecture.to_owned() });
+        }
+        Ok(platforms)
+    }
+}
+
+/// Returns whether the stored catalog must change.
+fn record(catalog: &mut Catalog, image: &ImageRef, id: u64, outcome: Result<(), Reason>) -> bool {
+    // It has been ordered again meanwhile, perhaps because its tag has moved.
+    let Some(pull) = catalog.pulls.get_mut(image).filter(|pull| pull.id == id) else { return false };
+    let Err(reason) = outcome else {
+        info!(%image, "pulled an image");
+        return catalog.pulls.remove(image).is_some();
+    };
+    pull.is_given_up = !may_pass(&reason);
+    if pull.is_given_up {
+        warn!(%image, %reason, "cannot pull an image");
+    }
+    pull.error = Some(reason);
+    pull.is_given_up
+}
