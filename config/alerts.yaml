@@ -78,6 +78,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused messages that were changed or replayed. Its log names the link."
 
+      - alert: RelayServesWrongContent
+        expr: sum by (instance) (increase(clustercontroller_content_wrong_pieces_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} got content with wrong bytes. Its log names the relay."
+
       - alert: RootCannotSave
         expr: sum(increase(clustercontroller_registry_write_failures_total[5m])) > 0
         for: 5m

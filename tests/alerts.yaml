@@ -36,6 +36,7 @@ tests:
       - {series: clustercontroller_registry_write_failures_total, values: 0+1x40}
       - {series: 'clustercontroller_cluster_unsealed{cluster="f", reason="older_release"}', values: 1x40}
       - {series: 'clustercontroller_seal_rejections_total{reason="forged"}', values: 0x35 1x5}
+      - {series: clustercontroller_content_wrong_pieces_total, values: 0x35 1x5}
     promql_expr_test:
       - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -49,6 +50,7 @@ tests:
           - {labels: '{alertname="ClusterCannotList", cluster="e"}', value: 1}
           - {labels: '{alertname="ClustersNotSealed"}', value: 1}
           - {labels: '{alertname="RelayTampering"}', value: 1}
+          - {labels: '{alertname="RelayServesWrongContent"}', value: 1}
           - {labels: '{alertname="RootCannotSave"}', value: 1}
     alert_rule_test:
       - alertname: MuchOfTheFleetUnreachable

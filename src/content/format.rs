@@ -74,7 +74,8 @@ impl Layout {
 /// Takes content a little at a time. It holds one piece for each level.
 pub struct Encoder {
     secret: Secret,
-    size: u64,
+    /// Of all that has been written.
+    pub size: u64,
     levels: Vec<Vec<u8>>,
     /// The pieces that are complete, for the caller to take and store.
     pub pieces: Vec<(Digest, Bytes)>,

@@ -163,6 +163,8 @@ async fn the_disk_keeps_to_its_size_and_evicts_what_was_used_least_recently() {
     assert!(content.held_bytes(unused).await < 3 * MIB as u64);
     let refusal = write(&content, &vec![0; 11 * MIB]).await.unwrap_err();
     assert!(refusal.to_string().contains("raise --cache-size") && content.keep(new).await, "{refusal}");
+    let mut endless = Writer::new(content.cache(), SECRET, 0).await.unwrap();
+    assert_eq!(endless.write(&vec![0; 11 * MIB]).await.unwrap_err().code, Code::STORAGE);
 
     fs::remove_dir_all(dir.path().join("cache")).unwrap();
     let again = write(&content, &noise(3, 4 * MIB)).await.unwrap();

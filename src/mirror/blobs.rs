@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, TryStreamExt, stream};
 use tracing::{debug, info};
 
 use super::{
@@ -47,9 +47,13 @@ impl Mirror {
     }
 
     async fn locate_and_patch(self, name: BlobName, known: Option<BlobRef>) -> Result<ContentRef, Reason> {
+        let is_lost = async |patch: Patch| {
+            self.content().prefetch(patch.content).await.is_err_and(|reason| reason.code == Code::NOT_FOUND)
+        };
+        // A new leader lacks the patch that the last one made, and makes the same when it is asked.
         let BlobRef { content, patch } = match known {
-            Some(known) => known,
-            None => self.locate(&name).await?,
+            Some(known @ BlobRef { patch: Some(patch), .. }) if !is_lost(patch).await => known,
+            _ => self.locate(&name).await?,
         };
         let Some(patch) = patch else { return Ok(content) };
         let (repository, layer) = (&name.0, name.1);
@@ -172,16 +176,29 @@ impl Mirror {
         }
     }
 
-    /// The blob from `offset` on. It waits through short outages, and then goes on where it was.
-    pub(super) fn read_blob(&self, name: BlobName, offset: u64) -> impl Stream<Item = Result<Bytes, Reason>> + use<> {
+    /// The blob from `offset` on, if it has this size. It waits through short outages, and then goes on where it was.
+    pub(super) fn read_blob(
+        &self,
+        name: BlobName,
+        size: u64,
+        offset: u64,
+    ) -> impl Stream<Item = Result<Bytes, Reason>> + use<> {
         let start = (self.clone(), name, offset, FIRST_PATIENCE, None);
-        stream::try_unfold(start, |(mirror, name, offset, patience, mut pieces)| async move {
+        stream::try_unfold(start, move |(mirror, name, offset, patience, mut pieces)| async move {
             let (mut backoff, mut is_lost) = (Backoff::default(), false);
             loop {
                 let next = async {
                     let mut pieces = match pieces.take() {
                         Some(pieces) => pieces,
-                        None => mirror.content().read(mirror.prepare(&name, is_lost).await?, offset).boxed(),
+                        None => match mirror.prepare(&name, is_lost).await? {
+                            content if content.size == size => mirror.content().read(content, offset),
+                            _ => {
+                                return Err(Reason::new(
+                                    Code::CORRUPT,
+                                    "the image's manifest gives the blob another size",
+                                ));
+                            }
+                        },
                     };
                     let piece = pieces.try_next().await.map_err(|it| if is_lost { evicted_again(it) } else { it })?;
                     Ok::<_, Reason>(piece.map(|piece| (piece, pieces)))

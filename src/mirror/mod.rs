@@ -32,6 +32,7 @@ use crate::{
     content::Content,
     message::{Code, Reason, content::ContentRef, payload::NoAnswer},
     oci::{ImageDigest, Repository},
+    rate_limit::RateLimiter,
     services::{
         Handler, Outcome, Services, ask,
         images::{ListImages, ListRegistries, MAX_PULLS, MirrorOrder, SyncMirror},
@@ -66,6 +67,8 @@ struct Shared {
     /// One at a time, which bounds the memory of rebuilding.
     rebuilding: Semaphore,
     pull_ordered: Notify,
+    /// Whoever reaches the port can cause refusals.
+    refusal_log: Mutex<RateLimiter<60>>,
 }
 
 impl Mirror {
@@ -75,9 +78,10 @@ impl Mirror {
             tracing::warn!(%error, "the mirror starts with an empty catalog, and asks the root for each image again");
             None
         });
-        let (is_unsaved, saving, preparing, finishing, pull_ordered) = Default::default();
+        let (is_unsaved, saving, preparing, finishing, pull_ordered, refusal_log) = Default::default();
         let (catalog, rebuilding) = (Mutex::new(catalog.unwrap_or_default()), Semaphore::new(1));
-        let shared = Shared { config, catalog, is_unsaved, saving, preparing, finishing, rebuilding, pull_ordered };
+        let shared =
+            Shared { config, catalog, is_unsaved, saving, preparing, finishing, rebuilding, pull_ordered, refusal_log };
         let mirror = Self(Arc::new(shared));
         tokio::spawn(server::serve(listener, mirror.clone()));
         tokio::spawn(mirror.clone().run_pulls());

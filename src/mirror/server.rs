@@ -18,6 +18,7 @@ use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 
 use super::{BlobName, Mirror, blobs::FIRST_PATIENCE, retry::through_outages};
 use crate::{
+    identity::now,
     limits::KIB,
     message::{Code, Reason},
     oci::{ImageRef, Reference},
@@ -89,7 +90,9 @@ impl Refusal {
 async fn respond(mirror: &Mirror, head: &Parts) -> Response<Body> {
     let (builder, body) = route(mirror, head).await.unwrap_or_else(|Refusal { status, code, message }| {
         // containerd shows only the status of a refused HEAD, so the cause must be found here.
-        tracing::info!(path = %crate::text::line(head.uri.path()), %status, cause = %message, "the mirror refused a pull");
+        if mirror.0.refusal_log.lock().allows(now()) {
+tracing::info!(path = %crate::text::line(head.uri.path()), %status, cause = %message, "the mirror refused a pull");
+}
         let builder = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
         let builder = match status {
             StatusCode::METHOD_NOT_ALLOWED => builder.header(ALLOW, "GET, HEAD"),
@@ -162,7 +165,7 @@ async fn blob(mirror: &Mirror, head: &Parts, name: BlobName) -> Result<(Builder,
     if range.end == size {
         tokio::spawn(mirror.clone().finish_blob(name.clone(), size));
     }
-    let mut pieces = mirror.read_blob(name.clone(), range.start).fuse().boxed();
+    let mut pieces = mirror.read_blob(name.clone(), size, range.start).fuse().boxed();
     let first = timeout(FIRST_PIECE_DEADLINE, pieces.try_next()).await.unwrap_or(Ok(None)).map_err(refusal)?;
     let pieces = stream::iter(first.map(Ok)).chain(pieces).inspect_err(move |reason| {
         tracing::warn!(repository = %name.0, blob = %name.1, %reason, "the mirror broke a blob off");

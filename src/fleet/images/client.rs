@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::OnceCell, time::timeout};
 
-use super::records::RegistryRecord;
+use super::registry::RegistryRecord;
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
     limits::KIB,

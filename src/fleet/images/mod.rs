@@ -4,6 +4,7 @@ mod client;
 mod listing;
 mod publisher;
 mod records;
+mod registry;
 pub mod types;
 
 use std::{sync::Arc, time::Duration};
@@ -14,7 +15,7 @@ pub(super) use self::records::Records;
 use self::{
     client::RegistryClient,
     publisher::Publisher,
-    records::RegistryRecord,
+    registry::RegistryRecord,
     types::{NewRegistry, RegistryInfo},
 };
 use super::{

@@ -5,38 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::client::RegistryClient;
+use super::{client::RegistryClient, registry::RegistryRecord};
 use crate::{
-    fleet::{Registry, Timestamp, sync::Desired, writer::Table},
+    fleet::{Registry, sync::Desired, writer::Table},
     message::{ClusterName, Code, Reason},
     oci::{ImageRef, Prefix, Repository},
-    selector::{LabelSelector, Labels},
     services::images::{MirrorOrder, SyncMirror},
     store::{Record, Store, StoreError},
 };
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RegistryRecord {
-    pub username: Option<String>,
-    pub password: Option<String>,
-    /// In PEM.
-    pub ca: Option<String>,
-    pub plain_http: bool,
-    /// A selector for the sites that may pull.
-    pub labels: Option<String>,
-    pub added: Timestamp,
-}
-
-impl Record for RegistryRecord {
-    const TABLE: &str = "registries";
-    const VERSION: u32 = 1;
-}
-
-impl RegistryRecord {
-    fn admits(&self, labels: &Labels) -> bool {
-        self.labels.as_ref().is_none_or(|selector| selector.parse::<LabelSelector>().is_ok_and(|it| it.matches(labels)))
-    }
-}
 
 /// A site has one once it has pulled, or has been told to. Only those sites hear of changes to the registries.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -85,8 +85,8 @@ fn the_charts_roots_elect_and_its_site_joins_with_the_rights_that_it_grants() {
     let second = node.start("edge", SITE);
     eventually("one new leader", || roots.iter().filter(|root| root.leads()).count() == 1);
     second.wait_ready();
-    let mirror = node.behind("edge", "clustercontroller-mirror", &second);
-    assert_eq!(http_get(mirror.to_string().parse().unwrap(), "/v2/").unwrap(), (200, "{}".to_owned()));
+    assert_eq!(node.behind("edge", "clustercontroller-mirror", &second), second.address(&"registry".into()));
+    assert_eq!(second.get(&"registry".into(), "/v2/").unwrap().stdout, "{}");
     answer(follower, "/api/v1/secrets", "", 200);
 
     // A user's credentials name the leader's pod, so the manual has them pointed at the Service.

@@ -175,12 +175,12 @@ impl Pod {
         fs::write(&file, content).and_then(|()| fs::set_permissions(&file, fs::Permissions::from_mode(0o644))).unwrap();
     }
 
-    fn address(&self, port: &Value) -> String {
+    pub fn address(&self, port: &Value) -> String {
         let mut ports = items(&self.template["spec"]["containers"][0]["ports"]);
         format!("{}:{}", self.ip, ports.find(|named| named["name"] == *port).unwrap()["containerPort"])
     }
 
-    fn get(&self, port: &Value, path: &str) -> Result<Run, Run> {
+    pub fn get(&self, port: &Value, path: &str) -> Result<Run, Run> {
         assert!(self.process.is_running(), "the pod has ended");
         let url = format!("http://{}{path}", self.address(port));
         run(inside(&self.sandbox.network).args(["curl", "-sS", "--fail-with-body", &url])).success()

@@ -49,8 +49,19 @@ fn a_large_body_resumes_after_each_drop_and_each_restart_and_the_next_task_follo
     link.refuse();
     let (large, next) = (queue(&root, "shop", "/large", &body), queue(&root, "shop", "/next", b""));
 
-    let restart =
-        |drops: usize| [&mut site, &mut relay, &mut root].into_iter().skip(drops).take(1).for_each(Controller::restart);
+    let restart = |drops| match drops {
+        0 => site.restart(),
+        1 => relay.restart(),
+        // A root with an empty cache, as a new leader has, makes the same pieces. The relay must then ask it for them.
+        2 => {
+            for controller in [&mut root, &mut relay] {
+                controller.kill();
+                fs::remove_dir_all(controller.data_dir().join("cache")).unwrap();
+                controller.start();
+            }
+        }
+        _ => {}
+    };
     let drops = flap(&link, 2 * MIB as u64, || site_has(&service, 2), restart);
     assert!(drops >= 3 && link.bytes() < 10 * MIB as u64, "{drops} drops, {} bytes", link.bytes());
     for id in [large, next] {
