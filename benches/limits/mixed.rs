@@ -6,13 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::ClientConfig;
 use serde_json::{Value, json};
 use socket2::SockRef;
 
 use crate::{
     root::{MIB, ONLINE, Root, timed},
-    support::{Process, Server, Wire, read_request},
+    support::{Process, Server, Wire, incompressible, read_request},
     swarm,
 };
 
@@ -23,7 +24,7 @@ const MAX_GROWTH_MIB: usize = 40;
 
 /// `GET /N` is answered with N MiB.
 fn blob_server() -> Server {
-    let bytes = vec![b'x'; 60 * MIB];
+    let bytes = incompressible(60 * MIB);
     Server::start(move |mut stream| {
         let mib: usize = read_request(&mut std::io::BufReader::new(&stream))?.uri[1..].parse().unwrap();
         SockRef::from(&stream).set_send_buffer_size(65_536)?;
@@ -64,7 +65,7 @@ fn take_everything(root: &Root, tls: &Arc<ClientConfig>) -> Vec<Wire> {
         }
     };
     let small = json!({"destination": "status", "uri": "/"});
-    let large = json!({"destination": "status", "uri": "/", "body": "x".repeat(8 * MIB - 1024)});
+    let large = json!({"destination": "status", "uri": "/", "bodyBase64": BASE64_STANDARD.encode(incompressible(8 * MIB - 1024))});
 
     let mut wire = Wire::connect(root, tls);
     for _ in 0..10_100 {

@@ -1,12 +1,23 @@
 //! Compression with zstd. No two messages or streams share a context, and what is expanded has a bound.
 
-use std::io::Read;
+mod frame;
+mod stream;
 
-use crate::message::{Code, Reason};
+use std::{fmt::Display, io::Read};
+
+pub use self::stream::{Decoder, Encoder, Output};
+use crate::{
+    limits::KIB,
+    message::{Code, Reason},
+};
 
 const LEVEL: i32 = 3;
 /// The most history that a frame may ask its reader to keep: 2 MiB, which is what [`LEVEL`] uses.
 const MAX_WINDOW_LOG: u32 = 21;
+/// A shorter message or stream fits one packet anyway, and is not worth the time that a context takes to set up.
+const MIN_BYTES: usize = KIB;
+const SAMPLE_BYTES: usize = 4 * KIB;
+const SAMPLE_EVERY_BYTES: usize = 128 * KIB;
 
 pub fn compress(bytes: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(bytes, LEVEL).expect("the level is valid, and the buffer fits the worst case")
@@ -21,7 +32,34 @@ pub fn decompress(frame: &[u8], limit: usize) -> Result<Vec<u8>, Reason> {
     });
     match read {
         Ok(length) if length <= limit => Ok(bytes),
-        Ok(_) => Err(Reason::new(Code::TOO_LARGE, format!("compressed data expands past its limit of {limit} bytes"))),
-        Err(error) => Err(Reason::new(Code::PROTOCOL, format!("compressed data is damaged: {error}"))),
+        Ok(_) => Err(too_large(limit)),
+        Err(error) => Err(damaged(error)),
     }
 }
+
+/// A message's payload in compressed form, unless it is short or does not shrink. One that is longer than its reader's
+/// `limit` is left alone too, so that the link refuses it as it would any other.
+pub fn shrink_payload(payload: &[u8], limit: usize) -> Option<Vec<u8>> {
+    ((MIN_BYTES..=limit).contains(&payload.len()) && may_shrink(payload)).then(|| frame::shrink(&[], payload)).flatten()
+}
+
+/// Judges a long payload by samples, so that little is spent on one that is compressed or encrypted already.
+fn may_shrink(payload: &[u8]) -> bool {
+    let mut samples = payload.chunks_exact(SAMPLE_EVERY_BYTES).map(|part| &part[SAMPLE_EVERY_BYTES - SAMPLE_BYTES..]);
+    samples.len() < 2 || samples.any(|sample| frame::shrink(&[], sample).is_some())
+}
+
+pub fn expand_payload(frame: &[u8], limit: usize) -> Result<Vec<u8>, Reason> {
+    frame::expand(&[], frame, limit)
+}
+
+fn too_large(limit: usize) -> Reason {
+    Reason::new(Code::TOO_LARGE, format!("compressed data expands past its limit of {limit} bytes"))
+}
+
+fn damaged(cause: impl Display) -> Reason {
+    Reason::new(Code::PROTOCOL, format!("compressed data is damaged: {cause}"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -40,7 +40,7 @@ pub struct WrappedKey {
 }
 
 impl WrappedKey {
-    /// The body's key, the true kind, and whether a stream follows.
+    /// The body's key, the true kind, and the flags for its stream and its compression.
     pub const CIPHERTEXT_BYTES: usize = 16 + 2 + 1;
     /// The most that one takes on the wire, beside its name.
     pub const MAX_BYTES: usize = 3 + 8 + 9 + Self::CIPHERTEXT_BYTES + 16;

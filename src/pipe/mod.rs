@@ -4,6 +4,7 @@
 //! their own. Each direction ends cleanly only by [`Pipe::finish`]. An end *leaves* when it is dropped or reset, and if it
 //! has not finished by then, the other end reads an error.
 
+mod compressed;
 mod payloads;
 mod records;
 pub mod splice;
@@ -20,7 +21,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use self::records::Records;
+use self::{compressed::Filter, records::Records};
 pub use self::{
     payloads::{framed, read_exactly, read_framed, read_kept, read_reply, write_reply},
     records::RecordCodec,
@@ -56,13 +57,15 @@ struct Direction {
     watcher: Option<Waker>,
     /// Dropped once no byte is unread.
     until_read: Option<Hold>,
+    /// The counts above are of bytes as they were written, before this.
+    filter: Option<Box<Filter>>,
 }
 
 impl Direction {
     /// Whether bytes are waiting. `false` is the clean end.
     fn poll_unread(&mut self, cx: &mut Context<'_>, left: Option<&Reason>) -> Poll<Result<bool, Reason>> {
         match left {
-            _ if self.unread > 0 || self.finished => Poll::Ready(Ok(self.unread > 0)),
+            _ if self.is_readable() || self.finished => Poll::Ready(Ok(self.is_readable())),
             Some(reason) => Poll::Ready(Err(reason.clone())),
             None => {
                 register(&mut self.reader, cx.waker());
@@ -87,8 +90,8 @@ impl Direction {
         wake(&mut self.reader);
     }
 
-    /// Up to `max` of the unread bytes.
-    fn take(&mut self, max: usize) -> Bytes {
+    /// Up to `max` of the unread bytes, as they were written.
+    fn take_written(&mut self, max: usize) -> Bytes {
         let mut chunk = self.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut self.tail).freeze());
         if chunk.len() > max {
             self.chunks.push_front(chunk.split_off(max));
@@ -114,6 +117,7 @@ impl Direction {
     fn discard(&mut self) {
         self.chunks = VecDeque::new();
         self.tail = BytesMut::new();
+        self.filter = None;
         self.count_read(self.unread);
     }
 }
@@ -126,6 +130,7 @@ struct Shared {
     left: Option<Reason>,
     holds: Vec<Hold>,
     records: Option<Box<Records>>,
+    skips_compression: bool,
 }
 
 impl Shared {
@@ -237,6 +242,7 @@ impl Pipe {
     /// Up to `max` bytes, or `None` at the clean end. An empty chunk says that bytes are waiting for a larger `max`.
     pub fn poll_take(&self, cx: &mut Context<'_>, max: usize) -> Poll<Result<Option<Bytes>, Reason>> {
         let shared = &mut *self.shared.lock();
+        shared.run_filter(self.side);
         if shared.is_link(self.side) {
             return shared.poll_record(cx, max);
         }
@@ -251,6 +257,9 @@ impl Pipe {
         cx: &mut Context<'_>,
         write: impl FnOnce(&mut Context<'_>, &[IoSlice<'_>]) -> Poll<Result<usize, Reason>>,
     ) -> Poll<Result<bool, Reason>> {
+        if self.is_compressed() {
+            return self.poll_write_expanded(cx, write);
+        }
         // The chunks are taken out, so that the lock is not held over the write. They still count as unread.
         let mut chunks = {
             let Shared { directions, left, .. } = &mut *self.shared.lock();

@@ -132,7 +132,7 @@ impl Shared {
             capacity if has_content => {
                 // A full piece from another link is a little too long for a record, and would otherwise make two.
                 let first = from.take(capacity);
-                let second = if first.len() < capacity && from.unread > 0 {
+                let second = if first.len() < capacity && from.is_readable() {
                     from.take(capacity - first.len())
                 } else {
                     Bytes::new()

@@ -3,7 +3,7 @@
 use super::{
     Rejection, Rejections,
     cipher::Purpose,
-    session::{Inner, SessionKeys, StreamMode},
+    session::{Inner, SessionKeys},
     stream::Endpoint,
 };
 use crate::{
@@ -31,11 +31,10 @@ pub(super) fn accept_stream(
     rejections: &Rejections,
 ) -> Result<(), Rejection> {
     inner.check_stream(message, is_direct(site, message))?;
-    if let (StreamMode::Sealed, Some(stream)) = (inner.stream, &message.stream) {
+    inner.receive_stream(message, || {
         let (link, rejections) = (message.child.as_ref().unwrap_or(site).clone(), rejections.clone());
-        let endpoint = Endpoint { keys, is_root: true, site: site.clone(), link, rejections };
-        stream.decode_from_link(endpoint.codec(purpose, number));
-    }
+        Endpoint { keys, is_root: true, site: site.clone(), link, rejections }.codec(purpose, number)
+    });
     Ok(())
 }
 

@@ -26,10 +26,13 @@ pub enum Rejection {
     Expired,
     #[error("it was sealed before a restart of the site or of the root")]
     OldKey,
+    #[error("its compressed body is damaged, or expands past the limit of a message")]
+    BadCompression,
 }
 
 impl Rejection {
-    const ALL: [Self; 5] = [Self::Forged, Self::Replayed, Self::Unsealed, Self::Expired, Self::OldKey];
+    const ALL: [Self; 6] =
+        [Self::Forged, Self::Replayed, Self::Unsealed, Self::Expired, Self::OldKey, Self::BadCompression];
 
     pub fn label(self) -> &'static str {
         match self {
@@ -38,6 +41,7 @@ impl Rejection {
             Self::Unsealed => "unsealed",
             Self::Expired => "expired",
             Self::OldKey => "old_key",
+            Self::BadCompression => "bad_compression",
         }
     }
 }
@@ -93,6 +97,7 @@ impl Rejections {
                 format!("unless {site} or the root has just changed its release, check the relays between them")
             }
             Rejection::Expired | Rejection::OldKey => "try again".to_owned(),
+            Rejection::BadCompression => format!("no relay can cause that, so check {site} and the root"),
         };
         Reason::new(Code::SEAL, format!("{what} was refused, as {rejection}; {remedy}"))
     }
@@ -108,6 +113,9 @@ impl Rejections {
             }
             Rejection::Unsealed => {
                 tracing::warn!(%site, %link, what, reason, "refused what is not sealed; a relay forged it, or an end has just changed its release");
+            }
+            Rejection::BadCompression => {
+                tracing::warn!(%site, what, reason, "refused what the other end sealed but did not compress properly");
             }
             // Honest relays pass these on too, after a restart or on a very slow link.
             Rejection::Expired | Rejection::OldKey => {

@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     channel::ClusterMessage,
+    compression::{expand_payload, shrink_payload},
     identity::random,
+    limits::MAX_DOWN_MESSAGE_BYTES,
     message::{
         ClusterName, Kind, Route, SealKey, codec,
         sealed::{ReportHead, WrappedKey, WrappedKeys},
@@ -24,27 +26,33 @@ use crate::{
 /// Far more than any release has. It bounds what a site can make the root remember.
 const MAX_REPORT_KINDS: usize = 64;
 
-/// A payload that is encrypted once, under a key of its own, for any number of sites and messages.
+/// A payload that is compressed and encrypted once, under a key of its own, for any number of sites and messages.
 #[derive(Clone)]
 pub struct SealedBody {
     pub ciphertext: Bytes,
     key: CipherKey,
     digest: BodyDigest,
+    pub(super) is_compressed: bool,
 }
 
 impl SealedBody {
     pub fn new(payload: &[u8]) -> Self {
-        Self::with_key(payload, random())
+        let shrunk = shrink_payload(payload, MAX_DOWN_MESSAGE_BYTES);
+        Self { is_compressed: shrunk.is_some(), ..Self::with_key(shrunk.as_deref().unwrap_or(payload), random()) }
     }
 
     pub(super) fn with_key(payload: &[u8], key: CipherKey) -> Self {
         let mut ciphertext = Vec::new();
         Cipher::new(&key).seal(Purpose::Body, 0, &[], payload, &[], &mut ciphertext);
-        Self { digest: body_digest(&ciphertext), ciphertext: ciphertext.into(), key }
+        Self { digest: body_digest(&ciphertext), ciphertext: ciphertext.into(), key, is_compressed: false }
     }
 
     pub fn decrypt(&self) -> Bytes {
-        Cipher::new(&self.key).open(Purpose::Body, 0, &[], &self.ciphertext).expect("it was encrypted here").into()
+        let body = Cipher::new(&self.key).open(Purpose::Body, 0, &[], &self.ciphertext).expect("it was encrypted here");
+        match self.is_compressed {
+            true => expand_payload(&body, MAX_DOWN_MESSAGE_BYTES).expect("it was compressed here").into(),
+            false => body.into(),
+        }
     }
 }
 
@@ -132,6 +140,7 @@ impl RootSeal {
     ) -> Vec<AnswerKey> {
         let (purpose, expires) = (down_purpose(&message.head.route), expires.as_secs());
         let (aad, mut sealed) = (wrap_aad(message.head.id, expires, &body.digest), Vec::new());
+        let inner = Inner { is_body_compressed: body.is_compressed, ..inner };
         let wrap = |target: &Addressee| {
             let (keys, number) = self.next_number(target);
             sealed.clear();
@@ -161,7 +170,8 @@ impl RootSeal {
     ) -> (ClusterMessage, Vec<AnswerKey>) {
         let route = Route::Request(targets.iter().map(|target| target.name.clone()).collect());
         let mut request = ClusterMessage::raw(kind, id, route, Bytes::new());
-        let answer_keys = self.wrap(&mut request, Inner { kind, stream: StreamMode::Absent }, body, targets, expires);
+        let inner = Inner::of(&request, false);
+        let answer_keys = self.wrap(&mut request, inner, body, targets, expires);
         (request, answer_keys)
     }
 
@@ -176,16 +186,13 @@ impl RootSeal {
     ) -> ClusterMessage {
         let inner = Inner::of(&notice, *link == target.name);
         let AnswerKey { keys, number } = self.wrap(&mut notice, inner, body, std::slice::from_ref(target), expires)[0];
-        match (inner.stream, &notice.stream) {
-            (StreamMode::Sealed, Some(stream)) => {
-                let (site, link, rejections) = (target.name.clone(), link.clone(), self.rejections.clone());
-                stream.encode_for_link(
-                    Endpoint { keys, is_root: true, site, link, rejections }.codec(Purpose::Notice, number),
-                );
-            }
-            // The site may move behind a relay before routing sees this.
-            (StreamMode::Direct, _) => notice.child = Some(target.name.clone()),
-            _ => {}
+        inner.send_stream(&notice, || {
+            let (site, link, rejections) = (target.name.clone(), link.clone(), self.rejections.clone());
+            Endpoint { keys, is_root: true, site, link, rejections }.codec(Purpose::Notice, number)
+        });
+        // The site may move behind a relay before routing sees this.
+        if inner.stream == StreamMode::Direct {
+            notice.child = Some(target.name.clone());
         }
         notice
     }

@@ -11,9 +11,13 @@ use super::{
     cipher::{Cipher, CipherKey, Purpose},
 };
 use crate::{
+    admission::Owner,
     channel::ClusterMessage,
+    compression::{expand_payload, shrink_payload},
     identity::random,
+    limits::MAX_UP_MESSAGE_BYTES,
     message::{ClusterName, Head, Kind, Route, SealKey},
+    pipe::RecordCodec,
 };
 
 const SALT: &[u8] = b"clustercontroller seal 1";
@@ -77,6 +81,10 @@ impl SessionKeys {
         Cipher::new(&self.down)
     }
 
+    pub fn up(&self) -> Cipher {
+        Cipher::new(&self.up)
+    }
+
     /// The secret of what the root, or else the site, writes to the stream of one message.
     pub fn stream(&self, message: Purpose, number: u64, is_from_root: bool) -> StreamSecret {
         let info: [&[u8]; 2] = [&[message as u8, is_from_root.into()], &number.to_be_bytes()];
@@ -86,7 +94,11 @@ impl SessionKeys {
     /// Turns an answer or a report into its sealed form, whose payload starts with `prefix`.
     pub fn seal_up(&self, purpose: Purpose, number: u64, prefix: &[u8], inner: Inner, message: &mut ClusterMessage) {
         let (aad, mut payload) = (up_aad(&message.head, prefix), prefix.to_vec());
-        Cipher::new(&self.up).seal(purpose, number, &aad, &message.payload, &inner.to_bytes(), &mut payload);
+        let shrunk =
+            may_shrink(&message.head).then(|| shrink_payload(&message.payload, MAX_UP_MESSAGE_BYTES)).flatten();
+        let (body, inner) =
+            (shrunk.as_deref().unwrap_or(&message.payload), Inner { is_body_compressed: shrunk.is_some(), ..inner });
+        self.up().seal(purpose, number, &aad, body, &inner.to_bytes(), &mut payload);
         (message.head.kind, message.payload) = (Kind::SEALED, payload.into());
     }
 
@@ -99,9 +111,9 @@ impl SessionKeys {
         message: &mut ClusterMessage,
     ) -> Result<Inner, Rejection> {
         let (prefix, sealed) = message.payload.split_at(prefix_bytes);
-        let mut payload = Cipher::new(&self.up).open(purpose, number, &up_aad(&message.head, prefix), sealed)?;
+        let mut payload = self.up().open(purpose, number, &up_aad(&message.head, prefix), sealed)?;
         let inner = Inner::take_from(&mut payload)?;
-        (message.head.kind, message.payload) = (inner.kind, payload.into());
+        (message.head.kind, message.payload) = (inner.kind, inner.expand(payload, MAX_UP_MESSAGE_BYTES)?.into());
         Ok(inner)
     }
 }
@@ -128,6 +140,17 @@ pub enum StreamMode {
 pub struct Inner {
     pub kind: Kind,
     pub stream: StreamMode,
+    pub is_body_compressed: bool,
+    pub is_stream_compressed: bool,
+}
+
+/// These share a byte with the [`StreamMode`].
+const BODY_COMPRESSED: u8 = 0x80;
+const STREAM_COMPRESSED: u8 = 0x40;
+
+/// Content is encrypted already.
+fn may_shrink(head: &Head) -> bool {
+    head.owner() != Owner::CONTENT
 }
 
 impl Inner {
@@ -137,22 +160,63 @@ impl Inner {
             (Some(_), false) => StreamMode::Sealed,
             (Some(_), true) => StreamMode::Direct,
         };
-        Self { kind: message.head.kind, stream }
+        let is_stream_compressed =
+            message.stream.as_ref().is_some_and(|stream| may_shrink(&message.head) && !stream.skips_compression());
+        Self { kind: message.head.kind, stream, is_body_compressed: false, is_stream_compressed }
     }
 
     pub fn to_bytes(self) -> [u8; 3] {
         let [high, low] = self.kind.0.to_be_bytes();
-        [high, low, self.stream as u8]
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let flags = flag(self.is_body_compressed, BODY_COMPRESSED) | flag(self.is_stream_compressed, STREAM_COMPRESSED);
+        [high, low, self.stream as u8 | flags]
     }
 
     pub fn take_from(plaintext: &mut Vec<u8>) -> Result<Self, Rejection> {
-        let &[high, low, stream] = plaintext.last_chunk().ok_or(Rejection::Forged)?;
+        let &[high, low, flags] = plaintext.last_chunk().ok_or(Rejection::Forged)?;
         plaintext.truncate(plaintext.len() - 3);
         let modes = [StreamMode::Absent, StreamMode::Sealed, StreamMode::Direct];
-        let stream = *modes.get(usize::from(stream)).ok_or(Rejection::Forged)?;
+        let stream =
+            *modes.get(usize::from(flags & !(BODY_COMPRESSED | STREAM_COMPRESSED))).ok_or(Rejection::Forged)?;
         let kind = Kind(u16::from_be_bytes([high, low]));
+        let [is_body_compressed, is_stream_compressed] = [BODY_COMPRESSED, STREAM_COMPRESSED].map(|it| flags & it != 0);
         // Control messages are never sealed, and their handlers expect them from routing alone.
-        if kind.is_control() { Err(Rejection::Forged) } else { Ok(Self { kind, stream }) }
+        if kind.is_control() {
+            Err(Rejection::Forged)
+        } else {
+            Ok(Self { kind, stream, is_body_compressed, is_stream_compressed })
+        }
+    }
+
+    /// The payload that the decrypted `body` stands for.
+    pub fn expand(self, body: Vec<u8>, limit: usize) -> Result<Vec<u8>, Rejection> {
+        if self.is_body_compressed {
+            expand_payload(&body, limit).map_err(|_| Rejection::BadCompression)
+        } else {
+            Ok(body)
+        }
+    }
+
+    /// Sets up the stream of a message that is about to be sent.
+    pub fn send_stream(self, message: &ClusterMessage, codec: impl FnOnce() -> Box<dyn RecordCodec>) {
+        let Some(stream) = &message.stream else { return };
+        if self.stream == StreamMode::Sealed {
+            stream.encode_for_link(codec());
+        }
+        if self.is_stream_compressed {
+            stream.compress_for_link();
+        }
+    }
+
+    /// Sets up the stream of a message that has come, and has passed [`Inner::check_stream`].
+    pub fn receive_stream(self, message: &ClusterMessage, codec: impl FnOnce() -> Box<dyn RecordCodec>) {
+        let Some(stream) = &message.stream else { return };
+        if self.stream == StreamMode::Sealed {
+            stream.decode_from_link(codec());
+        }
+        if self.is_stream_compressed {
+            stream.expand_from_link();
+        }
     }
 
     /// A relay that took the stream away would leave a body that is cut short and looks whole.

@@ -9,11 +9,12 @@ use super::{
     Rejection, Rejections,
     cipher::{Cipher, CipherKey, Purpose},
     replay::ReplayWindow,
-    session::{Inner, KeyPair, SessionKeys, StreamMode, body_digest, down_purpose, wrap_aad},
+    session::{Inner, KeyPair, SessionKeys, body_digest, down_purpose, wrap_aad},
     stream::Endpoint,
 };
 use crate::{
     channel::ClusterMessage,
+    limits::MAX_DOWN_MESSAGE_BYTES,
     message::{
         ClusterName, Code, Kind, Reason, SealKey, codec,
         payload::NoAnswer,
@@ -72,9 +73,7 @@ impl std::fmt::Debug for Responder {
 fn seal_up(endpoint: Endpoint, purpose: Purpose, number: u64, prefix: &[u8], message: &mut ClusterMessage) {
     let inner = Inner::of(message, endpoint.link.is_root());
     endpoint.keys.seal_up(purpose, number, prefix, inner, message);
-    if let (StreamMode::Sealed, Some(stream)) = (inner.stream, &message.stream) {
-        stream.encode_for_link(endpoint.codec(purpose, number));
-    }
+    inner.send_stream(message, || endpoint.codec(purpose, number));
 }
 
 /// In all methods, `parent` is the cluster at the other end of the link, as its TLS certificate proves, and `time` is
@@ -181,14 +180,13 @@ impl SiteSeal {
         let Root::Sealing(session) = &mut self.root else { return Err(Rejection::OldKey) };
         session.window.accept(number)?;
         inner.check_stream(message, parent.is_root())?;
-        let payload = Cipher::new(&body_key).open(Purpose::Body, 0, &[], &message.payload)?;
+        let body = Cipher::new(&body_key).open(Purpose::Body, 0, &[], &message.payload)?;
+        let payload = inner.expand(body, MAX_DOWN_MESSAGE_BYTES)?;
         (message.head.kind, message.keys, message.payload) = (inner.kind, None, payload.into());
 
         let keys = session.keys;
         let endpoint = self.endpoint(keys, parent);
-        if let (StreamMode::Sealed, Some(stream)) = (inner.stream, &message.stream) {
-            stream.decode_from_link(endpoint.clone().codec(down_purpose(&message.head.route), number));
-        }
+        inner.receive_stream(message, || endpoint.clone().codec(down_purpose(&message.head.route), number));
         Ok((endpoint, number))
     }
 

@@ -1,5 +1,7 @@
 //! The two ends, face to face. `testing/peers/stolen_relay` puts a real relay between them.
 
+mod compressed;
+
 use std::{
     task::{Context, Poll, Waker},
     time::Duration,
@@ -67,8 +69,13 @@ fn report(site: &mut SiteSeal) -> ClusterMessage {
 
 /// The root's end of a stream, its link's end, the site's link's end, and the site's.
 fn stream(root: &mut RootSeal, site: &mut SiteSeal, first_hop: &str) -> [Pipe; 4] {
+    stream_with(root, site, first_hop, 6, Pipe::skip_compression)
+}
+
+fn stream_with(root: &mut RootSeal, site: &mut SiteSeal, first_hop: &str, id: u64, prepare: fn(&Pipe)) -> [Pipe; 4] {
     let ((root_end, down), (up, site_end)) = (Pipe::pair(), Pipe::pair());
-    let notice = ClusterMessage::raw(Kind::STREAM, 6, Route::Notice(name("shop")), Bytes::new());
+    prepare(&down);
+    let notice = ClusterMessage::raw(Kind::STREAM, id, Route::Notice(name("shop")), Bytes::new());
     let notice = ClusterMessage { stream: Some(down), ..notice };
     let mut notice = root.seal_notice(notice, &SealedBody::new(&[]), &target(site), &name(first_hop), EXPIRES);
     let down = notice.stream.replace(site_end).unwrap();

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request,
-    header::{CONNECTION, COOKIE, SEC_WEBSOCKET_PROTOCOL},
+    header::{ACCEPT_ENCODING, CONNECTION, COOKIE, SEC_WEBSOCKET_PROTOCOL},
     uri::PathAndQuery,
 };
 use percent_encoding::percent_decode;
@@ -131,6 +131,20 @@ fn split_proxied(path: &str) -> (&str, Option<&str>) {
     };
     let (own, rest) = path.split_at(segments[..own].iter().map(|segment| segment.len() + 1).sum());
     (own, Some(rest))
+}
+
+/// Has the API server answer without gzip, whose fastest level it uses, and whose output nothing can shrink further.
+/// Every caller takes that, unless it gives `identity` or `*` a weight. What is for a pod or a node stays as it is.
+pub fn prefer_identity(request: &mut Request<()>) {
+    let weighs_identity = |item: &str| {
+        item.split_once(';')
+            .is_some_and(|(name, _)| ["identity", "*"].iter().any(|it| name.trim().eq_ignore_ascii_case(it)))
+    };
+    if split_proxied(request.uri().path()).1.is_none()
+        && !items(request.headers(), ACCEPT_ENCODING).any(weighs_identity)
+    {
+        request.headers_mut().remove(ACCEPT_ENCODING);
+    }
 }
 
 /// The headers that are for the far end, not for this connection.

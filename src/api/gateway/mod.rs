@@ -26,7 +26,7 @@ use crate::{
     fleet::{Caller, Fleet, Refusal},
     message::{
         ClusterName,
-        stream::{Declined, Open, OpenReply},
+        stream::{Declined, Http, Open, OpenReply, Sends},
     },
     pipe,
     pipe::Pipe,
@@ -95,6 +95,9 @@ fn wanted_upgrade(headers: &HeaderMap) -> Option<&str> {
 /// Starts a stream. Whatever goes wrong beyond the root arrives on the pipe.
 async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open) -> Result<Pipe, Refusal> {
     let (near, far) = Pipe::pair();
+    if !matches!(open, Open::Http(Http { sends: Sends::Nothing | Sends::Body(_), .. })) {
+        far.skip_compression();
+    }
     if caller.role != Role::Admin {
         let owner = Owner::user(&format!("{} at {cluster}", caller.name));
         near.keep(Box::new(fleet.budgets.streams.try_acquire(&owner, 1)?));

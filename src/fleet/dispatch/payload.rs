@@ -39,7 +39,7 @@ impl Payload {
         Self::count(&self.permit, self.sealed.as_ref().map_or_else(|| self.plain.clone(), SealedBody::decrypt))
     }
 
-    /// It is encrypted once, however many messages carry it.
+    /// It is compressed and encrypted once, however many messages carry it.
     pub(super) fn sealed(&mut self) -> &SealedBody {
         self.sealed.get_or_insert_with(|| {
             let mut body = SealedBody::new(&std::mem::take(&mut self.plain));

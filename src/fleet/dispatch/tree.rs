@@ -220,7 +220,8 @@ impl Slot<'_> {
         // no link carries much over twice what it must.
         let key_bytes =
             WrappedKey::MAX_BYTES + below_older_relays.iter().map(|it| it.name.as_str().len()).max().unwrap_or(0);
-        let mut groups = below_older_relays.chunks((bytes / key_bytes).max(1));
+        let body_bytes = if below_older_relays.is_empty() { 0 } else { payload.sealed().ciphertext.len() };
+        let mut groups = below_older_relays.chunks((body_bytes / key_bytes).max(1));
         sealed.extend(groups.next().into_iter().flatten().cloned());
         for group in [&sealed[..]].into_iter().chain(groups).filter(|group| !group.is_empty()) {
             let (body, names) = (payload.sealed(), group.iter().map(|target| target.name.clone()));

@@ -67,6 +67,8 @@ impl Root {
     /// Decides on a plain child that has dialled `parent`, and replies with its stream or the reason why not.
     pub(super) fn handle_hello(&self, parent: ClusterName, id: u64, hello: Hello, hold: Option<Hold>) {
         let (near, far) = Pipe::pair();
+        // It carries the messages of many users, which must not share a history.
+        far.skip_compression();
         let link = stream::start(near, self.budgets.of_peer(hello.name.as_str()));
         let response = self.admit(&parent, hello, &link).map(|driver| self.fleet.term.spawn(driver.run(link)));
         let reply = ClusterMessage::new(Kind::PLAIN_LINK, id, Route::Notice(parent), &response);

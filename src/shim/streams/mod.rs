@@ -80,7 +80,11 @@ async fn ask(destinations: &Destinations, open: Http, pipe: Arc<Pipe>) -> Result
     let kube = destinations.kube().map_err(|text| Declined::new(502, text))?;
     let headers = open.headers.iter().map(|(name, value)| (name.as_str(), &value[..]));
     let head = guard::request(Audience::Kubernetes, &open.method, &open.uri, headers);
-    let request = with_body(head.map_err(|error| Declined::new(400, error.to_string()))?, open.sends, pipe)?;
+    let mut head = head.map_err(|error| Declined::new(400, error.to_string()))?;
+    if pipe.is_compressed() {
+        guard::prefer_identity(&mut head);
+    }
+    let request = with_body(head, open.sends, pipe)?;
     Ok(kube.send(request, open.user.as_ref()).await.map_err(|no_answer| no_answer.reason)?)
 }
 

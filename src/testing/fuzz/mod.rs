@@ -3,6 +3,7 @@
 //!
 //! An input that the fuzzer has found joins the seeds of its parser.
 
+mod compressed;
 mod credentials;
 mod gateway;
 mod kubectl;
@@ -31,6 +32,8 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("payloads", wire::PAYLOADS),
     ("sealed-message", sealed::MESSAGE),
     ("sealed-stream", sealed::STREAM),
+    ("compressed-message", compressed::MESSAGE),
+    ("compressed-stream", compressed::STREAM),
     ("rows", wire::ROWS),
     ("backup", wire::BACKUP),
     ("ote-message", plain::MESSAGE),

@@ -336,8 +336,12 @@ impl Term {
                 // A hostile relay may keep a cancel from the site.
                 let hangs = choice >= 10 && world.hostile.is_none();
                 // Some are longer than a window, and so are still being sent when a link dies.
-                let payload: Bytes =
-                    if hangs { HANG.into() } else { vec![0; if choice == 9 { 40_000 } else { 9 }].into() };
+                let mut body = vec![0; if choice == 9 { 60_000 } else { 9 }];
+                if choice == 9 {
+                    // The zeros that are left get it compressed.
+                    fastrand::Rng::with_seed(1).fill(&mut body[..40_000]);
+                }
+                let payload: Bytes = if hangs { HANG.into() } else { body.into() };
                 let (sealed, mut unsealed): (Vec<_>, _) =
                     clusters.into_iter().partition(|it| self.recipient(it).is_some());
                 unsealed.retain(|name| self.registry.is_online(name) || everyone);

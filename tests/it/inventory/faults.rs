@@ -53,7 +53,7 @@ fn only_what_differs_travels_and_a_flood_is_capped() {
     let site = Controller::site("a", &tap, &root.token(&[])).with(&mock.flags()).with(&["--failover", "configured"]);
     let mut site = root.admit(site);
     wait_pods(&root, "a", PODS);
-    assert!(tap.bytes() > 120_000, "{}", tap.bytes());
+    assert!((60_000..120_000).contains(&tap.bytes()), "{}", tap.bytes());
 
     let delete = |number| {
         let mut script = mock.watched();

@@ -34,7 +34,10 @@ pub struct Mock {
 
 pub fn pod(number: usize) -> Value {
     let metadata = json!({"namespace": "default", "name": format!("pod-{number:05}"), "resourceVersion": "1"});
-    json!({"metadata": metadata, "spec": {"nodeName": "node-1"}, "status": {"phase": "Running"}})
+    // Rows that were all alike would shrink so far that a whole list could pass for a small change.
+    let mut random = fastrand::Rng::with_seed(number as u64);
+    let node = String::from_iter(std::iter::repeat_with(|| random.lowercase()).take(32));
+    json!({"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Running"}})
 }
 
 pub fn expired() -> Value {

@@ -76,17 +76,17 @@ fn a_fan_out_crosses_an_older_relays_links_without_much_for_other_targets() {
         root.admit(Controller::site(&format!("shop-{number}{}", "x".repeat(200)), parent, &root.token(&[])))
     }));
     // The least of a few tries leaves out a heartbeat or a pull that happens to fall in one.
-    let cost = |tap: &Tap, clusters: &str, body: &str| {
+    let cost = |tap: &Tap, clusters: &str, length: usize| {
         let once = |_| {
             let before = tap.bytes();
             let mut request =
                 root.operator(&["request", "-c", clusters, "-d", "status", "--body", "-", "-o", "json", "/"]);
-            run_with_input(&mut request, body.as_bytes());
+            run_with_input(&mut request, &incompressible(length));
             tap.bytes() - before
         };
         (0..3).map(once).min().unwrap()
     };
-    assert!(cost(&below, "shop-*", "") < cost(&below, "shop-0*", "") + 100);
-    assert!(cost(&below, "shop-*", &"x".repeat(1000)) < 2 * cost(&below, "shop-0*", &"x".repeat(1000)));
-    assert!((1_000_000..1_100_000).contains(&cost(&above, "shop-*", &"x".repeat(1_000_000))));
+    assert!(cost(&below, "shop-*", 0) < cost(&below, "shop-0*", 0) + 100);
+    assert!(cost(&below, "shop-*", 1000) < 2 * cost(&below, "shop-0*", 1000));
+    assert!((1_000_000..1_100_000).contains(&cost(&above, "shop-*", 1_000_000)));
 }

@@ -1,6 +1,7 @@
 //! What an operator reaches at a site: destinations, the gateway and forwarded ports.
 
 mod comparison;
+mod compression;
 mod context;
 mod destinations;
 mod forward;

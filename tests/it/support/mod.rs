@@ -6,6 +6,7 @@
 mod controller;
 mod disk;
 mod host;
+mod incompressible;
 mod lab;
 mod network;
 mod operator;
@@ -23,6 +24,7 @@ mod wire;
 pub use controller::Controller;
 pub use disk::Disk;
 pub use host::HOST_ADDRESSES;
+pub use incompressible::incompressible;
 pub use lab::Lab;
 pub use network::Network;
 pub use paced::Pace;

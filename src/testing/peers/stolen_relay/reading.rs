@@ -89,7 +89,8 @@ async fn it_reads_nothing() {
 async fn a_fan_outs_body_comes_once_and_each_site_gets_only_its_own_key() {
     let (root, mut relay, _shop) = scene().await;
     let _till = Site::started("till", &root, &relay).await;
-    let (payload, names) = (codec::encode(&request("work", "/", vec![7; 10_000])), vec![name("shop"), name("till")]);
+    let body = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(10_000));
+    let (payload, names) = (codec::encode(&request("work", "/", body)), vec![name("shop"), name("till")]);
     let pace = Default::default();
     let mut outcomes = root.fleet.dispatch.fan_out::<SendRequest>(Caller::admin().owner(), payload.into(), names, pace);
     let request = relay.next_caught().await;
