@@ -65,7 +65,8 @@ fn take_everything(root: &Root, tls: &Arc<ClientConfig>) -> Vec<Wire> {
         }
     };
     let small = json!({"destination": "status", "uri": "/"});
-    let large = json!({"destination": "status", "uri": "/", "bodyBase64": BASE64_STANDARD.encode(incompressible(8 * MIB - 1024))});
+    let body = BASE64_STANDARD.encode(incompressible(8 * MIB - 1024));
+    let large = json!({"destination": "status", "uri": "/", "bodyBase64": body});
 
     let mut wire = Wire::connect(root, tls);
     for _ in 0..10_100 {

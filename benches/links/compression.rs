@@ -1,4 +1,4 @@
-//! What a list of pods and a watch of their changes cost a site's link, beside `ssh -C`, and what watches cost its memory.
+//! What a list of pods and a watch of their changes cost a site's link beside `ssh -C`, and its memory.
 
 mod pods;
 mod ssh;

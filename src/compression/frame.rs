@@ -1,4 +1,4 @@
-//! One zstd frame that states its length, made only where that pays. Each has a context of its own, which is freed at once.
+//! One zstd frame that states its length, made only where that pays. Each has a short-lived context of its own.
 
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 

@@ -1,7 +1,7 @@
 //! One direction of a compressed stream: blocks, each of which holds what was waiting when the link had room.
 //!
-//! A zstd context takes hundreds of KiB, and a site may have a thousand quiet watches. So a stream keeps only the end of
-//! its content between blocks, and each block is a frame that may refer to that.
+//! A zstd context takes hundreds of KiB, and a site may have a thousand quiet watches. So a stream keeps only the end
+//! of its content between blocks, and each block is a frame that may refer to that.
 //!
 //! A block starts with its type in one byte, and a length in three big-endian bytes.
 

@@ -28,8 +28,8 @@ pub(super) struct Filter {
 }
 
 impl Pipe {
-    /// Keeps the stream from being compressed, if it has not been sent yet. It is for one that is likely to be encrypted
-    /// already, or that mixes the data of several parties.
+    /// Keeps the stream from being compressed, if it has not been sent yet. It is for one that is likely to be
+    /// encrypted already, or that mixes the data of several parties.
     pub fn skip_compression(&self) {
         self.shared.lock().skips_compression = true;
     }
@@ -79,7 +79,7 @@ impl Shared {
         }
     }
 
-    /// Readies the next bytes for `reader`. A block that cannot be expanded resets both ends, even if they had finished.
+    /// Readies the next bytes for `reader`. A block that cannot be expanded resets both ends, even finished ones.
     pub(super) fn run_filter(&mut self, reader: usize) {
         if let Err(reason) = self.directions[1 - reader].run_filter() {
             self.left = Some(reason);

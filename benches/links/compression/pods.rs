@@ -43,7 +43,9 @@ fn container(random: &mut Rng, name: &str) -> Value {
         "name": name, "image": format!("registry.example.com/shop/{name}:1.{}.{}", random.u8(..40), random.u8(..9)),
         "args": [format!("--listen=:{port}"), format!("--config=/etc/{name}/config.yaml")], "env": env,
         "ports": [{"name": "http", "containerPort": port}],
-        "resources": {"requests": {"cpu": format!("{}0m", random.u8(1..50)), "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+        "resources": {
+            "requests": {"cpu": format!("{}0m", random.u8(1..50)), "memory": "128Mi"}, "limits": {"memory": "1Gi"},
+        },
         "livenessProbe": probe("/healthz"), "readinessProbe": probe("/readyz"),
         "volumeMounts": [{"name": "config", "mountPath": format!("/etc/{name}"), "readOnly": true}],
     })
@@ -69,8 +71,11 @@ fn template(random: &mut Rng, app: &str) -> Value {
 
 fn status(random: &mut Rng, pod: &Value, node: u8) -> Value {
     let (created, started, ip) = (time(random), time(random), format!("10.42.{node}.{}", random.u8(2..)));
-    let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": if kind.contains("Ready") { &started } else { &created }}));
+    let conditions =
+        ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"].map(|kind| {
+            let time = if kind.contains("Ready") { &started } else { &created };
+            json!({"type": kind, "status": "True", "lastTransitionTime": time})
+        });
     let containers = Vec::from_iter(pod["spec"]["containers"].as_array().unwrap().iter().map(|container| {
         let image = container["image"].as_str().unwrap();
         let digest =

@@ -63,8 +63,8 @@ fn a_message_that_expands_too_far_is_refused_and_the_next_is_taken() {
 
 #[test]
 fn a_stream_shrinks_both_ways_sealed_or_direct_unless_it_is_content_or_opts_out() {
-    let cases: [(u64, fn(&Pipe), bool); 3] =
-        [(6, |_| {}, true), (6, Pipe::skip_compression, false), (message_id(&Owner::CONTENT, 6), |_| {}, false)];
+    let [nothing, opt_out]: [fn(&Pipe); 2] = [|_| {}, Pipe::skip_compression];
+    let cases = [(6, nothing, true), (6, opt_out, false), (message_id(&Owner::CONTENT, 6), nothing, false)];
     for (first_hop, (id, prepare, shrinks)) in ["relay", "shop"].into_iter().flat_map(|hop| cases.map(|it| (hop, it))) {
         let mut root = root(1);
         let mut site = site(2, &root);
