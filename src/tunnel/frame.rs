@@ -50,6 +50,16 @@ pub fn violation(what: &str) -> Reason {
 }
 
 impl Frame {
+    // A credit of nothing changes no window, and release 0.1.0 takes one but never sends one. So these three need no
+    // new wire version. `Ping` would not do, as its answers cannot be counted: they merge, and some come unasked.
+
+    /// Asks for an [`ACK`](Self::ACK).
+    pub const PROBE: Self = Self::Credit(FlowId(0), 0);
+    /// All that was sent before the oldest unanswered probe has arrived.
+    pub const ACK: Self = Self::Credit(FlowId(1), 0);
+    /// A probe that also asks the peer to hold its bulk back while the round trip is measured.
+    pub const DRAIN: Self = Self::Credit(FlowId(2), 0);
+
     pub fn write(&self, batch: &mut Vec<u8>) {
         codec::append(self, batch);
     }

@@ -84,7 +84,9 @@ impl LinkDriver {
         has_more |= self.write(mux, cx, now)?;
 
         // A timer that will fire too early is left alone: resetting it for every batch costs more than one idle poll.
-        let deadline = self.heartbeat.poll_deadline().map(Instant::from_std).into_iter().chain(self.sweep_at).min();
+        let paced_at = mux.poll_deadline().map(|since_start| self.started + since_start);
+        let deadlines = [self.heartbeat.poll_deadline().map(Instant::from_std), self.sweep_at, paced_at];
+        let deadline = deadlines.into_iter().flatten().min();
         if let Some(deadline) = deadline.filter(|at| self.timer.is_elapsed() || *at < self.timer.deadline()) {
             self.timer.as_mut().reset(deadline);
         }

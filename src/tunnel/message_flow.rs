@@ -16,12 +16,13 @@ use super::{
     budget::WindowPermit,
     frame::{FlowId, Frame, violation},
     ready_queue::ReadyQueue,
+    scheduler::{Priority, Standing},
     window::{LinkConditions, ReceiveWindow, SendWindow},
 };
 use crate::{
     admission::{Budget, Exhausted, Owner, Permit},
     channel::ClusterMessage,
-    limits::{KIB, MAX_PIECE_BYTES},
+    limits::KIB,
     message::{Reason, Route},
     pipe::{Hold, Pipe},
 };
@@ -146,11 +147,11 @@ pub struct MessageFlow {
     consumed: Arc<Consumed>,
     pub receive_window: ReceiveWindow,
     pub send_window: SendWindow,
-    pub is_scheduled: bool,
+    pub standing: Standing,
 }
 
 impl MessageFlow {
-    pub fn new(id: FlowId, link: Arc<ReadyQueue<FlowId>>, permit: WindowPermit) -> Self {
+    pub fn new(id: FlowId, link: Arc<ReadyQueue<FlowId>>, permit: WindowPermit, priority: Priority) -> Self {
         Self {
             id,
             queue: BTreeMap::new(),
@@ -163,7 +164,7 @@ impl MessageFlow {
             consumed: Arc::new(Consumed { bytes: 0.into(), wake_at: 0.into(), link }),
             receive_window: ReceiveWindow::new(INITIAL_WINDOW_BYTES, permit),
             send_window: SendWindow::new(INITIAL_WINDOW_BYTES),
-            is_scheduled: false,
+            standing: Standing::new(priority),
         }
     }
 
@@ -197,7 +198,7 @@ impl MessageFlow {
         std::mem::take(&mut self.requests).into_keys()
     }
 
-    /// Writes this flow's control frames, which bypass the round-robin.
+    /// Writes this flow's control frames, which need no turn from the scheduler.
     pub fn write_control(&mut self, conditions: LinkConditions, batch: &mut Vec<u8>) {
         // A little credit is not worth a wake for each message, unless the peer may be waiting for it.
         let can_wait = self.uncredited == 0 && self.receive_window.is_at_rest();
@@ -231,10 +232,16 @@ impl MessageFlow {
     }
 
     /// Must follow `write_control`. A stream that the message opens gets the id `next_stream`.
-    pub fn write_piece(&mut self, streams: &Budget, next_stream: FlowId, batch: &mut Vec<u8>) -> Written {
+    pub fn write_piece(
+        &mut self,
+        streams: &Budget,
+        next_stream: FlowId,
+        piece_bytes: usize,
+        batch: &mut Vec<u8>,
+    ) -> Written {
         let Some(key) = self.partly_sent.or_else(|| self.next_message(streams)) else { return Written::Nothing };
         let Some(message) = self.queue.get_mut(&key) else { return Written::Nothing };
-        let length = message.remaining().min(MAX_PIECE_BYTES);
+        let length = message.remaining().min(piece_bytes);
         let is_last = length == message.remaining();
         let cost = length + if is_last { MESSAGE_COST_BYTES } else { 0 };
         if cost > self.send_window.credit() {

@@ -2,6 +2,8 @@
 
 mod budget;
 mod buffer_pool;
+mod congestion;
+mod estimate;
 mod frame;
 mod handshake;
 mod heartbeat;
@@ -13,6 +15,7 @@ mod metrics;
 mod mux;
 mod read_ahead;
 mod ready_queue;
+mod scheduler;
 mod socket;
 mod stream;
 

@@ -3,21 +3,18 @@
 //! Handling a frame never waits for a write: a peer may send only what it has credit for, and the frames that answer
 //! it are made when a batch is written, not queued.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    task::Waker,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, task::Waker, time::Duration};
 
 use bytes::Bytes;
 
 use super::{
     Side,
     budget::{Budgets, LinkBudgets},
+    congestion::{CongestionController, Room},
     frame::{FULL_BATCH_BYTES, FlowId, Frame, MAX_BATCH_BYTES, violation},
     message_flow::{MESSAGE_COST_BYTES, MessageFlow, Outgoing, Written},
     ready_queue::ReadyQueue,
+    scheduler::{Priority, Scheduler, TurnEnd},
     stream::Stream,
     window::{LinkConditions, ReceiveWindow, SendWindow},
 };
@@ -74,8 +71,8 @@ pub struct Mux {
     peer_streams: usize,
     next_stream: FlowId,
     woken_streams: Arc<ReadyQueue<FlowId>>,
-    /// The flows that may have data to send, in the order of their turns.
-    round_robin: VecDeque<FlowId>,
+    scheduler: Scheduler,
+    congestion: CongestionController,
     pong_due: bool,
     may_have_unused_credit: bool,
     closing: Option<Reason>,
@@ -92,7 +89,10 @@ impl Mux {
     pub fn with_budgets(side: Side, budgets: &Budgets, peer_owner: Option<Owner>) -> Self {
         let (budgets, woken_streams) = (LinkBudgets::new(budgets, side.max_streams()), ReadyQueue::new());
         let owner = peer_owner.as_ref().unwrap_or(&Owner::FLEET);
-        let flow = |id| MessageFlow::new(FlowId(id as u64), woken_streams.clone(), budgets.window_permit(owner));
+        let flow = |id| {
+            let priority = if id == SLOW { Priority::Normal } else { Priority::High };
+            MessageFlow::new(FlowId(id as u64), woken_streams.clone(), budgets.window_permit(owner), priority)
+        };
         Self {
             side,
             flows: std::array::from_fn(flow),
@@ -102,7 +102,8 @@ impl Mux {
             peer_streams: 0,
             next_stream: FlowId(if side == Side::Parent { 4 } else { 5 }),
             woken_streams,
-            round_robin: VecDeque::new(),
+            scheduler: Scheduler::default(),
+            congestion: CongestionController::new(side),
             pong_due: false,
             may_have_unused_credit: false,
             closing: None,
@@ -122,6 +123,11 @@ impl Mux {
 
     pub fn handle_time(&mut self, since_start: Duration) {
         self.conditions = LinkConditions { now: since_start, is_interactive: since_start < self.interactive_until };
+    }
+
+    /// When [`Mux::write_batch`] may have more to write though nothing else has happened, as a time since the start.
+    pub fn poll_deadline(&self) -> Option<Duration> {
+        self.congestion.poll_deadline(self.conditions.now)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -248,6 +254,9 @@ impl Mux {
                 return Ok(Some(message));
             }
             Frame::Abandon(id) => self.flow(id)?.handle_abandon(),
+            Frame::PROBE => self.congestion.handle_probe(),
+            Frame::ACK => self.congestion.handle_ack(self.conditions.now),
+            Frame::DRAIN => self.congestion.handle_drain(),
             Frame::Credit(id, bytes) => {
                 self.windows(id)?.1.grant(bytes as usize)?;
                 self.may_have_unused_credit = true;
@@ -292,12 +301,15 @@ impl Mux {
         }
         self.peer_streams += 1;
         let (near, far) = Pipe::pair();
-        self.add_stream(id, near, &self.peer_owner.clone().unwrap_or(owner), None);
+        self.add_stream(id, near, &owner, None);
         Ok(far)
     }
 
     fn add_stream(&mut self, id: FlowId, pipe: Pipe, owner: &Owner, slot: Option<Permit>) -> &mut Stream {
-        let stream = Stream::new(id, pipe, self.woken_streams.clone(), self.budgets.window_permit(owner), slot);
+        let priority = if *owner == Owner::CONTENT { Priority::Background } else { Priority::Normal };
+        let payer = self.peer_owner.as_ref().filter(|_| Side::opener_of(id) != self.side).unwrap_or(owner);
+        let stream =
+            Stream::new(id, pipe, self.woken_streams.clone(), self.budgets.window_permit(payer), slot, priority);
         self.streams.entry(id).or_insert(stream)
     }
 
@@ -330,30 +342,31 @@ impl Mux {
         }
     }
 
-    /// Adds frames until `batch` has reached `full` bytes or nothing more can be sent: control frames and control
-    /// messages first, then the other message flows and the streams in turn.
+    /// Adds frames until `batch` has reached `full` bytes, or fewer on a slow link, or nothing more can be sent: control
+    /// frames and control messages first, then the other message flows and the streams in turn.
     pub fn write_batch(&mut self, batch: &mut Vec<u8>, full: usize) {
-        let full = full.min(FULL_BATCH_BYTES);
+        let (full, now) = (full.min(FULL_BATCH_BYTES).min(self.congestion.batch_bytes()), self.conditions.now);
+        // A batch is delivered whole, so on a slow link data in it would make the peer's round trip seem longer.
+        if self.congestion.write_acks(batch) && self.congestion.piece_bytes() < MAX_PIECE_BYTES {
+            return;
+        }
         self.write_stream_control(batch, full);
         for flow in &mut self.flows {
             flow.write_control(self.conditions, batch);
         }
-        while batch.len() < full && self.write_piece(CONTROL, batch) {}
-        for flow in &mut self.flows[SMALL..] {
-            if !flow.is_empty() && !std::mem::replace(&mut flow.is_scheduled, true) {
-                self.round_robin.push_back(flow.id);
-            }
+        let start = batch.len();
+        while batch.len() < full && self.write_piece(CONTROL, MAX_PIECE_BYTES, batch) {}
+        self.congestion.handle_sent(batch.len() - start, Room::Free, now);
+        for flow in self.flows[SMALL..].iter_mut().filter(|flow| !flow.is_empty()) {
+            self.scheduler.schedule(flow.id, &mut flow.standing);
         }
-        while batch.len() < full
-            && let Some(id) = self.round_robin.pop_front()
-        {
-            if self.write_turn(id, batch) {
-                self.round_robin.push_back(id);
-            } else if self.round_robin.is_empty() {
-                // A stream that this batch opened can have its first bytes in it too.
+        while batch.len() < full && self.write_turn(batch) {
+            // A stream that this batch opened can have its first bytes in it too.
+            if !self.scheduler.has_sparse() {
                 self.write_stream_control(batch, full);
             }
         }
+        self.congestion.write_probe(!self.scheduler.is_empty(), now, batch);
     }
 
     /// The batch that closes a link. A child's last answers go with it. A parent's queued requests do not, so that
@@ -362,7 +375,7 @@ impl Mux {
         let mut batch = Vec::new();
         for flow in CONTROL..=if self.side == Side::Child { SMALL } else { CONTROL } {
             self.flows[flow].write_control(self.conditions, &mut batch);
-            while batch.len() < FULL_BATCH_BYTES && self.write_piece(flow, &mut batch) {}
+            while batch.len() < FULL_BATCH_BYTES && self.write_piece(flow, MAX_PIECE_BYTES, &mut batch) {}
         }
         Frame::Close(reason.clone()).write(&mut batch);
         batch
@@ -374,30 +387,45 @@ impl Mux {
         {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
             stream.write_control(self.conditions, batch);
-            if !std::mem::replace(&mut stream.is_scheduled, true) {
-                self.round_robin.push_back(id);
-            }
+            self.scheduler.schedule(id, &mut stream.standing);
             self.forget_if_closed(id);
         }
     }
 
-    /// Returns whether the flow wants another turn.
-    fn write_turn(&mut self, id: FlowId, batch: &mut Vec<u8>) -> bool {
-        if is_stream(id) {
-            let Some(stream) = self.streams.get_mut(&id) else { return false };
-            stream.is_scheduled = stream.write_turn(batch);
-            return stream.is_scheduled;
+    /// Returns whether any flow could take a turn.
+    fn write_turn(&mut self, batch: &mut Vec<u8>) -> bool {
+        let (now, start) = (self.conditions.now, batch.len());
+        let (room, piece_bytes) = (self.congestion.room(now), self.congestion.piece_bytes());
+        let Some(id) = self.scheduler.next_turn(room, piece_bytes) else { return false };
+        let (end, standing) = if is_stream(id) {
+            let Some(stream) = self.streams.get_mut(&id) else { return true };
+            (stream.write_turn(stream.standing.turn_bytes(piece_bytes), batch), &mut stream.standing)
+        } else {
+            (self.write_messages(id.0 as usize, piece_bytes, batch), &mut self.flows[id.0 as usize].standing)
+        };
+        let bytes = batch.len() - start;
+        self.congestion.handle_sent(bytes, room, now);
+        if standing.is_foreground_bulk(bytes) {
+            self.congestion.handle_bulk();
         }
-        let (flow, end) = (id.0 as usize, batch.len() + MAX_PIECE_BYTES);
-        while batch.len() < end && self.write_piece(flow, batch) {}
-        self.flows[flow].is_scheduled = batch.len() >= end;
-        self.flows[flow].is_scheduled
+        self.scheduler.end_turn(id, standing, bytes, end);
+        true
+    }
+
+    fn write_messages(&mut self, flow: usize, piece_bytes: usize, batch: &mut Vec<u8>) -> TurnEnd {
+        let end = batch.len() + piece_bytes;
+        while batch.len() < end && self.write_piece(flow, piece_bytes, batch) {}
+        match (self.flows[flow].is_empty(), batch.len() >= end) {
+            (true, _) => TurnEnd::Dry,
+            (false, true) => TurnEnd::HasMore,
+            (false, false) => TurnEnd::Blocked,
+        }
     }
 
     /// Returns whether the message flow had a piece to write.
-    fn write_piece(&mut self, flow: usize, batch: &mut Vec<u8>) -> bool {
+    fn write_piece(&mut self, flow: usize, piece_bytes: usize, batch: &mut Vec<u8>) -> bool {
         let id = self.next_stream;
-        match self.flows[flow].write_piece(&self.budgets.streams, id, batch) {
+        match self.flows[flow].write_piece(&self.budgets.streams, id, piece_bytes, batch) {
             Written::Nothing => return false,
             Written::Opening { pipe, slot, owner, is_answer } => {
                 self.next_stream.0 += 2;
@@ -417,5 +445,7 @@ fn is_stream(id: FlowId) -> bool {
     id.0 >= MESSAGE_FLOWS as u64
 }
 
+#[cfg(test)]
+mod paced_tests;
 #[cfg(test)]
 mod tests;

@@ -17,14 +17,10 @@ use super::{
     budget::WindowPermit,
     frame::{FlowId, Frame, violation},
     ready_queue::{MemberWaker, ReadyQueue},
+    scheduler::{Priority, Standing, TurnEnd},
     window::{LinkConditions, ReceiveWindow, SendWindow},
 };
-use crate::{
-    admission::Permit,
-    limits::{KIB, MAX_PIECE_BYTES},
-    message::Reason,
-    pipe::Pipe,
-};
+use crate::{admission::Permit, limits::KIB, message::Reason, pipe::Pipe};
 
 /// Outside every budget. With all of a link's streams open, these come to 16 MiB. Where a sealed stream ends, the part
 /// of one record that has come is outside the budgets too.
@@ -60,7 +56,7 @@ pub struct Stream {
     sent_fin: bool,
     pub receive_window: ReceiveWindow,
     pub send_window: SendWindow,
-    pub is_scheduled: bool,
+    pub standing: Standing,
 }
 
 impl Stream {
@@ -70,6 +66,7 @@ impl Stream {
         woken_streams: Arc<ReadyQueue<FlowId>>,
         permit: WindowPermit,
         slot: Option<Permit>,
+        priority: Priority,
     ) -> Self {
         let readiness = MemberWaker::new(woken_streams, id);
         Self {
@@ -81,7 +78,7 @@ impl Stream {
             sent_fin: false,
             receive_window: ReceiveWindow::new(INITIAL_WINDOW_BYTES, permit),
             send_window: SendWindow::new(INITIAL_WINDOW_BYTES),
-            is_scheduled: false,
+            standing: Standing::new(priority),
         }
     }
 
@@ -145,7 +142,7 @@ impl Stream {
         }
     }
 
-    /// Writes this stream's control frames, which bypass the round-robin.
+    /// Writes this stream's control frames, which need no turn from the scheduler.
     pub fn write_control(&mut self, conditions: LinkConditions, batch: &mut Vec<u8>) {
         self.readiness.dequeued();
         match &self.state {
@@ -164,21 +161,21 @@ impl Stream {
         }
     }
 
-    /// Writes at most one piece, and returns whether another turn is wanted.
-    pub fn write_turn(&mut self, batch: &mut Vec<u8>) -> bool {
-        let State::Open(pipe) = &self.state else { return false };
-        let most = self.send_window.credit().min(MAX_PIECE_BYTES);
+    /// Writes at most one piece.
+    pub fn write_turn(&mut self, piece_bytes: usize, batch: &mut Vec<u8>) -> TurnEnd {
+        let State::Open(pipe) = &self.state else { return TurnEnd::Dry };
+        let most = self.send_window.credit().min(piece_bytes);
         let left = match pipe.poll_take(&mut Context::from_waker(&self.waker), most) {
             Poll::Pending => None,
             Poll::Ready(Ok(Some(piece))) if piece.is_empty() => {
                 self.send_window.write_blocked(self.id, batch);
-                None
+                return TurnEnd::Blocked;
             }
             Poll::Ready(Ok(Some(piece))) => {
                 self.send_window.spend(piece.len());
                 Frame::Data(self.id, piece.len() as u32).write(batch);
                 batch.extend_from_slice(&piece);
-                return true;
+                return TurnEnd::HasMore;
             }
             Poll::Ready(Ok(None)) => {
                 if !std::mem::replace(&mut self.sent_fin, true) {
@@ -194,6 +191,6 @@ impl Stream {
             self.state = State::Ended;
             drop(self.receive_window.release());
         }
-        false
+        TurnEnd::Dry
     }
 }
