@@ -17,6 +17,8 @@ const MAX_WINDOW_BYTES: usize = 256 * MIB;
 const MIN_PACE: f64 = 256.0;
 /// A queue this short is always allowed, so that jitter and busy processes do not slow a short link down.
 const JITTER: Duration = Duration::from_millis(100);
+/// A shorter link is not paced. Its rate is mostly that of the processes at its ends, and swings with their load.
+const LOCAL_ROUND_TRIP: Duration = Duration::from_millis(5);
 
 /// The pace, as a multiple of the rate: while it is raised to look for more, while a queue is seen, and otherwise.
 const RAISED_GAIN: f64 = 1.4;
@@ -115,7 +117,7 @@ impl Estimate {
     /// How long the sender should take over `bytes`.
     pub fn pacing_time(&self, bytes: usize, now: Duration) -> Duration {
         let gain = match self.is_queued {
-            _ if self.is_starting => return Duration::ZERO,
+            _ if self.is_starting || self.min_round_trip < LOCAL_ROUND_TRIP => return Duration::ZERO,
             _ if now < self.raised_until => RAISED_GAIN,
             true => QUEUED_GAIN,
             false => STEADY_GAIN,
