@@ -23,6 +23,8 @@ impl Owner {
     pub const FLEET: Self = Self::Tagged(0);
     /// Transfers of content, which yield to all other work.
     pub const CONTENT: Self = Self::Tagged(ADMIN_BIT - 1);
+    /// What sites ask of the root. It may wait long for a registry, and must not hold up the fleet's own work.
+    pub const QUERIES: Self = Self::Tagged(ADMIN_BIT - 2);
     /// What a link must send in order to stay up. It may use the room that is kept for admins.
     pub const LINK: Self = Self::Tagged(ADMIN_BIT);
 
@@ -48,7 +50,7 @@ impl Owner {
         let hash = |name: &str| {
             let mut hasher = DefaultHasher::new();
             name.hash(&mut hasher);
-            (hasher.finish() as u32 % ADMIN_BIT).clamp(1, ADMIN_BIT - 2)
+            (hasher.finish() as u32 % ADMIN_BIT).clamp(1, ADMIN_BIT - 3)
         };
         match self {
             Self::Admin(name) => ADMIN_BIT | hash(name),

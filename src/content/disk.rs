@@ -22,10 +22,12 @@ use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{cache::Storage, format::PIECE_BYTES};
 use crate::{
     identity::unix_now,
+    layer_diff::Scratch,
     message::{Code, Reason, content::Digest},
 };
 
@@ -68,9 +70,15 @@ fn failed(error: io::Error) -> Reason {
 }
 
 /// What is free on the disk of `path` beyond its last tenth, which is negative once others have taken part of that.
-pub fn spare_bytes(path: &Path) -> io::Result<i64> {
+fn spare_bytes(path: &Path) -> io::Result<i64> {
     let disk = rustix::fs::statvfs(path)?;
     Ok((disk.f_bavail as i64 - (disk.f_blocks / 10) as i64).saturating_mul(disk.f_frsize as i64))
+}
+
+/// Room in `dir` to compare layers, which leaves `reserved_bytes` for the result, and the disk's last tenth.
+pub fn scratch(dir: &Path, reserved_bytes: u64) -> Scratch {
+    let spare = u64::try_from(spare_bytes(dir).unwrap_or(0)).unwrap_or(0);
+    Scratch { dir: dir.to_owned(), max_bytes: spare.saturating_sub(reserved_bytes) }
 }
 
 impl Disk {
@@ -102,7 +110,7 @@ impl Disk {
             let (_turn, disk) = (disk.operations.acquire().await, disk.clone());
             tokio::task::spawn_blocking(move || work(&disk)).await.ok()
         });
-        task.map(|done| done.ok().flatten()).boxed()
+        AbortOnDropHandle::new(task).map(|done| done.ok().flatten()).boxed()
     }
 }
 

@@ -24,9 +24,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 #[cfg(any(test, feature = "bench"))]
 pub use self::cache::Storage;
-pub use self::{
-    cache::Cache, disk::spare_bytes, fetcher::Source, format::PIECE_BYTES, metrics::Metrics, writer::Writer,
-};
+pub use self::{cache::Cache, disk::scratch, fetcher::Source, format::PIECE_BYTES, metrics::Metrics, writer::Writer};
 use self::{
     disk::Disk,
     fetcher::Fetcher,

@@ -43,6 +43,7 @@ pub struct Schedule {
     /// By turn, and then in the order of coming.
     queue: BTreeMap<(u64, u64), Digest>,
     wants: u64,
+    wants_at_purge: u64,
     turn: u64,
     open: VecDeque<Digest>,
     answered: VecDeque<Instant>,
@@ -55,9 +56,16 @@ pub struct Schedule {
 impl Schedule {
     /// `turn` is the transfer's own, and starts at 0. Dropping the receiver withdraws the want.
     pub fn want(&mut self, digest: Digest, turn: &mut u64) -> oneshot::Receiver<Result<(), Reason>> {
+        // Withdrawn wants must not pile up. This seldom, their purge costs each want a constant time.
+        if self.wants - self.wants_at_purge > self.queue.len() as u64 / 2 {
+            let is_wanted = |digest: &Digest| !self.waiters[digest].iter().all(Waiter::is_closed);
+            let withdrawn = Vec::from_iter(self.queue.extract_if(.., |_, digest| !is_wanted(digest)));
+            withdrawn.iter().for_each(|(_, digest)| drop(self.waiters.remove(digest)));
+            self.wants_at_purge = self.wants;
+        }
         let (waiter, arrived) = oneshot::channel();
         let waiters = self.waiters.entry(digest).or_insert_with(|| {
-            (*turn, self.wants) = (self.turn.max(*turn + 1), self.wants + 1);
+            (*turn, self.wants) = (self.turn.max(*turn) + 1, self.wants + 1);
             self.queue.insert((*turn, self.wants), digest);
             Vec::new()
         });
@@ -153,6 +161,24 @@ mod tests {
         schedule.handle_answer(Ok(PIECE_BYTES), now);
         assert_eq!([waiters[0].try_recv(), second.try_recv()], [Ok(Ok(())), Ok(Ok(()))]);
         assert_eq!(asks(&mut schedule, now), [99, 3]);
+    }
+
+    #[test]
+    fn a_flood_of_new_transfers_neither_starves_an_old_one_nor_piles_up() {
+        let (mut schedule, now, mut old) = (Schedule::default(), Instant::now(), 0);
+        let _old = Vec::from_iter((0..10).map(|number| schedule.want(digest(number), &mut old)));
+        for number in 0..10_000u32 {
+            drop(schedule.want(Digest::of(&number.to_be_bytes()), &mut 0));
+        }
+        assert!(schedule.waiters.len() < 30, "{}", schedule.waiters.len());
+        let mut asked = Vec::new();
+        for number in 100..130 {
+            let _new = schedule.want(digest(number), &mut 0);
+            let Next::Ask(next) = schedule.next(now) else { panic!() };
+            asked.push(next);
+            schedule.handle_answer(Ok(1), now);
+        }
+        assert!(asked.contains(&digest(9)), "{asked:?}");
     }
 
     #[test]

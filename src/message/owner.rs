@@ -20,8 +20,8 @@ impl Head {
         match self.route {
             // These have a nonce or nothing for an id.
             _ if self.kind.is_control() => Owner::FLEET,
-            // A site may say that it fetches content, which only lowers its priority, but cannot speak for a user.
-            Route::Hop | Route::Report(_) if tagged != Owner::CONTENT => Owner::FLEET,
+            // A site may say that it fetches content or asks the root, but cannot speak for a user.
+            Route::Hop | Route::Report(_) if ![Owner::CONTENT, Owner::QUERIES].contains(&tagged) => Owner::FLEET,
             _ => tagged,
         }
     }

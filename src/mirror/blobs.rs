@@ -14,8 +14,8 @@ use super::{
     retry::{Backoff, may_pass},
 };
 use crate::{
-    content::{Writer, spare_bytes},
-    layer_diff::{self, Scratch},
+    content::{Writer, scratch},
+    layer_diff,
     message::{Code, Reason, content::ContentRef},
     services::{
         ask,
@@ -104,10 +104,8 @@ impl Mirror {
         let base = self.0.catalog.lock().blob(&name.0, patch.base).ok_or_else(|| failed("its base is gone".into()))?;
         let (base, patch_bytes) =
             (content.local().blocking_reader(base.content), content.blocking_reader(patch.content));
-        let (mut writer, dir) =
-            (Writer::new(content.cache(), patch.secret, layer.size).await?, &self.0.config.scratch_dir);
-        let max_bytes = u64::try_from(spare_bytes(dir).unwrap_or(0)).unwrap_or(0).saturating_sub(layer.size);
-        let scratch = Scratch { dir: dir.clone(), max_bytes };
+        let mut writer = Writer::new(content.cache(), patch.secret, layer.size).await?;
+        let scratch = scratch(&self.0.config.scratch_dir, layer.size);
         let rebuilding =
             move || layer_diff::rebuild(base, patch_bytes, &mut writer, layer.size, &scratch).map(|()| writer);
         let rebuilt = tokio::task::spawn_blocking(rebuilding).await.map_err(|error| failed(error.to_string()))?;

@@ -43,6 +43,9 @@ pub struct Images {
 pub struct Manifest {
     pub location: ManifestRef,
     pub parts: Parts,
+    /// Whether `image pull` has named it by its digest.
+    #[serde(default)]
+    pub is_ordered: bool,
     last_use: u64,
 }
 
@@ -173,7 +176,8 @@ impl Catalog {
         if let Reference::Tag(tag) = &image.reference {
             images.tags.insert(tag.clone(), location.digest);
         }
-        images.manifests.insert(location.digest, Manifest { location, parts, last_use });
+        let is_ordered = images.manifests.get(&location.digest).is_some_and(|known| known.is_ordered);
+        images.manifests.insert(location.digest, Manifest { location, parts, is_ordered, last_use });
         self.prune();
         true
     }

@@ -8,12 +8,12 @@ use crate::{
     services::images::HeldImage,
 };
 
-/// Each tag, and the digest of each image that no tag or index stands for.
+/// Each tag, and the digest of each image that was ordered by it, or that no tag or index stands for.
 fn references(images: &Images) -> Vec<Reference> {
     let platforms = images.manifests.values().flat_map(|manifest| manifest.parts.manifests());
     let named = BTreeSet::from_iter(platforms.map(|listed| &listed.digest).chain(images.tags.values()));
-    let unnamed = images.manifests.keys().filter(|digest| !named.contains(digest));
-    images.tags.keys().cloned().map(Reference::Tag).chain(unnamed.copied().map(Reference::Digest)).collect()
+    let unnamed = images.manifests.iter().filter(|(digest, it)| it.is_ordered || !named.contains(digest));
+    images.tags.keys().cloned().map(Reference::Tag).chain(unnamed.map(|(it, _)| Reference::Digest(*it))).collect()
 }
 
 impl Mirror {

@@ -116,6 +116,11 @@ fn record(catalog: &mut Catalog, image: &ImageRef, id: u64, outcome: Result<(), 
     let Some(pull) = catalog.pulls.get_mut(image).filter(|pull| pull.id == id) else { return false };
     let Err(reason) = outcome else {
         info!(%image, "pulled an image");
+        if let (Some(images), Reference::Digest(digest)) =
+            (catalog.repositories.get_mut(&image.repository), &image.reference)
+        {
+            images.manifests.entry(*digest).and_modify(|manifest| manifest.is_ordered = true);
+        }
         return catalog.pulls.remove(image).is_some();
     };
     pull.is_given_up = !may_pass(&reason);

@@ -91,8 +91,9 @@ async fn respond(mirror: &Mirror, head: &Parts) -> Response<Body> {
     let (builder, body) = route(mirror, head).await.unwrap_or_else(|Refusal { status, code, message }| {
         // containerd shows only the status of a refused HEAD, so the cause must be found here.
         if mirror.0.refusal_log.lock().allows(now()) {
-tracing::info!(path = %crate::text::line(head.uri.path()), %status, cause = %message, "the mirror refused a pull");
-}
+            let path = crate::text::line(head.uri.path());
+            tracing::info!(%path, %status, cause = %message, "the mirror refused a pull");
+        }
         let builder = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
         let builder = match status {
             StatusCode::METHOD_NOT_ALLOWED => builder.header(ALLOW, "GET, HEAD"),

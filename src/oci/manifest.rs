@@ -10,6 +10,8 @@ use crate::{
 
 /// What the distribution specification asks every registry to take.
 pub const MAX_MANIFEST_BYTES: usize = 4 * MIB;
+/// Far more than any runtime mounts. It keeps one manifest from pushing all others out of a mirror's catalog.
+const MAX_PARTS: usize = 4096;
 pub const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -41,9 +43,13 @@ pub struct Parts {
 
 impl Parts {
     pub fn parse(manifest: &[u8]) -> Result<Self, Reason> {
-        serde_json::from_slice(manifest).map_err(|error| {
+        let parts: Self = serde_json::from_slice(manifest).map_err(|error| {
             Reason::new(Code::UNSUPPORTED, format!("the manifest is not one of OCI or Docker with SHA-256: {error}"))
-        })
+        })?;
+        match parts.manifests().len() + parts.layers().len() {
+            ..=MAX_PARTS => Ok(parts),
+            _ => Err(Reason::new(Code::TOO_LARGE, format!("the manifest lists over {MAX_PARTS} layers or platforms"))),
+        }
     }
 
     pub fn manifests(&self) -> &[Descriptor] {

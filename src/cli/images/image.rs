@@ -88,19 +88,21 @@ impl Pull {
             let own = || listed[start..].iter().take_while(|row| row.cluster == *cluster);
             for image in &self.images {
                 let unknown = || own().find(|row| row.image.is_none());
-                let row = own().find(|row| row.is_about(image)).or_else(unknown).cloned().unwrap_or_else(|| {
-                    let (state, error) =
-                        (ImageState::Failed, Some("the site no longer lists it; pull it again".to_owned()));
-                    ImageInfo {
-                        cluster: cluster.clone(),
-                        image: None,
-                        digest: None,
-                        state,
-                        bytes: 0,
-                        total_bytes: 0,
-                        error,
-                    }
-                });
+                let row = own().find(|row| row.image.as_ref() == Some(image)).or_else(unknown).cloned().unwrap_or_else(
+                    || {
+                        let (state, error) =
+                            (ImageState::Failed, Some("the site no longer lists it; pull it again".to_owned()));
+                        ImageInfo {
+                            cluster: cluster.clone(),
+                            image: None,
+                            digest: None,
+                            state,
+                            bytes: 0,
+                            total_bytes: 0,
+                            error,
+                        }
+                    },
+                );
                 rows.push(ImageInfo { image: Some(image.clone()), ..row });
             }
         }

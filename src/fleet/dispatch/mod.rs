@@ -142,7 +142,8 @@ impl Dispatch {
         self.on(R::KIND, move |_, origin, report| report.read().map(|payload| handler(origin, payload)));
     }
 
-    /// Answers each query of a site in a task of its own, which is dropped if the site stops waiting.
+    /// Answers each query of a site in a task of its own. That goes on, and counts against the site, if the site stops
+    /// waiting: its link may only have dropped, and it will ask again.
     pub fn on_query<Q: Query, F>(&self, answer: impl Fn(ClusterName, Q::Request) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<Q::Response, Reason>> + Send + 'static,
@@ -153,10 +154,7 @@ impl Dispatch {
             let answering = permit.map(|permit| (permit, answer(site, request)));
             dispatch.registry().term().spawn(async move {
                 let answer = match answering {
-                    Ok((_permit, answering)) => tokio::select! {
-                        answer = answering => answer,
-                        _ = pipe.abandoned() => return,
-                    },
+                    Ok((_permit, answering)) => answering.await,
                     Err(exhausted) => Err(exhausted.into()),
                 };
                 pipe.push(framed(&answer));

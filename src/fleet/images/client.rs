@@ -15,13 +15,16 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{sync::OnceCell, time::timeout};
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::timeout,
+};
 
 use super::registry::RegistryRecord;
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
     limits::KIB,
-    message::{Code, Reason, VERSION},
+    message::{Code, Reason},
     oci::{DOCKER_HUB, Prefix, Repository},
     shim::WebClient,
     text,
@@ -29,10 +32,13 @@ use crate::{
 
 /// For the head of a response, and for a body that is read whole.
 const DEADLINE: Duration = Duration::from_secs(30);
+const AGENT: &str = concat!("clustercontroller/", env!("CARGO_PKG_VERSION"));
 const MAX_REDIRECTS: usize = 5;
 const MAX_JSON_BYTES: usize = 64 * KIB;
 /// Sites name the repositories, so this bounds what they can make the root remember.
 const MAX_TOKENS: usize = 1024;
+const CALLS_AT_ONCE: usize = 32;
+const DOWNLOADS_AT_ONCE: usize = 8;
 
 pub struct RegistryClient {
     pub prefix: Prefix,
@@ -40,11 +46,15 @@ pub struct RegistryClient {
     web: OnceCell<WebClient>,
     /// The last `Authorization` that was made for each repository. It is used until it is refused.
     tokens: Mutex<HashMap<Option<Repository>, HeaderValue>>,
+    /// Each registry has its own, so that one which does not answer holds up no other.
+    pub calls: Semaphore,
+    pub downloads: Semaphore,
 }
 
 impl RegistryClient {
     pub fn new(prefix: Prefix, record: RegistryRecord) -> Self {
-        Self { prefix, record, web: OnceCell::new(), tokens: Mutex::default() }
+        let [calls, downloads] = [CALLS_AT_ONCE, DOWNLOADS_AT_ONCE].map(Semaphore::new);
+        Self { prefix, record, web: OnceCell::new(), tokens: Mutex::default(), calls, downloads }
     }
 
     fn fault(&self, code: Code, what: impl std::fmt::Display) -> Reason {
@@ -86,10 +96,14 @@ impl RegistryClient {
         let path = repository.map(|repository| format!("{}/{rest}", repository.path())).unwrap_or_default();
         let url = self.url(&format!("{scheme}://{host}/v2/{path}"))?;
         let token = self.tokens.lock().get(&repository.cloned()).cloned();
-        let (mut response, is_from_registry) = self.follow(&method, &url, &headers, token).await?;
-        if response.status() == StatusCode::UNAUTHORIZED && is_from_registry {
+        let (mut response, mut elsewhere) = self.follow(&method, &url, &headers, token.clone()).await?;
+        // Some registries refuse a token that has expired in this way, with no challenge.
+        if token.is_some() && elsewhere.is_none() && matches!(response.status().as_u16(), 400 | 403) {
+            (response, elsewhere) = self.follow(&method, &url, &headers, None).await?;
+        }
+        if response.status() == StatusCode::UNAUTHORIZED && elsewhere.is_none() {
             let token = self.authenticate(response.headers(), repository).await?;
-            response = self.follow(&method, &url, &headers, Some(token.clone())).await?.0;
+            (response, elsewhere) = self.follow(&method, &url, &headers, Some(token.clone())).await?;
             let mut tokens = self.tokens.lock();
             if tokens.len() >= MAX_TOKENS {
                 tokens.clear();
@@ -99,6 +113,10 @@ impl RegistryClient {
         let wanted = repository.map_or("its API".to_owned(), |it| format!("{}/{rest}", it.path()));
         match response.status() {
             status if status.is_success() => Ok(response),
+            // Some registries redirect manifests too, and leave it to the other host to say that there is none.
+            status if let Some(host) = elsewhere.filter(|_| status != 404 || !rest.starts_with("manifests/")) => {
+                Err(self.fault(Code::DESTINATION, format!("sends {wanted} from {host}, which answered {status}")))
+            }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.refusal(&wanted)),
             StatusCode::NOT_FOUND => {
                 Err(self.fault(Code::NOT_FOUND, format!("does not have {wanted}; check the name")))
@@ -148,26 +166,24 @@ impl RegistryClient {
         }
     }
 
-    /// Sends a request and follows its redirects. Also says whether the last response is from the host that was asked.
+    /// Sends a request and follows its redirects. Also names the host of the last response, if that is another.
     async fn follow(
         &self,
         method: &Method,
         first: &Uri,
         headers: &HeaderMap,
         authorization: Option<HeaderValue>,
-    ) -> Result<(Response<Incoming>, bool), Reason> {
+    ) -> Result<(Response<Incoming>, Option<String>), Reason> {
         let (web, mut url) = (self.web().await?, first.clone());
         for _ in 0..=MAX_REDIRECTS {
             let is_same_origin = (url.scheme(), url.authority()) == (first.scheme(), first.authority());
             let mut request = Request::new(Bytes::new());
             (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
                 (method.clone(), url.clone(), headers.clone());
-            request
-                .headers_mut()
-                .extend(HeaderValue::try_from(format!("clustercontroller/{VERSION}")).ok().map(|it| (USER_AGENT, it)));
-            request
-                .headers_mut()
-                .extend(authorization.clone().filter(|_| is_same_origin).map(|it| (AUTHORIZATION, it)));
+            request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
+            if let Some(authorization) = authorization.as_ref().filter(|_| is_same_origin) {
+                request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+            }
             let what = match url.authority().map(|it| it.as_str()) {
                 Some(host) if host != self.prefix.host() => {
                     format!("{host}, which serves the registry {}", self.prefix.host())
@@ -184,7 +200,7 @@ impl RegistryClient {
                 .filter(|_| response.status().is_redirection())
             {
                 Some(location) => url = self.url(&join(&url, location))?,
-                None => return Ok((response, is_same_origin)),
+                None => return Ok((response, url.host().filter(|_| !is_same_origin).map(str::to_owned))),
             }
         }
         Err(self.fault(Code::DESTINATION, format!("redirects more than {MAX_REDIRECTS} times; check its settings")))

@@ -3,7 +3,7 @@
 //! Nothing is published before all of it has been checked against its digest. Each result is remembered in the cache,
 //! for the registry entry and the repository that it came through: knowing a digest gives a site no right to the blob.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use http::{
@@ -19,9 +19,9 @@ use tokio::{
 
 use super::client::RegistryClient;
 use crate::{
-    content::{Writer, spare_bytes},
+    content::{Writer, scratch},
     fleet::content::Origin,
-    layer_diff::{self, Scratch},
+    layer_diff::{self, Error as DiffError},
     message::{
         Code, Reason,
         content::{ContentRef, Digest, Secret},
@@ -31,8 +31,6 @@ use crate::{
     single_flight::SingleFlight,
 };
 
-const CALLS_AT_ONCE: usize = 32;
-const DOWNLOADS_AT_ONCE: usize = 8;
 const STALLED_AFTER: Duration = Duration::from_secs(60);
 /// A download that breaks is taken up again until this many tries in a row have brought nothing.
 const FRUITLESS_TRIES: u32 = 3;
@@ -51,8 +49,6 @@ struct Shared {
     manifests: SingleFlight<Digest, Result<ManifestRef, Reason>>,
     blobs: SingleFlight<Digest, Result<ContentRef, Reason>>,
     patches: SingleFlight<Digest, Option<ContentRef>>,
-    calls: Semaphore,
-    downloads: Semaphore,
     /// One at a time, as each takes a core.
     diffs: Semaphore,
 }
@@ -73,6 +69,15 @@ fn at_root(reason: Reason) -> Reason {
     Reason::new(reason.code, format!("at the root, {reason}"))
 }
 
+/// Asks for one byte, as some registries refuse a HEAD for a blob.
+async fn has_blob(client: &Client, repository: &Repository, digest: ImageDigest, size: u64) -> Result<bool, Reason> {
+    let (_turn, range) = (client.calls.acquire().await, [(RANGE, HeaderValue::from_static("bytes=0-0"))]);
+    let response =
+        client.call(Some(repository), Method::GET, &format!("blobs/{digest}"), range.into_iter().collect()).await?;
+    let is_part = response.headers().get(CONTENT_RANGE).is_some_and(|range| *range == format!("bytes 0-0/{size}"));
+    Ok(is_part || response.body().size_hint().exact() == Some(size))
+}
+
 fn manifest_headers() -> HeaderMap {
     HeaderMap::from_iter(HeaderValue::try_from(MANIFEST_TYPES.join(", ")).ok().map(|types| (ACCEPT, types)))
 }
@@ -80,8 +85,7 @@ fn manifest_headers() -> HeaderMap {
 impl Publisher {
     pub fn new(origin: Origin, scratch_dir: PathBuf) -> Self {
         let (manifests, blobs, patches) = Default::default();
-        let [calls, downloads, diffs] = [CALLS_AT_ONCE, DOWNLOADS_AT_ONCE, 1].map(Semaphore::new);
-        Self(Arc::new(Shared { origin, scratch_dir, manifests, blobs, patches, calls, downloads, diffs }))
+        Self(Arc::new(Shared { origin, scratch_dir, manifests, blobs, patches, diffs: Semaphore::new(1) }))
     }
 
     async fn secret(&self, digest: ImageDigest) -> Result<Secret, Reason> {
@@ -101,7 +105,7 @@ impl Publisher {
     /// A tag is looked up each time, with a HEAD, which registries do not count against their limits on pulls.
     pub async fn manifest(&self, client: Client, mut image: ImageRef) -> Result<ManifestRef, Reason> {
         if let Reference::Tag(tag) = &image.reference {
-            let (_turn, rest) = (self.0.calls.acquire().await, format!("manifests/{tag}"));
+            let (_turn, rest) = (client.calls.acquire().await, format!("manifests/{tag}"));
             let head = client.call(Some(&image.repository), Method::HEAD, &rest, manifest_headers()).await?;
             let named = head.headers().get(DIGEST_HEADER).and_then(|digest| digest.to_str().ok()?.parse().ok());
             image.reference = named.map_or(image.reference, Reference::Digest);
@@ -122,7 +126,7 @@ impl Publisher {
     }
 
     async fn download_manifest(&self, client: &Client, image: &ImageRef) -> Result<ManifestRef, Reason> {
-        let (_turn, rest) = (self.0.calls.acquire().await, format!("manifests/{}", image.reference));
+        let (_turn, rest) = (client.calls.acquire().await, format!("manifests/{}", image.reference));
         let response = client.call(Some(&image.repository), Method::GET, &rest, manifest_headers()).await?;
         let named = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()?.split(';').next());
         let media_type =
@@ -167,19 +171,17 @@ impl Publisher {
         let memo = self.memo_name("blob", client, repository, digest).await?;
         let (publisher, client, repository) = (self.clone(), client.clone(), repository.clone());
         let publishing = self.0.blobs.run(memo, async move {
-            let (origin, rest) = (&publisher.0.origin, format!("blobs/{digest}"));
+            let origin = &publisher.0.origin;
             if let Some(content) = origin.recall(memo).await {
                 return Ok(content);
             }
-            let from_anywhere = origin.memo_name(&rest).await?;
-            let content = match origin.recall(from_anywhere).await {
-                Some(content) => {
-                    let _turn = publisher.0.calls.acquire().await;
-                    client.call(Some(&repository), Method::HEAD, &rest, HeaderMap::new()).await.map(|_| content)?
-                }
-                None => publisher.download_blob(&client, &repository, digest).await?,
+            // Repositories share layers. Only the registry that a blob came from is believed to have it in another.
+            let at_registry = origin.memo_name(&format!("blob {} {digest}", repository.host())).await?;
+            let content = match origin.recall(at_registry).await {
+                Some(content) if has_blob(&client, &repository, digest, content.size).await? => content,
+                _ => publisher.download_blob(&client, &repository, digest).await?,
             };
-            origin.content.cache().remember(from_anywhere, &content).await;
+            origin.content.cache().remember(at_registry, &content).await;
             origin.content.cache().remember(memo, &content).await;
             Ok(content)
         });
@@ -192,7 +194,7 @@ impl Publisher {
         repository: &Repository,
         digest: ImageDigest,
     ) -> Result<ContentRef, Reason> {
-        let (_turn, rest) = (self.0.downloads.acquire().await, format!("blobs/{digest}"));
+        let (_turn, rest) = (client.downloads.acquire().await, format!("blobs/{digest}"));
         let (cache, secret) = (self.0.origin.content.cache(), self.secret(digest).await?);
         let mut body = client.call(Some(repository), Method::GET, &rest, HeaderMap::new()).await?.into_body();
         let mut writer = Writer::new(cache, secret, body.size_hint().exact().unwrap_or(0)).await.map_err(at_root)?;
@@ -254,24 +256,27 @@ impl Publisher {
                 Some(known) => return known,
                 None => {}
             }
-            let patch = publisher.diff(base_content, content, secret).await;
-            let patch = patch.inspect_err(|cause| tracing::info!(%layer, %base, %cause, "a layer travels whole")).ok();
-            cache.cache().remember(memo, &patch).await;
-            patch
+            let outcome = publisher.diff(base_content, content, secret).await;
+            let _ =
+                outcome.as_ref().inspect_err(|cause| tracing::info!(%layer, %base, %cause, "a layer travels whole"));
+            // A lack of room may pass, but what is in the two layers never changes.
+            if let Ok(_) | Err(DiffError::Unsupported(_) | DiffError::PatchTooLarge | DiffError::Damaged(_)) = outcome {
+                cache.cache().remember(memo, &outcome.as_ref().ok()).await;
+            }
+            outcome.ok()
         });
         Ok(diffing.await.flatten())
     }
 
-    async fn diff(&self, base: ContentRef, layer: ContentRef, secret: Secret) -> Result<ContentRef, String> {
-        let (_turn, content, dir) = (self.0.diffs.acquire().await, &self.0.origin.content, &self.0.scratch_dir);
+    async fn diff(&self, base: ContentRef, layer: ContentRef, secret: Secret) -> Result<ContentRef, DiffError> {
+        let (_turn, content) = (self.0.diffs.acquire().await, &self.0.origin.content);
         let most = layer.size / 100 * MAX_PATCH_PERCENT;
-        content.cache().check_room(base.size + layer.size + most).await.map_err(|it| it.to_string())?;
-        let mut writer = Writer::new(content.cache(), secret, most).await.map_err(|it| it.to_string())?;
-        let max_bytes = u64::try_from(spare_bytes(dir).unwrap_or(0)).unwrap_or(0).saturating_sub(most);
-        let (scratch, [base, layer]) =
-            (Scratch { dir: dir.clone(), max_bytes }, [base, layer].map(|it| content.blocking_reader(it)));
+        content.cache().check_room(base.size + layer.size + most).await.map_err(io::Error::other)?;
+        let mut writer = Writer::new(content.cache(), secret, most).await.map_err(io::Error::other)?;
+        let scratch = scratch(&self.0.scratch_dir, most);
+        let [base, layer] = [base, layer].map(|it| content.blocking_reader(it));
         let diffing = move || layer_diff::diff(base, layer, &mut writer, most, &scratch).map(|()| writer);
-        let writer = tokio::task::spawn_blocking(diffing).await.map_err(|it| it.to_string())?;
-        writer.map_err(|it| it.to_string())?.finish().await.map_err(|it| it.to_string())
+        let writer = tokio::task::spawn_blocking(diffing).await.map_err(io::Error::other)??;
+        Ok(writer.finish().await.map_err(io::Error::other)?)
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     fleet::{Timestamp, types::Targets},
     message::ClusterName,
-    oci::{ImageDigest, ImageRef, Prefix, Reference},
+    oci::{ImageDigest, ImageRef, Prefix},
 };
 
 /// A registry that sites may pull from. It replaces one of the same name.
@@ -99,12 +99,4 @@ pub struct ImageInfo {
     pub total_bytes: u64,
     /// Why it has failed or waits. While it is pulling, why the last try was broken off.
     pub error: Option<String>,
-}
-
-impl ImageInfo {
-    /// An image that was pulled by its digest is listed under a tag that means the same, if the site knows one.
-    pub fn is_about(&self, image: &ImageRef) -> bool {
-        let by_digest = self.digest.map(Reference::Digest).as_ref() == Some(&image.reference);
-        self.image.as_ref().is_some_and(|own| own == image || (by_digest && own.repository == image.repository))
-    }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{TaskId, queue::Call, records};
 use crate::{
@@ -44,6 +44,7 @@ pub async fn publish(fleet: &Fleet, task: &TaskId, body: Option<Bytes>) -> Resul
 pub async fn stage(fleet: &Fleet, call: &Call, owner: &Owner) -> Result<(), NoAnswer> {
     let body = publish(fleet, &call.attempt.task, None).await.map_err(NoAnswer::not_run)?;
     loop {
+        let next = Instant::now() + STAGE_INTERVAL;
         let staging = timeout(STAGE_DEADLINE, fleet.dispatch.call::<StageBody>(owner, &call.cluster, &body));
         let late = |_| NoAnswer::not_sent(Code::TIMEOUT, "the site has not replied");
         match staging.await.map_err(late)??.value {
@@ -52,5 +53,7 @@ pub async fn stage(fleet: &Fleet, call: &Call, owner: &Owner) -> Result<(), NoAn
             }
             None => return Ok(()),
         }
+        // Only a faulty site replies sooner, and it must not keep the root busy.
+        sleep_until(next).await;
     }
 }

@@ -39,6 +39,7 @@ struct Sender<'a> {
     owner: Owner,
     /// `None` for a cluster that takes no content.
     answer_secret: Option<Secret>,
+    is_body_content: bool,
 }
 
 /// Where the body of an answer is, if not in the reply.
@@ -61,16 +62,17 @@ pub async fn call(fleet: &Fleet, call: &Call, permit: &mut Option<Permit>) -> Re
     let owner = if role == Role::Admin { Owner::admin(&user) } else { Owner::user(&user) };
     // A call must hold no permit while it waits for one.
     let carried = permit.take().filter(|_| call.terms.is_some());
-    let mut sender = Sender { fleet, call, user, owner, answer_secret: None };
+    let mut sender = Sender { fleet, call, user, owner, answer_secret: None, is_body_content: false };
     if fleet.registry.takes_content(&call.cluster) {
         let purpose = format!("answer {} {} {}", call.attempt.task, call.attempt.number, call.cluster);
         sender.answer_secret = Some(Box::pin(fleet.origin.secret(&purpose)).await.map_err(NoAnswer::not_run)?);
+        sender.is_body_content = bytes > MAX_DIRECT_BYTES;
     }
     // The steps are boxed, so that a call which waits for room takes little memory.
     let (mut reply, body) = match call.terms {
         Some(terms) => Box::pin(sender.run(terms, carried)).await?,
         None => {
-            if sender.answer_secret.is_some() && is_unsent && bytes > MAX_DIRECT_BYTES {
+            if sender.is_body_content && is_unsent {
                 Box::pin(body::stage(fleet, call, &sender.owner)).await?;
             }
             *permit = Some(fleet.budgets.task_starts.acquire(&sender.owner, bytes.max(MIN_START_BYTES)).await);
@@ -108,7 +110,7 @@ impl Sender<'_> {
             return Ok((Reply::Ended(Ending { result, millis: 0 }), None));
         }
         let (mut body, takes) = (None, Duration::from_millis(terms.timeout_millis) + transfer_time(request.body.len()));
-        if self.answer_secret.is_some() && request.body.len() > MAX_DIRECT_BYTES {
+        if self.is_body_content {
             let publishing = body::publish(fleet, &call.attempt.task, Some(std::mem::take(&mut request.body)));
             body = Some(publishing.await.map_err(NoAnswer::not_run)?);
         }

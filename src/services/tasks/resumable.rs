@@ -25,7 +25,7 @@ pub const MAX_DIRECT_BYTES: usize = PIECE_BYTES;
 /// How long a site fetches before it says how far it has come.
 pub const STAGE_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Has a site fetch a task's body into its cache. The response is `None` once all is there, or else the bytes so far.
+/// Has a site fetch a task's body into its cache. The response is the bytes so far, or `None` when it is ready.
 pub struct StageBody;
 
 impl Service for StageBody {
@@ -36,6 +36,10 @@ impl Service for StageBody {
 
 impl Handler<StageBody> for Content {
     async fn handle(self, body: ContentRef) -> Outcome<StageBody> {
+        // Other content could keep pushing the first pieces out of memory, so it is read when the task is sent.
+        if self.cache().check_room(body.size).await.is_err() {
+            return Ok(None.into());
+        }
         // The pieces that have been asked for still arrive after this has given up on them.
         match tokio::time::timeout(STAGE_INTERVAL, self.prefetch(body)).await {
             Ok(fetched) => fetched.map(|()| None.into()).map_err(NoAnswer::not_run),

@@ -71,7 +71,12 @@ fn an_image_crosses_each_link_once_for_its_own_platform_and_an_offline_site_pull
     let pulled = scene.pull("team/app:1", "a,shop").success().unwrap().json();
     assert_eq!(states(&pulled), ["a ready", "shop ready"]);
     assert_eq!((&pulled[0]["image"], &pulled[0]["digest"]), (&image.clone().into(), &index.clone().into()));
-    assert_eq!(states(&scene.pull(&format!("team/app@{index}"), "a").json()), ["a ready"]);
+    for digest in [&index, platforms[0]["digest"].as_str().unwrap()] {
+        assert_eq!(states(&scene.pull(&format!("team/app@{digest}"), "shop").json()), ["shop ready"]);
+    }
+    // A repository that shares the layer does not fetch it again.
+    scene.registry.push("team/other", "1", &[&own]);
+    scene.pull("team/other:1", "a").ok();
 
     // The order and the root's copy of the image both outlast the root.
     scene.root.restart();
@@ -79,7 +84,9 @@ fn an_image_crosses_each_link_once_for_its_own_platform_and_an_offline_site_pull
     sites[1].site.start();
     eventually("the late site to have it", || {
         let listed = states(&scene.root.json(&["image", "list"]));
-        (listed == ["a ready", "late ready", "shop ready"]).then_some(()).ok_or(listed)
+        (listed == ["a ready", "a ready", "late ready", "shop ready", "shop ready", "shop ready"])
+            .then_some(())
+            .ok_or(listed)
     });
     for (what, bytes) in
         [("registry", scene.registry.tap.bytes()), ("relay", scene.upper.bytes()), ("site", scene.lower.bytes())]

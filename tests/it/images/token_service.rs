@@ -41,6 +41,8 @@ fn the_password_goes_only_to_the_token_service_and_storage_gets_no_token() {
     let (realm, elsewhere) = (format!("http://{tokens}/token?a=b"), storage.to_string());
     let registry = Service::start(move |request, stream| {
         let head = match request.header("authorization") == Some(&format!("Bearer t{}", accepted.load(SeqCst))) {
+            // As Amazon's public registry answers a token that has expired.
+            false if request.header("authorization").is_some() => "400 ".to_owned(),
             false => format!(
                 "401 \r\nWWW-Authenticate: Bearer realm=\"{realm}\",service=\"a, b\",scope=\"repository:x:push\""
             ),
@@ -60,13 +62,18 @@ fn the_password_goes_only_to_the_token_service_and_storage_gets_no_token() {
     assert_eq!(root.cli(&[&["registry", "add", &registry.to_string()], &add[..]].concat()).stderr, "");
     let shop = MirrorSite::join(&root, "shop", &root.tunnel, &[]);
 
-    shop.layer(&registry, "login", &layer).fails(403, "UNAUTHORIZED", "refuses");
+    shop.layer(&registry, "login", &layer).fails(503, "UNAVAILABLE", "which answered 401");
     shop.layer(&registry, "busy", &layer).fails(429, "TOOMANYREQUESTS", "429 Too Many Requests");
     shop.layer(&registry, "loop", &layer).fails(503, "UNAVAILABLE", "redirects more than 5 times");
     shop.layer(&registry, "app", &layer).is(&layer);
     // A token that has expired is replaced.
     generation.fetch_add(1, SeqCst);
     shop.layer(&registry, "app", b"another").fails(502, "DIGEST_INVALID", "have another digest");
+
+    // Another registry's word that it has a blob gives no right to the copy that the root holds.
+    let impostor = Service::start(|_, stream| respond(stream, 200, &[0; 500_000]));
+    root.cli(&["registry", "add", &impostor.to_string(), "--plain-http"]).ok();
+    shop.layer(&impostor, "app", &layer).fails(502, "DIGEST_INVALID", "have another digest");
 
     let for_app =
         tokens.requests().into_iter().filter(|it| it.uri == "/token?a=b&service=a%2C+b&scope=repository%3Aapp%3Apull");

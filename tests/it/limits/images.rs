@@ -17,7 +17,12 @@ const MIB: usize = 1 << 20;
 fn a_manifest_has_4_mib_a_fleet_256_registries_and_a_site_256_waiting_pulls() {
     let manifest = |length: usize| format!("{{{}}}", " ".repeat(length - 2));
     let registry = Service::start(move |request, stream| {
-        let body = manifest(request.uri.rsplit('/').next().unwrap().parse().unwrap_or(2));
+        let tag = request.uri.rsplit('/').next().unwrap();
+        let layers = |count| json!({"layers": vec![json!({"digest": sha256(b""), "size": 0}); count]}).to_string();
+        let body = match tag.strip_prefix("layers-") {
+            Some(count) => layers(count.parse().unwrap()),
+            None => manifest(tag.parse().unwrap_or(2)),
+        };
         write!(stream, "HTTP/1.1 200 \r\nContent-Type: {MANIFEST_TYPE}\r\nConnection: close\r\n\r\n")?;
         stream.write_all(if request.method == "HEAD" { b"" } else { body.as_bytes() })
     });
@@ -33,6 +38,9 @@ fn a_manifest_has_4_mib_a_fleet_256_registries_and_a_site_256_waiting_pulls() {
     let shop = MirrorSite::join(&root, "shop", &root.tunnel, &[]);
     shop.get(&registry, &format!("p0/manifests/{}", 4 * MIB), &[]).is(manifest(4 * MIB).as_bytes());
     shop.get(&registry, &format!("p0/manifests/{}", 4 * MIB + 1), &[]).fails(502, "MANIFEST_INVALID", "4194304 bytes");
+
+    assert_eq!(shop.get(&registry, "p0/manifests/layers-4096", &[]).status, 200);
+    shop.get(&registry, "p0/manifests/layers-4097", &[]).fails(502, "MANIFEST_INVALID", "over 4096 layers");
 
     shop.site.kill();
     root.wait_offline("shop");
