@@ -6,9 +6,9 @@ use http::StatusCode;
 use super::{
     extract::{ApiCall, Json, LongQuery, Param},
     response::json,
-    types::{ImageQuery, NewPull, NewRegistry, Targets},
+    types::{ImageQuery, NewPull, NewRegistry, Ordered, Targets},
 };
-use crate::{fleet::Refusal, oci::Prefix};
+use crate::{fleet::Refusal, message::ClusterName, oci::Prefix};
 
 pub async fn add_registry(call: ApiCall, Json(new): Json<NewRegistry>) -> Result<Response, Refusal> {
     let labels = new.labels.as_ref().map(|labels| format!(" -l {labels}"));
@@ -25,11 +25,21 @@ pub async fn remove_registry(call: ApiCall, Param(prefix): Param<Prefix>) -> Res
     call.fleet.images.remove_registry(&prefix).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-pub async fn pull(call: ApiCall, Json(NewPull { images, targets }): Json<NewPull>) -> Result<Response, Refusal> {
+fn select(call: &ApiCall, NewPull { images, targets }: &NewPull) -> Result<Vec<ClusterName>, Refusal> {
     call.audit.detail(Vec::from_iter(images.iter().map(ToString::to_string)).join(" "));
-    let sites = call.select(&targets)?;
-    Box::pin(call.fleet.images.pull(&images, &sites)).await?;
-    Ok(json(&sites))
+    call.select(targets)
+}
+
+pub async fn pull(call: ApiCall, Json(new): Json<NewPull>) -> Result<Response, Refusal> {
+    let clusters = select(&call, &new)?;
+    let warnings = Box::pin(call.fleet.images.pull(&new.images, &clusters)).await?;
+    Ok(json(&Ordered { clusters, warnings }))
+}
+
+pub async fn cancel(call: ApiCall, Json(new): Json<NewPull>) -> Result<Response, Refusal> {
+    let clusters = select(&call, &new)?;
+    call.fleet.images.cancel(&new.images, &clusters).await?;
+    Ok(json(&Ordered { clusters, warnings: Vec::new() }))
 }
 
 pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ImageQuery>) -> Result<Response, Refusal> {

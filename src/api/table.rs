@@ -19,7 +19,6 @@ use super::{
         *,
     },
 };
-use crate::message::ClusterName;
 
 pub fn routes() -> Vec<Route> {
     // The dashboard's own routes change with its page, so they have no summary and stay out of the OpenAPI document.
@@ -73,9 +72,13 @@ pub fn routes() -> Vec<Route> {
         Route::new(Method::DELETE, "/v1/registries/{registry}", Admin, "registry.remove", images::remove_registry)
             .summary("Remove a registry; a slash in its name is written as %2F"),
         Route::new(Method::POST, IMAGES, Operator, "image.pull", images::pull)
-            .summary("Have the mirrors of sites fetch images ahead of need, and get the names of those sites")
+            .summary("Have the mirrors of sites fetch images ahead of need")
             .body::<NewPull>()
-            .returns::<Vec<ClusterName>>(),
+            .returns::<Ordered>(),
+        Route::new(Method::POST, "/v1/images/cancel", Operator, "image.cancel", images::cancel)
+            .summary("End the pulls of images, whether they wait, run or have failed")
+            .body::<NewPull>()
+            .returns::<Ordered>(),
         Route::new(Method::GET, IMAGES, Viewer, "image.list", images::list)
             .summary("List the images in the mirrors, and how far their pulls have come")
             .long_query::<ImageQuery>()

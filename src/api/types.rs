@@ -21,7 +21,8 @@ pub const CLUSTERS: &str = "/v1/clusters";
 pub const SETTINGS: &str = "/v1/settings";
 /// POST takes [`NewRegistry`] and gives [`RegistryInfo`]; GET gives `Vec<RegistryInfo>`; DELETE on `/NAME` gives 204.
 pub const REGISTRIES: &str = "/v1/registries";
-/// POST takes a [`NewPull`], and gives the names of its sites; GET with an [`ImageQuery`] gives `Vec<ImageInfo>`.
+/// POST, also on `/cancel`, takes a [`NewPull`] and gives [`Ordered`]; GET with an [`ImageQuery`] gives
+/// `Vec<ImageInfo>`.
 pub const IMAGES: &str = "/v1/images";
 /// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`].
 pub const INVENTORY: &str = "/v1/inventory";

@@ -130,14 +130,24 @@ impl Cache {
         written
     }
 
-    /// How many of `digests` it holds, without verifying them.
-    pub(super) async fn count(&self, mut digests: Vec<Digest>, is_use: bool) -> usize {
-        let all = digests.len();
-        {
-            let memory = self.0.memory.lock();
-            digests.retain(|digest| !memory.pieces.contains_key(digest));
+    /// How many of `digests` are on the disk, without verifying them.
+    pub(super) async fn count_stored(&self, digests: Vec<Digest>) -> usize {
+        self.0.storage.count(digests, false).await
+    }
+
+    /// Whether it holds all of `digests`, which are then evicted last. Those that only memory has go to the disk, if they
+    /// can.
+    pub(super) async fn keep(&self, digests: &[Digest]) -> bool {
+        if self.0.storage.count(digests.to_vec(), true).await == digests.len() {
+            return true;
         }
-        all - digests.len() + if digests.is_empty() { 0 } else { self.0.storage.count(digests, is_use).await }
+        for digest in digests {
+            if digests.len() == 1 || self.count_stored(vec![*digest]).await == 0 {
+                let Some(piece) = self.in_memory(digest) else { return false };
+                let _ = self.store(*digest, piece).await;
+            }
+        }
+        true
     }
 
     pub async fn check_room(&self, bytes: u64) -> Result<(), Reason> {

@@ -17,7 +17,7 @@ mod tests;
 mod transfer;
 mod writer;
 
-use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -37,7 +37,7 @@ use crate::{
     limits::MIB,
     message::{
         Code, Reason,
-        content::{ContentRef, Secret},
+        content::{ContentRef, Digest, Secret},
     },
 };
 
@@ -99,26 +99,36 @@ impl Content {
 
     /// Brings all of the content into the cache.
     pub async fn prefetch(&self, content: ContentRef) -> Result<(), Reason> {
-        Transfer::new(self).arrivals(content, 0).boxed().try_for_each(|_| std::future::ready(Ok(()))).await
+        Transfer::new(self).arrivals(content, 0).boxed().try_for_each(|_| ready(Ok(()))).await
     }
 
-    /// How much of the content is in the cache.
+    /// How much of the content is on the disk.
     pub async fn held_bytes(&self, content: ContentRef) -> u64 {
-        self.count(content, false).await
+        let stored = |group: Result<_, _>| self.cache.count_stored(group.unwrap_or_default());
+        let held = self.groups(content).then(stored).fold(0, |sum, count| ready(sum + count as u64)).await;
+        if held == Layout::of(content.size).pieces() { content.size } else { held * PLAIN_BYTES as u64 }
     }
 
     /// Whether all of the content is in the cache, from which it is then evicted last.
     pub async fn keep(&self, content: ContentRef) -> bool {
-        self.cache.count(vec![content.top.digest], true).await == 1 && self.count(content, true).await == content.size
+        let mut groups = self.groups(content);
+        while let Some(group) = groups.next().await {
+            let Ok(digests) = group else { return false };
+            if !self.cache.keep(&digests).await {
+                return false;
+            }
+        }
+        true
     }
 
-    async fn count(&self, content: ContentRef, is_use: bool) -> u64 {
-        let (transfer, pieces, mut held) = (Transfer::new(&self.local()), Layout::of(content.size).pieces(), 0);
-        for group in 0..pieces.div_ceil(FAN_OUT) {
-            let Ok(listed) = transfer.group(content, group).await else { continue };
-            held += self.cache.count(listed.iter().map(|piece| piece.digest).collect(), is_use).await as u64;
-        }
-        if held == pieces { content.size } else { held * PLAIN_BYTES as u64 }
+    /// The digests of the content's pieces, as far as the cache has its index.
+    fn groups(&self, content: ContentRef) -> BoxStream<'static, Result<Vec<Digest>, Reason>> {
+        let (transfer, groups) = (Transfer::new(&self.local()), Layout::of(content.size).pieces().div_ceil(FAN_OUT));
+        let digests = move |group| {
+            let transfer = transfer.clone();
+            async move { Ok(transfer.group(content, group).await?.iter().map(|piece| piece.digest).collect()) }
+        };
+        futures::stream::iter(0..groups).then(digests).boxed()
     }
 
     /// Makes content of a value that fits in memory, compressed.

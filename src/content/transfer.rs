@@ -44,7 +44,7 @@ impl Transfer {
 
     /// Has the piece in the cache, without holding it in memory.
     pub async fn prefetch(self, digest: Digest) -> Result<(), Reason> {
-        if self.content.cache.count(vec![digest], true).await == 1 { Ok(()) } else { self.fetch(digest).await }
+        if self.content.cache.keep(&[digest]).await { Ok(()) } else { self.fetch(digest).await }
     }
 
     pub async fn ciphertext(&self, digest: Digest) -> Result<Bytes, Reason> {
@@ -65,7 +65,9 @@ impl Transfer {
         let (layout, mut pieces) = (Layout::of(content.size), vec![content.top]);
         for level in (1..=layout.depth()).rev() {
             let number = group / FAN_OUT.pow(level - 1);
-            let index = self.plaintext(&pieces[(number % FAN_OUT) as usize], layout.piece_bytes(level, number)).await?;
+            let piece = pieces[(number % FAN_OUT) as usize];
+            self.clone().prefetch(piece.digest).await?;
+            let index = self.plaintext(&piece, layout.piece_bytes(level, number)).await?;
             pieces = format::entries(&index).collect();
         }
         Ok(pieces)

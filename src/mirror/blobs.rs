@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
-use tracing::{debug, info};
+use tracing::info;
 
 use super::{
     BlobName, Mirror,
@@ -59,7 +59,7 @@ impl Mirror {
         let (repository, layer) = (&name.0, name.1);
         match self.rebuild(&name, content, patch).await {
             Ok(()) => {
-                debug!(%repository, %layer, size = content.size, travelled = patch.content.size, "rebuilt a layer")
+                info!(%repository, %layer, size = content.size, travelled = patch.content.size, "rebuilt a layer")
             }
             Err(reason) if reason.code == Code::NO_PATH => return Err(reason),
             Err(reason) => info!(%repository, %layer, %reason, "cannot rebuild a layer, so it travels whole"),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     message::{ClusterName, Code, Reason},
     oci::{DOCKER_HUB, Descriptor, ImageDigest, ImageRef, Parts, Prefix, Reference, Repository},
-    services::images::{BlobRef, MAX_PULLS, ManifestRef},
+    services::images::{BlobRef, CANCEL, MAX_PULLS, ManifestRef, forbidden},
     store::Document,
 };
 
@@ -46,6 +46,9 @@ pub struct Manifest {
     /// Whether `image pull` has named it by its digest.
     #[serde(default)]
     pub is_ordered: bool,
+    /// Of an index: the manifests that `image pull` last chose for the site's nodes.
+    #[serde(default)]
+    pub for_nodes: Vec<ImageDigest>,
     last_use: u64,
 }
 
@@ -70,9 +73,11 @@ impl Images {
         self.manifests.values().flat_map(|it| it.parts.blobs()).find(|blob| blob.digest == digest).map(|blob| blob.size)
     }
 
-    /// The blobs of an image, for those of its platforms that have been asked for.
+    /// The blobs of an image, for the site's nodes if it was pulled, and else for the platforms that were asked for.
     pub fn blobs_of<'a>(&'a self, manifest: &'a Manifest) -> BTreeMap<ImageDigest, u64> {
-        let platforms = manifest.parts.manifests().iter().filter_map(|listed| self.manifests.get(&listed.digest));
+        let counts = |digest: &ImageDigest| manifest.for_nodes.is_empty() || manifest.for_nodes.contains(digest);
+        let platforms = manifest.parts.manifests().iter().map(|listed| listed.digest).filter(counts);
+        let platforms = platforms.filter_map(|digest| self.manifests.get(&digest));
         platforms.chain([manifest]).flat_map(|it| it.parts.blobs()).map(|blob| (blob.digest, blob.size)).collect()
     }
 
@@ -118,6 +123,8 @@ impl Catalog {
     pub fn set_registries(&mut self, registries: Vec<Prefix>) -> bool {
         let before = std::mem::replace(&mut self.registries, registries);
         self.repositories.retain(|repository, _| self.registries.iter().any(|prefix| prefix.covers(repository)));
+        let pulls = std::mem::take(&mut self.pulls).into_iter();
+        self.pulls = pulls.filter(|(image, pull)| !pull.is_given_up || self.allows(&image.repository)).collect();
         before != self.registries
     }
 
@@ -127,7 +134,7 @@ impl Catalog {
         let invalid = |text| Reason::new(Code::PROTOCOL, text);
         let named = match registry {
             Some(registry) => Some(Repository::new(registry, name)),
-            None => Repository::with_host(name),
+            None => Repository::at_mirror(name),
         };
         let named = named.transpose().map_err(invalid)?;
         let meant = named.clone().map_or_else(|| Repository::new(DOCKER_HUB, name), Ok).map_err(invalid)?;
@@ -138,15 +145,9 @@ impl Catalog {
             (true, ..) => Ok(meant),
             (_, Some(only), None) => Ok(only),
             (_, Some(one), Some(other)) => {
-                Err(invalid(format!("{name} may be {one} or {other}; put the registry before the name, or in ?ns=")))
+                Err(invalid(format!("{name} may be {one} or {other}; put HOST/ or HOST_PORT/ before the name")))
             }
-            (_, None, _) => Err(Reason::new(
-                Code::FORBIDDEN,
-                format!(
-                    "{site} may not pull {}; an admin can allow that with `clustercontroller registry add`",
-                    named.map_or_else(|| name.to_owned(), |named| named.to_string())
-                ),
-            )),
+            (_, None, _) => Err(forbidden(site, named.map_or_else(|| name.to_owned(), |named| named.to_string()))),
         }
     }
 
@@ -176,8 +177,13 @@ impl Catalog {
         if let Reference::Tag(tag) = &image.reference {
             images.tags.insert(tag.clone(), location.digest);
         }
-        let is_ordered = images.manifests.get(&location.digest).is_some_and(|known| known.is_ordered);
-        images.manifests.insert(location.digest, Manifest { location, parts, is_ordered, last_use });
+        let (digest, for_nodes) = (location.digest, Vec::new());
+        let new = Manifest { location: location.clone(), parts, is_ordered: false, for_nodes, last_use };
+        images
+            .manifests
+            .entry(digest)
+            .and_modify(|known| (known.location, known.last_use) = (location, last_use))
+            .or_insert(new);
         self.prune();
         true
     }
@@ -217,6 +223,10 @@ impl Catalog {
 
     /// Makes room by forgetting pulls that have failed. Returns `false` if there is none.
     pub fn add_pull(&mut self, image: ImageRef, id: u64) -> bool {
+        if id == CANCEL {
+            self.pulls.remove(&image);
+            return true;
+        }
         if !self.pulls.contains_key(&image) && self.pulls.len() >= MAX_PULLS {
             self.pulls.extract_if(.., |_, pull| pull.is_given_up).next();
             if self.pulls.len() >= MAX_PULLS {
@@ -288,6 +298,7 @@ mod tests {
         assert_eq!(find(None, "nginx").as_deref(), Ok("docker.io/library/nginx"));
         assert_eq!(find(None, "team/app").as_deref(), Ok("a.b:5000/team/app"));
         assert_eq!(find(None, "c.d/team/x").as_deref(), Ok("c.d/team/x"));
+        assert_eq!(find(None, "a.b_5000/team/x").as_deref(), Ok("a.b:5000/team/x"));
         assert_eq!(find(None, "team/x"), Err(Code::PROTOCOL));
         assert_eq!([find(Some("c.d"), "team/app"), find(None, "e/f")], [Err(Code::FORBIDDEN), Err(Code::FORBIDDEN)]);
     }

@@ -23,7 +23,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
-    sync::{Notify, Semaphore},
+    sync::{Semaphore, watch},
 };
 
 use self::catalog::Catalog;
@@ -66,7 +66,8 @@ struct Shared {
     finishing: Mutex<BTreeSet<BlobName>>,
     /// One at a time, which bounds the memory of rebuilding.
     rebuilding: Semaphore,
-    pull_ordered: Notify,
+    /// Changes when a pull is ordered or cancelled.
+    orders: watch::Sender<()>,
     /// Whoever reaches the port can cause refusals.
     refusal_log: Mutex<RateLimiter<60>>,
 }
@@ -78,10 +79,10 @@ impl Mirror {
             tracing::warn!(%error, "the mirror starts with an empty catalog, and asks the root for each image again");
             None
         });
-        let (is_unsaved, saving, preparing, finishing, pull_ordered, refusal_log) = Default::default();
+        let (is_unsaved, saving, preparing, finishing, orders, refusal_log) = Default::default();
         let (catalog, rebuilding) = (Mutex::new(catalog.unwrap_or_default()), Semaphore::new(1));
         let shared =
-            Shared { config, catalog, is_unsaved, saving, preparing, finishing, rebuilding, pull_ordered, refusal_log };
+            Shared { config, catalog, is_unsaved, saving, preparing, finishing, rebuilding, orders, refusal_log };
         let mirror = Self(Arc::new(shared));
         tokio::spawn(server::serve(listener, mirror.clone()));
         tokio::spawn(mirror.clone().run_pulls());
@@ -145,7 +146,7 @@ impl Handler<SyncMirror> for Option<Mirror> {
             is_changed
         };
         let saved = mirror.try_update(take).await;
-        mirror.0.pull_ordered.notify_one();
+        mirror.0.orders.send_replace(());
         saved.map_err(|error| NoAnswer::unknown(Code::STORAGE, error.to_string()))?;
         let full = || NoAnswer::unknown(Code::OVERLOADED, format!("it is pulling its limit of {MAX_PULLS} images"));
         has_room.then(|| true.into()).ok_or_else(full)

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     message::{Code, Reason},
-    oci::{ImageRef, Platform, Reference},
+    oci::{Descriptor, ImageRef, Platform, Reference},
     text,
 };
 
@@ -24,17 +24,23 @@ const BLOBS_AT_ONCE: usize = 3;
 impl Mirror {
     /// Tries each pull in turn, so that one whose registry is down holds up no other.
     pub(super) async fn run_pulls(self) {
-        let (mut backoff, mut held) = (Backoff::default(), 0);
+        let (mut backoff, mut held, mut orders) = (Backoff::default(), 0, self.0.orders.subscribe());
         loop {
+            orders.mark_unchanged();
             let pulls = self.0.catalog.lock().pulls.clone();
             let mut is_unfinished = false;
             for (image, pull) in pulls.into_iter().filter(|(_, pull)| !pull.is_given_up) {
-                let outcome = self.pull(&image).await;
+                let mut news = orders.clone();
+                let outcome = tokio::select! {
+                    biased;
+                    _ = news.wait_for(|()| !self.0.catalog.lock().pulls.contains_key(&image)) => continue,
+                    outcome = self.pull(&image) => outcome,
+                };
                 is_unfinished |= outcome.as_ref().is_err_and(may_pass);
                 self.update(|catalog| record(catalog, &image, pull.id, outcome)).await;
             }
             if !is_unfinished {
-                self.0.pull_ordered.notified().await;
+                let _ = orders.changed().await;
                 backoff = Backoff::default();
                 continue;
             }
@@ -45,7 +51,7 @@ impl Mirror {
             let mut status = self.0.config.uplink.status.clone();
             let is_cut_off = status.borrow().is_err();
             tokio::select! {
-                () = self.0.pull_ordered.notified() => {}
+                _ = orders.changed() => {}
                 Ok(()) = async { status.wait_for(Result::is_ok).await.map(drop) }, if is_cut_off => backoff = Backoff::default(),
                 _ = backoff.pause(Duration::MAX), if !is_cut_off => {}
             }
@@ -55,18 +61,22 @@ impl Mirror {
     async fn pull(&self, image: &ImageRef) -> Result<(), Reason> {
         let repository = self.repository(Some(image.repository.host()), image.repository.path()).await?;
         let top = match image.reference {
-            Reference::Tag(_) => self.current_manifest(image).await?.parts,
-            Reference::Digest(_) => self.manifest(image).await?.parts,
+            Reference::Tag(_) => self.current_manifest(image).await?,
+            Reference::Digest(_) => self.manifest(image).await?,
         };
-        let mut blobs = Vec::from_iter(top.blobs().cloned());
-        if !top.manifests().is_empty() {
+        let mut blobs = Vec::from_iter(top.parts.blobs().cloned());
+        if !top.parts.manifests().is_empty() {
             let platforms = self.platforms().await?;
-            for listed in
-                top.manifests().iter().filter(|it| it.platform.as_ref().is_none_or(|it| platforms.contains(it)))
-            {
-                let image = ImageRef { repository: repository.clone(), reference: Reference::Digest(listed.digest) };
+            let fits = |listed: &&Descriptor| listed.platform.as_ref().is_none_or(|it| platforms.contains(it));
+            let for_nodes = Vec::from_iter(top.parts.manifests().iter().filter(fits).map(|listed| listed.digest));
+            for digest in &for_nodes {
+                let image = ImageRef { repository: repository.clone(), reference: Reference::Digest(*digest) };
                 blobs.extend(self.manifest(&image).await?.parts.blobs().cloned());
             }
+            // It is saved with the end of the pull.
+            self.0.catalog.lock().repositories.entry(repository.clone()).and_modify(|images| {
+                images.manifests.entry(top.location.digest).and_modify(|index| index.for_nodes = for_nodes);
+            });
             if blobs.is_empty() {
                 let platforms = Vec::from_iter(platforms.iter().map(|it| format!("{}/{}", it.os, it.architecture)));
                 let text = format!("the image is not built for this site's nodes, which are {}", platforms.join(", "));
@@ -76,7 +86,13 @@ impl Mirror {
         let size = blobs.iter().fold(0, |sum, blob| blob.size.saturating_add(sum));
         self.content().cache().check_room(size).await?;
         let names = Vec::from_iter(blobs.iter().map(|blob| (repository.clone(), blob.digest)));
-        stream::iter(&names).map(Ok).try_for_each_concurrent(BLOBS_AT_ONCE, |name| self.fetch_blob(name)).await
+        stream::iter(&names).map(Ok).try_for_each_concurrent(BLOBS_AT_ONCE, |name| self.fetch_blob(name)).await?;
+        for (name, blob) in names.iter().zip(&blobs) {
+            if self.held_bytes(name).await < blob.size {
+                return Err(Reason::new(Code::STORAGE, "the cache could not keep all of it; raise --cache-size"));
+            }
+        }
+        Ok(())
     }
 
     /// Those of the cluster's nodes, or without any that of this machine.

@@ -176,8 +176,17 @@ impl Repository {
     }
 
     /// `None` if the name does not start with a registry.
-    pub fn with_host(name: &str) -> Option<Result<Self, String>> {
+    fn with_host(name: &str) -> Option<Result<Self, String>> {
         name.split_once('/').filter(|(first, _)| looks_like_host(first)).map(|(host, path)| Self::new(host, path))
+    }
+
+    /// The same for a name at a mirror. Clients allow no colon there, so a port follows an underscore.
+    pub fn at_mirror(name: &str) -> Option<Result<Self, String>> {
+        let (first, path) = name.split_once('/')?;
+        match first.rsplit_once('_').filter(|(host, port)| looks_like_host(host) && port.parse::<u16>().is_ok()) {
+            Some((host, port)) => Some(Self::new(&format!("{host}:{port}"), path)),
+            None => Self::with_host(name),
+        }
     }
 
     pub fn host(&self) -> &str {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::definition::{Query, Service};
 use crate::{
     message::{
-        Kind, Reason,
+        ClusterName, Code, Kind, Reason,
         content::{ContentRef, Secret},
     },
     oci::{ImageDigest, ImageRef, Prefix, Repository},
@@ -13,6 +13,14 @@ use crate::{
 
 /// Of `image pull`, that wait for one site.
 pub const MAX_PULLS: usize = 256;
+
+/// In place of the id of a pull, it ends that pull.
+pub const CANCEL: u64 = 0;
+
+pub fn forbidden(site: &ClusterName, repository: impl std::fmt::Display) -> Reason {
+    let remedy = "an admin can allow that with `clustercontroller registry add`, or give it that registry's labels";
+    Reason::new(Code::FORBIDDEN, format!("{site} may not pull {repository}; {remedy}"))
+}
 
 /// What the site may pull from. It also tells the root that the site has a mirror, which must hear of changes.
 pub struct ListRegistries;
@@ -83,7 +91,8 @@ impl Service for SyncMirror {
 pub struct MirrorOrder {
     /// Replaces the site's list.
     pub registries: Vec<Prefix>,
-    /// Adds to what the site is pulling. Each has a random id, which tells an order from an earlier one for the image.
+    /// Adds to what the site is pulling. Each has a random id, which tells an order from an earlier one for the image,
+    /// or [`CANCEL`].
     pub pulls: Vec<(ImageRef, u64)>,
 }
 

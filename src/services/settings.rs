@@ -50,6 +50,12 @@ impl SiteSettings {
 
 fn rate(value: &str) -> Result<u64, String> {
     let size = value.trim().trim_end_matches("/s");
+    if ["b", "bit", "bits", "bps"].iter().any(|bits| size.ends_with(bits)) {
+        return Err(format!(
+            "\"{}\" may mean bits; give bytes a second, such as 125kB for 1 Mbit/s",
+            text::line(value)
+        ));
+    }
     let rate = size.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     rate.filter(|rate| *rate >= SLOWEST_RATE && value.len() <= 32).ok_or_else(|| {
         format!("\"{}\" is not a rate; give bytes a second, from 1KiB up, such as 256KiB or 2MB", text::line(value))

@@ -15,6 +15,7 @@ use crate::{
     cli::{file, values},
     daemon::{Settings, StoreKind, Usage},
     identity::Token,
+    limits::MIB,
     net::{Address, DEFAULT_TUNNEL_PORT, ListenAddress},
     shim::{
         self,
@@ -33,7 +34,7 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
     let store = if leader_election { StoreKind::Kubernetes } else { StoreKind::Embedded };
     let (token, absent_token_file) = token(layers)?;
     let without_kubernetes = layers.optional(KUBE_CONFIG, String::from_str)?.is_some_and(|path| path == "none");
-    let settings = Settings {
+    let mut settings = Settings {
         name: layers.optional(CLUSTER_NAME, str::parse)?,
         parents,
         token,
@@ -71,6 +72,12 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         verbosity: layers.value(VERBOSITY, |level| level.parse().map_err(|_| "the level is a number, such as 3"))?,
         warnings: layers.warnings.iter().cloned().chain(ignored(layers, is_root)).collect(),
     };
+    if settings.cache_size < MIB as u64 {
+        let (origin, bytes) = (layers.origin(CACHE_SIZE), settings.cache_size);
+        settings
+            .warnings
+            .push(format!("{origin} is {bytes} bytes, which keeps next to nothing; give a unit, as in 4GiB"));
+    }
     check_place(&settings, layers)?;
     check_times(&settings, layers)?;
     if is_root && settings.store == StoreKind::Kubernetes && without_kubernetes {

@@ -1,4 +1,4 @@
-//! `image pull|list`.
+//! `image pull|cancel|list`.
 
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
@@ -7,7 +7,7 @@ use http::Method;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    api::types::{IMAGES, ImageInfo, ImageState, NewPull},
+    api::types::{IMAGES, ImageInfo, ImageState, NewPull, Ordered},
     cli::{
         client::{Client, Connection, Refused},
         output::{self, Output, Table},
@@ -42,6 +42,16 @@ pub enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// End pulls that wait, run or have failed; what has arrived stays in the caches
+    Cancel {
+        /// As it was given to `image pull`
+        #[arg(value_name = "REF", required = true)]
+        images: Vec<ImageRef>,
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Show which images each site's mirror holds, and how far its pulls have come
     List {
         #[command(flatten)]
@@ -59,9 +69,18 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
             let rows: Vec<ImageInfo> = connection.open()?.get(&targets.narrowing(IMAGES, &[])?).await?;
             output.show(&rows, || table(&rows)).map(|()| ExitCode::SUCCESS)
         }
+        Command::Cancel { images, targets, connection } => {
+            let (new, route) = (NewPull { images, targets: targets.required()? }, format!("{IMAGES}/cancel"));
+            let Ordered { clusters, .. } = connection.open()?.call(Method::POST, &route, &new).await?;
+            output::note(format_args!("cancelled at {}", output::count(clusters.len(), "site")));
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Pull { images, targets, wait, timeout, output, connection } => {
             let (new, client) = (NewPull { images, targets: targets.required()? }, connection.open()?);
-            let sites = client.call(Method::POST, IMAGES, &new).await?;
+            let Ordered { clusters: sites, warnings } = client.call(Method::POST, IMAGES, &new).await?;
+            warnings
+                .iter()
+                .for_each(|warning| output::note(format_args!("warning: the sites keep trying, but {warning}")));
             let pull = Pull { route: targets.narrowing(IMAGES, &[])?, sites, images: new.images.into_iter().collect() };
             let rows = if wait { pull.wait(&client, timeout).await? } else { pull.look(&client).await? };
             output.show(&rows, || table(&rows))?;
@@ -74,7 +93,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 struct Pull {
     route: String,
-    sites: BTreeSet<ClusterName>,
+    sites: Vec<ClusterName>,
     images: BTreeSet<ImageRef>,
 }
 
@@ -90,8 +109,10 @@ impl Pull {
                 let unknown = || own().find(|row| row.image.is_none());
                 let row = own().find(|row| row.image.as_ref() == Some(image)).or_else(unknown).cloned().unwrap_or_else(
                     || {
-                        let (state, error) =
-                            (ImageState::Failed, Some("the site no longer lists it; pull it again".to_owned()));
+                        let (state, error) = (
+                            ImageState::Failed,
+                            Some("its pull was cancelled, or the cache has evicted it".to_owned()),
+                        );
                         ImageInfo {
                             cluster: cluster.clone(),
                             image: None,
@@ -151,6 +172,10 @@ fn progress(rows: &[ImageInfo]) -> String {
     format!("{ready} of {} ready, {bytes} of {total}{}", rows.len(), held_up.unwrap_or_default())
 }
 
+fn remark(state: ImageState) -> &'static str {
+    if state == ImageState::Partial { "the rest was evicted, or no node asked for it" } else { "" }
+}
+
 fn table(rows: &[ImageInfo]) -> Table<7> {
     let mut table = Table::new(["CLUSTER", "IMAGE", "DIGEST", "STATE", "HELD", "SIZE", "NOTE"]);
     for ImageInfo { cluster, image, digest, state, bytes, total_bytes, error } in rows {
@@ -162,7 +187,7 @@ fn table(rows: &[ImageInfo]) -> Table<7> {
             format!("{state:?}").to_lowercase(),
             known(format!("{}%", u128::from(*bytes) * 100 / u128::from(*total_bytes).max(1))),
             known(size(*total_bytes)),
-            error.clone().unwrap_or_default(),
+            error.clone().unwrap_or_else(|| remark(*state).to_owned()),
         ]);
     }
     table

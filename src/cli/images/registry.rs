@@ -82,7 +82,13 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let ca = ca_file.map(|path| read("--ca-file", &path)).transpose()?;
             let labels = (!labels.is_empty()).then(|| labels.join(","));
             let new = NewRegistry { registry, username, password, ca, plain_http, labels };
-            let added: RegistryInfo = connection.open()?.call(Method::POST, REGISTRIES, &new).await?;
+            let client = connection.open()?;
+            let before: Vec<RegistryInfo> = client.get(REGISTRIES).await?;
+            let added: RegistryInfo = client.call(Method::POST, REGISTRIES, &new).await?;
+            let replaced = before.iter().filter(|it| it.registry == added.registry);
+            for flag in replaced.flat_map(flags).filter(|flag| !flags(&added).any(|kept| kept == *flag)) {
+                output::note(format_args!("warning: it replaces an entry that had {flag}; give that again to keep it"));
+            }
             if let Some(warning) = &added.warning {
                 output::note(format_args!("warning: it is added, but pulls fail for now: {warning}"));
             }
@@ -99,6 +105,15 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Config(arguments) => node_config::run(arguments).await,
     }
+}
+
+fn flags(registry: &RegistryInfo) -> impl Iterator<Item = &'static str> {
+    let RegistryInfo { username, has_ca, plain_http, labels, .. } = registry;
+    let given = [username.is_some(), *has_ca, *plain_http, labels.is_some()];
+    ["--username", "--ca-file", "--plain-http", "--labels"]
+        .into_iter()
+        .zip(given)
+        .filter_map(|(flag, is)| is.then_some(flag))
 }
 
 fn table(registries: &[RegistryInfo]) -> Table<5> {

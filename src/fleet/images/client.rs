@@ -110,7 +110,9 @@ impl RegistryClient {
             }
             tokens.insert(repository.cloned(), token);
         }
-        let wanted = repository.map_or("its API".to_owned(), |it| format!("{}/{rest}", it.path()));
+        let reference = rest.split_once('/').unwrap_or_default().1;
+        let separator = if reference.contains(':') { '@' } else { ':' };
+        let wanted = repository.map_or("its API".to_owned(), |it| format!("{}{separator}{reference}", it.path()));
         match response.status() {
             status if status.is_success() => Ok(response),
             // Some registries redirect manifests too, and leave it to the other host to say that there is none.
@@ -130,7 +132,7 @@ impl RegistryClient {
             Some(user) => (format!("to the user {user}"), "give the right password with `registry add`"),
             None => ("without a password".to_owned(), "give `registry add` --username and --password-file"),
         };
-        self.fault(Code::UNAUTHORIZED, format!("refuses {wanted} {who}; check the image's name, or {remedy}"))
+        self.fault(Code::UNAUTHORIZED, format!("refuses {wanted} {who}; if that name is right, {remedy}"))
     }
 
     async fn failure(&self, response: Response<Incoming>) -> Reason {

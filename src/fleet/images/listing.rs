@@ -12,7 +12,7 @@ use super::{
 use crate::{
     fleet::{Caller, registry::Backend},
     message::{ClusterName, Code, Reason},
-    services::images::{HeldImage, ListImages},
+    services::images::{CANCEL, HeldImage, ListImages},
 };
 
 const SITES_AT_ONCE: usize = 256;
@@ -68,7 +68,8 @@ impl Images {
         let held = held.into_iter().filter(|held| !mirror.pulls.contains_key(&held.image));
         let mut rows = Vec::from_iter(held.map(|held| row(&site, held)));
         let state = if cannot_pull { ImageState::Failed } else { ImageState::Waiting };
-        rows.extend(mirror.pulls.into_keys().map(|image| ImageInfo { image: Some(image), state, ..unknown.clone() }));
+        let waiting = mirror.pulls.into_iter().filter(|(_, id)| *id != CANCEL);
+        rows.extend(waiting.map(|(image, _)| ImageInfo { image: Some(image), state, ..unknown.clone() }));
         rows.extend((unknown.error.is_some() && !cannot_pull).then_some(unknown));
         rows
     }

@@ -7,9 +7,10 @@ mod records;
 mod registry;
 pub mod types;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, timeout, timeout_at};
 
 pub(super) use self::records::Records;
 use self::{
@@ -27,10 +28,10 @@ use super::{
 use crate::{
     identity::random,
     limits::KIB,
-    message::{ClusterName, Code},
+    message::{ClusterName, Code, Reason},
     oci::{ImageRef, Prefix},
     selector::LabelSelector,
-    services::images::{BlobRequest, ListRegistries, LocateBlob, LocateManifest, MAX_PULLS, SyncMirror},
+    services::images::{BlobRequest, CANCEL, ListRegistries, LocateBlob, LocateManifest, MAX_PULLS, SyncMirror},
     text,
 };
 
@@ -67,6 +68,16 @@ fn check(new: &NewRegistry) -> Result<(), Refusal> {
             Err(Refused::TooLarge.because("a registry's CAs have at most 512 KiB; give only its own"))
         }
         _ => Ok(()),
+    }
+}
+
+fn check_order(images: &[ImageRef], sites: &[ClusterName]) -> Result<(), Refusal> {
+    if !(1..=MAX_PULLS).contains(&images.len()) {
+        return Err(Refusal::invalid(format!("name between 1 and {MAX_PULLS} images")));
+    }
+    match sites.iter().any(ClusterName::is_root) {
+        true => Err(Refusal::invalid("the root has no mirror; leave it out")),
+        false => Ok(()),
     }
 }
 
@@ -134,11 +145,15 @@ impl Images {
             tables.clients.insert(registry, client.clone());
         }
         self.registries_changed().await?;
-        let warning = match tokio::time::timeout(CHECK_DEADLINE, client.check()).await {
+        let warning = match timeout(CHECK_DEADLINE, client.check()).await {
             Ok(checked) => checked.err().map(|reason| reason.to_string()),
             Err(_) => Some(format!("the registry {} does not answer", client.prefix.host())),
         };
-        Ok(RegistryInfo { warning, ..added })
+        let selector = added.labels.as_deref().and_then(|labels| labels.parse::<LabelSelector>().ok());
+        let matches_none =
+            |it: &LabelSelector| !self.records.registry.read().iter().any(|(_, site)| it.matches(&site.labels));
+        let unused = selector.filter(matches_none).map(|_| "its labels match no site; see `cluster list`".to_owned());
+        Ok(RegistryInfo { warning: warning.or(unused), ..added })
     }
 
     pub fn registries(&self) -> Vec<RegistryInfo> {
@@ -161,37 +176,51 @@ impl Images {
         self.writer.commit_applied().await
     }
 
-    /// Orders every image for every site, or refuses and orders none. A registry that is down is no reason to refuse.
-    pub async fn pull(&self, images: &[ImageRef], sites: &[ClusterName]) -> Result<(), Refusal> {
-        if !(1..=MAX_PULLS).contains(&images.len()) {
-            return Err(Refusal::invalid(format!("name between 1 and {MAX_PULLS} images")));
-        }
-        if sites.iter().any(ClusterName::is_root) {
-            return Err(Refusal::invalid("the root has no mirror; leave it out"));
-        }
-        let forbidden = |reason: crate::message::Reason| Refused::Forbidden.because(reason.to_string());
-        let mut lookups = Vec::new();
+    /// Orders every image for every site, or refuses and orders none. A registry that is down only draws a warning.
+    pub async fn pull(&self, images: &[ImageRef], sites: &[ClusterName]) -> Result<Vec<String>, Refusal> {
+        check_order(images, sites)?;
+        let forbidden = |reason: Reason| Refused::Forbidden.because(reason.to_string());
+        let mut lookups = FuturesUnordered::new();
         for image in images {
-            let mut clients =
-                sites.iter().map(|site| self.records.client_for(site, &image.repository).map_err(forbidden));
-            lookups.extend(clients.try_fold(None, |_, client| client.map(Some))?.map(|client| (client, image.clone())));
+            let mut clients = sites.iter().map(|site| self.records.client_for(site, &image.repository));
+            let client = clients.try_fold(None, |_, client| client.map(Some)).map_err(forbidden)?;
+            lookups.extend(client.map(|client| self.publisher.manifest(client, image.clone())));
         }
-        let looking_up = stream::iter(lookups).map(Ok).try_for_each_concurrent(8, |(client, image)| async {
-            match self.publisher.manifest(client, image).await {
-                Err(reason) if reason.code == Code::NOT_FOUND => Err(Refused::NotFound.because(reason.to_string())),
-                Err(reason) if reason.code == Code::UNAUTHORIZED => Err(forbidden(reason)),
-                _ => Ok(()),
+        let (deadline, mut warnings) = (Instant::now() + CHECK_DEADLINE, BTreeSet::new());
+        while let Some(found) = timeout_at(deadline, lookups.next()).await.transpose() {
+            match found {
+                Ok(Ok(_)) => {}
+                Ok(Err(it)) if it.code == Code::NOT_FOUND => return Err(Refused::NotFound.because(it.to_string())),
+                Ok(Err(it)) if it.code == Code::UNAUTHORIZED => return Err(forbidden(it)),
+                Ok(Err(reason)) => drop(warnings.insert(reason.to_string())),
+                Err(_) => {
+                    warnings.insert("a registry does not answer, so the images have not been checked".to_owned());
+                    break;
+                }
             }
-        });
-        tokio::time::timeout(CHECK_DEADLINE, looking_up).await.unwrap_or(Ok(()))?;
-        self.order(images, sites)?;
+        }
+        drop(lookups);
+        // JSON keeps 53 bits of a number in every reader.
+        let id = (u64::from_le_bytes(random()) >> 11).max(CANCEL + 1);
+        self.order(images, sites, id).await.map(|()| warnings.into_iter().collect())
+    }
+
+    /// Ends the pulls of these images, whether they wait, run or have failed. What has arrived stays in the caches.
+    pub async fn cancel(&self, images: &[ImageRef], sites: &[ClusterName]) -> Result<(), Refusal> {
+        check_order(images, sites)?;
+        let is_mirror = |site: &&ClusterName| self.records.tables.lock().mirrors.contains_key(*site);
+        self.order(images, &Vec::from_iter(sites.iter().filter(is_mirror).cloned()), CANCEL).await
+    }
+
+    async fn order(&self, images: &[ImageRef], sites: &[ClusterName], id: u64) -> Result<(), Refusal> {
+        self.record_order(images, sites, id)?;
         let saved = self.writer.commit_applied().await;
         sites.iter().for_each(|site| self.syncer.wake(site));
         saved
     }
 
-    fn order(&self, images: &[ImageRef], sites: &[ClusterName]) -> Result<(), Refusal> {
-        let (mut tables, id) = (self.records.tables.lock(), u64::from_le_bytes(random()) >> 11);
+    fn record_order(&self, images: &[ImageRef], sites: &[ClusterName], id: u64) -> Result<(), Refusal> {
+        let mut tables = self.records.tables.lock();
         let ordered = sites.iter().map(|site| {
             let mut mirror = tables.mirrors.get(site).cloned().unwrap_or_default();
             mirror.pulls.extend(images.iter().map(|image| (image.clone(), id)));

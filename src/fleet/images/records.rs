@@ -10,7 +10,7 @@ use crate::{
     fleet::{Registry, sync::Desired, writer::Table},
     message::{ClusterName, Code, Reason},
     oci::{ImageRef, Prefix, Repository},
-    services::images::{MirrorOrder, SyncMirror},
+    services::images::{CANCEL, MirrorOrder, SyncMirror, forbidden},
     store::{Record, Store, StoreError},
 };
 
@@ -66,10 +66,7 @@ impl Records {
     /// starts here, so no name from a site can lead anywhere else.
     pub fn client_for(&self, site: &ClusterName, repository: &Repository) -> Result<Arc<RegistryClient>, Reason> {
         let prefix = self.allowed(site).into_iter().rfind(|prefix| prefix.covers(repository));
-        prefix.and_then(|prefix| self.tables.lock().client(&prefix)).ok_or_else(|| {
-            let remedy = "an admin can allow that with `clustercontroller registry add`";
-            Reason::new(Code::FORBIDDEN, format!("{site} may not pull {repository}; {remedy}"))
-        })
+        prefix.and_then(|prefix| self.tables.lock().client(&prefix)).ok_or_else(|| forbidden(site, repository))
     }
 }
 
@@ -80,11 +77,15 @@ impl Desired<SyncMirror> for Records {
     }
 
     fn handle_outcome(&self, site: &ClusterName, sent: MirrorOrder, outcome: Result<bool, Reason>) {
-        if outcome == Ok(true)
-            && !sent.pulls.is_empty()
+        let is_done = |id: u64| match &outcome {
+            Ok(has_mirror) => *has_mirror || id == CANCEL,
+            Err(reason) => reason.code == Code::VERSION && id == CANCEL,
+        };
+        let done = Vec::from_iter(sent.pulls.into_iter().filter(|(_, id)| is_done(*id)));
+        if !done.is_empty()
             && let Some(mirror) = self.tables.lock().mirrors.edit(site)
         {
-            mirror.pulls.retain(|image, id| !sent.pulls.contains(&(image.clone(), *id)));
+            mirror.pulls.retain(|image, id| !done.contains(&(image.clone(), *id)));
         }
     }
 

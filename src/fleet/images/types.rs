@@ -40,12 +40,12 @@ pub struct RegistryInfo {
     pub plain_http: bool,
     pub labels: Option<String>,
     pub added: Timestamp,
-    /// Only when it is added: why the root cannot use it now.
+    /// Only when it is added: why no site can pull from it now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
 
-/// Images for the mirrors of some sites to fetch ahead of need.
+/// Images for the mirrors of some sites to fetch ahead of need, or to stop fetching.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPull {
@@ -53,6 +53,14 @@ pub struct NewPull {
     #[schemars(with = "Vec<String>")]
     pub images: Vec<ImageRef>,
     pub targets: Targets,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Ordered {
+    /// The sites that the targets have selected.
+    pub clusters: Vec<ClusterName>,
+    /// For people: why an image could not be looked up. The sites keep trying it.
+    pub warnings: Vec<String>,
 }
 
 /// With none of `clusters`, `labels` and `all`, every site that has used its mirror.
@@ -73,7 +81,7 @@ pub enum ImageState {
     /// The order waits at the root.
     Waiting,
     Pulling,
-    /// All of it is in the site's cache, for the platforms that the site has asked for.
+    /// All of it is in the site's cache, for the platforms of its nodes.
     Ready,
     /// Some of it has been evicted, or no node has asked for it.
     Partial,

@@ -20,6 +20,7 @@ const COMMANDS: &[&str] = &[
     "cluster set shop --relay true",
     "forward shop ssh --listen 127.0.0.1:0",
     "get pods",
+    "image cancel app --all",
     "image list",
     "image pull app --all --wait",
     "install --hosts hosts --timeout 1s",

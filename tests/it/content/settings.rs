@@ -43,6 +43,7 @@ fn a_wrong_setting_is_refused_and_an_older_site_says_that_it_cannot_take_one() {
     for (arguments, code, text) in [
         ("old --transfer-rate 0", 2, "from 1KiB up"),
         ("old --transfer-rate fast", 2, "is not a rate"),
+        ("old --transfer-rate 512kb/s", 2, "may mean bits"),
         ("old --unset colour", 2, "transfer-rate"),
         ("old --transfer-rate 1MB --unset transfer-rate", 2, "both set and unset"),
         ("old", 2, "--transfer-rate"),

@@ -39,6 +39,7 @@ const TABLE: &[Row] = &[
     ("registry.add", "POST", "/v1/registries", r#"{"registry":"127.0.0.1:1/a-b"}"#, false, ""),
     ("registry.list", "GET", "/v1/registries", "", false, ""),
     ("image.pull", "POST", "/v1/images", r#"{"images":["127.0.0.1:1/a-b"],"targets":{"clusters":"SITE"}}"#, true, ""),
+    ("image.cancel", "POST", "/v1/images/cancel", r#"{"images":["a"],"targets":{"clusters":"SITE"}}"#, true, ""),
     ("image.list", "GET", "/v1/images?clusters=SITE", "", true, ""),
     ("registry.remove", "DELETE", "/v1/registries/127.0.0.1:1", "", false, "127.0.0.1:1"),
     ("cluster.import", "POST", "/v1/clusters", r#"{"name":"SITE","kubeconfig":"{}"}"#, true, ""),

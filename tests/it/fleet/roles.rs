@@ -58,6 +58,7 @@ const TABLE: &[Row] = &[
         r#"{"images":["127.0.0.1:1/a"],"targets":{"clusters":"SITE"}}"#,
         [403, 200, 200],
     ),
+    ("image.cancel", "POST", "/v1/images/cancel", r#"{"images":["a"],"targets":{"clusters":"SITE"}}"#, [403, 200, 200]),
     ("image.list", "GET", "/v1/images?clusters=SITE", "", [200, 200, 200]),
     ("registry.remove", "DELETE", "/v1/registries/127.0.0.1:1", "", [403, 403, 204]),
     ("cluster.import", "POST", "/v1/clusters", r#"{"name":"new","kubeconfig":"{}"}"#, [403, 403, 400]),

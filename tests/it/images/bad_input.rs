@@ -13,9 +13,9 @@ fn no_name_leads_outside_the_added_prefix_and_nothing_is_pushed() {
     let secret_image = scene.registry.push("secret/app", "1", &[&secret]);
     scene.registry.push("team-b/app", "1", &[&secret]);
     // Another site may pull it, so that the root and the relay hold it.
-    scene.registry.add_to(&scene.root, "/secret", &["-l", "tier=secret"]);
     let vault = MirrorSite::join(&scene.root, "vault", &scene.relay.tunnel, &[]);
     scene.root.cli(&["cluster", "label", "vault", "tier=secret"]).ok();
+    scene.registry.add_to(&scene.root, "/secret", &["-l", "tier=secret"]);
     scene.pull("secret/app:1", "vault").ok();
 
     scene.pull("secret/app:1", "vault,shop").fails(1, "shop may not pull");
@@ -60,11 +60,7 @@ fn a_registry_that_lacks_refuses_corrupts_or_is_down_is_named_and_its_password_s
     let (name, pull) = (format!("{registry}/team"), |image: &str| {
         root.cli(&["image", "pull", &format!("{registry}/{image}"), "--all"])
     });
-    shop.get(registry, "team/app/manifests/2", &[]).fails(
-        404,
-        "MANIFEST_UNKNOWN",
-        "does not have team/app/manifests/2",
-    );
+    shop.get(registry, "team/app/manifests/2", &[]).fails(404, "MANIFEST_UNKNOWN", "does not have team/app:2");
     pull("team/app:2").fails(1, "does not have");
 
     for (digest, path) in [(sha256(&layer), "blobs"), (image, "manifests")] {
@@ -97,6 +93,10 @@ fn a_registry_that_lacks_refuses_corrupts_or_is_down_is_named_and_its_password_s
         assert!(added.code == 0 && added.stderr.contains(cause), "{added:?}");
         shop.get(registry, "team/other/manifests/1", &[]).fails(status, code, cause);
     }
+    let password = registry.file("password");
+    let options = ["--ca-file", &ca, "--username", USER, "--password-file", &password, "-l", "regoin=eu"];
+    assert!(root.cli(&[&["registry", "add", &name], &options[..]].concat()).stderr.contains("labels match no site"));
+    assert!(root.cli(&["registry", "add", &name]).stderr.contains("replaces an entry that had --labels"));
     root.cli(&["registry", "add", &name, "--ca-file", wrong]).fails(2, "holds no PEM certificate");
     registry.add_to(root, "/team", &[]);
     registry.tap.refuse();
@@ -105,7 +105,8 @@ fn a_registry_that_lacks_refuses_corrupts_or_is_down_is_named_and_its_password_s
 
     // An order waits for the registry.
     registry.push("team/later", "1", &[&layer]);
-    root.cli(&["image", "pull", &format!("{registry}/team/later:1"), "-c", "shop"]).ok();
+    let ordered = root.cli(&["image", "pull", &format!("{registry}/team/later:1"), "-c", "shop"]);
+    assert!(ordered.code == 0 && ordered.stderr.contains("the sites keep trying, but"), "{ordered:?}");
     let later = || root.json(&["image", "list"]).as_array().unwrap().last().cloned().unwrap();
     eventually("the cause to show", || {
         later()["state"] == "pulling" && later()["error"].to_string().contains("the registry")

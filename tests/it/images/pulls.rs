@@ -27,6 +27,15 @@ fn skopeo_pulls_every_platform_with_the_registrys_own_digests_and_again_while_cu
     scene.shop.site.restart();
     copy(&scene, ":1");
     copy(&scene, &format!("@{index}"));
+
+    // A pull counts only the nodes' platform, and is ready only with all of that on the disk.
+    scene.lower.resume();
+    scene.root.wait_answers("shop");
+    for _ in 0..2 {
+        fs::remove_dir_all(scene.shop.site.data_dir().join("cache")).unwrap();
+        assert_eq!(states(&scene.pull("team/app:1", "shop").json()), ["shop ready"]);
+        assert!((300_000.0..400_000.0).contains(&scene.shop.site.metric("cache_bytes")));
+    }
 }
 
 #[test]
@@ -178,4 +187,22 @@ fn below_an_older_relay_a_site_fetches_from_the_root_and_a_site_without_a_mirror
         "{pulled:?}"
     );
     shop.layer(&registry, "app", &layer).is(&layer);
+    root.cli(&["image", "cancel", &format!("{registry}/app:1"), "--all"]).ok();
+    assert_eq!(states(&root.json(&["image", "list"])), ["shop ready"]);
+}
+
+#[test]
+fn a_cancelled_pull_makes_way_for_the_next() {
+    let scene = Scene::start();
+    scene.registry.push("team/large", "1", &[&random_bytes(1, 8 * MIB)]);
+    scene.registry.push("team/small", "1", &[b"layer"]);
+    // At this rate the large one would outlast the test's patience.
+    scene.root.cli(&["cluster", "set", "shop", "--transfer-rate", "32KiB"]).ok();
+    scene.root.wait_cluster("shop", "set", |shop| shop["settings"]["transfer-rate"]["taken"] == true);
+    let large = format!("{}/team/large:1", scene.registry);
+    scene.root.cli(&["image", "pull", &large, "-c", "shop"]).ok();
+    eventually("the pull to begin", || scene.root.json(&["image", "list"])[0]["bytes"].as_u64() > Some(1000));
+    scene.root.cli(&["image", "cancel", &large, "-c", "shop"]).ok();
+    scene.pull("team/small:1", "shop").ok();
+    assert_eq!(states(&scene.root.json(&["image", "list"])), ["shop partial", "shop ready"]);
 }
