@@ -13,7 +13,7 @@ use std::{
 
 use crate::{
     report::Row,
-    support::{Controller, Pace, Port, Process, Server, Service, Tap},
+    support::{Controller, Pace, Port, Process, Server, Service, Tap, random_bytes},
 };
 
 const SLOW: Pace = Pace { bits_per_second: 64e3, one_way: Duration::from_millis(800) };
@@ -119,20 +119,15 @@ fn connect(address: SocketAddr) -> TcpStream {
 
 fn send_long_message(root: &Controller, site: &Controller) -> Process {
     let path = site.scratch().join("body");
-    std::fs::write(&path, noise(LONG_MESSAGE_BYTES)).unwrap();
+    std::fs::write(&path, random_bytes(1, LONG_MESSAGE_BYTES)).unwrap();
     let args = ["request", "-c", &site.name, "-d", "echo", "-X", "PUT", "--timeout", "10m", "/", "--body"];
     Process::spawn(root.operator(&args).arg(path))
-}
-
-/// Bytes that no compression shortens.
-fn noise(length: usize) -> Vec<u8> {
-    std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect()
 }
 
 /// Writes until the connection breaks.
 fn flood(mut stream: TcpStream) -> io::Result<()> {
     loop {
-        stream.write_all(&noise(64 * 1024))?;
+        stream.write_all(&random_bytes(fastrand::u64(..), 64 * 1024))?;
     }
 }
 
