@@ -317,6 +317,8 @@ impl Mux {
         if self.streams.get(&id).is_some_and(Stream::is_closed) {
             self.streams.remove(&id);
             self.peer_streams -= usize::from(Side::opener_of(id) != self.side);
+            let open_flows = self.flows.len() + self.streams.len();
+            self.scheduler.prune(open_flows, |id| !is_stream(id) || self.streams.contains_key(&id));
         }
     }
 

@@ -99,6 +99,14 @@ impl Scheduler {
         }
     }
 
+    /// A flow that has ended stays until its turn, and a peer that answers no probe can put that off for ever. So ended
+    /// flows are dropped once they outnumber the others.
+    pub fn prune(&mut self, open_flows: usize, is_open: impl Fn(FlowId) -> bool) {
+        if self.lanes.iter().map(VecDeque::len).sum::<usize>() > 2 * open_flows {
+            self.lanes.iter_mut().for_each(|lane| lane.retain(|&id| is_open(id)));
+        }
+    }
+
     pub fn next_turn(&mut self, room: Room, piece_bytes: usize) -> Option<FlowId> {
         let is_due =
             |lane: Lane| room >= Room::Contended && self.passed_over[lane as usize] >= lane.yields() * piece_bytes;
@@ -127,5 +135,21 @@ impl Scheduler {
         if end == TurnEnd::HasMore {
             self.schedule(id, standing);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flows_that_end_while_nothing_may_be_sent_do_not_pile_up() {
+        let mut scheduler = Scheduler::default();
+        for id in 0..1000 {
+            scheduler.schedule(FlowId(id), &mut Standing::new(Priority::Normal));
+            scheduler.prune(1, |id| id.0 == 0);
+        }
+        let turns = Vec::from_iter(std::iter::from_fn(|| scheduler.next_turn(Room::Free, KIB)).map(|id| id.0));
+        assert_eq!(turns, [0, 999]);
     }
 }
