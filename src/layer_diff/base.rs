@@ -21,7 +21,7 @@ pub struct Base {
 }
 
 impl Base {
-    pub fn unpack(layer: impl Read, scratch: &Scratch) -> Result<Self, Error> {
+    pub fn unpack(layer: impl Read, max_text_bytes: u64, scratch: &Scratch) -> Result<Self, Error> {
         let mut layer: Box<dyn Read> = match gzip::sniff(layer).map_err(Error::Base)? {
             (Format::Gzip, layer) => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
             (Format::Plain, layer) => Box::new(layer),
@@ -36,6 +36,9 @@ impl Base {
         loop {
             text.clear();
             bytes += layer.by_ref().take(SEGMENT_BYTES as u64).read_to_end(&mut text).map_err(Error::Base)? as u64;
+            if bytes > max_text_bytes {
+                return Err(Error::Unsupported("its base expands too far"));
+            }
             if bytes > scratch.max_bytes {
                 return Err(Error::ScratchFull(scratch.max_bytes));
             }

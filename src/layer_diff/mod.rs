@@ -35,12 +35,14 @@ pub use types::{Error, Scratch};
 /// Must change with anything that `rebuild` computes, including what the models in `encoder` predict.
 const VERSION: u8 = 1;
 
-/// Writes the patch from `base` to `target`, and gives up at the first segment that would pass `max_patch_bytes`.
+/// Writes the patch from `base` to `target`, and gives up at the first segment that would pass `max_patch_bytes`, or
+/// that takes either layer's uncompressed text past `max_text_bytes`.
 pub fn diff(
     base: impl Read,
     target: impl Read,
     patch: impl Write,
     max_patch_bytes: u64,
+    max_text_bytes: u64,
     scratch: &Scratch,
 ) -> Result<(), Error> {
     let mut patch = Limited { output: patch, room: max_patch_bytes, error: || Error::PatchTooLarge };
@@ -54,8 +56,8 @@ pub fn diff(
     wire::put_field(&mut bytes, &header);
     patch.write(&bytes)?;
 
-    let base = Base::unpack(base, scratch)?;
-    let index = Index::new(&base)?;
+    let base = Base::unpack(base, max_text_bytes, scratch)?;
+    let (index, mut text_room) = (Index::new(&base)?, max_text_bytes);
     let mut gzip = (!header.is_empty()).then(|| (deflate::Reader::default(), Recipes::default()));
     loop {
         let (mut text, mut recipe, mut head) = (Vec::new(), Vec::new(), Vec::new());
@@ -66,6 +68,7 @@ pub fn diff(
         } else {
             target.by_ref().take(SEGMENT_BYTES as u64).read_to_end(&mut text)?;
         }
+        text_room = text_room.checked_sub(text.len() as u64).ok_or(Error::Unsupported("it expands too far"))?;
         tar::mask(&mut text);
         let pages = index.pages_like(&text);
         wire::put_pages(&mut head, &pages);
@@ -101,7 +104,8 @@ pub fn rebuild(
     let header = wire::field(&mut patch, gzip::MAX_HEADER_BYTES)?;
     target.write(&header)?;
 
-    let base = Base::unpack(base, scratch)?;
+    // Whoever made the patch has bounded the base.
+    let base = Base::unpack(base, u64::MAX, scratch)?;
     let mut gzip = (!header.is_empty()).then(|| (deflate::Writer::default(), Recipes::default()));
     loop {
         let head = delta::read(&mut patch, &[], recipe::MAX_BYTES)?;

@@ -60,7 +60,7 @@ fn scratch() -> Scratch {
 
 fn patch_of(base: &[u8], target: &[u8]) -> Result<Vec<u8>, Error> {
     let mut patch = Vec::new();
-    diff(base, target, &mut patch, u64::MAX, &scratch()).map(|()| patch)
+    diff(base, target, &mut patch, u64::MAX, u64::MAX, &scratch()).map(|()| patch)
 }
 
 fn rebuilt(base: &[u8], patch: &[u8], bytes: usize) -> Result<Vec<u8>, Error> {
@@ -161,10 +161,19 @@ fn what_cannot_be_rebuilt_is_refused() {
 #[test]
 fn limits_stop_endless_input() {
     let small = Scratch { max_bytes: 1000, ..scratch() };
-    assert!(matches!(diff(io::repeat(0), io::empty(), io::sink(), 99, &small), Err(Error::ScratchFull(1000))));
+    assert!(matches!(
+        diff(io::repeat(0), io::empty(), io::sink(), 99, u64::MAX, &small),
+        Err(Error::ScratchFull(1000))
+    ));
     let mut patch = Vec::new();
-    assert!(matches!(diff(io::empty(), io::repeat(0), &mut patch, 99, &small), Err(Error::PatchTooLarge)));
+    assert!(matches!(diff(io::empty(), io::repeat(0), &mut patch, 99, u64::MAX, &small), Err(Error::PatchTooLarge)));
     assert!(patch.len() <= 99);
+    // Zeros add almost nothing to a patch.
+    for (base, target) in [(u64::MAX, 0), (0, u64::MAX)] {
+        let [base, target] = [base, target].map(|bytes| io::repeat(0).take(bytes));
+        let endless = diff(base, target, io::sink(), u64::MAX, 2 * SEGMENT_BYTES as u64, &scratch());
+        assert!(matches!(endless, Err(Error::Unsupported(cause)) if cause.ends_with("expands too far")));
+    }
 }
 
 #[test]

@@ -36,6 +36,8 @@ const STALLED_AFTER: Duration = Duration::from_secs(60);
 const FRUITLESS_TRIES: u32 = 3;
 /// A difference that is more than this share of its layer saves too little for the work of rebuilding.
 const MAX_PATCH_PERCENT: u64 = 70;
+/// Real layers expand about three times. One that is mostly zeros would keep every other difference waiting.
+const MAX_EXPANSION: u64 = 32;
 const DIGEST_HEADER: &str = "docker-content-digest";
 
 type Client = Arc<RegistryClient>;
@@ -273,9 +275,9 @@ impl Publisher {
         let most = layer.size / 100 * MAX_PATCH_PERCENT;
         content.cache().check_room(base.size + layer.size + most).await.map_err(io::Error::other)?;
         let mut writer = Writer::new(content.cache(), secret, most).await.map_err(io::Error::other)?;
-        let scratch = scratch(&self.0.scratch_dir, most);
+        let (scratch, most_text) = (scratch(&self.0.scratch_dir, most), MAX_EXPANSION * base.size.max(layer.size));
         let [base, layer] = [base, layer].map(|it| content.blocking_reader(it));
-        let diffing = move || layer_diff::diff(base, layer, &mut writer, most, &scratch).map(|()| writer);
+        let diffing = move || layer_diff::diff(base, layer, &mut writer, most, most_text, &scratch).map(|()| writer);
         let writer = tokio::task::spawn_blocking(diffing).await.map_err(io::Error::other)??;
         Ok(writer.finish().await.map_err(io::Error::other)?)
     }

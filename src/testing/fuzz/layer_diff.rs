@@ -21,7 +21,7 @@ fn layer() -> Vec<u8> {
 
 fn patch_to(layer: &[u8]) -> Option<Vec<u8>> {
     let mut patch = Vec::new();
-    accepted(diff(&base()[..], layer, &mut patch, u64::MAX, &scratch())).map(|()| patch)
+    accepted(diff(&base()[..], layer, &mut patch, u64::MAX, u64::MAX, &scratch())).map(|()| patch)
 }
 
 fn rebuilt(patch: &[u8], bytes: usize) -> Option<Vec<u8>> {
