@@ -18,6 +18,11 @@ impl Row {
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { case, measured, target, is_met } = self;
-        write!(f, "| {case} | {measured} | {target} | {} |", if *is_met { "yes" } else { "NO" })
+        let verdict = match (target.is_empty(), is_met) {
+            (true, _) => "",
+            (false, true) => "yes",
+            (false, false) => "NO",
+        };
+        write!(f, "| {case} | {measured} | {target} | {verdict} |")
     }
 }
