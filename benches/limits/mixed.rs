@@ -13,7 +13,7 @@ use socket2::SockRef;
 
 use crate::{
     root::{MIB, ONLINE, Root, timed},
-    support::{Process, Server, Wire, incompressible, read_request},
+    support::{Process, Server, Wire, random_bytes, read_request},
     swarm,
 };
 
@@ -24,7 +24,7 @@ const MAX_GROWTH_MIB: usize = 40;
 
 /// `GET /N` is answered with N MiB.
 fn blob_server() -> Server {
-    let bytes = incompressible(60 * MIB);
+    let bytes = random_bytes(1, 60 * MIB);
     Server::start(move |mut stream| {
         let mib: usize = read_request(&mut std::io::BufReader::new(&stream))?.uri[1..].parse().unwrap();
         SockRef::from(&stream).set_send_buffer_size(65_536)?;
@@ -65,7 +65,7 @@ fn take_everything(root: &Root, tls: &Arc<ClientConfig>) -> Vec<Wire> {
         }
     };
     let small = json!({"destination": "status", "uri": "/"});
-    let body = BASE64_STANDARD.encode(incompressible(8 * MIB - 1024));
+    let body = BASE64_STANDARD.encode(random_bytes(1, 8 * MIB - 1024));
     let large = json!({"destination": "status", "uri": "/", "bodyBase64": body});
 
     let mut wire = Wire::connect(root, tls);

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 
 use super::*;
-use crate::limits::MIB;
+use crate::{limits::MIB, testing::random_bytes};
 
 fn encode(encoder: &mut Encoder, input: &mut Bytes) -> Output {
     encoder.encode(|max| input.split_to(max.min(input.len())))
@@ -13,12 +13,6 @@ fn decode(decoder: &mut Decoder, mut wire: Bytes) -> Result<Bytes, Reason> {
 
 fn block(kind: u8, bytes: &[u8]) -> Bytes {
     [&[kind], &(bytes.len() as u32).to_be_bytes()[1..], bytes].concat().into()
-}
-
-fn noise(bytes: usize) -> Bytes {
-    let mut noise = vec![0; bytes];
-    fastrand::Rng::with_seed(1).fill(&mut noise);
-    noise.into()
 }
 
 /// The frame was made with the `zstd` command. Every later release must read these.
@@ -48,8 +42,8 @@ fn a_frame_is_held_to_its_limit_whatever_it_states() {
 
 #[test]
 fn a_long_payload_is_compressed_if_a_part_of_it_shrinks() {
-    assert_eq!(shrink_payload(&noise(MIB), MIB), None);
-    let mixed = [noise(MIB), vec![0; MIB / 4].into()].concat();
+    assert_eq!(shrink_payload(&random_bytes(1, MIB), MIB), None);
+    let mixed = [random_bytes(1, MIB), vec![0; MIB / 4]].concat();
     assert!(expand_payload(&shrink_payload(&mixed, 2 * MIB).unwrap(), 2 * MIB).unwrap() == mixed);
     assert_eq!(shrink_payload(&mixed, MIB), None);
 }
@@ -65,7 +59,8 @@ fn a_block_that_breaks_a_rule_is_refused() {
 
 #[test]
 fn an_event_refers_to_the_last_of_its_own_stream_and_of_no_other() {
-    let (mut encoder, mut decoder, event) = (Encoder::default(), Decoder::default(), noise(3000));
+    let (mut encoder, mut decoder, event) =
+        (Encoder::default(), Decoder::default(), Bytes::from(random_bytes(1, 3000)));
     let [first, second] = [(); 2].map(|()| encode(&mut encoder, &mut event.clone()).bytes);
     assert!(first.len() > event.len() && second.len() < 40);
     assert_eq!(encode(&mut Encoder::default(), &mut event.clone()).bytes, first);
@@ -75,7 +70,7 @@ fn an_event_refers_to_the_last_of_its_own_stream_and_of_no_other() {
 
 #[test]
 fn little_of_what_does_not_shrink_is_tried_and_what_follows_it_shrinks_again() {
-    let mut input = Bytes::from([noise(32 * MIB), vec![0; 32 * MIB].into()].concat());
+    let mut input = Bytes::from([random_bytes(1, 32 * MIB), vec![0; 32 * MIB]].concat());
     let (mut encoder, mut encoded, mut passed) = (Encoder::default(), 0, 0);
     while !input.is_empty() {
         let Output { bytes, verbatim } = encode(&mut encoder, &mut input);

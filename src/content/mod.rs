@@ -131,12 +131,16 @@ impl Content {
         futures::stream::iter(0..groups).then(digests).boxed()
     }
 
-    /// Makes content of a value that fits in memory, compressed.
-    pub async fn publish(&self, secret: Secret, bytes: &[u8]) -> Result<ContentRef, Reason> {
-        let compressed = compression::compress(bytes);
-        let mut writer = Writer::new(&self.cache, secret, compressed.len() as u64).await?;
-        writer.write(&compressed).await?;
+    /// Makes content of a value that fits in memory, as it is.
+    pub async fn write(&self, secret: Secret, bytes: &[u8]) -> Result<ContentRef, Reason> {
+        let mut writer = Writer::new(&self.cache, secret, bytes.len() as u64).await?;
+        writer.write(bytes).await?;
         writer.finish().await
+    }
+
+    /// The same, compressed.
+    pub async fn publish(&self, secret: Secret, bytes: &[u8]) -> Result<ContentRef, Reason> {
+        self.write(secret, &compression::compress(bytes)).await
     }
 
     /// The reverse of [`Content::publish`], for a value of up to `limit` bytes.

@@ -8,16 +8,10 @@ use crate::{
     limits::KIB,
     message::{ClusterName, content::Digest},
     pipe::{Pipe, framed},
-    testing::storage::MemoryStorage,
+    testing::{random_bytes, storage::MemoryStorage},
 };
 
 const SECRET: Secret = Secret([1; 32]);
-
-fn noise(seed: u64, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
 
 async fn write(content: &Content, bytes: &[u8]) -> Result<ContentRef, Reason> {
     // Only the size decides that the writer leaves the cache's memory alone.
@@ -65,7 +59,7 @@ async fn content_of_any_size_is_read_back_from_any_offset() {
     let full_index = FAN_OUT as usize * PLAIN_BYTES;
     for size in [0, 1, PLAIN_BYTES, PLAIN_BYTES + 1, 3 * PLAIN_BYTES, full_index, full_index + 1] {
         // Noise in a period that no piece shares, which is quick to make.
-        let bytes = &noise(size as u64, 65_537).repeat(size / 65_537 + 1)[..size];
+        let bytes = &random_bytes(size as u64, 65_537).repeat(size / 65_537 + 1)[..size];
         let location = write(&content, bytes).await.unwrap();
         assert_eq!((content.held_bytes(location).await, location.size), (size as u64, size as u64));
         for offset in
@@ -89,7 +83,7 @@ fn the_released_pieces_keep_their_bytes() {
 #[tokio::test]
 async fn a_reference_with_a_wrong_size_or_key_is_an_error() {
     let content = MemoryStorage::default().content();
-    let good = write(&content, &noise(1, 200 * KIB)).await.unwrap();
+    let good = write(&content, &random_bytes(1, 200 * KIB)).await.unwrap();
     let mut wrong_key = good;
     wrong_key.top.key[0] ^= 1;
     let wrong_sizes = [0, 100, good.size - 1, good.size + 1, 1 << 40, u64::MAX].map(|size| ContentRef { size, ..good });
@@ -110,7 +104,7 @@ async fn content_that_expands_past_its_limit_is_refused() {
 async fn a_relay_without_room_passes_each_piece_on_and_fetches_it_once_for_all_its_children() {
     let (root, full) = (MemoryStorage::default().content(), MemoryStorage::default());
     full.0.lock().is_full = true;
-    let (relay, bytes) = (child_of(&root, &full, false), noise(2, 3 * MIB));
+    let (relay, bytes) = (child_of(&root, &full, false), random_bytes(2, 3 * MIB));
     let location = write(&root, &bytes).await.unwrap();
     let sites = Vec::from_iter((0..5).map(|_| child_of(&relay, &MemoryStorage::default(), false)));
     for read in futures::future::join_all(sites.iter().map(|site| read(site, location, 0))).await {
@@ -123,7 +117,8 @@ async fn a_relay_without_room_passes_each_piece_on_and_fetches_it_once_for_all_i
 
 #[tokio::test]
 async fn a_relay_that_serves_wrong_bytes_is_named_and_passed_over() {
-    let (root, storage, bytes) = (MemoryStorage::default().content(), MemoryStorage::default(), noise(3, 100 * KIB));
+    let (root, storage, bytes) =
+        (MemoryStorage::default().content(), MemoryStorage::default(), random_bytes(3, 100 * KIB));
     let (location, site) = (write(&root, &bytes).await.unwrap(), child_of(&root, &storage, true));
     let refusal = read(&site, location, 0).await.unwrap_err();
     assert!(refusal.to_string().contains("relay served wrong bytes"), "{refusal}");
@@ -151,13 +146,13 @@ async fn the_disk_keeps_to_its_size_and_evicts_what_was_used_least_recently() {
             .sum::<u64>()
     };
     let content = open(limit);
-    let old = write(&content, &noise(1, 4 * MIB)).await.unwrap();
-    let unused = write(&content, &noise(2, 4 * MIB)).await.unwrap();
+    let old = write(&content, &random_bytes(1, 4 * MIB)).await.unwrap();
+    let unused = write(&content, &random_bytes(2, 4 * MIB)).await.unwrap();
     read(&content, old, 0).await.unwrap();
 
     // The order of use outlasts the process.
     let content = open(limit);
-    let new = write(&content, &noise(3, 4 * MIB)).await.unwrap();
+    let new = write(&content, &random_bytes(3, 4 * MIB)).await.unwrap();
     assert!((limit - MIB as u64..=limit).contains(&on_disk()), "{}", on_disk());
     assert_eq!([content.held_bytes(old).await, content.held_bytes(new).await], [old.size, new.size]);
     assert!(content.held_bytes(unused).await < 3 * MIB as u64);
@@ -167,6 +162,6 @@ async fn the_disk_keeps_to_its_size_and_evicts_what_was_used_least_recently() {
     assert_eq!(endless.write(&vec![0; 11 * MIB]).await.unwrap_err().code, Code::STORAGE);
 
     fs::remove_dir_all(dir.path().join("cache")).unwrap();
-    let again = write(&content, &noise(3, 4 * MIB)).await.unwrap();
+    let again = write(&content, &random_bytes(3, 4 * MIB)).await.unwrap();
     assert!(again == new && content.keep(new).await);
 }

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use tokio::{net::TcpListener, sync::watch, task::AbortHandle};
 
-use crate::message::VERSION;
+use crate::{message::VERSION, net};
 
 /// The oldest connection makes way, so that idle ones can neither use up descriptors nor fail a liveness probe.
 const MAX_CONNECTIONS: usize = 64;
@@ -64,11 +64,7 @@ impl Health {
     pub async fn serve(self, listener: TcpListener) {
         let mut open = std::collections::VecDeque::<AbortHandle>::new();
         loop {
-            let Ok((socket, _)) = listener.accept().await else {
-                // Out of descriptors, most likely, which the tunnel's listener reports.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+            let socket = net::accept(&listener).await;
             open.retain(|connection| !connection.is_finished());
             if open.len() == MAX_CONNECTIONS {
                 open.pop_front().inspect(AbortHandle::abort);

@@ -7,7 +7,7 @@ use super::{
     encoder::{ENCODERS, Encoder, Window},
     *,
 };
-use crate::limits::KIB;
+use crate::{limits::KIB, testing::random_bytes};
 
 /// Has a generator of its own, since the golden values must outlive any version of fastrand.
 fn prose(mut seed: u64, bytes: usize) -> Vec<u8> {
@@ -24,19 +24,13 @@ fn prose(mut seed: u64, bytes: usize) -> Vec<u8> {
     text
 }
 
-fn noise(seed: u64, bytes: usize) -> Vec<u8> {
-    let mut noise = vec![0; bytes];
-    fastrand::Rng::with_seed(seed).fill(&mut noise);
-    noise
-}
-
 fn archive(files: impl Iterator<Item = u64>, mtime: u64) -> Vec<u8> {
     let mut tar = Vec::new();
     for file in files {
         let mut header = format!("{file:\0<124}{:011o}\0{mtime:011o}\0{:8}{:\0<101}{:\0<255}", 512, "", 0, "ustar");
         let sum: u32 = header.bytes().map(u32::from).sum();
         header.replace_range(148..155, &format!("{sum:06o}\0"));
-        tar.extend([header.into_bytes(), noise(file, 512)].concat());
+        tar.extend([header.into_bytes(), random_bytes(file, 512)].concat());
     }
     tar
 }
@@ -130,7 +124,7 @@ fn new_times_and_moved_files_cost_little() {
 
 #[test]
 fn an_encoder_without_a_model_is_rebuilt_too() {
-    let text = [prose(4, 10 * KIB), noise(4, 40 * KIB), vec![7; 3 * KIB]].concat();
+    let text = [prose(4, 10 * KIB), random_bytes(4, 40 * KIB), vec![7; 3 * KIB]].concat();
     for (bytes, level) in [(0, 6), (1, 6), (40, 1), (text.len(), 0), (text.len(), 1), (text.len(), 9)] {
         round_trip(&[], &gzipped(&text[..bytes], level));
     }

@@ -21,7 +21,8 @@ use crate::{
     identity::now,
     limits::KIB,
     message::{Code, Reason},
-    oci::{ImageRef, Reference},
+    net,
+    oci::{DIGEST_HEADER, ImageRef, Reference},
 };
 
 /// Further ones wait to be accepted.
@@ -31,16 +32,11 @@ const MAX_BUFFER_BYTES: usize = 64 * KIB;
 const HEAD_DEADLINE: Duration = Duration::from_secs(30);
 /// How long a response waits for its first piece, so that it can still be an error. containerd waits 30 s for a head.
 const FIRST_PIECE_DEADLINE: Duration = Duration::from_secs(20);
-const DIGEST_HEADER: &str = "docker-content-digest";
 
 pub async fn serve(listener: TcpListener, mirror: Mirror) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of descriptors, most likely, which the tunnel's listener reports.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let socket = net::accept(&listener).await;
         let _ = socket.set_nodelay(true);
         // A node that vanishes, or never reads, must not keep its slot.
         let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(300)));

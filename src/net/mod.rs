@@ -1,6 +1,8 @@
-//! Network addresses and proxy settings, as operators write them.
+//! Network addresses and proxy settings, as operators write them, and what listeners share.
 
+mod accept;
 mod address;
 pub mod proxy;
 
+pub use accept::accept;
 pub use address::{Address, DEFAULT_TUNNEL_PORT, ListenAddress};

@@ -12,6 +12,7 @@ use crate::{
 pub const MAX_MANIFEST_BYTES: usize = 4 * MIB;
 /// Far more than any runtime mounts. It keeps one manifest from pushing all others out of a mirror's catalog.
 const MAX_PARTS: usize = 4096;
+pub const DIGEST_HEADER: &str = "docker-content-digest";
 pub const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",

@@ -4,6 +4,6 @@ mod manifest;
 mod names;
 
 pub use self::{
-    manifest::{Descriptor, MANIFEST_TYPES, MAX_MANIFEST_BYTES, Parts, Platform},
+    manifest::{DIGEST_HEADER, Descriptor, MANIFEST_TYPES, MAX_MANIFEST_BYTES, Parts, Platform},
     names::{DOCKER_HUB, ImageDigest, ImageRef, Prefix, Reference, Repository},
 };

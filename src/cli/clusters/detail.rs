@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{remark, role, round_trip, setting, state};
+use super::{remark, role, round_trip, settings, state};
 use crate::{
     api::types::{Change, ClusterDetail, Coverage, Summary, Tally, Timestamp},
     cli::output::{self, Table},
@@ -30,7 +30,7 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
     fact(if cluster.online { "Path" } else { "Last path" }, cluster.path.join(" > "));
     fact("Role", role(cluster));
     fact("Labels", output::labels(&cluster.labels));
-    fact("Settings", Vec::from_iter(cluster.settings.iter().map(|(key, it)| setting(key, it))).join(", "));
+    fact("Settings", settings(cluster));
     fact("Version", cluster.version.clone().unwrap_or_default());
     fact("Sealed", if cluster.sealed { "yes" } else { "no" }.to_owned());
     fact("Kubernetes", cluster.kubernetes_version.clone().unwrap_or_default());

@@ -166,6 +166,10 @@ fn role(cluster: &Cluster) -> String {
     .to_owned()
 }
 
+fn settings(cluster: &Cluster) -> String {
+    Vec::from_iter(cluster.settings.iter().map(|(key, it)| setting(key, it))).join(", ")
+}
+
 fn setting(key: &str, Setting { value, taken, error }: &Setting) -> String {
     let state = match (taken, error) {
         (true, _) => "taken",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use http::Method;
 
-use super::{route, setting, table};
+use super::{route, table};
 use crate::{
     api::types::{self, Cluster, ClusterPatch, NewSettings, SETTINGS, Timestamp},
     cli::{
@@ -68,8 +68,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let clusters: Vec<Cluster> = client.call(Method::POST, SETTINGS, &NewSettings { targets, settings }).await?;
     let mut shown = Table::new(["NAME", "SETTINGS"]);
     for cluster in &clusters {
-        let settings = Vec::from_iter(cluster.settings.iter().map(|(key, it)| setting(key, it)));
-        shown.row([cluster.name.to_string(), settings.join(", ")]);
+        shown.row([cluster.name.to_string(), super::settings(cluster)]);
     }
     match (name, &clusters[..]) {
         (Some(_), [cluster]) => output.show(cluster, || shown),

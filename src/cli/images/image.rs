@@ -21,6 +21,7 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// Each look costs every site's link a little.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const GONE: &str = "its pull was cancelled, or the cache has evicted it";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -107,24 +108,9 @@ impl Pull {
             let own = || listed[start..].iter().take_while(|row| row.cluster == *cluster);
             for image in &self.images {
                 let unknown = || own().find(|row| row.image.is_none());
-                let row = own().find(|row| row.image.as_ref() == Some(image)).or_else(unknown).cloned().unwrap_or_else(
-                    || {
-                        let (state, error) = (
-                            ImageState::Failed,
-                            Some("its pull was cancelled, or the cache has evicted it".to_owned()),
-                        );
-                        ImageInfo {
-                            cluster: cluster.clone(),
-                            image: None,
-                            digest: None,
-                            state,
-                            bytes: 0,
-                            total_bytes: 0,
-                            error,
-                        }
-                    },
-                );
-                rows.push(ImageInfo { image: Some(image.clone()), ..row });
+                let row = own().find(|row| row.image.as_ref() == Some(image)).or_else(unknown).cloned();
+                let gone = || ImageInfo::empty(cluster, ImageState::Failed, Some(GONE.to_owned()));
+                rows.push(ImageInfo { image: Some(image.clone()), ..row.unwrap_or_else(gone) });
             }
         }
         Ok(rows)

@@ -64,17 +64,17 @@ impl RegistryClient {
     /// Off this thread, as it may load the system's certificates. They are trusted beside the registry's own CA, since
     /// its storage is often a public service.
     pub async fn web(&self) -> Result<&WebClient, Reason> {
-        let RegistryRecord { ca, plain_http, .. } = self.record.clone();
-        let open = move || {
-            let authorities = ca.as_deref().map_or(Authorities::System, Authorities::SystemAnd);
-            match TlsClient::new(ServerKind::Registry, authorities, None) {
-                Err(_) if plain_http && ca.is_none() => Ok(WebClient::new(None)),
-                tls => tls.map(Some).map(WebClient::new),
-            }
-        };
-        let opened = self
-            .web
-            .get_or_try_init(|| async { tokio::task::spawn_blocking(open).await.map_err(|it| it.to_string())? });
+        let opened = self.web.get_or_try_init(|| async {
+            let (ca, plain_http) = (self.record.ca.clone(), self.record.plain_http);
+            let open = move || {
+                let authorities = ca.as_deref().map_or(Authorities::System, Authorities::SystemAnd);
+                match TlsClient::new(ServerKind::Registry, authorities, None) {
+                    Err(_) if plain_http && ca.is_none() => Ok(WebClient::new(None)),
+                    tls => tls.map(Some).map(WebClient::new),
+                }
+            };
+            tokio::task::spawn_blocking(open).await.map_err(|it| it.to_string())?
+        });
         opened.await.map_err(|fault| self.fault(Code::UNAUTHORIZED, format!("cannot be checked: {fault}")))
     }
 

@@ -63,8 +63,7 @@ impl Images {
         let (held, fault) = held.map_or_else(|reason| (Vec::new(), Some(reason)), |held| (held, None));
         let cannot_pull = fault.as_ref().is_some_and(|reason| reason.code == Code::VERSION);
         let error = fault.map(|reason| self.records.registry.explain(caller, &site, &reason));
-        let (cluster, state) = (site.clone(), ImageState::Unknown);
-        let unknown = ImageInfo { cluster, image: None, digest: None, state, bytes: 0, total_bytes: 0, error };
+        let unknown = ImageInfo::empty(&site, ImageState::Unknown, error);
         let held = held.into_iter().filter(|held| !mirror.pulls.contains_key(&held.image));
         let mut rows = Vec::from_iter(held.map(|held| row(&site, held)));
         let state = if cannot_pull { ImageState::Failed } else { ImageState::Waiting };

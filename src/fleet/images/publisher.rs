@@ -26,7 +26,7 @@ use crate::{
         Code, Reason,
         content::{ContentRef, Digest, Secret},
     },
-    oci::{ImageDigest, ImageRef, MANIFEST_TYPES, MAX_MANIFEST_BYTES, Reference, Repository},
+    oci::{DIGEST_HEADER, ImageDigest, ImageRef, MANIFEST_TYPES, MAX_MANIFEST_BYTES, Reference, Repository},
     services::images::{BlobRef, BlobRequest, ManifestRef, Patch},
     single_flight::SingleFlight,
 };
@@ -38,7 +38,6 @@ const FRUITLESS_TRIES: u32 = 3;
 const MAX_PATCH_PERCENT: u64 = 70;
 /// Real layers expand about three times. One that is mostly zeros would keep every other difference waiting.
 const MAX_EXPANSION: u64 = 32;
-const DIGEST_HEADER: &str = "docker-content-digest";
 
 type Client = Arc<RegistryClient>;
 
@@ -143,10 +142,8 @@ impl Publisher {
             Reference::Digest(asked) if asked != digest => return Err(wrong_digest(&image.repository, asked)),
             _ => {}
         }
-        let cache = self.0.origin.content.cache();
-        let mut writer = Writer::new(cache, self.secret(digest).await?, bytes.len() as u64).await?;
-        writer.write(&bytes).await?;
-        Ok(ManifestRef { digest, media_type: media_type.to_owned(), content: writer.finish().await? })
+        let content = self.0.origin.content.write(self.secret(digest).await?, &bytes).await?;
+        Ok(ManifestRef { digest, media_type: media_type.to_owned(), content })
     }
 
     pub async fn blob(

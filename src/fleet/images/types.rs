@@ -108,3 +108,10 @@ pub struct ImageInfo {
     /// Why it has failed or waits. While it is pulling, why the last try was broken off.
     pub error: Option<String>,
 }
+
+impl ImageInfo {
+    /// A row that names no image yet, and has no bytes.
+    pub fn empty(cluster: &ClusterName, state: ImageState, error: Option<String>) -> Self {
+        Self { cluster: cluster.clone(), image: None, digest: None, state, bytes: 0, total_bytes: 0, error }
+    }
+}

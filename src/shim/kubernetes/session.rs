@@ -25,10 +25,10 @@ use crate::{
         Code, VERSION,
         payload::{Impersonation, NoAnswer},
     },
-    shim::proxy,
     shim::{
         client::{Body, Client},
         connector::{Connector, Via},
+        proxy,
     },
 };
 

@@ -1,6 +1,6 @@
 //! A link whose bytes vanish while both sockets stay open.
 
-use crate::support::{Controller, Service, Tap, eventually, incompressible};
+use crate::support::{Controller, Service, Tap, eventually, random_bytes};
 
 #[test]
 fn both_ends_drop_a_half_open_link_whether_idle_or_busy_and_the_child_rejoins() {
@@ -23,7 +23,7 @@ fn both_ends_drop_a_half_open_link_whether_idle_or_busy_and_the_child_rejoins() 
 
     let body = site.scratch().join("body");
     // Text, which is echoed as it is, and too varied to shrink by much.
-    std::fs::write(&body, Vec::from_iter(incompressible(4 << 20).iter().map(|byte| b'0' + byte % 64))).unwrap();
+    std::fs::write(&body, Vec::from_iter(random_bytes(1, 4 << 20).iter().map(|byte| b'0' + byte % 64))).unwrap();
     let upload = ["-c", "site", "-d", "web", "-X", "PUT", "--timeout", "1h", "--body", body.to_str().unwrap(), "/"];
     tap.discard_after(1 << 20);
     let [result] = &root.request(&upload)[..] else { panic!("one result for one cluster") };

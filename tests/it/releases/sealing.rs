@@ -81,7 +81,7 @@ fn a_fan_out_crosses_an_older_relays_links_without_much_for_other_targets() {
             let before = tap.bytes();
             let mut request =
                 root.operator(&["request", "-c", clusters, "-d", "status", "--body", "-", "-o", "json", "/"]);
-            run_with_input(&mut request, &incompressible(length));
+            run_with_input(&mut request, &random_bytes(1, length));
             tap.bytes() - before
         };
         (0..3).map(once).min().unwrap()

@@ -176,7 +176,7 @@ fn a_reader_that_stops_or_leaves_costs_only_its_own_stream() {
     let api = Service::start(move |request, stream| {
         if request.uri == "/base/log" {
             stream.write_all(CHUNKED)?;
-            let piece = incompressible(32768);
+            let piece = random_bytes(1, 32768);
             while chunk(stream, &piece).is_ok() {
                 counter.fetch_add(32768, Ordering::Relaxed);
             }

@@ -6,13 +6,13 @@
 mod controller;
 mod disk;
 mod host;
-mod incompressible;
 mod lab;
 mod network;
 mod operator;
 mod paced;
 mod port;
 mod process;
+mod random;
 mod registry;
 mod run;
 mod service;
@@ -24,15 +24,13 @@ mod wire;
 pub use controller::Controller;
 pub use disk::Disk;
 pub use host::HOST_ADDRESSES;
-pub use incompressible::incompressible;
 pub use lab::Lab;
 pub use network::Network;
 pub use paced::Pace;
 pub use port::Port;
 pub use process::Process;
-pub use registry::{
-    MANIFEST_TYPE, MirrorSite, PASSWORD, Pulled, Registry, USER, architecture, gzipped_by_go, random_bytes, sha256,
-};
+pub use random::random_bytes;
+pub use registry::{MANIFEST_TYPE, MirrorSite, PASSWORD, Pulled, Registry, USER, architecture, gzipped_by_go, sha256};
 pub use run::{BINARY, Run, binary, released, run, run_with_input, script, tool};
 pub use service::{Received, Server, Service, http_get, read_request, respond};
 pub use source::{files_below, source};
