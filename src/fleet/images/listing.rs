@@ -1,6 +1,6 @@
 //! Who has which image: what each site says, and the orders that still wait for it at the root.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     fleet::{Caller, registry::Backend},
     message::{ClusterName, Code, Reason},
+    oci::ImageRef,
     services::images::{CANCEL, HeldImage, ListImages},
 };
 
@@ -29,6 +30,16 @@ fn row(cluster: &ClusterName, held: HeldImage) -> ImageInfo {
     };
     let (cluster, image, error) = (cluster.clone(), Some(image), error.map(|reason| reason.to_string()));
     ImageInfo { cluster, image, digest, state, bytes: held_bytes, total_bytes, error }
+}
+
+/// An order that is still at the root is shown like `waiting`, in place of what the site says of that image. A
+/// cancellation has no row, so until the site has it, the site's own word stands.
+fn with_orders(held: Vec<HeldImage>, mut orders: BTreeMap<ImageRef, u64>, waiting: &ImageInfo) -> Vec<ImageInfo> {
+    orders.retain(|_, id| *id != CANCEL);
+    let held = held.into_iter().filter(|held| !orders.contains_key(&held.image));
+    let mut rows = Vec::from_iter(held.map(|held| row(&waiting.cluster, held)));
+    rows.extend(orders.into_keys().map(|image| ImageInfo { image: Some(image), ..waiting.clone() }));
+    rows
 }
 
 impl Images {
@@ -64,12 +75,33 @@ impl Images {
         let cannot_pull = fault.as_ref().is_some_and(|reason| reason.code == Code::VERSION);
         let error = fault.map(|reason| self.records.registry.explain(caller, &site, &reason));
         let unknown = ImageInfo::empty(&site, ImageState::Unknown, error);
-        let held = held.into_iter().filter(|held| !mirror.pulls.contains_key(&held.image));
-        let mut rows = Vec::from_iter(held.map(|held| row(&site, held)));
         let state = if cannot_pull { ImageState::Failed } else { ImageState::Waiting };
-        let waiting = mirror.pulls.into_iter().filter(|(_, id)| *id != CANCEL);
-        rows.extend(waiting.map(|(image, _)| ImageInfo { image: Some(image), state, ..unknown.clone() }));
+        let mut rows = with_orders(held, mirror.pulls, &ImageInfo { state, ..unknown.clone() });
         rows.extend((unknown.error.is_some() && !cannot_pull).then_some(unknown));
         rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cancellation_on_its_way_hides_no_image_that_the_site_holds() {
+        let (image, site): (ImageRef, ClusterName) = ("a.b/c:1".parse().unwrap(), "shop".parse().unwrap());
+        let held = HeldImage {
+            image: image.clone(),
+            digest: None,
+            held_bytes: 1,
+            total_bytes: 1,
+            is_pulling: false,
+            error: None,
+        };
+        let states = |id| {
+            let waiting = ImageInfo::empty(&site, ImageState::Waiting, None);
+            let rows = with_orders(vec![held.clone()], BTreeMap::from([(image.clone(), id)]), &waiting);
+            Vec::from_iter(rows.iter().map(|row| row.state))
+        };
+        assert_eq!([states(CANCEL), states(7)], [[ImageState::Ready], [ImageState::Waiting]]);
     }
 }
