@@ -41,6 +41,26 @@ pub fn hex(bytes: &[u8]) -> String {
     })
 }
 
+/// The conversions that `#[serde(try_from = "String", into = "String")]` needs, from `FromStr` and `Display`.
+macro_rules! stored_as_text {
+    ($name:ty) => {
+        impl TryFrom<String> for $name {
+            type Error = <Self as std::str::FromStr>::Err;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> Self {
+                value.to_string()
+            }
+        }
+    };
+}
+pub(crate) use stored_as_text;
+
 #[cfg(test)]
 mod tests {
     use super::*;

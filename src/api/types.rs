@@ -9,7 +9,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::fleet::{Span, Timestamp, images::types::*, types::*};
+pub use crate::fleet::{Span, Timestamp, apps::types::*, images::types::*, types::*};
 use crate::message::ClusterName;
 
 /// GET gives [`FleetInfo`].
@@ -24,6 +24,11 @@ pub const REGISTRIES: &str = "/v1/registries";
 /// POST, also on `/cancel`, takes a [`NewPull`] and gives [`Ordered`]; GET with an [`ImageQuery`] gives
 /// `Vec<ImageInfo>`.
 pub const IMAGES: &str = "/v1/images";
+/// POST takes a [`NewApp`] and gives [`Applied`]; GET gives `Vec<AppSummary>`. Below it, `/NAME`: GET with an
+/// [`AppQuery`] gives [`AppStatus`], and DELETE with a [`DeleteApp`] query gives [`Applied`]. Below that, GET on `/history`
+/// gives `Vec<RevisionInfo>` and on `/clusters/CLUSTER` [`RenderedApp`]; POST on `/pause`, `/promote`, `/resume` (with
+/// [`Confirmation`]) and `/rollback` (with [`RollBack`]) gives [`Applied`].
+pub const APPS: &str = "/v1/apps";
 /// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`].
 pub const INVENTORY: &str = "/v1/inventory";
 /// POST takes a [`NewRequest`], and gives one line of [`RequestResult`] for each cluster as it comes.

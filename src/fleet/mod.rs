@@ -4,6 +4,7 @@
 //! and nothing is acknowledged before it is durable.
 
 mod access;
+pub mod apps;
 mod audit;
 mod budgets;
 mod clusters;

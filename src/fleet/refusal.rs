@@ -10,6 +10,8 @@ pub enum Refused {
     NotFound,
     WrongMethod,
     Conflict,
+    /// It would remove or downgrade something, and the call did not say yes.
+    Unconfirmed,
     TooLarge,
     Overloaded,
     NotLeader,
@@ -39,6 +41,7 @@ impl Refused {
             Self::NotFound => (404, "not_found"),
             Self::WrongMethod => (405, "wrong_method"),
             Self::Conflict => (409, "conflict"),
+            Self::Unconfirmed => (409, "unconfirmed"),
             Self::TooLarge => (413, "too_large"),
             Self::Overloaded => (429, "overloaded"),
             Self::NotLeader => (503, "not_leader"),

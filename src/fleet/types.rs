@@ -193,12 +193,15 @@ pub struct Change {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClusterPatch {
     /// Labels to set. Null removes one.
     pub labels: BTreeMap<String, Option<String>>,
     /// Grants or takes away the relay role.
     pub relay: Option<bool>,
+    /// Removes from the cluster every app that does not target it after the change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub remove_apps: bool,
 }
 
 /// A cluster for the root to reach directly.

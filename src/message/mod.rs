@@ -4,6 +4,7 @@
 
 pub mod action;
 mod advertisement;
+pub mod app;
 pub mod codec;
 pub mod content;
 mod envelope;

@@ -1,11 +1,15 @@
 //! What a site's mirror asks of the root, and the root of a mirror. The modules `mirror` and `fleet::images` handle them.
 
+use std::collections::BTreeSet;
+
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::definition::{Query, Service};
 use crate::{
     message::{
         ClusterName, Code, Kind, Reason,
+        app::AppName,
         content::{ContentRef, Secret},
     },
     oci::{ImageDigest, ImageRef, Prefix, Repository},
@@ -115,4 +119,18 @@ pub struct HeldImage {
     pub is_pulling: bool,
     /// Why its pull has failed, or while it is pulling, why the last try did.
     pub error: Option<Reason>,
+}
+
+/// What the apps of a site ask of its mirror. Images are named as a pod's spec has them.
+pub trait ImageStore: Send + Sync {
+    /// Brings those of `images` that come from an added registry into the cache, and passes over the rest. It keeps
+    /// trying while a fault may pass, and tells `progress` how many bytes are there, and what holds up the rest.
+    fn fetch<'a>(
+        &'a self,
+        images: &'a BTreeSet<String>,
+        progress: &'a (dyn Fn(u64, Option<Reason>) + Send + Sync),
+    ) -> BoxFuture<'a, Result<(), Reason>>;
+
+    /// Keeps the cache from evicting these images, in place of those that `app` pinned before. A restart forgets it.
+    fn pin<'a>(&'a self, app: &'a AppName, images: BTreeSet<String>) -> BoxFuture<'a, ()>;
 }

@@ -185,7 +185,7 @@ impl Kube {
     }
 
     /// As [`Kube::send`], for a call of the controller's own, which obeys `Retry-After`.
-    pub(super) async fn call(
+    pub async fn call(
         &self,
         request: Request<Bytes>,
         user: Option<&Impersonation>,

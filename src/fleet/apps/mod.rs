@@ -1,0 +1,3 @@
+//! Apps at the root: their revisions, and the rollout of each.
+
+pub mod types;
