@@ -67,15 +67,16 @@ pub async fn patch(
 
 pub async fn set(
     call: ApiCall,
-    Json(NewSettings { targets, settings }): Json<NewSettings>,
+    Json(NewSettings { targets, settings, reason }): Json<NewSettings>,
 ) -> Result<Response, Refusal> {
     let changes = settings.iter().map(|(key, value)| match value {
         Some(value) => format!("--{key} {value}"),
         None => format!("--unset {key}"),
     });
+    let changes = changes.chain(reason.iter().map(|reason| format!("--reason {reason}")));
     call.audit.detail(changes.collect::<Vec<_>>().join(" "));
     let (names, ApiCall { fleet, caller, .. }) = (call.select(&targets)?, call);
-    fleet.settings.change(&names, &settings).await?;
+    fleet.settings.change(&names, &settings, reason.as_deref()).await?;
     Ok(json_array(names, CLUSTERS_PER_BATCH, move |names| fleet.show(&caller, names, true)))
 }
 

@@ -39,6 +39,7 @@ pub use self::{
     refusal::{Refusal, Refused},
     registry::Registry,
     roots::stay_listed,
+    settings::{parse_maintenance, parse_time_zone},
     term::Term,
     time::{Span, Timestamp},
     writer::Writer,
@@ -117,10 +118,10 @@ impl Fleet {
         // Nothing below can fail, so no task is left running for a term that never began.
         let dispatch = Dispatch::start(&config, &registry, &budgets, seal, half).await;
         registry.serve_reports(&dispatch);
-        let inventory = Inventory::start(&config, &registry, &dispatch);
+        let settings = Settings::start(settings, &dispatch, writer.clone());
+        let inventory = Inventory::start(&config, &registry, &dispatch, &settings);
         let imports = Imports::start(&config, &registry, &dispatch, &budgets);
         let origin = Origin::start(config.content.clone(), config.store.clone(), &dispatch);
-        let settings = Settings::start(settings, &dispatch, writer.clone());
         let images = Images::start(&config, images, origin.clone(), &dispatch, writer.clone());
         let fleet = Self(Arc::new(Parts {
             term,

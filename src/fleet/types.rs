@@ -15,6 +15,9 @@ use crate::{limits::MAX_NAME_BYTES, message::ClusterName, net::Address, selector
 
 /// Stands for the name of a cluster outside the caller's labels.
 pub const HIDDEN: &str = "(hidden)";
+/// Keys of [`NewSettings`] that the root keeps to itself.
+pub const TIME_ZONE: &str = "time-zone";
+pub const MAINTENANCE: &str = "maintenance";
 
 impl JsonSchema for ClusterName {
     fn schema_name() -> Cow<'static, str> {
@@ -125,12 +128,23 @@ pub struct Cluster {
     /// Its settings from the root, by their keys.
     #[serde(default)]
     pub settings: BTreeMap<String, Setting>,
+    /// While it is in maintenance it raises no alerts, and rollouts defer it.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub maintenance: Option<Maintenance>,
     /// From the root and back. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rtt_millis: Option<f64>,
     /// How far its clock is ahead of the root's. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skew_millis: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Maintenance {
+    /// When it ends by itself.
+    pub until: Timestamp,
+    pub reason: Option<String>,
 }
 
 /// A setting from the root, at one cluster.
@@ -149,8 +163,12 @@ pub struct Setting {
 #[serde(deny_unknown_fields)]
 pub struct NewSettings {
     pub targets: Targets,
-    /// The only key is `transfer-rate`, in bytes a second, such as `256KiB`. Null unsets it.
+    /// `transfer-rate` in bytes a second, such as `256KiB`; `time-zone`, an IANA name; `maintenance`, a duration from now
+    /// or `off`. Null unsets a key.
     pub settings: BTreeMap<String, Option<String>>,
+    /// Why the maintenance begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// Only a root of release 0.1.0 leaves the reason out.

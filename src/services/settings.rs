@@ -39,7 +39,7 @@ impl SiteSettings {
             TRANSFER_RATE => self.transfer_rate = value.map(rate).transpose()?,
             _ => {
                 return Err(format!(
-                    "release {VERSION} has no setting \"{}\"; it has {TRANSFER_RATE}",
+                    "release {VERSION} has no setting \"{}\"; `cluster set --help` lists those that it has",
                     text::line(key)
                 ));
             }

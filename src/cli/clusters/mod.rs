@@ -14,7 +14,9 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Setting, Timestamp},
+    api::types::{
+        CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Maintenance, PatchedCluster, Setting, Timestamp,
+    },
     daemon::Usage,
     message::ClusterName,
     selector::check_label,
@@ -43,6 +45,9 @@ pub enum Command {
         /// K=V sets a label, and K- removes one
         #[arg(value_name = "K=V|K-", required = true, value_parser = label_change)]
         changes: Vec<(String, Option<String>)>,
+        /// Remove from the cluster every app that does not target it after the change
+        #[arg(long)]
+        yes: bool,
     },
     /// Change the settings of sites, or grant or take away the relay role
     Set(set::Arguments),
@@ -89,8 +94,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             output.show(&detail, || detail::text(&detail, Timestamp::now()))
         }
         Command::Import(arguments) => import::run(arguments).await,
-        Command::Label { one, changes } => {
-            let mut patch = ClusterPatch::default();
+        Command::Label { one, changes, yes } => {
+            let mut patch = ClusterPatch { remove_apps: yes, ..ClusterPatch::default() };
             for (key, value) in changes {
                 if patch.labels.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
                     return Err(Usage(format!("the label {} is changed twice; keep one", text::line(&key))).into());
@@ -108,8 +113,22 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn change(one: One, patch: ClusterPatch) -> anyhow::Result<()> {
-    let cluster: Cluster = one.connection.open()?.call(Method::PATCH, &route(&one.name), &patch).await?;
-    one.output.show(&cluster, || table(std::slice::from_ref(&cluster), Timestamp::now()))
+    let patched: PatchedCluster = one.connection.open()?.call(Method::PATCH, &route(&one.name), &patch).await?;
+    one.output.show(&patched, || table(std::slice::from_ref(&patched.cluster), Timestamp::now()))?;
+    for app in &patched.untargeted_apps {
+        let outcome = if patch.remove_apps {
+            "is being removed from it".to_owned()
+        } else {
+            format!("stays there as untargeted; to remove it, repeat this with --yes, or run `app apply {app} --yes`")
+        };
+        output::note(format_args!("the app {app} no longer targets {}, and {outcome}", one.name));
+    }
+    Ok(())
+}
+
+fn maintenance(cluster: &Cluster) -> Option<String> {
+    let Maintenance { until, reason } = cluster.maintenance.as_ref()?;
+    Some(format!("until {until}{}", reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default()))
 }
 
 fn state(cluster: &Cluster) -> String {
@@ -134,7 +153,9 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
     let unsealed = cluster.unsealed_reason.as_ref().filter(|_| has_link).map(|why| format!("not sealed: {why}"));
     let untaken =
         cluster.settings.iter().filter_map(|(key, it)| Some(format!("{key} is not taken: {}", it.error.as_ref()?)));
-    causes.into_iter().flatten().cloned().chain(conflict).chain(unsealed).chain(untaken).collect::<Vec<_>>().join("; ")
+    let maintenance = maintenance(cluster).map(|it| format!("in maintenance {it}"));
+    let remarks = maintenance.into_iter().chain(causes.into_iter().flatten().cloned());
+    remarks.chain(conflict).chain(unsealed).chain(untaken).collect::<Vec<_>>().join("; ")
 }
 
 fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {

@@ -6,7 +6,7 @@ use http::Method;
 
 use super::{route, table};
 use crate::{
-    api::types::{self, Cluster, ClusterPatch, NewSettings, SETTINGS, Timestamp},
+    api::types::{self, Cluster, ClusterPatch, MAINTENANCE, NewSettings, SETTINGS, TIME_ZONE, Timestamp},
     cli::{
         client::Connection,
         output::{Output, Table},
@@ -14,6 +14,7 @@ use crate::{
         values,
     },
     daemon::Usage,
+    fleet::{parse_maintenance, parse_time_zone},
     message::ClusterName,
     services::{SiteSettings, TRANSFER_RATE},
 };
@@ -31,8 +32,17 @@ pub struct Arguments {
     /// The bytes a second that images and other content may take of the site's link, such as 256KiB
     #[arg(long, value_name = "SIZE", group = "changes", value_parser = transfer_rate)]
     transfer_rate: Option<String>,
+    /// The time zone in which the windows of rollouts are read, such as Europe/Berlin; UTC unless set
+    #[arg(long, value_name = "ZONE", group = "changes", value_parser = parse_time_zone)]
+    time_zone: Option<String>,
+    /// Raise no alerts for it and defer it in rollouts, for this long from now
+    #[arg(long, value_name = "DURATION|off", group = "changes", value_parser = maintenance)]
+    maintenance: Option<String>,
+    /// Why it is in maintenance, for others to see
+    #[arg(long, value_name = "TEXT", requires = "maintenance")]
+    reason: Option<String>,
     /// Take a setting back; repeatable
-    #[arg(long, value_name = "KEY", group = "changes", value_parser = [TRANSFER_RATE])]
+    #[arg(long, value_name = "KEY", group = "changes", value_parser = [TRANSFER_RATE, TIME_ZONE, MAINTENANCE])]
     unset: Vec<String>,
     #[command(flatten)]
     targets: Targets,
@@ -46,11 +56,18 @@ fn transfer_rate(value: &str) -> Result<String, String> {
     SiteSettings::default().set(TRANSFER_RATE, Some(value)).map(|()| value.trim().to_owned())
 }
 
+fn maintenance(value: &str) -> Result<String, String> {
+    parse_maintenance(value).map(|_| value.to_owned())
+}
+
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { name, relay, transfer_rate, unset, targets, output, connection } = arguments;
+    let Arguments { name, relay, transfer_rate, time_zone, maintenance, reason, unset, targets, output, connection } =
+        arguments;
     let mut settings = BTreeMap::from_iter(unset.into_iter().map(|key| (key, None)));
-    if transfer_rate.is_some() && settings.insert(TRANSFER_RATE.to_owned(), transfer_rate).is_some() {
-        return Err(Usage(format!("{TRANSFER_RATE} is both set and unset; keep one")).into());
+    for (key, value) in [(TRANSFER_RATE, transfer_rate), (TIME_ZONE, time_zone), (MAINTENANCE, maintenance)] {
+        if value.is_some() && settings.insert(key.to_owned(), value).is_some() {
+            return Err(Usage(format!("{key} is both set and unset; keep one")).into());
+        }
     }
     let targets = match (&name, targets.optional()?) {
         (Some(name), _) => types::Targets { clusters: Some(name.to_string()), ..types::Targets::default() },
@@ -65,10 +82,12 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             return output.show(&cluster, || table(std::slice::from_ref(&cluster), Timestamp::now()));
         }
     }
-    let clusters: Vec<Cluster> = client.call(Method::POST, SETTINGS, &NewSettings { targets, settings }).await?;
-    let mut shown = Table::new(["NAME", "SETTINGS"]);
+    let clusters: Vec<Cluster> =
+        client.call(Method::POST, SETTINGS, &NewSettings { targets, settings, reason }).await?;
+    let mut shown = Table::new(["NAME", "SETTINGS", "MAINTENANCE"]);
     for cluster in &clusters {
-        shown.row([cluster.name.to_string(), super::settings(cluster)]);
+        let maintenance = super::maintenance(cluster).unwrap_or_default();
+        shown.row([cluster.name.to_string(), super::settings(cluster), maintenance]);
     }
     match (name, &clusters[..]) {
         (Some(_), [cluster]) => output.show(cluster, || shown),

@@ -1,6 +1,7 @@
 //! Health and inventory for Prometheus, counted when they are scraped.
 //!
-//! Healthy clusters have no series of their own, so a large fleet stays cheap to scrape.
+//! Healthy clusters have no series of their own, so a large fleet stays cheap to scrape. Nor have those in
+//! maintenance, so they raise no alerts.
 
 use std::{
     fmt,
@@ -41,6 +42,7 @@ impl Collector for Gauges {
             (name.clone(), record.offline.as_ref().map(|it| offline(it.code)), record.unsealed())
         }));
         clusters.push((ClusterName::root(), None, None));
+        let in_maintenance = Vec::from_iter(clusters.extract_if(.., |it| inventory.settings.is_in_maintenance(&it.0)));
         let state = inventory.state.lock();
         let (mut counts, mut rows) = ([0; Health::ALL.len()], [0; Resource::ALL.len()]);
         let [mut down, mut unhealthy, mut incomplete, mut unsealed]: [Samples; 4] = Default::default();
@@ -68,9 +70,13 @@ impl Collector for Gauges {
                 }
             }
         }
+        for cluster in in_maintenance.iter().filter_map(|(name, ..)| state.get(name)) {
+            rows.iter_mut().zip(&cluster.resources).for_each(|(rows, held)| *rows += i64::from(held.rows.len()));
+        }
         let held_bytes = state.bytes as i64;
         drop(state);
-        let counts = Health::ALL.map(|health| (vec![("state", health.label())], counts[health as usize]));
+        let mut counts = Health::ALL.map(|health| (vec![("state", health.label())], counts[health as usize])).to_vec();
+        counts.push((vec![("state", "maintenance")], in_maintenance.len() as i64));
         let rows = Resource::ALL.map(|resource| (vec![("kind", resource.name())], rows[resource as usize]));
         for (name, help, samples) in [
             ("cluster_states", "Clusters in each state of health, with the root", &counts[..]),

@@ -24,6 +24,7 @@ use self::{
 };
 use super::{
     Caller, Config, Dispatch, Refusal, Registry, Timestamp,
+    settings::Settings,
     subscription::Subscribers,
     types::{Cluster, Role, Targets},
 };
@@ -55,6 +56,7 @@ pub struct Shared {
     state: Mutex<State>,
     registry: Registry,
     dispatch: Dispatch,
+    settings: Settings,
     store: Arc<dyn Store>,
     row_subscribers: Subscribers,
     /// Cancelled once what is stored has been read.
@@ -120,11 +122,12 @@ impl ClusterRows {
 }
 
 impl Inventory {
-    pub(super) fn start(config: &Config, registry: &Registry, dispatch: &Dispatch) -> Self {
+    pub(super) fn start(config: &Config, registry: &Registry, dispatch: &Dispatch, settings: &Settings) -> Self {
         let inventory = Self(Arc::new(Shared {
             state: Mutex::default(),
             registry: registry.clone(),
             dispatch: dispatch.clone(),
+            settings: settings.clone(),
             store: config.store.clone(),
             row_subscribers: Subscribers::default(),
             loaded: CancellationToken::new(),

@@ -49,6 +49,7 @@ fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord
         address: record.address.clone(),
         conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
         settings: Default::default(),
+        maintenance: None,
         rtt_millis: None,
         skew_millis: None,
     }
