@@ -1,24 +1,50 @@
 //! An app's Kubernetes objects as data: reading them, filling in a cluster's values, and showing them without secrets.
 
+mod budget;
+mod diff;
+mod documents;
+mod object;
+mod placeholder;
+mod reader;
+mod redact;
+mod render;
+mod scalar;
+mod secret;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::limits::MIB;
+pub use self::{placeholder::is_var_name, reader::Reader, redact::Redactor, yaml::to_yaml};
+use crate::{limits::MIB, text};
 
-/// Of one revision, as compact JSON.
+/// Of one revision, as compact JSON. One cluster's values may add as much again.
 pub const MAX_BYTES: usize = 32 * MIB;
 pub const MAX_OBJECTS: usize = 5000;
+
+/// Stands for the value of a Secret or of a variable.
+const HIDDEN: &str = "(hidden)";
 
 /// Names the file, line or object, the cause and the remedy. It never quotes a Secret's value or a variable's.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct ManifestError(String);
 
+impl ManifestError {
+    fn new(message: impl AsRef<str>) -> Self {
+        Self(text::line(message.as_ref()))
+    }
+}
+
 /// Checked objects in the order of their source, with their placeholders still in them.
+///
+/// Each is kept as a line of JSON, which takes a tenth of the memory of its parsed form.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Manifests(Vec<Value>);
+pub struct Manifests(Vec<String>);
 
 /// What one cluster fills in.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,58 +61,44 @@ pub struct Placeholders {
     pub vars: BTreeSet<String>,
 }
 
-/// Takes the values of Secrets and of variables out of a text, such as an API server's error.
-#[derive(Default)]
-pub struct Redactor;
-
 impl Manifests {
     /// Reads YAML or JSON as kubectl does, and checks the whole. `namespace` is that of objects that name none.
-    pub fn parse(_source_name: &str, _text: &str, _namespace: &str) -> Result<Self, ManifestError> {
-        todo!()
+    pub fn parse(source_name: &str, text: &str, namespace: &str) -> Result<Self, ManifestError> {
+        let mut reader = Reader::default();
+        reader.read(source_name, text)?;
+        reader.finish(source_name, namespace)
     }
 
     /// One line of compact JSON for each object, with sorted keys. Equal objects give equal bytes, and `parse` reads them.
     pub fn encode(&self) -> Vec<u8> {
-        todo!()
+        let mut bytes = Vec::with_capacity(self.0.iter().map(|line| line.len() + 1).sum());
+        for line in &self.0 {
+            bytes.extend_from_slice(line.as_bytes());
+            bytes.push(b'\n');
+        }
+        bytes
     }
 
     /// The reverse of [`Manifests::encode`], without the checks.
-    pub fn decode(_bytes: &[u8]) -> Result<Self, ManifestError> {
-        todo!()
+    pub fn decode(bytes: &[u8]) -> Result<Self, ManifestError> {
+        let is_object =
+            |line: &str| line.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
+        let lines = str::from_utf8(bytes).map_err(|_| damaged())?.lines();
+        lines
+            .map(|line| is_object(line).then(|| line.to_owned()).ok_or_else(damaged))
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub fn len(&self) -> usize {
         self.0.len()
     }
-
-    pub fn placeholders(&self) -> Placeholders {
-        todo!()
-    }
-
-    /// Whether `render` would work, without the cost of it.
-    pub fn checker(&self) -> impl Fn(&Values) -> Result<(), ManifestError> + use<> {
-        |_| todo!()
-    }
-
-    /// Fills in the values, and turns each Secret's `stringData` into `data`.
-    pub fn render(self, _values: &Values) -> Result<(Vec<Value>, Redactor), ManifestError> {
-        todo!()
-    }
-
-    /// For people: with the cluster's name and labels, but with the placeholders of variables, and no value of a Secret.
-    pub fn render_hidden(self, _values: &Values) -> Result<Vec<Value>, ManifestError> {
-        todo!()
-    }
-
-    /// A unified diff of YAML from `old` to these, each with the namespace of its objects that name none. Placeholders
-    /// stay, and a Secret shows only which of its keys change. Empty if nothing differs.
-    pub fn diff(&self, _namespace: &str, _old: &Self, _old_namespace: &str) -> String {
-        todo!()
-    }
 }
 
-impl Redactor {
-    pub fn redact(&self, _text: &str) -> String {
-        todo!()
-    }
+fn parse_line(line: &str) -> Result<Value, ManifestError> {
+    serde_json::from_str(line).map_err(|_| damaged())
+}
+
+fn damaged() -> ManifestError {
+    ManifestError::new("the stored objects are damaged; apply the app again")
 }
