@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tracing::{info, warn};
 
-use super::Metrics;
+use super::{Metrics, pins::Pins};
 use crate::{
     limits::MIB,
     message::{Reason, codec, content::Digest},
@@ -29,15 +29,23 @@ pub const MEMORY_BYTES: usize = 12 * MIB;
 const ENTRY_COST_BYTES: usize = 256;
 const MEMO: Format = Format { kind: "memo", version: 1 };
 
-/// Files by name, of which any may be evicted or damaged at any time. The simulator has its own.
+/// Files by name, of which any may be damaged at any time, or evicted unless it is pinned. The simulator has its own.
 pub trait Storage: Send + Sync {
     fn read(&self, name: Digest) -> BoxFuture<'static, Option<Bytes>>;
     fn write(&self, name: Digest, bytes: Bytes) -> BoxFuture<'static, Result<(), Reason>>;
     fn remove(&self, name: Digest) -> BoxFuture<'static, ()>;
     /// How many of `names` it has. With `is_use`, they are evicted last.
     fn count(&self, names: Vec<Digest>, is_use: bool) -> BoxFuture<'static, usize>;
-    /// Whether it could hold this much, if it evicted all else.
+    /// Whether it could hold this much, if it evicted all that is not pinned.
     fn check_room(&self, bytes: u64) -> BoxFuture<'static, Result<(), Reason>>;
+
+    /// The files that it does not evict. Storage that evicts nothing need not keep them.
+    fn pins(&self) -> Pins {
+        Pins::default()
+    }
+
+    /// Evicts what is beyond its size, in the background.
+    fn trim(&self) {}
 }
 
 #[derive(Clone)]
@@ -80,6 +88,15 @@ impl Cache {
 
     pub(super) fn metrics(&self) -> &Metrics {
         &self.0.metrics
+    }
+
+    pub(super) fn pins(&self) -> Pins {
+        self.0.storage.pins()
+    }
+
+    /// Brings the files of an earlier run within today's size. Call it once what must stay has been pinned.
+    pub fn trim(&self) {
+        self.0.storage.trim();
     }
 
     pub(super) fn in_memory(&self, digest: &Digest) -> Option<Bytes> {

@@ -1,4 +1,5 @@
-//! The cache's folder: one file for each piece, within a size, of which the least recently used go first.
+//! The cache's folder: one file for each piece, within a size, of which the least recently used go first,
+//! and those that are pinned never.
 //!
 //! A file's modification time is when it was last used, so nothing about the files is kept in memory. Nothing is synced:
 //! whoever reads a file verifies it, and what a power cut has damaged is fetched again.
@@ -24,7 +25,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{cache::Storage, format::PIECE_BYTES};
+use super::{cache::Storage, format::PIECE_BYTES, pins::Pins};
 use crate::{
     identity::unix_now,
     layer_diff::Scratch,
@@ -50,6 +51,7 @@ struct Shared {
     clock: AtomicU64,
     /// `None` until the folder has been listed. Its lock gives writers their turns.
     usage: Mutex<Option<Usage>>,
+    pins: Pins,
     operations: Semaphore,
     used_gauge: Gauge,
 }
@@ -57,11 +59,11 @@ struct Shared {
 #[derive(Default)]
 struct Usage {
     bytes: u64,
-    /// The oldest is last.
+    /// Of those that were not pinned. The oldest is last.
     oldest: Vec<(SystemTime, Digest)>,
 }
 
-fn blocks(bytes: u64) -> u64 {
+pub fn blocks(bytes: u64) -> u64 {
     bytes.next_multiple_of(BLOCK_BYTES)
 }
 
@@ -82,21 +84,18 @@ pub fn scratch(dir: &Path, reserved_bytes: u64) -> Scratch {
 }
 
 impl Disk {
-    /// The folder is made with the first piece. One that exists is brought within `limit` in the background.
+    /// The folder is made with the first piece.
     pub fn open(data_dir: &Path, limit: u64, used_gauge: Gauge) -> Self {
-        let disk = Self(Arc::new(Shared {
+        Self(Arc::new(Shared {
             data_dir: data_dir.to_owned(),
             folder: data_dir.join("cache"),
             limit,
             clock: 0.into(),
             usage: Mutex::default(),
+            pins: Pins::default(),
             operations: Semaphore::new(OPERATIONS_AT_ONCE),
             used_gauge,
-        }));
-        if disk.0.folder.exists() {
-            tokio::spawn(disk.blocking(|disk| disk.with_usage(|usage| disk.evict(usage, disk.limit))));
-        }
-        disk
+        }))
     }
 
     /// `None` if the process is stopping.
@@ -138,8 +137,22 @@ impl Storage for Disk {
     }
 
     fn check_room(&self, bytes: u64) -> BoxFuture<'static, Result<(), Reason>> {
-        let checked = self.blocking(move |disk| disk.with_usage(|usage| disk.most_to_keep(usage, bytes).map(drop)));
+        let checked = self.blocking(move |disk| disk.with_usage(|usage| disk.most_beside_pins(usage, bytes).map(drop)));
         checked.map(|checked| checked.unwrap_or(Ok(()))).boxed()
+    }
+
+    fn pins(&self) -> Pins {
+        self.0.pins.clone()
+    }
+
+    fn trim(&self) {
+        if self.0.folder.exists() {
+            tokio::spawn(self.blocking(|disk| {
+                if let Err(reason) = disk.with_usage(|usage| disk.evict(usage, disk.limit)) {
+                    tracing::warn!(%reason, "the cache stays larger than --cache-size");
+                }
+            }));
+        }
     }
 }
 
@@ -181,6 +194,11 @@ impl Shared {
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             let name = entry.file_name().to_str().and_then(Digest::from_hex);
+            // With most of the cache pinned the folder is listed often, so those files are not looked at.
+            if let Some(pinned) = name.and_then(|name| self.pins.lock().bytes_of(&name)) {
+                bytes += pinned;
+                continue;
+            }
             let Some((name, file)) = name.zip(entry.metadata().ok().filter(fs::Metadata::is_file)) else { continue };
             let used = file.modified()?;
             let since_epoch = used.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -199,20 +217,36 @@ impl Shared {
     /// How much of the cache can stay if `bytes` more are to fit.
     fn most_to_keep(&self, usage: &Usage, bytes: u64) -> Result<u64, Reason> {
         let on_disk = usage.bytes.saturating_add_signed(spare_bytes(&self.data_dir).map_err(failed)?);
-        self.limit.min(on_disk).checked_sub(bytes).ok_or_else(|| {
-            let text = match self.limit < bytes {
-                true => format!("the cache holds {} at most; raise --cache-size", ByteSize(self.limit).display().iec()),
-                false => {
-                    "the disk of the data folder is full, but for the tenth that the cache leaves; free some".into()
-                }
-            };
-            Reason::new(Code::STORAGE, text)
-        })
+        self.limit.min(on_disk).checked_sub(bytes).ok_or_else(|| self.no_room(bytes))
+    }
+
+    /// The same, if those bytes must leave the room of all that is pinned.
+    fn most_beside_pins(&self, usage: &Usage, bytes: u64) -> Result<u64, Reason> {
+        let most = self.most_to_keep(usage, bytes)?;
+        let pinned = self.pins.lock().bytes();
+        if most >= pinned { Ok(most) } else { Err(self.no_room(bytes)) }
+    }
+
+    fn no_room(&self, bytes: u64) -> Reason {
+        let (pinned, size) = (self.pins.lock().bytes(), |bytes| ByteSize(bytes).display().iec());
+        let text = match (self.limit < bytes.saturating_add(pinned), pinned) {
+            (true, 0) => format!("the cache holds {} at most; raise --cache-size", size(self.limit)),
+            (true, _) => format!(
+                "the cache holds {} at most, and the images of apps take {}; raise --cache-size",
+                size(self.limit),
+                size(pinned)
+            ),
+            (false, _) => {
+                "the disk of the data folder is full, but for the tenth that the cache leaves; free some".into()
+            }
+        };
+        Reason::new(Code::STORAGE, text)
     }
 
     fn write(&self, usage: &mut Usage, name: Digest, bytes: &[u8]) -> Result<(), Reason> {
-        let size = blocks(bytes.len() as u64);
-        self.evict(usage, self.most_to_keep(usage, size)?)?;
+        let (size, is_pinned) = (blocks(bytes.len() as u64), self.pins.lock().bytes_of(&name).is_some());
+        let most = if is_pinned { self.most_to_keep(usage, size) } else { self.most_beside_pins(usage, size) };
+        self.evict(usage, most?)?;
         let unfinished = self.folder.join(UNFINISHED);
         let written = File::options().create(true).write(true).truncate(true).mode(0o600).open(&unfinished);
         let written = written.and_then(|mut file| file.write_all(bytes).map(|()| self.mark_used(&file)));
@@ -225,9 +259,17 @@ impl Shared {
     fn evict(&self, usage: &mut Usage, most: u64) -> Result<(), Reason> {
         while usage.bytes > most {
             match usage.oldest.pop() {
-                None => *usage = self.list().map_err(failed)?,
+                None => {
+                    *usage = self.list().map_err(failed)?;
+                    if usage.oldest.is_empty() && usage.bytes > most {
+                        return Err(self.no_room(PIECE_BYTES as u64));
+                    }
+                }
                 Some((listed, name)) => {
-                    if fs::metadata(self.path(name)).and_then(|file| file.modified()).is_ok_and(|used| used == listed) {
+                    let used = fs::metadata(self.path(name)).and_then(|file| file.modified());
+                    // Held until the file is gone, so that whoever pins it and then finds it there can count on it.
+                    let pins = self.pins.lock();
+                    if used.is_ok_and(|used| used == listed) && pins.bytes_of(&name).is_none() {
                         self.remove(usage, name).map_err(failed)?;
                     }
                 }

@@ -17,7 +17,8 @@ use crate::{
 
 /// Once encrypted. A dropped link loses at most one, which is 8 s at 64 kbit/s.
 pub const PIECE_BYTES: usize = 64 * KIB;
-pub const PLAIN_BYTES: usize = PIECE_BYTES - 16;
+pub const TAG_BYTES: usize = 16;
+pub const PLAIN_BYTES: usize = PIECE_BYTES - TAG_BYTES;
 const ENTRY_BYTES: usize = 32 + 16;
 /// The entries in one piece of an index. They fill it exactly.
 pub const FAN_OUT: u64 = (PLAIN_BYTES / ENTRY_BYTES) as u64;

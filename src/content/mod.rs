@@ -10,6 +10,7 @@ mod disk;
 mod fetcher;
 mod format;
 mod metrics;
+mod pins;
 mod schedule;
 mod serve;
 #[cfg(test)]
@@ -24,7 +25,9 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 #[cfg(any(test, feature = "bench"))]
 pub use self::cache::Storage;
-pub use self::{cache::Cache, disk::scratch, fetcher::Source, format::PIECE_BYTES, metrics::Metrics, writer::Writer};
+pub use self::{
+    cache::Cache, disk::scratch, fetcher::Source, format::PIECE_BYTES, metrics::Metrics, pins::Pin, writer::Writer,
+};
 use self::{
     disk::Disk,
     fetcher::Fetcher,
@@ -55,7 +58,7 @@ pub struct Content {
 }
 
 impl Content {
-    /// With its cache in `data_dir`, and no source. Needs a tokio runtime.
+    /// With its cache in `data_dir`, and no source. Needs a tokio runtime, and a call of [`Cache::trim`].
     pub fn open(data_dir: &Path, cache_bytes: u64, metrics: Metrics) -> Self {
         let cache = Cache::new(Arc::new(Disk::open(data_dir, cache_bytes, metrics.cache_bytes.clone())), metrics);
         let swept = cache.clone();
@@ -100,6 +103,15 @@ impl Content {
     /// Brings all of the content into the cache.
     pub async fn prefetch(&self, content: ContentRef) -> Result<(), Reason> {
         Transfer::new(self).arrivals(content, 0).boxed().try_for_each(|_| ready(Ok(()))).await
+    }
+
+    /// Keeps the cache from evicting the content, also the pieces that come later. Its index is fetched for that.
+    pub async fn pin(&self, content: ContentRef) -> Result<Pin, Reason> {
+        Transfer::new(self).pin(content).await
+    }
+
+    pub fn is_pinned(&self, content: ContentRef) -> bool {
+        self.cache.pins().lock().bytes_of(&content.top.digest).is_some()
     }
 
     /// How much of the content is on the disk.

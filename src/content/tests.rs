@@ -165,3 +165,39 @@ async fn the_disk_keeps_to_its_size_and_evicts_what_was_used_least_recently() {
     let again = write(&content, &random_bytes(3, 4 * MIB)).await.unwrap();
     assert!(again == new && content.keep(new).await);
 }
+
+#[tokio::test]
+async fn pinned_content_outlasts_a_full_cache_and_a_smaller_one_and_the_rest_is_still_passed_on() {
+    let (root, dir) = (MemoryStorage::default().content(), tempfile::tempdir().unwrap());
+    let open = |limit: usize| {
+        let cache = Content::open(dir.path(), limit as u64, Metrics::default());
+        let (site, fetching) = cache.with_source(Parent { content: root.clone(), lies: false });
+        tokio::spawn(fetching);
+        site
+    };
+    let (kept_bytes, other_bytes) = (random_bytes(1, 2 * MIB), random_bytes(2, 3 * MIB));
+    let (kept, other) = (write(&root, &kept_bytes).await.unwrap(), write(&root, &other_bytes).await.unwrap());
+
+    let site = open(3 * MIB);
+    let (pin, second_pin) = (site.pin(kept).await.unwrap(), site.pin(kept).await.unwrap());
+    // The room is taken before the pieces have come, and only once.
+    site.cache().check_room(900 * KIB as u64).await.unwrap();
+    let refusal = site.cache().check_room(MIB as u64).await.unwrap_err();
+    assert!(refusal.to_string().contains("the images of apps take 2.0 MiB"), "{refusal}");
+    site.prefetch(kept).await.unwrap();
+    drop(second_pin);
+    assert!(read(&site, other, 0).await.unwrap() == other_bytes);
+    assert_eq!(site.held_bytes(kept).await, kept.size);
+    drop(pin);
+
+    let site = open(MIB);
+    let pin = site.local().pin(kept).await.unwrap();
+    site.cache().trim();
+    assert!(read(&site, other, 0).await.unwrap() == other_bytes);
+    assert_eq!(site.cache().store(Digest([7; 32]), Bytes::from_static(b"x")).await.unwrap_err().code, Code::STORAGE);
+    assert!(read(&open(MIB).local(), kept, 0).await.unwrap() == kept_bytes);
+
+    drop(pin);
+    site.cache().store(Digest([7; 32]), Bytes::from_static(b"x")).await.unwrap();
+    assert!(site.held_bytes(kept).await <= MIB as u64);
+}

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::{
     Content,
-    format::{self, FAN_OUT, Layout, PLAIN_BYTES},
+    format::{self, FAN_OUT, Layout, PLAIN_BYTES, TAG_BYTES},
+    pins::Pin,
     schedule::MAX_OPEN_ASKS,
 };
 use crate::message::{
@@ -71,6 +72,22 @@ impl Transfer {
             pieces = format::entries(&index).collect();
         }
         Ok(pieces)
+    }
+
+    /// Pins each piece of the content and of its index. It needs the index, but not the rest.
+    pub async fn pin(&self, content: ContentRef) -> Result<Pin, Reason> {
+        let (layout, mut pieces) = (Layout::of(content.size), vec![content.top]);
+        let mut pin = Pin::new(self.content.cache.pins());
+        for level in (0..=layout.depth()).rev() {
+            for (number, piece) in std::mem::take(&mut pieces).into_iter().enumerate() {
+                let length = layout.piece_bytes(level, number as u64);
+                pin.add(piece.digest, length + TAG_BYTES);
+                if level > 0 {
+                    pieces.extend(format::entries(&self.plaintext(&piece, length).await?));
+                }
+            }
+        }
+        Ok(pin)
     }
 
     /// Each piece from the number `first` on, with its number, once it is in the cache.

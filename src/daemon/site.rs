@@ -69,6 +69,9 @@ pub async fn run(context: Context, mirror_listener: Option<TcpListener>) -> anyh
     let services = services.with_content(content.clone()).serve::<ApplySettings>(keeper);
     let services = Mirror::serve_root(OptionFuture::from(mirror).await, services);
 
+    // Only now, as the mirror has pinned the images of apps again.
+    cache.cache().trim();
+
     let Some(member) = stop.run_until_cancelled(edge.enrol()).await else { return Ok(()) };
     let server = listener.map(|listener| {
         TunnelServer::start(listener, member.clone(), settings.heartbeat, tunnel_metrics)

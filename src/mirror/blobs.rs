@@ -115,9 +115,17 @@ impl Mirror {
 
     /// Brings the whole blob into the cache.
     pub(super) async fn fetch_blob(&self, name: &BlobName) -> Result<(), Reason> {
-        match self.content().prefetch(self.prepare(name, false).await?).await {
+        self.with_blob(name, |content| self.content().prefetch(content)).await
+    }
+
+    /// Runs `fetch` on the blob's content, and once more if the root must first publish that again.
+    pub(super) async fn with_blob<F>(&self, name: &BlobName, fetch: impl Fn(ContentRef) -> F) -> Result<(), Reason>
+    where
+        F: Future<Output = Result<(), Reason>>,
+    {
+        match fetch(self.prepare(name, false).await?).await {
             Err(reason) if reason.code == Code::NOT_FOUND => {
-                self.content().prefetch(self.prepare(name, true).await?).await.map_err(evicted_again)
+                fetch(self.prepare(name, true).await?).await.map_err(evicted_again)
             }
             outcome => outcome,
         }

@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    message::{ClusterName, Code, Reason},
+    message::{ClusterName, Code, Reason, content::ContentRef},
     oci::{DOCKER_HUB, Descriptor, ImageDigest, ImageRef, Parts, Prefix, Reference, Repository},
     services::images::{BlobRef, CANCEL, MAX_PULLS, ManifestRef, forbidden},
     store::Document,
 };
 
-/// Past either, the manifests that were used least recently are forgotten, with their tags and blobs.
+/// Past either, the manifests that were used least recently are forgotten, with their tags and blobs, unless
+/// they are pinned.
 pub const MAX_MANIFESTS: usize = 1024;
 const MAX_ENTRIES: usize = 32 * MAX_MANIFESTS;
 /// A smaller layer gains too little from a difference.
@@ -24,6 +25,12 @@ pub struct Catalog {
     pub repositories: BTreeMap<Repository, Images>,
     /// What `image pull` has ordered, until it is there.
     pub pulls: BTreeMap<ImageRef, Pull>,
+    /// The images that apps need, and what each name meant when it was fetched.
+    #[serde(default)]
+    pub pinned: BTreeMap<ImageRef, ImageDigest>,
+    /// Whether an empty `registries` is the root's word.
+    #[serde(default)]
+    has_heard: bool,
     uses: u64,
 }
 
@@ -73,12 +80,16 @@ impl Images {
         self.manifests.values().flat_map(|it| it.parts.blobs()).find(|blob| blob.digest == digest).map(|blob| blob.size)
     }
 
-    /// The blobs of an image, for the site's nodes if it was pulled, and else for the platforms that were asked for.
-    pub fn blobs_of<'a>(&'a self, manifest: &'a Manifest) -> BTreeMap<ImageDigest, u64> {
+    /// The manifests of an image, for the site's nodes if it was pulled, and else for the platforms that were asked for.
+    fn manifests_of<'a>(&'a self, manifest: &'a Manifest) -> impl Iterator<Item = &'a Manifest> {
         let counts = |digest: &ImageDigest| manifest.for_nodes.is_empty() || manifest.for_nodes.contains(digest);
         let platforms = manifest.parts.manifests().iter().map(|listed| listed.digest).filter(counts);
-        let platforms = platforms.filter_map(|digest| self.manifests.get(&digest));
-        platforms.chain([manifest]).flat_map(|it| it.parts.blobs()).map(|blob| (blob.digest, blob.size)).collect()
+        platforms.filter_map(|digest| self.manifests.get(&digest)).chain([manifest])
+    }
+
+    /// The blobs of those manifests, with their sizes.
+    pub fn blobs_of(&self, manifest: &Manifest) -> BTreeMap<ImageDigest, u64> {
+        self.manifests_of(manifest).flat_map(|it| it.parts.blobs()).map(|blob| (blob.digest, blob.size)).collect()
     }
 
     /// The layers that `digest` may be a later build of, the likeliest first: those of other images that are nearest to
@@ -109,13 +120,21 @@ impl Images {
     fn forget(&mut self, manifest: ImageDigest) {
         self.manifests.remove(&manifest);
         self.tags.retain(|_, digest| *digest != manifest);
+        self.forget_unlisted_blobs();
+    }
+
+    fn forget_unlisted_blobs(&mut self) {
         let listed = BTreeSet::from_iter(self.manifests.values().flat_map(|it| it.parts.blobs()).map(|it| it.digest));
         self.blobs.retain(|digest, _| listed.contains(digest));
     }
 }
 
 impl Catalog {
-    fn allows(&self, repository: &Repository) -> bool {
+    pub fn knows_registries(&self) -> bool {
+        self.has_heard || !self.registries.is_empty()
+    }
+
+    pub fn allows(&self, repository: &Repository) -> bool {
         self.registries.iter().any(|prefix| prefix.covers(repository))
     }
 
@@ -125,7 +144,34 @@ impl Catalog {
         self.repositories.retain(|repository, _| self.registries.iter().any(|prefix| prefix.covers(repository)));
         let pulls = std::mem::take(&mut self.pulls).into_iter();
         self.pulls = pulls.filter(|(image, pull)| !pull.is_given_up || self.allows(&image.repository)).collect();
-        before != self.registries
+        self.pinned.retain(|image, _| self.repositories.contains_key(&image.repository));
+        !std::mem::replace(&mut self.has_heard, true) || before != self.registries
+    }
+
+    /// Adds `images` to those that are pinned, and keeps only the `wanted`. Returns whether anything has changed.
+    pub fn set_pinned(&mut self, images: BTreeMap<ImageRef, ImageDigest>, wanted: &BTreeSet<&ImageRef>) -> bool {
+        let before = self.pinned.clone();
+        self.pinned.extend(images);
+        self.pinned.retain(|image, _| wanted.contains(image) && self.repositories.contains_key(&image.repository));
+        before != self.pinned
+    }
+
+    /// Where the manifests and blobs of an image are, as far as that is known.
+    pub fn contents(&self, repository: &Repository, image: ImageDigest) -> Vec<ContentRef> {
+        let Some(images) = self.repositories.get(repository) else { return Vec::new() };
+        let Some(manifest) = images.manifests.get(&image) else { return Vec::new() };
+        let blobs = images.blobs_of(manifest).into_keys().filter_map(|blob| Some(images.blobs.get(&blob)?.content));
+        images.manifests_of(manifest).map(|it| it.location.content).chain(blobs).collect()
+    }
+
+    fn pinned_manifests(&self) -> BTreeSet<(&Repository, ImageDigest)> {
+        let mut pinned = BTreeSet::new();
+        for (ImageRef { repository, .. }, digest) in &self.pinned {
+            let Some(images) = self.repositories.get(repository) else { continue };
+            let manifests = images.manifests.get(digest).into_iter().flat_map(|top| images.manifests_of(top));
+            pinned.extend(manifests.map(|manifest| (repository, manifest.location.digest)));
+        }
+        pinned
     }
 
     /// The repository that a client means, if the site may pull it. containerd names the registry in `?ns=`. For other
@@ -188,12 +234,18 @@ impl Catalog {
         true
     }
 
+    /// Returns whether anything has changed.
+    pub fn set_for_nodes(&mut self, repository: &Repository, index: ImageDigest, for_nodes: Vec<ImageDigest>) -> bool {
+        let index = self.repositories.get_mut(repository).and_then(|images| images.manifests.get_mut(&index));
+        index.is_some_and(|index| std::mem::replace(&mut index.for_nodes, for_nodes) != index.for_nodes)
+    }
+
     pub fn forget_tag(&mut self, image: &ImageRef) -> bool {
         let (Some(images), Reference::Tag(tag)) = (self.repositories.get_mut(&image.repository), &image.reference)
         else {
             return false;
         };
-        images.tags.remove(tag).is_some()
+        !self.pinned.contains_key(image) && images.tags.remove(tag).is_some()
     }
 
     pub fn blob(&self, repository: &Repository, digest: ImageDigest) -> Option<BlobRef> {
@@ -212,8 +264,11 @@ impl Catalog {
             if manifests().count() <= MAX_MANIFESTS && all().map(|(_, it)| it.entries()).sum::<usize>() <= MAX_ENTRIES {
                 return;
             }
-            let Some((name, oldest)) = manifests().min_by_key(|(_, manifest)| manifest.last_use) else {
-                return self.repositories.clear();
+            let pinned = self.pinned_manifests();
+            let unpinned = manifests().filter(|(name, manifest)| !pinned.contains(&(*name, manifest.location.digest)));
+            let Some((name, oldest)) = unpinned.min_by_key(|(_, manifest)| manifest.last_use) else {
+                self.repositories.values_mut().for_each(Images::forget_unlisted_blobs);
+                return self.repositories.retain(|_, images| !images.manifests.is_empty());
             };
             let (name, oldest) = (name.clone(), oldest.location.digest);
             self.repositories.entry(name).and_modify(|images| images.forget(oldest));
@@ -243,7 +298,7 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::content::{ContentRef, Digest, PieceRef};
+    use crate::message::content::{Digest, PieceRef};
 
     const CONTENT: ContentRef = ContentRef { size: 1, top: PieceRef { digest: Digest([0; 32]), key: [0; 16] } };
 
@@ -278,6 +333,18 @@ mod tests {
         };
         assert_eq!([0, 1, 2].map(is_known), [[true; 2], [false; 2], [true; 2]]);
         assert_eq!(catalog.repositories[&images[0].repository].tags.len(), MAX_MANIFESTS);
+    }
+
+    #[test]
+    fn a_pinned_image_is_not_forgotten_until_its_registry_is() {
+        let mut catalog = allowing(&["a.b"]);
+        let (image, manifest) = (add(&mut catalog, 0, &[(0, 1)]), digest(usize::MAX));
+        assert!(catalog.set_pinned([(image.clone(), manifest)].into(), &[&image].into()));
+        (1..=MAX_MANIFESTS).for_each(|number| drop(add(&mut catalog, number, &[])));
+        assert!(!catalog.forget_tag(&image) && catalog.manifest(&image).is_some());
+        assert_eq!(catalog.contents(&image.repository, manifest).len(), 2);
+        catalog.set_registries(Vec::new());
+        assert!(catalog.pinned.is_empty() && catalog.knows_registries());
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long the root has to say what a tag means now, before it means what it last did.
-const TAG_DEADLINE: Duration = Duration::from_secs(10);
+pub const TAG_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Found {
     pub location: ManifestRef,
@@ -26,21 +26,33 @@ pub struct Found {
 }
 
 impl Mirror {
-    /// From the cache if the root, or the registry, cannot be reached.
+    /// From the cache if the root, or the registry, cannot be reached. An image that an app needs is also served if
+    /// the registry has lost it, or refuses the password, so that a rollback does not depend on that.
     pub(super) async fn manifest(&self, image: &ImageRef) -> Result<Found, Reason> {
         let Some(held) = self.held_manifest(image).await else { return self.current_manifest(image).await };
         if matches!(image.reference, Reference::Digest(_)) {
             return Ok(held);
         }
+        let is_pinned = self.0.catalog.lock().pinned.contains_key(image);
+        let is_moot = |reason: &Reason| may_pass(reason) || (is_pinned && reason.code != Code::FORBIDDEN);
         let (mirror, image) = (self.clone(), image.clone());
         // It goes on past the deadline, so that on a very slow link the next pull gets the news.
         match timeout(TAG_DEADLINE, tokio::spawn(async move { mirror.current_manifest(&image).await })).await {
-            Ok(Ok(current)) if !current.as_ref().is_err_and(may_pass) => current,
+            Ok(Ok(current)) if !current.as_ref().is_err_and(is_moot) => current,
             _ => Ok(held),
         }
     }
 
+    /// If a tag has moved to an image that has been evicted since, it means the pinned one again.
     async fn held_manifest(&self, image: &ImageRef) -> Option<Found> {
+        if let Some(found) = self.read_held(image).await {
+            return Some(found);
+        }
+        let pinned = *self.0.catalog.lock().pinned.get(image)?;
+        self.read_held(&ImageRef { repository: image.repository.clone(), reference: Reference::Digest(pinned) }).await
+    }
+
+    async fn read_held(&self, image: &ImageRef) -> Option<Found> {
         let location = self.0.catalog.lock().manifest(image)?.location;
         read(&self.content().local(), location).await.ok()
     }

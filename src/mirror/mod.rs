@@ -3,10 +3,12 @@
 //! The root turns each manifest and blob into content. The mirror asks it where that is, and keeps the answers in its
 //! catalog, so that it can serve what it has while it is cut off.
 
+mod apps;
 mod blobs;
 mod catalog;
 mod listing;
 mod manifests;
+mod pins;
 mod pulls;
 mod retry;
 mod server;
@@ -26,7 +28,7 @@ use tokio::{
     sync::{Semaphore, watch},
 };
 
-use self::catalog::Catalog;
+use self::{catalog::Catalog, pins::Pinned};
 use crate::{
     channel::Uplink,
     content::Content,
@@ -61,6 +63,7 @@ struct Shared {
     catalog: Mutex<Catalog>,
     is_unsaved: AtomicBool,
     saving: tokio::sync::Mutex<()>,
+    pinned: tokio::sync::Mutex<Pinned>,
     preparing: SingleFlight<BlobName, Result<ContentRef, Reason>>,
     /// The blobs that a client has asked for, and that are being fetched whether or not it still waits.
     finishing: Mutex<BTreeSet<BlobName>>,
@@ -79,11 +82,22 @@ impl Mirror {
             tracing::warn!(%error, "the mirror starts with an empty catalog, and asks the root for each image again");
             None
         });
-        let (is_unsaved, saving, preparing, finishing, orders, refusal_log) = Default::default();
+        let (is_unsaved, saving, pinned, preparing, finishing, orders, refusal_log) = Default::default();
         let (catalog, rebuilding) = (Mutex::new(catalog.unwrap_or_default()), Semaphore::new(1));
-        let shared =
-            Shared { config, catalog, is_unsaved, saving, preparing, finishing, rebuilding, orders, refusal_log };
+        let shared = Shared {
+            config,
+            catalog,
+            is_unsaved,
+            saving,
+            pinned,
+            preparing,
+            finishing,
+            rebuilding,
+            orders,
+            refusal_log,
+        };
         let mirror = Self(Arc::new(shared));
+        mirror.restore_pins().await;
         tokio::spawn(server::serve(listener, mirror.clone()));
         tokio::spawn(mirror.clone().run_pulls());
         mirror
@@ -147,6 +161,7 @@ impl Handler<SyncMirror> for Option<Mirror> {
         };
         let saved = mirror.try_update(take).await;
         mirror.0.orders.send_replace(());
+        mirror.release_pins().await;
         saved.map_err(|error| NoAnswer::unknown(Code::STORAGE, error.to_string()))?;
         let full = || NoAnswer::unknown(Code::OVERLOADED, format!("it is pulling its limit of {MAX_PULLS} images"));
         has_room.then(|| true.into()).ok_or_else(full)

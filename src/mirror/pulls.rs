@@ -1,6 +1,9 @@
 //! Carries out `image pull`: fetches whole images ahead of need, for the platforms of the site's nodes.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
@@ -8,18 +11,27 @@ use kube::{Api, api::ListParams};
 use tracing::{info, warn};
 
 use super::{
-    Catalog, Mirror,
+    BlobName, Catalog, Mirror,
+    manifests::Found,
     retry::{Backoff, may_pass},
 };
 use crate::{
-    message::{Code, Reason},
-    oci::{Descriptor, ImageRef, Platform, Reference},
+    message::{Code, Reason, content::ContentRef},
+    oci::{Descriptor, ImageDigest, ImageRef, Platform, Reference},
     text,
 };
 
 const NODES_DEADLINE: Duration = Duration::from_secs(30);
 /// So that the link stays busy while the root downloads or compares the next layer.
-const BLOBS_AT_ONCE: usize = 3;
+pub const BLOBS_AT_ONCE: usize = 3;
+
+/// All that the site's nodes need of an image.
+pub struct Resolved {
+    pub digest: ImageDigest,
+    pub manifests: Vec<ContentRef>,
+    /// With their sizes.
+    pub blobs: BTreeMap<BlobName, u64>,
+}
 
 impl Mirror {
     /// Tries each pull in turn, so that one whose registry is down holds up no other.
@@ -48,47 +60,66 @@ impl Mirror {
             if std::mem::replace(&mut held, pulling.map(|image| image.held_bytes).sum()) != held {
                 backoff = Backoff::default();
             }
-            let mut status = self.0.config.uplink.status.clone();
-            let is_cut_off = status.borrow().is_err();
             tokio::select! {
                 _ = orders.changed() => {}
-                Ok(()) = async { status.wait_for(Result::is_ok).await.map(drop) }, if is_cut_off => backoff = Backoff::default(),
-                _ = backoff.pause(Duration::MAX), if !is_cut_off => {}
+                () = backoff.pause_or_reattach(&self.0.config.uplink) => {}
             }
         }
     }
 
     async fn pull(&self, image: &ImageRef) -> Result<(), Reason> {
-        let repository = self.repository(Some(image.repository.host()), image.repository.path()).await?;
+        self.repository(Some(image.repository.host()), image.repository.path()).await?;
         let top = match image.reference {
             Reference::Tag(_) => self.current_manifest(image).await?,
             Reference::Digest(_) => self.manifest(image).await?,
         };
-        let mut blobs = Vec::from_iter(top.parts.blobs().cloned());
+        let resolved = self.resolve(image, top).await?;
+        self.check_room(&resolved.blobs).await?;
+        let names = Vec::from_iter(resolved.blobs.keys().cloned());
+        stream::iter(&names).map(Ok).try_for_each_concurrent(BLOBS_AT_ONCE, |name| self.fetch_blob(name)).await?;
+        self.check_held(&resolved).await
+    }
+
+    /// If `top` is an index, this fetches the manifests for the site's nodes.
+    pub(super) async fn resolve(&self, image: &ImageRef, top: Found) -> Result<Resolved, Reason> {
+        let (repository, digest) = (&image.repository, top.location.digest);
+        let (mut manifests, mut blobs) = (vec![top.location.content], Vec::from_iter(top.parts.blobs().cloned()));
         if !top.parts.manifests().is_empty() {
             let platforms = self.platforms().await?;
             let fits = |listed: &&Descriptor| listed.platform.as_ref().is_none_or(|it| platforms.contains(it));
             let for_nodes = Vec::from_iter(top.parts.manifests().iter().filter(fits).map(|listed| listed.digest));
             for digest in &for_nodes {
                 let image = ImageRef { repository: repository.clone(), reference: Reference::Digest(*digest) };
-                blobs.extend(self.manifest(&image).await?.parts.blobs().cloned());
+                let found = self.manifest(&image).await?;
+                manifests.push(found.location.content);
+                blobs.extend(found.parts.blobs().cloned());
             }
-            // It is saved with the end of the pull.
-            self.0.catalog.lock().repositories.entry(repository.clone()).and_modify(|images| {
-                images.manifests.entry(top.location.digest).and_modify(|index| index.for_nodes = for_nodes);
-            });
+            self.update(|catalog| catalog.set_for_nodes(repository, digest, for_nodes)).await;
             if blobs.is_empty() {
                 let platforms = Vec::from_iter(platforms.iter().map(|it| format!("{}/{}", it.os, it.architecture)));
                 let text = format!("the image is not built for this site's nodes, which are {}", platforms.join(", "));
                 return Err(Reason::new(Code::UNSUPPORTED, text));
             }
         }
-        let size = blobs.iter().fold(0, |sum, blob| blob.size.saturating_add(sum));
-        self.content().cache().check_room(size).await?;
-        let names = Vec::from_iter(blobs.iter().map(|blob| (repository.clone(), blob.digest)));
-        stream::iter(&names).map(Ok).try_for_each_concurrent(BLOBS_AT_ONCE, |name| self.fetch_blob(name)).await?;
-        for (name, blob) in names.iter().zip(&blobs) {
-            if self.held_bytes(name).await < blob.size {
+        let blobs = blobs.into_iter().map(|blob| ((repository.clone(), blob.digest), blob.size)).collect();
+        Ok(Resolved { digest, manifests, blobs })
+    }
+
+    /// Whether the blobs fit in the cache, beside what is pinned. Repositories share the pieces of a common layer.
+    pub(super) async fn check_room(&self, blobs: &BTreeMap<BlobName, u64>) -> Result<(), Reason> {
+        let mut sizes = BTreeMap::from_iter(blobs.iter().map(|((_, digest), size)| (*digest, *size)));
+        for images in self.0.catalog.lock().repositories.values() {
+            sizes.retain(|digest, _| !images.blobs.get(digest).is_some_and(|it| self.content().is_pinned(it.content)));
+        }
+        match sizes.into_values().reduce(u64::saturating_add) {
+            Some(size) => self.content().cache().check_room(size).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn check_held(&self, image: &Resolved) -> Result<(), Reason> {
+        for (name, size) in &image.blobs {
+            if self.held_bytes(name).await < *size {
                 return Err(Reason::new(Code::STORAGE, "the cache could not keep all of it; raise --cache-size"));
             }
         }

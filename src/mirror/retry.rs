@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::message::{Code, Reason};
+use crate::{
+    channel::Uplink,
+    message::{Code, Reason},
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -27,6 +30,17 @@ impl Backoff {
             sleep((failing_for / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
         }
         failing_for < patience
+    }
+
+    /// Pauses, or if the site is cut off, waits until it is back and starts afresh.
+    pub async fn pause_or_reattach(&mut self, uplink: &Uplink) {
+        let mut status = uplink.status.clone();
+        let is_cut_off = status.borrow().is_err();
+        if is_cut_off && status.wait_for(Result::is_ok).await.is_ok() {
+            *self = Self::default();
+        } else {
+            self.pause(Duration::MAX).await;
+        }
     }
 }
 

@@ -131,6 +131,7 @@ pub trait ImageStore: Send + Sync {
         progress: &'a (dyn Fn(u64, Option<Reason>) + Send + Sync),
     ) -> BoxFuture<'a, Result<(), Reason>>;
 
-    /// Keeps the cache from evicting these images, in place of those that `app` pinned before. A restart forgets it.
+    /// Keeps the cache from evicting these images, in place of those that `app` pinned before. After a restart
+    /// they are kept for some minutes, in which the app must pin them again.
     fn pin<'a>(&'a self, app: &'a AppName, images: BTreeSet<String>) -> BoxFuture<'a, ()>;
 }

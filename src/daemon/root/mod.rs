@@ -80,10 +80,12 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
         let tunnel_metrics = tunnel::Metrics::register(registry, &link_budgets);
         let leading = Gauge::default();
         registry.register("leader", "1 while this root leads, and else 0", leading.clone());
+        let content = Content::open(dir.path(), settings.cache_size, content::Metrics::register(registry));
+        content.cache().trim();
         Root {
             leading,
             local: Services::new(shim, SiteStore::new(dir.clone())),
-            content: Content::open(dir.path(), settings.cache_size, content::Metrics::register(registry)),
+            content,
             tunnel_server: tunnel.map(|tunnel| {
                 TunnelServer::start(tunnel, keys.member(), settings.heartbeat, tunnel_metrics)
                     .with_foreign(ote::ChildAcceptor::new(settings.insecure, settings.heartbeat, ote_budgets.clone()))
