@@ -107,6 +107,12 @@ impl Kube {
         matches!(self.0.source, Source::Pod { .. })
     }
 
+    /// The claims of the pod's token, which name its service account, and since Kubernetes 1.21 the pod.
+    pub fn pod_claims(&self) -> Option<Value> {
+        let Source::Pod { account, .. } = &self.0.source else { return None };
+        oidc::claims(std::fs::read_to_string(account.join("token")).ok()?.trim())
+    }
+
     pub fn is_imported(&self) -> bool {
         matches!(self.0.source, Source::Imported { .. })
     }

@@ -108,10 +108,13 @@ fn form(fields: &[(&str, &str)]) -> String {
 }
 
 /// Only the API server checks the token's signature.
+pub fn claims(token: &str) -> Option<Value> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    serde_json::from_slice(&claims).ok()
+}
+
 fn is_current(id_token: &str) -> bool {
-    let claims =
-        id_token.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok());
-    let claims: Value = serde_json::from_slice(&claims.unwrap_or_default()).unwrap_or_default();
+    let claims = claims(id_token).unwrap_or_default();
     claims["exp"].as_f64().is_some_and(|end| end > (Timestamp::now() + EXPIRY_MARGIN).as_second() as f64)
 }
 
