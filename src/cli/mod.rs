@@ -4,6 +4,7 @@
 
 mod access;
 mod action;
+mod apps;
 mod client;
 mod clusters;
 mod demo;
@@ -17,6 +18,7 @@ mod install;
 mod maintenance;
 mod output;
 mod request;
+mod sheet;
 mod shim;
 mod streams;
 mod table;
@@ -32,7 +34,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(any(test, fuzzing))]
-pub use self::install::hosts;
+pub use self::{apps::vars, install::hosts};
 use crate::daemon;
 
 const EXAMPLES: &str = "\
@@ -74,6 +76,9 @@ enum Command {
     Cluster(clusters::Command),
     /// List the nodes, pods, services or deployments of all clusters, as last known
     Get(get::Arguments),
+    /// Say what clusters should run, roll it out in waves, and roll it back
+    #[command(subcommand)]
+    App(apps::Command),
     /// Send an HTTP request to a destination in each of some clusters
     Request(request::Arguments),
     /// Follow, retry and cancel the tasks that `request --queue` made
@@ -138,6 +143,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Ui(arguments) => done(Box::pin(ui::run(arguments)).await),
         Command::Cluster(command) => done(Box::pin(clusters::run(command)).await),
         Command::Get(arguments) => done(Box::pin(get::run(arguments)).await),
+        Command::App(command) => Box::pin(apps::run(command)).await,
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
         Command::Task(command) => Box::pin(task::run(command)).await,
         Command::Action(command) => Box::pin(action::run(command)).await,

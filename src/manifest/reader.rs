@@ -43,11 +43,12 @@ struct Objects {
 }
 
 impl Reader {
-    /// Adds the objects of one source, which may have none.
-    pub fn read(&mut self, source_name: &str, text: &str) -> Result<(), ManifestError> {
-        let source = Arc::from(source_name);
+    /// Adds the objects of one source, and says how many it has.
+    pub fn read(&mut self, source_name: &str, text: &str) -> Result<usize, ManifestError> {
+        let (source, before) = (Arc::from(source_name), self.objects.lines.len());
         documents::for_each(text, &mut self.budget, |document| self.objects.add_document(&source, document))
-            .map_err(|(line, cause)| ManifestError::new(format!("{}: {cause}", Place { source, line })))
+            .map_err(|(line, cause)| ManifestError::new(format!("{}: {cause}", Place { source, line })))?;
+        Ok(self.objects.lines.len() - before)
     }
 
     /// What was accepted, but is unlikely to do what its author meant.

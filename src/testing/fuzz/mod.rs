@@ -3,6 +3,7 @@
 //!
 //! An input that the fuzzer has found joins the seeds of its parser.
 
+mod apps;
 mod compressed;
 mod credentials;
 mod gateway;
@@ -50,6 +51,9 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("addresses", text::ADDRESSES),
     ("proxy", text::PROXY),
     ("hosts", text::HOSTS),
+    ("manifests", apps::MANIFESTS),
+    ("placeholders", apps::PLACEHOLDERS),
+    ("vars", apps::VARS),
     ("quantities", text::QUANTITIES),
     ("gateway-path", gateway::PATH),
     ("gateway-location", gateway::LOCATION),

@@ -11,17 +11,16 @@ use std::collections::HashMap;
 pub use target::Target;
 
 use crate::{
-    cli::values,
+    cli::{
+        sheet::{self, Row, Sheet, tidy},
+        values,
+    },
     limits::{MAX_DEPTH, MAX_LABELS},
     message::ClusterName,
     selector::Labels,
     text,
     tunnel::transport::ParentAddress,
 };
-
-const DELIMITERS: [u8; 4] = *b",;\t|";
-/// How far down the heading may be.
-const MAX_TITLE_LINES: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Host {
@@ -62,44 +61,22 @@ impl Column {
     }
 }
 
-/// Without the spaces around it, also those that a paste from a web page brings.
-fn tidy(cell: &str) -> &str {
-    cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
-}
-
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes())
-}
-
-fn cells(record: &csv::StringRecord) -> Vec<String> {
-    // The parser takes a quote that follows a space for part of the cell.
-    record.iter().map(|cell| tidy(tidy(cell).trim_matches('"')).to_owned()).collect()
-}
-
-fn cells_of(line: &str, delimiter: u8) -> Vec<String> {
-    reader(line, delimiter).records().flatten().flat_map(|record| cells(&record)).collect()
-}
-
 fn is_heading(cells: &[String]) -> bool {
     // A comment such as "# hosts" is not a heading.
     let is_remark = |cell: &String| cell.starts_with('#') && cells.iter().filter_map(|c| Column::of(c)).count() < 2;
     cells.iter().any(|cell| Column::of(cell) == Some(Column::Host)) && !cells.first().is_some_and(is_remark)
 }
 
-/// The index of the heading's line, and its delimiter. Of a title such as "Hosts" and a real heading, the wider wins.
-fn find_heading(lines: &[&str]) -> Option<(usize, u8)> {
-    let tries = (0..lines.len().min(MAX_TITLE_LINES)).flat_map(|at| DELIMITERS.map(|delimiter| (at, delimiter)));
-    let found = tries.map(|(at, delimiter)| (at, delimiter, cells_of(lines[at], delimiter)));
-    let known = |cells: &[String]| cells.iter().filter_map(|cell| Column::of(cell)).count();
-    let best = found.filter(|(.., cells)| is_heading(cells)).rev().max_by_key(|(.., cells)| known(cells));
-    best.map(|(at, delimiter, _)| (at, delimiter))
+/// Of a title such as "Hosts" and a real heading, the wider wins.
+fn rank(cells: &[String]) -> Option<usize> {
+    is_heading(cells).then(|| cells.iter().filter_map(|cell| Column::of(cell)).count())
 }
 
 fn host(columns: &[Option<Column>], cells: &[String]) -> Result<Host, String> {
-    if cells.iter().skip(columns.len()).any(|cell| !cell.is_empty()) {
-        return Err("it has more cells than the heading; put a cell that holds a separator in double quotes".into());
-    }
-    let cell = |column| columns.iter().zip(cells).find(|(it, _)| **it == Some(column)).map_or("", |(_, cell)| cell);
+    let cell = |column| {
+        let found = columns.iter().zip(cells).find(|(it, _)| **it == Some(column));
+        found.map_or("", |(_, cell)| tidy(cell.trim_matches('"')))
+    };
     let items = |column| cell(column).split(|c: char| c.is_whitespace() || ",;".contains(c)).filter(|s| !s.is_empty());
     let target: Target = match cell(Column::Host) {
         "" => return Err("it has no host; fill that in, or delete the row".into()),
@@ -143,52 +120,32 @@ fn list(lines: &[&str]) -> Result<Rows, String> {
     Ok(rows)
 }
 
-fn table(lines: &[&str], at: usize, delimiter: u8, warnings: &mut Vec<String>) -> Result<Rows, String> {
-    let heading = cells_of(lines[at], delimiter);
+fn table(sheet: &Sheet, warnings: &mut Vec<String>) -> Result<Rows, String> {
+    let Sheet { heading, heading_line, .. } = sheet;
     let columns: Vec<_> = heading.iter().map(|cell| Column::of(cell)).collect();
     for (index, (cell, column)) in heading.iter().zip(&columns).enumerate() {
         let cell = text::line(cell);
         if column.is_some() && columns[..index].contains(column) {
-            return Err(format!("line {}: the column \"{cell}\" means the same as an earlier one; keep one", at + 1));
+            return Err(format!(
+                "line {heading_line}: the column \"{cell}\" means the same as an earlier one; keep one"
+            ));
         } else if column.is_none() && !cell.is_empty() {
             warnings
                 .push(format!("the column \"{cell}\" is ignored; the known ones are host, name, parent and labels"));
         }
     }
-    for (number, line) in (1..).zip(&lines[..at]) {
-        let cells = cells_of(line, delimiter);
-        let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
+    let host = |cells: &[String]| sheet.check_width(cells).and_then(|()| host(&columns, cells));
+    for Row { line, cells } in sheet.titles() {
         // Sorting a sheet can move its heading down among the rows.
-        if filled >= columns.len().min(2) && !is_heading(&cells) && host(&columns, &cells).is_ok() {
+        if sheet::filled(&cells) >= columns.len().min(2) && !is_heading(&cells) && host(&cells).is_ok() {
             return Err(format!(
-                "line {number} looks like a host, and is above the heading; move it, or start it with #"
+                "line {line} looks like a host, and is above the heading; move it, or start it with #"
             ));
-        } else if filled > 0 && !tidy(line).starts_with('#') {
-            warnings.push(format!("line {number} is above the heading, and taken for a title"));
         }
+        warnings.push(format!("line {line} is above the heading, and taken for a title"));
     }
-
-    let below = lines[at + 1..].iter().map(|line| if tidy(line).starts_with('#') { " " } else { line });
-    // The parser skips an empty line, and would then give the next row its number.
-    let below = Vec::from_iter(below.map(|line| if line.is_empty() { " " } else { line })).join("\n");
-    let mut rows = Vec::new();
-    let mut number = at + 1;
-    for record in reader(&below, delimiter).records() {
-        let record = record.map_err(|error| error.to_string())?;
-        number = at + 1 + record.position().map_or(0, |position| position.line() as usize);
-        let cells = cells(&record);
-        if cells.iter().any(|cell| !cell.is_empty()) && cells != heading {
-            rows.push((number, host(&columns, &cells).map_err(|fault| format!("line {number}: {fault}"))?));
-        }
-    }
-    // The parser would take all the rest of the file for one cell.
-    if lines[number - 1..].iter().filter(|line| line.contains('"')).count() == 1
-        && lines[number - 1].matches('"').count() % 2 == 1
-        && lines[number..].iter().any(|line| !tidy(line).is_empty())
-    {
-        return Err(format!("line {number}: a double quote is not closed; close it"));
-    }
-    Ok(rows)
+    let row = |Row { line, cells }| Ok((line, host(&cells).map_err(|fault| format!("line {line}: {fault}"))?));
+    sheet.rows(true)?.into_iter().map(row).collect()
 }
 
 fn check_unique(rows: &Rows) -> Result<(), String> {
@@ -226,8 +183,8 @@ fn set_depths(rows: &mut Rows) -> Result<(), String> {
 /// `content` has `\n` for every line end. `parents` are for the hosts that have none.
 pub fn parse(content: &str, parents: &[String]) -> Result<Hosts, String> {
     let (lines, mut warnings) = (Vec::from_iter(content.lines()), Vec::new());
-    let mut rows = match find_heading(&lines) {
-        Some((at, delimiter)) => table(&lines, at, delimiter, &mut warnings)?,
+    let mut rows = match Sheet::find(&lines, rank) {
+        Some(sheet) => table(&sheet, &mut warnings)?,
         None => list(&lines)?,
     };
     if rows.is_empty() {
