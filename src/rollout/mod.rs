@@ -1,11 +1,23 @@
 //! Moves a fleet from one revision of something to the next, in waves. It knows nothing of what a revision holds.
+//!
+//! [`Rollout`] is the root's end and [`Installation`] a site's. Neither has a socket, a disk or a clock, so the
+//! simulator runs both. Times are given as the time since 1970.
 
+mod engine;
+mod placement;
 mod policy;
+mod protocol;
+mod site;
 mod state;
+mod waves;
 mod window;
 
 pub use self::{
+    engine::{Cause, Clusters, Head, Presence, Rollout},
+    placement::{Placement, Shown},
     policy::{Amount, OnFailure, Policy, Wave},
+    protocol::{Attempt, Order, Removal, Staging, Status, Step, Target},
+    site::{Installation, Work},
     state::{ClusterState, RolloutState},
     window::Window,
 };
