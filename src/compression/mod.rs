@@ -1,11 +1,12 @@
 //! Compression with zstd. No two messages or streams share a context, and what is expanded has a bound.
 
 mod frame;
+mod patch;
 mod stream;
 
 use std::{fmt::Display, io::Read};
 
-pub use self::stream::{Decoder, Encoder, Output};
+pub use self::{patch::{apply_patch, make_patch}, stream::{Decoder, Encoder, Output}};
 use crate::{
     limits::KIB,
     message::{Code, Reason},

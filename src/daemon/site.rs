@@ -1,5 +1,7 @@
 //! Wires a site together: `edge` above, `cluster` below, and the shim between them.
 
+use std::sync::Arc;
+
 use futures::{FutureExt, future::OptionFuture};
 use tokio::{net::TcpListener, sync::watch};
 
@@ -11,6 +13,7 @@ use crate::{
     message::{Code, Reason},
     mirror::{self, Mirror},
     ote,
+    reconciler::{self, Reconciler},
     services::{ApplySettings, Services, SettingsKeeper},
     shim::Kube,
     site,
@@ -65,9 +68,17 @@ pub async fn run(context: Context, mirror_listener: Option<TcpListener>) -> anyh
         let (content, uplink, store, kube) = (content.clone(), uplink.clone(), store.clone(), shim.kube().cloned());
         Mirror::start(listener, mirror::Config { content, uplink, store, scratch_dir: settings.data_dir.clone(), kube })
     });
+    let mirror = OptionFuture::from(mirror).await;
+    let apps = reconciler::Config {
+        deployer: shim.kube().cloned().map(reconciler::kubernetes),
+        source: Arc::new(reconciler::FromRoot { uplink: uplink.clone(), content: content.clone() }),
+        images: mirror.clone().map(|mirror| Arc::new(mirror) as _),
+        folder: store.folder(reconciler::FOLDER),
+        link: Some(edge.status()),
+    };
     let services = Services::new(shim, store).with_inventory(&settings.inventory, None);
     let services = services.with_content(content.clone()).serve::<ApplySettings>(keeper);
-    let services = Mirror::serve_root(OptionFuture::from(mirror).await, services);
+    let services = Reconciler::start(apps).await.serve_root(Mirror::serve_root(mirror, services));
 
     // Only now, as the mirror has pinned the images of apps again.
     cache.cache().trim();

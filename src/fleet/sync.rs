@@ -22,6 +22,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// What a part wants of each site, as one request of `S` that is safe to repeat.
 pub trait Desired<S: Service>: Send + Sync + 'static {
+    /// Whether imported clusters have the service too.
+    fn reaches_imports(&self) -> bool {
+        false
+    }
+
     /// `None` if the site needs to hear nothing.
     fn wanted(&self, site: &ClusterName) -> Option<S::Request>;
 
@@ -103,15 +108,20 @@ impl<S: Service> Syncer<S> {
         if taken.lock().insert(site.clone(), state) == Some(state) {
             return true;
         }
-        let outcome = match backend {
-            Backend::Tunnel { .. } => {
+        let is_served = match backend {
+            Backend::Tunnel { .. } => true,
+            Backend::Imported { .. } => desired.reaches_imports(),
+            Backend::Local | Backend::Ote => false,
+        };
+        let outcome = match is_served {
+            true => {
                 match timeout(CALL_TIMEOUT, dispatch.call::<S>(&Owner::FLEET, site, &request)).await {
                     Ok(Ok(response)) => Ok(response.value),
                     Ok(Err(why)) => Err(why.reason),
                     Err(_) => Err(Reason::new(Code::TIMEOUT, "the site has not replied")),
                 }
             }
-            _ => Err(Reason::new(Code::VERSION, "it is not an enrolled site, with a controller of its own")),
+            false => Err(Reason::new(Code::VERSION, "it is not an enrolled site, with a controller of its own")),
         };
         let is_final = !outcome.as_ref().is_err_and(|reason| reason.code != Code::VERSION);
         if !is_final {

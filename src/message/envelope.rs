@@ -92,6 +92,12 @@ impl Kind {
     pub const MIRROR_SYNC: Self = Self(297);
     /// Request, empty. Answered by what the mirror holds.
     pub const MIRROR_LIST: Self = Self(298);
+    /// Request, orders for a cluster's apps. Answered by what has changed there.
+    pub const APPS_SYNC: Self = Self(301);
+    /// Report, empty: a sync would find something new. Repeated until one comes.
+    pub const APPS_NEWS: Self = Self(302);
+    /// Report, the digest of an app's objects. Its stream brings their content.
+    pub const APP_OBJECTS: Self = Self(303);
 
     /// Kinds below 256 keep the tree together, so a link sends them before all else, in order.
     pub fn is_control(self) -> bool {

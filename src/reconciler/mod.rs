@@ -1,4 +1,149 @@
 //! Keeps a cluster's apps as the root has ordered them, also while it is cut off.
+//!
+//! Each app has a task of its own, which does what its [`Installation`](crate::rollout::Installation) says. This file
+//! passes the root's orders to those, and their statuses back.
 
+mod app;
 mod deployer;
 mod kubernetes;
+mod news;
+mod objects;
+mod worker;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tracing::warn;
+
+#[cfg(any(test, feature = "bench"))]
+pub use self::deployer::{Fault, Inspection, Journal, Occasion, Rendered};
+use self::{
+    app::{App, AppHandle},
+    news::News,
+};
+pub use self::{
+    deployer::Deployer,
+    kubernetes::deployer as kubernetes,
+    objects::{FromRoot, ObjectSource},
+};
+use crate::{
+    identity::random,
+    message::{Code, app::AppName, payload::NoAnswer},
+    services::{
+        Handler, Outcome, Reporter, Services,
+        apps::{AppChanges, AppOrders, AppsChanged, Cursor, SyncApps},
+        images::ImageStore,
+    },
+    store::Folder,
+};
+
+/// Within a site's data folder.
+pub const FOLDER: &str = "apps";
+
+pub struct Config {
+    /// `None` without Kubernetes.
+    pub deployer: Option<Arc<dyn Deployer>>,
+    pub source: Arc<dyn ObjectSource>,
+    pub images: Option<Arc<dyn ImageStore>>,
+    pub folder: Folder,
+    /// `Ok` while the site has a path to the root. `None` for a cluster that the root itself runs this for.
+    pub link: Option<watch::Receiver<Result<(), String>>>,
+}
+
+/// What the apps of a cluster share.
+struct Site {
+    deployer: Arc<dyn Deployer>,
+    source: Arc<dyn ObjectSource>,
+    images: Option<Arc<dyn ImageStore>>,
+    folder: Folder,
+    news: News,
+}
+
+/// The apps' tasks end with its last clone.
+#[derive(Clone)]
+pub struct Reconciler(Option<Arc<Shared>>);
+
+struct Shared {
+    site: Arc<Site>,
+    run: u64,
+    link: Option<watch::Receiver<Result<(), String>>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    apps: BTreeMap<AppName, AppHandle>,
+    sequence: (u64, u64),
+}
+
+impl Reconciler {
+    /// Takes up the apps that are stored. The root says again what a damaged file held, so that only warns.
+    pub async fn start(Config { deployer, source, images, folder, link }: Config) -> Self {
+        let Some(deployer) = deployer else { return Self(None) };
+        let site = Arc::new(Site { deployer, source, images, folder, news: News::default() });
+        let mut state = State::default();
+        let files = site.folder.names().await.inspect_err(|error| warn!(%error, "cannot list the stored apps"));
+        for name in files.unwrap_or_default().iter().filter_map(|file| App::name_of(file)) {
+            match App::load(&site, &name).await {
+                Ok(app) => drop(state.apps.insert(name, app)),
+                Err(error) => warn!(app = %name, %error, "an app is left alone until the root has been heard"),
+            }
+        }
+        Self(Some(Arc::new(Shared { site, run: u64::from_le_bytes(random()), link, state: Mutex::new(state) })))
+    }
+
+    /// For a cluster that has stored nothing.
+    pub fn start_empty(deployer: Arc<dyn Deployer>, source: Arc<dyn ObjectSource>) -> Self {
+        let (folder, run) = (Folder::Memory(Arc::default()), u64::from_le_bytes(random()));
+        let site = Arc::new(Site { deployer, source, images: None, folder, news: News::default() });
+        Self(Some(Arc::new(Shared { site, run, link: None, state: Mutex::default() })))
+    }
+
+    /// Adds what the root calls. A cluster without Kubernetes has it too, to say so.
+    pub fn serve_root(self, services: Services) -> Services {
+        services.serve::<SyncApps>(self.clone()).report::<AppsChanged>(self)
+    }
+}
+
+impl Handler<SyncApps> for Reconciler {
+    async fn handle(self, AppOrders { sequence, since, orders }: AppOrders) -> Outcome<SyncApps> {
+        let Some(Shared { site, run, state, .. }) = self.0.as_deref() else { return Ok(None.into()) };
+        let mut state = state.lock();
+        if sequence.0 == state.sequence.0 && sequence.1 <= state.sequence.1 {
+            return Err(NoAnswer::not_sent(Code::CANCELLED, "a later request has overtaken this one"));
+        }
+        state.sequence = sequence;
+        let since = since.filter(|cursor| cursor.run == *run).map(|cursor| cursor.serial);
+        // An app that is gone is forgotten once the root has heard that.
+        state.apps.retain(|_, app| !app.is_gone() || since.is_none_or(|heard| heard < app.report().0));
+        for (name, order) in orders {
+            state.apps.entry(name).or_insert_with_key(|name| App::new(site, name)).handle_order(order);
+        }
+        let cursor = Cursor { run: *run, serial: site.news.take() };
+        let reports = state.apps.iter().map(|(name, app)| (name, app.report()));
+        let changed = reports.filter(|(_, (serial, _))| since.is_none_or(|heard| heard < *serial));
+        let apps = changed.map(|(name, (_, report))| (name.clone(), report)).collect();
+        Ok(Some(AppChanges { cursor, is_whole: since.is_none(), apps }).into())
+    }
+}
+
+impl Reporter<AppsChanged> for Reconciler {
+    async fn next(self) {
+        let Some(Shared { site, link, state, .. }) = self.0.as_deref() else { return std::future::pending().await };
+        // A root that has been restored from a backup may not know that this site has apps, and would never ask.
+        let announce_on_return = async {
+            let Some(mut link) = link.clone() else { return std::future::pending().await };
+            while link.wait_for(Result::is_err).await.is_ok() && link.wait_for(Result::is_ok).await.is_ok() {
+                if !state.lock().apps.is_empty() {
+                    site.news.announce();
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = site.news.due() => {}
+            () = announce_on_return => {}
+        }
+    }
+}

@@ -345,7 +345,7 @@ impl<R: Clone + PartialEq> Head<R> {
         if is_ahead && self.state != RolloutState::RolledBack {
             return None;
         }
-        let before = placement.before.as_ref().filter(|_| placement.must_return);
+        let before = placement.before.as_ref().filter(|_| placement.must_return && !self.is_rollback);
         Some((self.completed.as_ref().and_then(target).or_else(|| target(before?))?, self.completed_serial))
     }
 
@@ -366,7 +366,6 @@ impl<R: Clone + PartialEq> Head<R> {
         placement.derived.wanted = wanted.as_ref().map(|(target, _)| target.clone());
 
         let is_rollback = placement.must_return && wanted.as_ref().is_some_and(|it| it.1 <= self.completed_serial || self.is_rollback);
-        let is_rollback = is_rollback || (self.is_rollback && wanted.as_ref().is_some_and(|it| it.0.revision == self.revision));
         let is_paused = self.state == RolloutState::Paused && wanted.as_ref().is_some_and(|it| it.1 > self.completed_serial);
         let windows = &self.policy.windows;
         let may_start = fleet.presence(name) == Some(Presence::Online)

@@ -16,7 +16,7 @@ pub use self::{
     engine::{Cause, Clusters, Head, Presence, Rollout},
     placement::{Placement, Shown},
     policy::{Amount, OnFailure, Policy, Wave},
-    protocol::{Attempt, Order, Removal, Staging, Status, Step, Target},
+    protocol::{Attempt, Offer, Order, Phase, Staging, Status, Step, Target},
     site::{Installation, Work},
     state::{ClusterState, RolloutState},
     window::Window,

@@ -66,6 +66,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         }
         head.next_serial(now);
         if is_rollback {
+            self.placements.values_mut().for_each(|placement| placement.must_return = placement.may_have_objects());
             let is_at_once = policy.waves.first().is_none_or(|wave| *wave == Wave::Amount(Amount::Percent(100)));
             head.completed = is_at_once.then(|| revision.clone());
             head.completed_serial = if is_at_once { head.serial } else { head.completed_serial };

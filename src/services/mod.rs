@@ -3,6 +3,7 @@
 //! A site, the root's own cluster and an imported cluster all answer from this table. `docs/development.md` shows how
 //! to add to it.
 
+pub mod apps;
 mod content;
 mod definition;
 #[cfg(test)]
@@ -24,7 +25,7 @@ use parking_lot::Mutex;
 
 pub use self::{
     content::{FetchFromRoot, FetchFromSite, Upstream},
-    definition::{Handler, Notice, Outcome, Query, Report, Response, Service},
+    definition::{Handler, Notice, Outcome, Query, Report, Reporter, Response, Service},
     inventory::{InventoryChanged, PullInventory},
     query::ask,
     request::{Probe, SendRequest},
@@ -95,6 +96,11 @@ impl Services {
     /// Adds a service whose handler needs more than the table has.
     pub fn serve<S: Service>(self, handler: impl Handler<S>) -> Self {
         Self::with_table(self.shim, self.runner, Arc::unwrap_or_clone(self.table).serve::<S>(handler))
+    }
+
+    /// Adds a report whose source needs more than the table has.
+    pub fn report<R: Report>(self, reporter: impl Reporter<R>) -> Self {
+        Self::with_table(self.shim, self.runner, Arc::unwrap_or_clone(self.table).report::<R>(reporter))
     }
 
     fn with_table(shim: Shim, runner: Runner, table: Table) -> Self {

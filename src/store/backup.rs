@@ -11,6 +11,8 @@ const FORMAT: Format = Format { kind: "backup", version: 1 };
 
 /// The table and key of a record that a restore adds. While it is there, the tasks may be behind what sites have run.
 pub const RESTORED: (&str, &str) = ("meta", "restored");
+/// The same for the rollouts, which pause and then delete it.
+pub const ROLLOUTS_RESTORED: (&str, &str) = ("meta", "rollouts-restored");
 
 pub async fn encode(store: &dyn Store) -> Result<Vec<u8>, StoreError> {
     let mut bytes = FORMAT.start();

@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
 
 use super::{
-    DataDir, StoreError,
+    DataDir, Folder, StoreError,
     data_dir::blocking,
     error::place_of,
     pod::{Found, PodSecret, file_name},
@@ -69,6 +69,11 @@ impl SiteStore {
     #[cfg(test)]
     pub fn temporary() -> Self {
         Self::new(DataDir::temporary())
+    }
+
+    /// A folder within the data folder. That of a forgetful store is in memory.
+    pub fn folder(&self, name: &str) -> Folder {
+        if self.is_forgetful { Folder::Memory(Arc::default()) } else { Folder::Disk(self.path.join(name)) }
     }
 
     /// The file that holds a document.

@@ -54,8 +54,9 @@ pub async fn run(Arguments { file, force, flags }: Arguments) -> anyhow::Result<
     if fleet::Keys::keep_later_authority(&*store, &authority, &mut records).await? {
         output::note(format_args!("keeping the CA that {} holds, which is newer than the backup's", store.place()));
     }
-    let (table, key) = backup::RESTORED;
-    records.put(table, key, Timestamp::now().unix().as_millis().to_string());
+    for (table, key) in [backup::RESTORED, backup::ROLLOUTS_RESTORED] {
+        records.put(table, key, Timestamp::now().unix().as_millis().to_string());
+    }
     backup::restore(&*store, records).await?;
     state::remember(&dir, settings.store, &authority, known.and_then(|known| known.api_address)).await?;
     output::note(format_args!("restored {size} into {}; now start the root with the same flags", store.place()));

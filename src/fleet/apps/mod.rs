@@ -1,3 +1,74 @@
-//! Apps at the root: their revisions, and the rollout of each.
+//! Apps at the root: their revisions, who may change them, and the driver of each one's [`Rollout`].
+//!
+//! [`Rollout`]: crate::rollout::Rollout
 
+mod apply;
+mod commands;
+mod driver;
+mod gauges;
+mod library;
+mod records;
+mod sites;
+mod state;
+mod sync;
 pub mod types;
+mod view;
+
+use std::sync::Arc;
+
+pub(super) use self::{gauges::Gauges, library::Library, state::State};
+use self::state::Shared;
+use super::{
+    Access, Config, Dispatch, Registry, Writer,
+    content::Origin,
+    settings::Settings,
+    sync::Syncer,
+    writer::{Changes, Persistent},
+};
+use crate::services::apps::SyncApps;
+
+#[derive(Clone)]
+pub struct Apps {
+    shared: Arc<Shared>,
+    syncer: Syncer<SyncApps>,
+    library: Library,
+    registry: Registry,
+    access: Access,
+    settings: Settings,
+    writer: Writer,
+}
+
+impl Apps {
+    pub(super) fn start(
+        config: &Config,
+        state: State,
+        origin: Origin,
+        dispatch: &Dispatch,
+        (access, settings): (Access, Settings),
+    ) -> Self {
+        let (shared, registry) = (Arc::new(Shared::new(state)), dispatch.registry().clone());
+        let (syncer, writer) = (Syncer::start(shared.clone(), dispatch, Vec::new()), registry.writer().clone());
+        let library = Library::new(config.store.clone(), origin);
+        let apps = Self { shared, syncer, library, registry, access, settings, writer };
+        apps.serve_sites(dispatch);
+        config.metrics.apps.show(&apps.shared, apps.registry.term());
+        let changes = apps.registry.subscribe();
+        if !apps.shared.state.lock().apps.is_empty() {
+            apps.follow_all();
+        }
+        apps.registry.term().spawn(apps.clone().drive(changes));
+        apps
+    }
+
+    pub(super) fn library(&self) -> &Library {
+        &self.library
+    }
+}
+
+impl Persistent for Apps {
+    fn take_changes(&self, changes: &mut Changes) {
+        if changes.store_works {
+            self.shared.state.lock().take_changes(changes);
+        }
+    }
+}

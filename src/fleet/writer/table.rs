@@ -8,6 +8,8 @@ use std::{
     str::FromStr,
 };
 
+use bytes::Bytes;
+
 use crate::{
     store::{Batch, Record, Store, StoreError},
     text,
@@ -118,6 +120,14 @@ impl Changes {
         self.records.push(Box::new(move |batch| match record {
             Some(record) => _ = batch.save(key, &record),
             None => _ = batch.delete(V::TABLE, key),
+        }));
+    }
+
+    /// The same for a value that is bytes.
+    pub fn set_bytes(&mut self, table: &'static str, key: String, bytes: Option<Bytes>) {
+        self.records.push(Box::new(move |batch| match bytes {
+            Some(bytes) => _ = batch.put(table, key, bytes),
+            None => _ = batch.delete(table, key),
         }));
     }
 

@@ -1,0 +1,258 @@
+//! What operators do to a rollout: pause, resume, promote, roll back and delete.
+
+use std::time::Duration;
+
+use super::{
+    Apps,
+    records::{Grant, Revision, Rights},
+    sites::Sites,
+    state::{App, State},
+    types::{AppName, Applied, DeleteApp, RollBack, RolloutOptions},
+    view,
+};
+use crate::{
+    fleet::{Caller, Refusal, Refused, Span, types::Role},
+    message::ClusterName,
+    rollout::{Amount, Cause, ClusterState, Policy, RolloutState, Wave},
+    services::apps::{RevisionId, Uninstall},
+};
+
+const MAX_WAVES: usize = 100;
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+/// In a message. The status has them all.
+const NAMES_SHOWN: usize = 10;
+
+pub fn name_some(clusters: &[ClusterName]) -> String {
+    let shown = Vec::from_iter(clusters.iter().take(NAMES_SHOWN).map(ClusterName::as_str)).join(", ");
+    match clusters.len().saturating_sub(NAMES_SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+pub fn policy_with(kept: Policy, options: RolloutOptions) -> Result<Policy, Refusal> {
+    let RolloutOptions { waves, soak, deadline, max_failures, on_failure, windows, manual } = options;
+    let policy = Policy {
+        waves: waves.unwrap_or(kept.waves),
+        soak: soak.map_or(kept.soak, |Span(soak)| soak),
+        deadline: deadline.map_or(kept.deadline, |Span(deadline)| deadline),
+        max_failures: max_failures.unwrap_or(kept.max_failures),
+        on_failure: on_failure.unwrap_or(kept.on_failure),
+        windows: windows.unwrap_or(kept.windows),
+        manual: manual.unwrap_or(kept.manual),
+    };
+    if policy.deadline.is_zero() || policy.deadline.max(policy.soak) > LONGEST_WAIT {
+        return Err(Refusal::invalid("the deadline must be above 0, and it and the soak at most 365d; give one such as 10m"));
+    }
+    if policy.waves.len().max(policy.windows.len()) > MAX_WAVES {
+        return Err(Refused::TooLarge.because(format!("a rollout has at most {MAX_WAVES} waves and as many windows; give fewer")));
+    }
+    Ok(policy)
+}
+
+pub fn at_once(policy: Policy) -> Policy {
+    Policy { waves: vec![Wave::Amount(Amount::Percent(100))], soak: Duration::ZERO, manual: false, ..policy }
+}
+
+fn not_now(name: &AppName, app: &App, action: &str) -> Refusal {
+    let head = app.rollout.head();
+    let state = match head.state() {
+        _ if head.is_deleted => "being deleted".to_owned(),
+        _ if head.is_restored() => "paused after a restore; see `app resume`".to_owned(),
+        state @ (RolloutState::Halted | RolloutState::RolledBack) => format!("{state}; `app resume` tries it again"),
+        state => state.to_string(),
+    };
+    Refused::Conflict.because(format!("there is nothing to {action}: the rollout of {name} is {state}"))
+}
+
+impl App {
+    pub(super) fn roll_back(&mut self, to: RevisionId, policy: Policy, sites: &Sites) {
+        self.drive(sites, |rollout, fleet, now| rollout.roll_back_to(to, policy, fleet, now));
+    }
+
+    /// An operator orders a revision with their own rights. An admin lends it none, as someone else may have written it.
+    fn order_as(&mut self, number: u32, caller: &Caller, rights: Rights) {
+        let targets = self.current().grant.targets.clone();
+        let Some(revision) = self.record.revisions.get_mut(&number) else { return };
+        let Grant { user, role, scope, sponsor, lapse, .. } = revision.grant.clone();
+        revision.grant = match caller.role {
+            Role::Admin => {
+                let mut grant = Grant::new(&user, Rights { role, scope }, targets);
+                grant.sponsor = lapse.map(|_| caller.name.clone()).or(sponsor);
+                grant
+            }
+            _ => Grant::new(&caller.name, rights, targets),
+        };
+    }
+
+    /// What going on after a restore would undo, in words.
+    fn risks_of_restore(&self, sites: &Sites) -> Vec<String> {
+        let head = self.rollout.head();
+        let (mut back, mut removed, mut unheard) = (Vec::new(), Vec::new(), Vec::new());
+        for (cluster, placement) in self.rollout.placements() {
+            let is_newer = |id: &RevisionId| id.number >= head.targeting().number && id != head.targeting();
+            match sites.get(cluster) {
+                _ if placement.is_removing() => removed.push(cluster.clone()),
+                _ if !placement.is_targeted() => {}
+                Some(site) if !site.is_heard() => unheard.push(cluster.clone()),
+                _ if placement.applied().is_some_and(is_newer) => back.push(cluster.clone()),
+                _ => {}
+            }
+        }
+        let number = head.targeting().number;
+        let risks = [
+            (back, format!("would go back to revision {number}")),
+            (removed, "would lose the app".to_owned()),
+            (unheard, "may go back, as nothing has been heard from there since".to_owned()),
+        ];
+        risks.iter().filter(|(clusters, _)| !clusters.is_empty()).map(|(clusters, risk)| format!("{} {risk}", name_some(clusters))).collect()
+    }
+}
+
+impl Apps {
+    pub(super) async fn commit(&self) -> Result<(), Refusal> {
+        self.shared.changed.notify_one();
+        self.writer.commit_applied().await
+    }
+
+    /// Also returns the app's clusters.
+    async fn change(
+        &self,
+        name: &AppName,
+        caller: &Caller,
+        change: impl FnOnce(&mut App, &Sites, Rights) -> Result<(), Refusal>,
+    ) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+        let rights = self.rights_of(&caller.name).filter(|rights| rights.role == caller.role);
+        let rights = rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
+        let changed = {
+            let mut state = self.shared.state.lock();
+            let (app, sites) = state.for_change(name, caller)?;
+            let clusters = Vec::from_iter(app.rollout.placements().keys().cloned());
+            change(app, sites, rights)?;
+            let removing = app.rollout.placements().iter().filter(|(_, placement)| placement.is_removing());
+            let removed = removing.map(|(cluster, _)| cluster.clone()).collect();
+            let app = view::summary(name, app, caller, sites, None);
+            (Applied { app, created: false, removed, differences: Vec::new(), warnings: Vec::new() }, clusters)
+        };
+        self.commit().await.map(|()| changed)
+    }
+
+    pub async fn pause(&self, name: &AppName, caller: &Caller) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+        self.change(name, caller, |app, sites, _| {
+            let is_paused = app.drive(sites, |rollout, fleet, now| rollout.pause(&caller.name, fleet, now));
+            is_paused.then_some(()).ok_or_else(|| not_now(name, app, "pause"))
+        })
+        .await
+    }
+
+    pub async fn promote(&self, name: &AppName, caller: &Caller) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+        self.change(name, caller, |app, sites, _| {
+            let is_promoted = app.drive(sites, |rollout, fleet, now| rollout.promote(fleet, now));
+            is_promoted.then_some(()).ok_or_else(|| not_now(name, app, "promote"))
+        })
+        .await
+    }
+
+    pub async fn resume(&self, name: &AppName, caller: &Caller, yes: bool) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+        self.change(name, caller, |app, sites, rights| {
+            let head = app.rollout.head();
+            let (state, current) = (head.state(), head.revision);
+            if head.is_restored() {
+                let risks = app.risks_of_restore(sites);
+                if !yes && !risks.is_empty() {
+                    return Err(Refused::Unconfirmed.because(format!(
+                        "{name} comes from a backup: {}; add --yes to agree, or first `app apply` what should run",
+                        risks.join("; ")
+                    )));
+                }
+            } else if head.is_deleted {
+                return Err(not_now(name, app, "resume"));
+            } else if state == RolloutState::Complete && !view::counts(app, sites).contains_key(&ClusterState::Failed) {
+                let newest = app.record.revisions.values().next_back().filter(|it| it.state == Some(RolloutState::RolledBack));
+                let (id, policy) = (newest.ok_or_else(|| not_now(name, app, "resume"))?.id, app.record.policy.clone());
+                app.order_as(id.number, caller, rights);
+                app.drive(sites, |rollout, fleet, now| rollout.start(id, policy, fleet, now));
+                return Ok(());
+            } else if app.current().grant.lapse.is_some() {
+                app.order_as(current.number, caller, rights);
+            }
+            app.drive(sites, |rollout, fleet, now| rollout.resume(fleet, now));
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn roll_back(
+        &self,
+        name: &AppName,
+        caller: &Caller,
+        RollBack { to, rollout: options }: RollBack,
+    ) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+        self.change(name, caller, |app, sites, rights| {
+            let (head, revisions) = (app.rollout.head(), &app.record.revisions);
+            if head.is_deleted {
+                return Err(not_now(name, app, "roll back"));
+            }
+            let left = head.revision;
+            let completed = head.completed.filter(|completed| *completed != left).map(|id| id.number);
+            let earlier = revisions.range(..left.number).rfind(|(_, it)| it.was_completed && it.state != Some(RolloutState::RolledBack));
+            let none = || format!("{name} has no completed revision before {}; name one with --to, from `app history`", left.number);
+            let number = to.or(completed).or(earlier.map(|it| *it.0)).ok_or_else(|| Refused::Conflict.because(none()))?;
+            let missing = || Refused::NotFound.because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"));
+            let id = revisions.get(&number).ok_or_else(missing)?.id;
+            if id == left {
+                return Err(Refused::Conflict.because(format!("{name} is at revision {number}; `app resume` tries that again")));
+            }
+            let kept = app.record.policy.clone();
+            let policy = policy_with(if options.waves.is_some() { kept } else { at_once(kept) }, options)?;
+            app.order_as(number, caller, rights);
+            app.roll_back(id, policy, sites);
+            let is_news = |it: &&mut Revision| number < left.number && it.state != Some(RolloutState::RolledBack);
+            if let Some(left) = app.record.revisions.get_mut(&left.number).filter(is_news) {
+                (left.state, left.cause) = (Some(RolloutState::RolledBack), Some(Cause::Other(format!("rolled back by {}", caller.name))));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn delete(
+        &self,
+        name: &AppName,
+        caller: &Caller,
+        DeleteApp { keep_objects, yes }: DeleteApp,
+    ) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+        self.change(name, caller, |app, sites, _| {
+            let having = app.rollout.placements().iter().filter(|(_, placement)| placement.may_have_objects());
+            let having = Vec::from_iter(having.map(|(cluster, _)| cluster.clone()));
+            if !yes && !keep_objects && !having.is_empty() {
+                let text = format!("this deletes the objects of {name} at {}; add --yes to agree", name_some(&having));
+                return Err(Refused::Unconfirmed.because(text));
+            }
+            let how = Uninstall { user: caller.impersonation(), keep_objects };
+            app.drive(sites, |rollout, fleet, now| rollout.delete(&how, fleet, now));
+            Ok(())
+        })
+        .await
+    }
+
+    /// After a change of labels: the apps that a cluster has and that do not target it. With `removes`, it loses them.
+    pub async fn untargeted(&self, cluster: &ClusterName, removes: bool) -> Result<Vec<AppName>, Refusal> {
+        self.refresh(std::slice::from_ref(cluster), false);
+        let mut names = Vec::new();
+        {
+            let State { apps, sites, .. } = &mut *self.shared.state.lock();
+            for (name, app) in apps {
+                if app.rollout.placements().get(cluster).is_some_and(|it| !it.is_targeted() && !it.is_removing()) {
+                    let how = Uninstall { user: None, keep_objects: false };
+                    removes.then(|| app.drive(sites, |rollout, fleet, now| rollout.remove(cluster, how, fleet, now)));
+                    names.push(name.clone());
+                }
+            }
+        }
+        if removes && !names.is_empty() {
+            self.commit().await?;
+        }
+        Ok(names)
+    }
+}

@@ -1,0 +1,241 @@
+//! Runs the rollouts: tells them of the fleet, the users and the time, saves what they decide, and then has it sent.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use super::{
+    Apps,
+    records::Rights,
+    sites::{Facts, OLDER_RELEASE, PLAIN, Site},
+    state::State,
+    types::AppName,
+    view,
+};
+use crate::{
+    fleet::{Caller, Timestamp, access::ADMIN, registry::Unsealed, subscription::Subscription, types::Role},
+    message::ClusterName,
+    rollout::{Presence, RolloutState},
+};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Changes gather for this long, or for longer where a pass over the fleet is slow.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+
+impl Apps {
+    pub(super) async fn drive(self, mut changes: Subscription) {
+        let mut next_tick = Instant::now();
+        loop {
+            let has_apps = !self.shared.state.lock().apps.is_empty();
+            tokio::select! {
+                names = changes.next() => self.refresh(&names, false),
+                () = self.shared.changed.notified() => {}
+                () = tokio::time::sleep_until(next_tick), if has_apps => {}
+            }
+            let started = Instant::now();
+            if started >= next_tick {
+                next_tick = started + TICK;
+                self.follow_users();
+                let expiring = self.shared.state.lock().expiring();
+                self.refresh(&expiring, false);
+            }
+            self.ask_sites_with_news();
+            let tickets = self.advance();
+            let pause = (started.elapsed() * 2).max(SHORTEST_PAUSE);
+            self.wake_sites();
+            if !tickets.is_empty() && self.writer.commit().await.is_ok() {
+                self.shared.state.lock().handle_saved(tickets);
+                self.wake_sites();
+            }
+            sleep(pause).await;
+        }
+    }
+
+    fn ask_sites_with_news(&self) {
+        let (names, unknown) = {
+            let state = &mut *self.shared.state.lock();
+            let names = std::mem::take(&mut state.to_ask);
+            let unknown = Vec::from_iter(names.iter().filter(|name| !state.sites.contains_key(*name)).cloned());
+            (names, unknown)
+        };
+        self.refresh(&unknown, true);
+        let state = &mut *self.shared.state.lock();
+        names.iter().for_each(|name| state.ask(name));
+    }
+
+    pub(super) fn wake_sites(&self) {
+        let names = std::mem::take(&mut self.shared.state.lock().to_wake);
+        names.iter().for_each(|name| self.syncer.wake(name));
+    }
+
+    /// Returns the saves that orders wait for.
+    fn advance(&self) -> Vec<(AppName, u64)> {
+        let (mut tickets, mut news) = (Vec::new(), Vec::new());
+        {
+            let State { apps, sites, .. } = &mut *self.shared.state.lock();
+            for (name, app) in apps {
+                app.drive(sites, |rollout, fleet, now| rollout.advance(fleet, now));
+                tickets.extend(app.rollout.poll_save().map(|ticket| (name.clone(), ticket)));
+                let head = app.rollout.head();
+                if app.logged.replace((head.revision, head.state())) != app.logged {
+                    let reason = head.cause().map(|cause| view::explain(cause, &Caller::admin(), sites));
+                    news.push((name.clone(), head.revision.number, head.state(), reason));
+                }
+            }
+        }
+        if !news.is_empty() {
+            self.writer.wake();
+        }
+        for (app, revision, state, reason) in news {
+            match state {
+                RolloutState::Halted | RolloutState::RolledBack => warn!(%app, revision, %state, reason, "a rollout has stopped"),
+                _ => info!(%app, revision, %state, reason, "a rollout has changed its state"),
+            }
+        }
+        tickets
+    }
+
+    /// From now on, the rollouts know of every cluster.
+    pub(super) fn follow_all(&self) {
+        if !std::mem::replace(&mut self.shared.state.lock().follows_all, true) {
+            self.follow_users();
+            let mut names = self.registry.names(&Caller::admin());
+            let state = self.shared.state.lock();
+            names.extend(state.apps.values().flat_map(|app| app.rollout.placements().keys()).filter(|name| !state.sites.contains_key(*name)).cloned());
+            drop(state);
+            names.sort();
+            names.dedup();
+            self.refresh(&names, true);
+        }
+    }
+
+    /// Copies what the registry and the settings now say of these clusters.
+    pub(super) fn refresh(&self, names: &[ClusterName], is_needed: bool) {
+        let _turn = self.shared.refreshing.lock();
+        for name in names.iter().filter(|name| !name.is_root()) {
+            let state = self.shared.state.lock();
+            if is_needed || state.follows_all || state.sites.contains_key(name) {
+                drop(state);
+                let facts = self.facts(name);
+                self.shared.state.lock().set_facts(name, facts);
+            }
+        }
+    }
+
+    fn facts(&self, name: &ClusterName) -> Option<Facts> {
+        let (labels, is_online, process, unsealed) = {
+            let registry = self.registry.read();
+            let record = registry.get(name)?;
+            (Arc::new(record.labels.clone()), record.offline.is_none(), record.process, record.unsealed())
+        };
+        let presence = match is_online {
+            true => Presence::Online,
+            false if self.registry.expects_back(name.as_str()) => Presence::Expected,
+            false => Presence::Offline,
+        };
+        let obstacle = match unsealed {
+            Some(Unsealed::OlderRelease) => Some(OLDER_RELEASE),
+            Some(Unsealed::Plain) => Some(PLAIN),
+            Some(Unsealed::NeverAttached) | None => None,
+        };
+        let (time_zone, maintenance) = self.settings.schedule(name);
+        Some(Facts { labels, presence, process, obstacle, time_zone, maintenance })
+    }
+
+    pub(super) fn rights_of(&self, user: &str) -> Option<Rights> {
+        if user == ADMIN {
+            return Some(Rights { role: Role::Admin, scope: None });
+        }
+        self.access.user(user).map(|user| Rights { role: user.role, scope: user.labels })
+    }
+
+    /// A revision reaches only what its user may reach now.
+    pub(super) fn follow_users(&self) {
+        let holders: BTreeSet<String> = {
+            let state = self.shared.state.lock();
+            state.apps.values().flat_map(|app| app.record.revisions.values()).map(|it| it.grant.holder().to_owned()).collect()
+        };
+        let rights = BTreeMap::from_iter(holders.into_iter().map(|user| (user.clone(), self.rights_of(&user))));
+        let State { apps, sites, .. } = &mut *self.shared.state.lock();
+        for app in apps.values_mut() {
+            let grants = app.record.revisions.values_mut().map(|revision| &mut revision.grant);
+            let changes = grants.filter_map(|grant| Some(grant.follow(rights.get(grant.holder())?.as_ref())));
+            // At the start of a term the sites are not known yet, and each is reviewed as it is added.
+            if changes.filter(|is_changed| *is_changed).count() > 0 && !sites.is_empty() {
+                let lapse = app.current().grant.lapse.clone();
+                app.is_unsaved = true;
+                app.drive(sites, |rollout, fleet, now| {
+                    lapse.map(|why| rollout.halt(why, fleet, now));
+                    rollout.review_all(fleet, now);
+                });
+            }
+        }
+    }
+}
+
+impl State {
+    /// The clusters whose facts change with the time alone.
+    fn expiring(&mut self) -> Vec<ClusterName> {
+        let now = Timestamp::now();
+        self.timed.retain(|name| self.sites.get(name).is_some_and(|it| it.facts.is_timed()));
+        let is_due = |name: &&ClusterName| {
+            self.sites[*name].facts.presence == Presence::Expected || self.sites[*name].facts.maintenance.is_some_and(|end| end <= now)
+        };
+        self.timed.iter().filter(is_due).cloned().collect()
+    }
+
+    pub(super) fn ask(&mut self, name: &ClusterName) {
+        if let Some(site) = self.sites.get_mut(name) {
+            site.ask_after = Some(self.sequence);
+            self.to_wake.insert(name.clone());
+        }
+    }
+
+    pub(super) fn review(&mut self, name: &ClusterName) {
+        for app in self.apps.values_mut() {
+            app.drive(&self.sites, |rollout, fleet, now| rollout.review(name, fleet, now));
+        }
+    }
+
+    fn set_facts(&mut self, name: &ClusterName, facts: Option<Facts>) {
+        let Some(facts) = facts else {
+            self.sites.remove(name);
+            return self.review(name);
+        };
+        if facts.is_timed() {
+            self.timed.insert(name.clone());
+        }
+        let before = self.sites.get(name).map(|site| site.facts.clone());
+        if before.as_ref() == Some(&facts) {
+            return;
+        }
+        let is_new_process = before.as_ref().is_none_or(|before| before.process != facts.process);
+        let has_attached = facts.presence == Presence::Online && (is_new_process || before.is_some_and(|it| it.presence != Presence::Online));
+        let site = self.sites.entry(name.clone()).or_insert_with(|| Site::new(facts.clone()));
+        site.facts = facts;
+        site.refusal.take_if(|_| is_new_process);
+        self.review(name);
+        let placed = self.apps.iter().filter(|(_, app)| has_attached && app.rollout.placements().contains_key(name));
+        let placed = Vec::from_iter(placed.map(|(app, _)| app.clone()));
+        if let Some(site) = self.sites.get_mut(name).filter(|_| !placed.is_empty()) {
+            site.outbox.extend(placed);
+            self.ask(name);
+        }
+    }
+
+    fn handle_saved(&mut self, tickets: Vec<(AppName, u64)>) {
+        for (name, ticket) in tickets {
+            for cluster in self.apps.get_mut(&name).map(|app| app.rollout.handle_saved(ticket)).unwrap_or_default() {
+                if let Some(site) = self.sites.get_mut(&cluster) {
+                    site.outbox.insert(name.clone());
+                    self.to_wake.insert(cluster);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Gets the objects of a revision: from the site's disk, or else from the root, as a difference from those that it has.
+
+use std::time::Duration;
+
+use futures::{TryStreamExt, future::BoxFuture};
+
+use super::{
+    app::App,
+    deployer::{Fault, Rendered},
+};
+use crate::{
+    channel::Uplink,
+    compression,
+    content::Content,
+    manifest::{self, Manifests, Redactor},
+    message::{
+        Code, Reason,
+        app::AppName,
+        content::Digest,
+    },
+    services::{
+        apps::{LocateObjects, ObjectsRequest, Release},
+        ask,
+    },
+};
+
+/// A patch of what does not shrink is a little longer than that.
+const MAX_PATCH_BYTES: u64 = (manifest::MAX_BYTES + manifest::MAX_BYTES / 64) as u64;
+const QUERY_DEADLINE: Duration = Duration::from_secs(120);
+/// Less than this is unpacked and parsed in a few milliseconds, which is not worth a thread.
+const LARGE_BYTES: usize = 32 * 1024;
+
+pub type Progress<'a> = &'a (dyn Fn(u64) + Send + Sync);
+
+pub trait ObjectSource: Send + Sync {
+    /// The encoded objects, not yet verified. `base` are others that the caller has. Any error is worth another try.
+    fn fetch<'a>(
+        &'a self,
+        app: &'a AppName,
+        objects: Digest,
+        base: Option<(Digest, Vec<u8>)>,
+        progress: Progress<'a>,
+    ) -> BoxFuture<'a, Result<Vec<u8>, Reason>>;
+}
+
+pub struct FromRoot {
+    pub uplink: Uplink,
+    pub content: Content,
+}
+
+impl ObjectSource for FromRoot {
+    fn fetch<'a>(
+        &'a self,
+        app: &'a AppName,
+        objects: Digest,
+        base: Option<(Digest, Vec<u8>)>,
+        progress: Progress<'a>,
+    ) -> BoxFuture<'a, Result<Vec<u8>, Reason>> {
+        Box::pin(async move {
+            let _ = self.uplink.status.clone().wait_for(Result::is_ok).await;
+            let request = ObjectsRequest { app: app.clone(), objects, base: base.as_ref().map(|(digest, _)| *digest) };
+            let located = tokio::time::timeout(QUERY_DEADLINE, ask::<LocateObjects>(&self.uplink, &request)).await;
+            let located = located.map_err(|_| Reason::new(Code::TIMEOUT, "the root has not answered"))??;
+            if located.content.size > MAX_PATCH_BYTES {
+                return Err(Reason::new(Code::TOO_LARGE, "the app is past this release's limit; upgrade the site"));
+            }
+            let (mut patch, mut pieces) = (Vec::new(), self.content.read(located.content, 0));
+            while let Some(piece) = pieces.try_next().await? {
+                patch.extend_from_slice(&piece);
+                progress(patch.len() as u64);
+            }
+            let base = base.filter(|_| located.has_base).map(|(_, base)| base).unwrap_or_default();
+            compute(patch.len() + base.len() / 8, move || compression::apply_patch(&base, &patch, manifest::MAX_BYTES)).await
+        })
+    }
+}
+
+/// Keeps long work off the thread that serves the links. `size` is that of the input, compressed.
+async fn compute<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if size < LARGE_BYTES {
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => std::future::pending().await,
+    }
+}
+
+impl App {
+    pub(super) fn objects_file(&self, objects: Digest) -> String {
+        format!("{}.{objects}.zst", self.name)
+    }
+
+    /// `None` if they are missing or damaged.
+    async fn stored_objects(&self, objects: Digest) -> Option<Vec<u8>> {
+        let packed = self.site.folder.read(&self.objects_file(objects)).await.ok()??;
+        let unpack = move |packed: &[u8]| {
+            compression::decompress(packed, manifest::MAX_BYTES).ok().filter(|bytes| Digest::of(bytes) == objects)
+        };
+        compute(packed.len(), move || unpack(&packed)).await
+    }
+
+    async fn objects(&self, objects: Digest, progress: Progress<'_>) -> Result<Vec<u8>, Fault> {
+        if let Some(bytes) = self.stored_objects(objects).await {
+            return Ok(bytes);
+        }
+        let base = match self.read(|record| record.installation.applied().map(|release| release.objects)) {
+            Some(digest) => self.stored_objects(digest).await.map(|bytes| (digest, bytes)),
+            None => None,
+        };
+        let fetched = self.site.source.fetch(&self.name, objects, base, progress).await;
+        let bytes = fetched.map_err(|reason| Fault::Transient(format!("cannot fetch the objects: {reason}")))?;
+        let pack = move |bytes: Vec<u8>| (Digest::of(&bytes) == objects).then(|| (compression::compress(&bytes), bytes));
+        let (packed, bytes) = compute(bytes.len() / 8, move || pack(bytes))
+            .await
+            .ok_or_else(|| Fault::Transient("the objects that arrived are not the revision's".into()))?;
+        let stored = self.store_objects(objects, packed.into()).await;
+        stored.map(|()| bytes).map_err(|error| Fault::Final(format!("the site cannot store the revision: {error}")))
+    }
+
+    pub(super) async fn render(&self, release: &Release, progress: Progress<'_>) -> Result<(Rendered, Redactor), Fault> {
+        let (bytes, values) = (self.objects(release.objects, progress).await?, release.values.clone());
+        let rendered = compute(bytes.len() / 8, move || Manifests::decode(&bytes)?.render(&values)).await;
+        let (objects, redactor) = rendered.map_err(|error| Fault::Final(error.to_string()))?;
+        let inputs = crate::message::codec::encode(&(release.objects, &release.namespace, &release.values));
+        let Release { namespace, user, adopt, .. } = release.clone();
+        let digest = Digest::of(&inputs).to_string();
+        Ok((Rendered { app: self.name.clone(), digest, namespace, user, adopt, objects }, redactor))
+    }
+}

@@ -1,0 +1,386 @@
+//! The task of one app. It stages what the root offers and, beside that, does the present work: applying, soaking,
+//! going back, repairing or removing.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+
+use super::{
+    app::{App, now},
+    deployer::{Fault, Inspection, Journal, Occasion, Owned, Rendered},
+    kubernetes,
+};
+use crate::{
+    manifest::Redactor,
+    message::{Reason, app::{Drift, DriftMode}},
+    rollout::{Attempt, Offer, Phase, Staging, Target, Work},
+    services::apps::{MAX_DRIFTS, Release, RevisionId, Uninstall},
+    text,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A transfer that brings nothing for this long no longer holds up its wave.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+const SOAK_INTERVAL: Duration = Duration::from_secs(1);
+/// With its jitter and the time of a repair, drift lasts well under a minute.
+const WATCH_INTERVAL: Duration = Duration::from_secs(20);
+/// After a repair or a fault, so that the root soon hears how it ended.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(3);
+/// How long the way back may take before the operator is told what holds it up.
+const RETURN_PATIENCE: Duration = Duration::from_secs(120);
+
+type Trial = (Offer<Target<RevisionId>>, Phase);
+
+/// A revision that is at hand, and the deployer's view of the app's record.
+struct Session<'a> {
+    app: &'a App,
+    rendered: Rendered,
+    redactor: Redactor,
+    /// What the deployer last said that it waits for.
+    waiting: parking_lot::Mutex<Option<String>>,
+    reports_waiting: bool,
+}
+
+impl Journal for Session<'_> {
+    fn owned(&self) -> Owned {
+        self.app.read(|record| record.owned.clone())
+    }
+
+    fn save(&self, owned: Owned) -> BoxFuture<'_, Result<(), Fault>> {
+        self.app.update(|record| record.owned = owned);
+        Box::pin(self.save_record())
+    }
+
+    fn note_waiting(&self, cause: String) {
+        let cause = self.clean(&cause);
+        *self.waiting.lock() = Some(cause.clone());
+        if self.reports_waiting {
+            self.app.update(|record| record.installation.handle_trouble(cause));
+        }
+    }
+}
+
+impl Session<'_> {
+    fn clean(&self, words: &str) -> String {
+        text::line(&self.redactor.redact(words))
+    }
+
+    fn clean_fault(&self, fault: Fault) -> Fault {
+        match fault {
+            Fault::Transient(cause) => Fault::Transient(self.clean(&cause)),
+            Fault::Final(cause) => Fault::Final(self.clean(&cause)),
+        }
+    }
+
+    async fn save_record(&self) -> Result<(), Fault> {
+        match self.app.save().await {
+            // A full disk must not keep a site on a revision that has failed.
+            Err(error) if self.reports_waiting => Err(Fault::Transient(error.to_string())),
+            _ => Ok(()),
+        }
+    }
+
+    async fn apply(&self, occasion: Occasion) -> Result<(), Fault> {
+        let (deployer, rendered) = (&self.app.site.deployer, &self.rendered);
+        self.app.update(|record| {
+            record.installation.handle_applying();
+            record.owned.objects.extend(rendered.refs());
+            record.drift.clear();
+        });
+        self.save_record().await?;
+        deployer.apply(rendered, occasion, self).await?;
+        deployer.prune(rendered, false, self).await
+    }
+
+    async fn inspect(&self, mode: DriftMode) -> Result<Inspection, Fault> {
+        let found = self.app.site.deployer.inspect(&self.rendered, mode, self).await;
+        let Inspection { unhealthy, drift } = found.map_err(|fault| self.clean_fault(fault))?;
+        let clean = |Drift { object, field, manager, repaired }| Drift {
+            object: self.clean(&object),
+            field: field.map(|field| self.clean(&field)),
+            manager: manager.map(|manager| text::line(&manager)),
+            repaired,
+        };
+        let mut drift = drift;
+        drift.sort_by_key(|it| it.repaired);
+        let drift = drift.into_iter().take(MAX_DRIFTS).map(clean).collect();
+        Ok(Inspection { unhealthy: unhealthy.map(|cause| self.clean(&cause)), drift })
+    }
+}
+
+/// Tries until it works or fails for good. `on_fault` hears of each fault that may pass.
+async fn retry<T, F>(mut work: impl FnMut() -> F, on_fault: impl Fn(String)) -> Result<T, String>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match Box::pin(work()).await {
+            Ok(value) => return Ok(value),
+            Err(Fault::Final(error)) => return Err(error),
+            Err(Fault::Transient(cause)) => on_fault(cause),
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+impl App {
+    pub(super) async fn run(self: Arc<Self>) {
+        tokio::join!(self.stage_offers(), self.do_work(), self.keep_deadlines());
+    }
+
+    async fn keep_deadlines(&self) {
+        loop {
+            let due = self.read(|record| record.installation.poll_deadline());
+            let changed = self.until(|record| record.installation.poll_deadline() != due);
+            if timeout(due.unwrap_or(Duration::MAX).saturating_sub(now()), changed).await.is_err() {
+                self.update(|record| record.installation.handle_deadline(now()));
+            }
+        }
+    }
+
+    async fn stage_offers(&self) {
+        loop {
+            let offer = self.read(|record| record.installation.to_stage().cloned());
+            let attempt = offer.as_ref().map(|offer| offer.attempt);
+            let staging = async {
+                match offer {
+                    Some(offer) => Box::pin(self.stage(offer.attempt, &offer.target)).await,
+                    None => drop(self.save().await),
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = self.until(|record| record.installation.to_stage().map(|offer| offer.attempt) != attempt) => {}
+                () = staging => {}
+            }
+        }
+    }
+
+    async fn stage(&self, attempt: Attempt, release: &Release) {
+        let report = |progress| self.update(|record| record.installation.handle_staging(attempt, progress));
+        let (bytes, hindrance) = (watch::Sender::new(0), parking_lot::Mutex::new(None));
+        let progress = |held: u64| _ = bytes.send_if_modified(|last| std::mem::replace(last, held) != held);
+        let fetch = async || {
+            if let Err(fault) = self.site.deployer.probe().await {
+                report(Staging::Stalled(text::line(&fault.to_string())));
+                return Err(Fault::Transient(fault.to_string()));
+            }
+            let (rendered, redactor) = self.render(release, &progress).await?;
+            let (images, revision) = (kubernetes::images(&rendered.objects), release.target.revision);
+            drop(rendered);
+            let Some(store) = &self.site.images else { return Ok(()) };
+            self.update(|record| {
+                record.images.iter_mut().filter(|it| it.0 == revision).for_each(|it| it.1.extend(images.clone()));
+                record.images.extend(record.images.iter().all(|it| it.0 != revision).then(|| (revision, images.clone())));
+            });
+            self.pin_images().await;
+            let note = |held, cause: Option<Reason>| {
+                *hindrance.lock() = cause.map(|cause| redactor.redact(&cause.to_string()));
+                progress(held);
+            };
+            store.fetch(&images, &note).await.map_err(|reason| Fault::Final(redactor.redact(&reason.to_string())))?;
+            self.pin_images().await;
+            Ok(())
+        };
+        let watch_for_stalls = async {
+            let mut arrivals = bytes.subscribe();
+            loop {
+                report(match timeout(STALLED_AFTER, arrivals.changed()).await {
+                    Ok(_) => Staging::Fetching,
+                    Err(_) => Staging::Stalled(hindrance.lock().clone().unwrap_or_else(|| "its transfer has stalled".into())),
+                });
+            }
+        };
+        let fetched = tokio::select! {
+            fetched = retry(|| fetch(), |cause| *hindrance.lock() = Some(cause)) => fetched,
+            () = watch_for_stalls => return,
+        };
+        if let Err(error) = &fetched {
+            warn!(app = %self.name, revision = release.target.revision.number, %error, "cannot take a revision");
+        }
+        report(fetched.map_or_else(Staging::Failed, |()| Staging::Ready));
+    }
+
+    async fn do_work(&self) {
+        let mut logged = self.report().1.status.trial;
+        loop {
+            let work = self.read(|record| record.installation.work());
+            let trial = self.report().1.status.trial;
+            self.log(logged.as_ref(), trial.as_ref());
+            logged = trial;
+            let working = async {
+                if let Err(error) = self.save().await {
+                    warn!(app = %self.name, %error, "cannot store the state of an app");
+                }
+                match &work {
+                    Work::Idle => {}
+                    Work::Apply(offer) => Box::pin(self.apply(offer)).await,
+                    Work::Soak(release) => Box::pin(self.soak(release)).await,
+                    Work::Return(release) => Box::pin(self.go_back(release)).await,
+                    Work::Watch(release) => self.watch(release).await,
+                    Work::Remove(how) => Box::pin(self.remove(how)).await,
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = self.until(|record| record.installation.work() != work) => {}
+                () = working => {}
+            }
+        }
+    }
+
+    fn log(&self, before: Option<&Trial>, after: Option<&Trial>) {
+        let Some((offer, phase)) = after else { return };
+        let before = before.filter(|(earlier, _)| earlier.attempt == offer.attempt).map(|(_, phase)| phase);
+        let (app, revision) = (&self.name, offer.target.revision.number);
+        match (before, phase) {
+            _ if before == Some(phase) => {}
+            (_, Phase::Applying) => info!(%app, revision, "applying a revision"),
+            (_, Phase::Soaking) => {}
+            (_, Phase::Passed) => info!(%app, revision, "a revision is healthy"),
+            (Some(Phase::Failed { .. }), _) => info!(%app, "went back to the last healthy revision"),
+            (_, Phase::Failed { error, is_returning }) => {
+                warn!(%app, revision, %error, going_back = is_returning, "a revision has failed");
+            }
+        }
+    }
+
+    fn note_trouble(&self, cause: String) {
+        self.update(|record| record.installation.handle_trouble(cause));
+    }
+
+    async fn open(&self, release: &Release, reports_waiting: bool) -> Result<Session<'_>, Fault> {
+        while let Some(recovered) = self.read(|record| record.recovered.last().cloned()) {
+            let refs = match self.render(&recovered, &|_| {}).await {
+                Ok((rendered, _)) => Vec::from_iter(rendered.refs()),
+                // Its values are no longer there, so its objects cannot be named.
+                Err(Fault::Final(_)) => Vec::new(),
+                Err(fault) => return Err(fault),
+            };
+            self.update(|record| {
+                record.owned.objects.extend(refs);
+                record.recovered.pop();
+            });
+        }
+        let (rendered, redactor) = self.render(release, &|_| {}).await?;
+        Ok(Session { app: self, rendered, redactor, waiting: Default::default(), reports_waiting })
+    }
+
+    async fn apply(&self, offer: &Offer<Release>) {
+        let release = &offer.target;
+        let occasion = match self.read(|record| record.installation.healthy().map(|it| it.target.revision)) {
+            None => Occasion::Install,
+            Some(healthy) if offer.terms.is_rollback || healthy == release.target.revision => Occasion::Return,
+            Some(_) => Occasion::Upgrade,
+        };
+        let attempt = async || {
+            let session = self.open(release, true).await?;
+            let applied = async {
+                self.site.deployer.dry_run(&session.rendered, &session).await?;
+                session.apply(occasion).await
+            };
+            applied.await.map_err(|fault| session.clean_fault(fault))
+        };
+        let outcome = retry(|| attempt(), |cause| self.note_trouble(cause)).await;
+        self.update(|record| match outcome {
+            Ok(()) => record.installation.handle_applied(now()),
+            Err(error) => record.installation.handle_failure(error),
+        });
+    }
+
+    async fn soak(&self, release: &Release) {
+        for round in 1.. {
+            // A long soak need not be watched as closely as its start.
+            sleep((SOAK_INTERVAL * (1 + round / 30)).min(WATCH_INTERVAL / 4)).await;
+            let found = async { self.open(release, true).await?.inspect(DriftMode::Off).await }.await;
+            let trouble = found.map_or_else(|fault| Some(fault.to_string()), |found| found.unhealthy);
+            self.update(|record| record.installation.handle_health(trouble, now()));
+        }
+    }
+
+    /// There is nowhere further to go, so it never gives up.
+    async fn go_back(&self, release: &Release) {
+        loop {
+            let returned = async {
+                let session = self.open(release, false).await?;
+                let late = || Fault::Transient(session.waiting.lock().take().unwrap_or_else(|| "it takes long".into()));
+                let applied = timeout(RETURN_PATIENCE, session.apply(Occasion::Return)).await;
+                applied.unwrap_or_else(|_| Err(late())).map_err(|fault| session.clean_fault(fault))
+            };
+            match returned.await {
+                Ok(()) => return self.update(|record| record.installation.handle_returned()),
+                Err(fault) => self.note_trouble(format!("going back: {fault}")),
+            }
+            sleep(RECHECK_INTERVAL).await;
+        }
+    }
+
+    async fn watch(&self, release: &Release) {
+        let (mut is_settled, mut has_failed) = (false, false);
+        loop {
+            let jitter = fastrand::f64().mul_add(0.5, 0.75);
+            sleep(if is_settled { WATCH_INTERVAL } else { RECHECK_INTERVAL }.mul_f64(jitter)).await;
+            let found = Box::pin(async { self.open(release, true).await?.inspect(release.drift).await }).await;
+            let failed_before = std::mem::replace(&mut has_failed, found.is_err());
+            let Inspection { unhealthy, drift } = match found {
+                Ok(found) => found,
+                // One fault may be a restart of the API server.
+                Err(fault) => {
+                    failed_before.then(|| self.note_trouble(fault.to_string()));
+                    is_settled = failed_before;
+                    continue;
+                }
+            };
+            for Drift { object, field, manager, .. } in drift.iter().filter(|drift| drift.repaired) {
+                info!(app = %self.name, %object, field, manager, "repaired drift");
+            }
+            // Something that fights back is repaired at the usual pace.
+            is_settled = !is_settled || drift.iter().all(|drift| !drift.repaired);
+            self.update(|record| {
+                record.installation.handle_health(unhealthy, now());
+                // What was repaired stays on show until there is more, or another revision.
+                record.drift.retain(|earlier| earlier.repaired && drift.is_empty());
+                record.drift.extend(drift);
+            });
+        }
+    }
+
+    async fn remove(&self, how: &Uninstall) {
+        let attempt = async || {
+            let mut session = match self.read(|record| record.installation.applied().cloned()) {
+                Some(release) => match self.open(&release, true).await {
+                    Err(Fault::Final(_)) => self.empty_session(),
+                    opened => opened?,
+                },
+                None => self.empty_session(),
+            };
+            (session.rendered.objects, session.rendered.user) = (Vec::new(), how.user.clone());
+            let pruned = self.site.deployer.prune(&session.rendered, how.keep_objects, &session).await;
+            // Even a refusal may pass, once the user has been given the right.
+            pruned.map_err(|fault| Fault::Transient(session.clean(&fault.to_string())))
+        };
+        if retry(|| attempt(), |cause| self.note_trouble(cause)).await.is_ok() {
+            info!(app = %self.name, kept_objects = how.keep_objects, "removed an app");
+            self.update(|record| {
+                record.installation.handle_removed();
+                (record.owned, record.drift, record.recovered) = Default::default();
+            });
+        }
+    }
+
+    fn empty_session(&self) -> Session<'_> {
+        let (digest, namespace, user, adopt, objects) = Default::default();
+        let rendered = Rendered { app: self.name.clone(), digest, namespace, user, adopt, objects };
+        Session { app: self, rendered, redactor: Redactor::default(), waiting: Default::default(), reports_waiting: true }
+    }
+}
