@@ -33,7 +33,11 @@ pub async fn list(call: ApiCall, Query(query): Query<AppsQuery>) -> Response {
     json(&call.fleet.apps.list(&call.caller, query.cluster.as_ref()))
 }
 
-pub async fn status(call: ApiCall, Param(name): Param<AppName>, Query(query): Query<AppQuery>) -> Result<Response, Refusal> {
+pub async fn status(
+    call: ApiCall,
+    Param(name): Param<AppName>,
+    Query(query): Query<AppQuery>,
+) -> Result<Response, Refusal> {
     Ok(json(&call.fleet.apps.status(&name, &call.caller, &query)?))
 }
 
@@ -59,15 +63,27 @@ pub async fn promote(call: ApiCall, Param(name): Param<AppName>) -> Result<Respo
     audited(&call, &name, &[], call.fleet.apps.promote(&name, &call.caller)).await
 }
 
-pub async fn resume(call: ApiCall, Param(name): Param<AppName>, Json(Confirmation { yes }): Json<Confirmation>) -> Result<Response, Refusal> {
+pub async fn resume(
+    call: ApiCall,
+    Param(name): Param<AppName>,
+    Json(Confirmation { yes }): Json<Confirmation>,
+) -> Result<Response, Refusal> {
     audited(&call, &name, &[("yes", yes)], call.fleet.apps.resume(&name, &call.caller, yes)).await
 }
 
-pub async fn roll_back(call: ApiCall, Param(name): Param<AppName>, Json(how): Json<RollBack>) -> Result<Response, Refusal> {
+pub async fn roll_back(
+    call: ApiCall,
+    Param(name): Param<AppName>,
+    Json(how): Json<RollBack>,
+) -> Result<Response, Refusal> {
     audited(&call, &name, &[], call.fleet.apps.roll_back(&name, &call.caller, how)).await
 }
 
-pub async fn delete(call: ApiCall, Param(name): Param<AppName>, Query(how): Query<DeleteApp>) -> Result<Response, Refusal> {
+pub async fn delete(
+    call: ApiCall,
+    Param(name): Param<AppName>,
+    Query(how): Query<DeleteApp>,
+) -> Result<Response, Refusal> {
     let flags = [("keep-objects", how.keep_objects), ("yes", how.yes)];
     audited(&call, &name, &flags, call.fleet.apps.delete(&name, &call.caller, how)).await
 }

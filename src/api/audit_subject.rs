@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Limited};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::Deserialize;
 
-use super::types::{TOKENS, Targets, USERS};
+use super::types::{APPS, TOKENS, Targets, USERS};
 use crate::{fleet::Audit, limits::KIB};
 
 /// These stay escaped, so that a crafted segment cannot look like two segments, or like the end of the path.
@@ -54,7 +54,7 @@ pub async fn note_refused_body(audit: &Audit, request: Request<Body>) {
     let Ok(Ok(body)) = read.await else { return };
     let Ok(Named { name, targets }) = serde_json::from_slice(&body.to_bytes()) else { return };
     match name.or_else(|| targets?.clusters) {
-        Some(user) if head.uri.path() == USERS => audit.detail(user),
+        Some(name) if [USERS, APPS].contains(&head.uri.path()) => audit.detail(name),
         Some(list) => audit.listed(&list),
         None => {}
     }

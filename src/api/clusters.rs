@@ -7,7 +7,7 @@ use super::{
     batched::json_array,
     extract::{ApiCall, Json, LongQuery, Param, Query},
     response::json,
-    types::{ClusterPatch, ClusterQuery, NewImport, NewSettings, ProbeQuery, Targets},
+    types::{ClusterPatch, ClusterQuery, NewImport, NewSettings, PatchedCluster, ProbeQuery, Targets},
 };
 use crate::{fleet::Refusal, message::ClusterName};
 
@@ -61,8 +61,11 @@ pub async fn patch(
         Some(value) => format!("{key}={value}"),
         None => format!("{key}-"),
     });
-    call.audit.detail(labels.chain(patch.relay.map(|relay| format!("--relay {relay}"))).collect::<Vec<_>>().join(" "));
-    Ok(json(&call.fleet.patch_cluster(&name, patch).await?))
+    let flags = [patch.relay.map(|relay| format!("--relay {relay}")), patch.remove_apps.then(|| "--yes".to_owned())];
+    call.audit.detail(labels.chain(flags.into_iter().flatten()).collect::<Vec<_>>().join(" "));
+    let removes_apps = patch.remove_apps;
+    let cluster = call.fleet.patch_cluster(&name, patch).await?;
+    Ok(json(&PatchedCluster { cluster, untargeted_apps: call.fleet.apps.untargeted(&name, removes_apps).await? }))
 }
 
 pub async fn set(

@@ -3,6 +3,7 @@
 //! `table` lists every route. Each request passes the same checks in `router` before its handler sees it.
 
 mod access;
+mod apps;
 mod audit_subject;
 mod backup;
 mod batched;

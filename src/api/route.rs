@@ -99,7 +99,7 @@ impl Route {
 
     /// For a response that is not one JSON value.
     pub fn returns_as(self, media_type: &'static str, schema: Option<SchemaOf>) -> Self {
-        Self { response: Some((media_type, schema)), ..self }
+        Self { response: Some((media_type, schema)), status: StatusCode::OK, ..self }
     }
 
     /// For a route that answers 101, and then carries bytes.

@@ -4,7 +4,7 @@ use http::Method;
 use schemars::SchemaGenerator;
 
 use super::{
-    access, backup, clusters,
+    access, apps, backup, clusters,
     dashboard::{self, LINKS, Link, feed, sign_in},
     gateway::{forward, kubernetes},
     images, inventory, openapi, requests,
@@ -55,13 +55,57 @@ pub fn routes() -> Vec<Route> {
         Route::new(Method::PATCH, "/v1/clusters/{name}", Admin, "cluster.change", clusters::patch)
             .summary("Change labels or the relay role")
             .body::<ClusterPatch>()
-            .returns::<Cluster>(),
+            .returns::<PatchedCluster>(),
         Route::new(Method::DELETE, "/v1/clusters/{name}", Admin, "cluster.remove", clusters::remove)
             .summary("Remove a cluster and revoke its key"),
         Route::new(Method::POST, SETTINGS, Admin, "cluster.set", clusters::set)
             .summary("Change the settings of sites, which wait for those that are offline")
             .body::<NewSettings>()
             .returns::<Vec<Cluster>>(),
+        Route::new(Method::POST, APPS, Operator, "app.apply", apps::apply)
+            .summary("Make a revision of an app and roll it out, or say what that would change")
+            .body::<NewApp>()
+            .returns::<Applied>(),
+        Route::new(Method::GET, APPS, Viewer, "app.list", apps::list)
+            .summary("List apps, and how their rollouts stand")
+            .for_browsers(Session)
+            .query::<AppsQuery>()
+            .returns::<Vec<AppSummary>>(),
+        Route::new(Method::GET, "/v1/apps/{app}", Viewer, "app.status", apps::status)
+            .summary("Show which revision of an app runs where")
+            .for_browsers(Session)
+            .query::<AppQuery>()
+            .returns::<AppStatus>(),
+        Route::new(Method::DELETE, "/v1/apps/{app}", Operator, "app.delete", apps::delete)
+            .summary("Remove an app from every cluster, also from those that are offline when they return")
+            .query::<DeleteApp>()
+            .returns::<Applied>(),
+        Route::new(Method::GET, "/v1/apps/{app}/history", Viewer, "app.history", apps::history)
+            .summary("List an app's revisions, oldest first")
+            .for_browsers(Session)
+            .returns::<Vec<RevisionInfo>>(),
+        Route::new(Method::GET, "/v1/apps/{app}/clusters/{name}", Viewer, "app.render", apps::render)
+            .summary("Show one cluster's objects, without the values of Secrets and variables")
+            .query::<RenderQuery>()
+            .returns::<RenderedApp>(),
+        Route::new(Method::POST, "/v1/apps/{app}/pause", Operator, "app.pause", apps::pause)
+            .summary("Let no further cluster start the revision")
+            .for_browsers(Session)
+            .returns::<Applied>(),
+        Route::new(Method::POST, "/v1/apps/{app}/resume", Operator, "app.resume", apps::resume)
+            .summary("Go on after a pause or a restore, or try again what has failed")
+            .for_browsers(Session)
+            .body::<Confirmation>()
+            .returns::<Applied>(),
+        Route::new(Method::POST, "/v1/apps/{app}/promote", Operator, "app.promote", apps::promote)
+            .summary("Pass the present wave, whatever it waits for")
+            .for_browsers(Session)
+            .returns::<Applied>(),
+        Route::new(Method::POST, "/v1/apps/{app}/rollback", Operator, "app.rollback", apps::roll_back)
+            .summary("Go back to an earlier revision")
+            .for_browsers(Session)
+            .body::<RollBack>()
+            .returns::<Applied>(),
         Route::new(Method::POST, REGISTRIES, Admin, "registry.add", images::add_registry)
             .summary("Let sites pull from a registry")
             .body::<NewRegistry>()

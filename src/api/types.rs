@@ -51,8 +51,8 @@ pub const TOTAL_HEADER: &str = "clustercontroller-total";
 /// Why a call was refused.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
-    /// For programs: `invalid`, `unauthenticated`, `forbidden`, `not_found`, `wrong_method`, `conflict`, `too_large`, `overloaded`,
-    /// `not_leader`, `storage` or `unavailable`.
+    /// For programs: `invalid`, `unauthenticated`, `forbidden`, `not_found`, `wrong_method`, `conflict`,
+    /// `unconfirmed`, `too_large`, `overloaded`, `not_leader`, `storage` or `unavailable`.
     pub code: String,
     /// For people: the cause and the remedy.
     pub error: String,

@@ -6,7 +6,10 @@ mod stream;
 
 use std::{fmt::Display, io::Read};
 
-pub use self::{patch::{apply_patch, make_patch}, stream::{Decoder, Encoder, Output}};
+pub use self::{
+    patch::{apply_patch, make_patch},
+    stream::{Decoder, Encoder, Output},
+};
 use crate::{
     limits::KIB,
     message::{Code, Reason},

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Budgets, Config, Dispatch, Refusal, Registry, Timestamp,
+    apps::Library,
     registry::{Attachment, Backend, Core, ImportId},
     types::NewImport,
 };
@@ -18,6 +19,7 @@ use crate::{
     admission::Owner,
     identity::random,
     message::{ClusterName, Code, ProcessId, Reason},
+    reconciler::{self, Reconciler},
     services::Services,
     shim::{self, Kube, Shim, inventory::Scope},
     store::SiteStore,
@@ -34,6 +36,7 @@ pub struct Imports {
     registry: Registry,
     dispatch: Dispatch,
     budgets: Arc<Budgets>,
+    library: Library,
     max_answer: u64,
 }
 
@@ -79,9 +82,10 @@ fn record_probe(registry: &Registry, name: &ClusterName, probe: Option<Result<St
 }
 
 impl Imports {
-    pub(super) fn start(config: &Config, registry: &Registry, dispatch: &Dispatch, budgets: &Arc<Budgets>) -> Self {
-        let (registry, dispatch, budgets) = (registry.clone(), dispatch.clone(), budgets.clone());
-        let imports = Self { running: Arc::default(), registry, dispatch, budgets, max_answer: config.max_answer };
+    pub(super) fn start(config: &Config, dispatch: &Dispatch, budgets: &Arc<Budgets>, library: Library) -> Self {
+        let (registry, dispatch, budgets) = (dispatch.registry().clone(), dispatch.clone(), budgets.clone());
+        let imports =
+            Self { running: Arc::default(), registry, dispatch, budgets, library, max_answer: config.max_answer };
         let (term, running) = (imports.registry.term().clone(), imports.clone());
         tokio::spawn(async move {
             term.token().run_until_cancelled(futures::future::join(running.resume(), running.stop_removed())).await;
@@ -132,6 +136,9 @@ impl Imports {
 
     fn run(&self, name: &ClusterName, kube: Kube) -> Shim {
         let (exposed, max_answer) = (Default::default(), self.max_answer);
+        // What it knows of the apps is lost with the process too, and the rollouts then tell it again.
+        let apps = Reconciler::start_empty(reconciler::kubernetes(kube.clone()), Arc::new(self.library.clone()));
+        apps.announce();
         let shim = Shim::new(shim::Config { name: name.clone(), kube: Some(kube), exposed, max_answer });
         shim.set_path(vec![ClusterName::root(), name.clone()]);
         let rows = (self.budgets.imported_rows.clone(), Owner::peer(name.as_str()));
@@ -139,8 +146,12 @@ impl Imports {
         // was sent to, and calls it unknown when another answers.
         let services =
             Services::new(shim.clone(), SiteStore::forgetful()).with_inventory(&Scope::default(), Some(rows));
-        let (serving, registry, mut probes, cluster) =
-            (self.dispatch.serve_in_process(services), self.registry.clone(), shim.api_state(), name.clone());
+        let (serving, registry, mut probes, cluster) = (
+            self.dispatch.serve_in_process(apps.serve_root(services)),
+            self.registry.clone(),
+            shim.api_state(),
+            name.clone(),
+        );
         let probing = async move {
             loop {
                 record_probe(&registry, &cluster, probes.borrow_and_update().clone());

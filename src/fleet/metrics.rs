@@ -19,6 +19,7 @@ pub struct Metrics {
     pub(super) pending_tasks: Gauge,
     pub(super) failed_writes: Counter,
     pub rejections: Rejections,
+    pub(super) apps: super::apps::Gauges,
     pub(super) gauges: super::inventory::Gauges,
 }
 
@@ -40,6 +41,7 @@ impl Metrics {
         );
         registry.register("registry_write_failures", "Failed writes of the registry", metrics.failed_writes.clone());
         registry.register_collector(Box::new(metrics.gauges.clone()));
+        registry.register_collector(Box::new(metrics.apps.clone()));
         metrics
     }
 

@@ -45,8 +45,8 @@ pub use self::{
     writer::Writer,
 };
 use self::{
-    content::Origin, images::Images, imports::Imports, inventory::Inventory, settings::Settings, tasks::Tasks,
-    writer::Persistent,
+    apps::Apps, content::Origin, images::Images, imports::Imports, inventory::Inventory, settings::Settings,
+    tasks::Tasks, writer::Persistent,
 };
 use crate::{
     channel::UpperHalf,
@@ -89,6 +89,7 @@ pub struct Parts {
     pub origin: Origin,
     pub settings: Settings,
     pub images: Images,
+    pub apps: Apps,
 }
 
 #[derive(Clone)]
@@ -115,14 +116,16 @@ impl Fleet {
         let tasks = Tasks::load(&config).await?;
         let (settings, images) =
             (settings::Records::load(&*config.store).await?, images::Records::load(&*config.store, &registry).await?);
+        let apps = apps::State::load(&*config.store).await?;
         // Nothing below can fail, so no task is left running for a term that never began.
         let dispatch = Dispatch::start(&config, &registry, &budgets, seal, half).await;
         registry.serve_reports(&dispatch);
         let settings = Settings::start(settings, &dispatch, writer.clone());
         let inventory = Inventory::start(&config, &registry, &dispatch, &settings);
-        let imports = Imports::start(&config, &registry, &dispatch, &budgets);
         let origin = Origin::start(config.content.clone(), config.store.clone(), &dispatch);
         let images = Images::start(&config, images, origin.clone(), &dispatch, writer.clone());
+        let apps = Apps::start(&config, apps, origin.clone(), &dispatch, (access.clone(), settings.clone()));
+        let imports = Imports::start(&config, &dispatch, &budgets, apps.library().clone());
         let fleet = Self(Arc::new(Parts {
             term,
             budgets,
@@ -137,6 +140,7 @@ impl Fleet {
             origin,
             settings,
             images,
+            apps,
         }));
         // This write may fail: a root whose disk is full still serves the clusters that it has.
         fleet.writer.write(&fleet.persistent()).await;
@@ -147,8 +151,8 @@ impl Fleet {
         Ok(fleet)
     }
 
-    fn persistent(&self) -> [&dyn Persistent; 5] {
-        [&self.registry, &self.access, &self.audit, &self.settings, &self.images]
+    fn persistent(&self) -> [&dyn Persistent; 6] {
+        [&self.registry, &self.access, &self.audit, &self.settings, &self.images, &self.apps]
     }
 
     /// Ends the term, after saving what is left if the lease still holds.

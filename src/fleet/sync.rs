@@ -114,13 +114,11 @@ impl<S: Service> Syncer<S> {
             Backend::Local | Backend::Ote => false,
         };
         let outcome = match is_served {
-            true => {
-                match timeout(CALL_TIMEOUT, dispatch.call::<S>(&Owner::FLEET, site, &request)).await {
-                    Ok(Ok(response)) => Ok(response.value),
-                    Ok(Err(why)) => Err(why.reason),
-                    Err(_) => Err(Reason::new(Code::TIMEOUT, "the site has not replied")),
-                }
-            }
+            true => match timeout(CALL_TIMEOUT, dispatch.call::<S>(&Owner::FLEET, site, &request)).await {
+                Ok(Ok(response)) => Ok(response.value),
+                Ok(Err(why)) => Err(why.reason),
+                Err(_) => Err(Reason::new(Code::TIMEOUT, "the site has not replied")),
+            },
             false => Err(Reason::new(Code::VERSION, "it is not an enrolled site, with a controller of its own")),
         };
         let is_final = !outcome.as_ref().is_err_and(|reason| reason.code != Code::VERSION);

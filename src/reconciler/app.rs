@@ -99,7 +99,8 @@ impl App {
     pub(super) async fn load(site: &Arc<Site>, name: &AppName) -> Result<AppHandle, StoreError> {
         let mut record: Record = site.folder.load(&record_file(name), VERSION).await?.unwrap_or_default();
         record.installation.restart(now());
-        let digest = |file: &str| Digest::from_hex(file.strip_prefix(name.as_str())?.strip_prefix('.')?.strip_suffix(".zst")?);
+        let digest =
+            |file: &str| Digest::from_hex(file.strip_prefix(name.as_str())?.strip_prefix('.')?.strip_suffix(".zst")?);
         let objects = site.folder.names().await?.into_iter().filter_map(|file| Some((file.clone(), digest(&file)?)));
         let on_disk = OnDisk { record: Some(Digest::of(&[])), objects: objects.collect() };
         let app = Self::start(site, name, record, on_disk);
@@ -146,7 +147,9 @@ impl App {
     pub fn handle_order(&self, order: Order<Release, Uninstall>) {
         self.update(|record| {
             let is_blank = record.installation.status().is_blank();
-            record.recovered.extend(order.recovery.iter().filter(|_| is_blank).flat_map(|it| it.applied.iter().chain(&it.healthy)).cloned());
+            record.recovered.extend(
+                order.recovery.iter().filter(|_| is_blank).flat_map(|it| it.applied.iter().chain(&it.healthy)).cloned(),
+            );
             record.recovered.dedup();
             record.installation.handle_order(order, now());
         });
@@ -166,7 +169,10 @@ impl App {
     }
 
     /// In a task of its own, so that a caller that leaves cannot let a second write overtake the first.
-    async fn with_disk<F>(&self, work: impl FnOnce(Folder, tokio::sync::OwnedMutexGuard<OnDisk>) -> F) -> Result<(), StoreError>
+    async fn with_disk<F>(
+        &self,
+        work: impl FnOnce(Folder, tokio::sync::OwnedMutexGuard<OnDisk>) -> F,
+    ) -> Result<(), StoreError>
     where
         F: Future<Output = Result<(), StoreError>> + Send + 'static,
     {
@@ -206,8 +212,11 @@ impl App {
                     None => folder.remove(&file).await?,
                 }
                 on_disk.record = digest;
-                let needed = Vec::from_iter(record.installation.targets().chain(&record.recovered).map(|it| it.objects));
-                for file in Vec::from_iter(on_disk.objects.iter().filter(|it| !needed.contains(it.1)).map(|it| it.0.clone())) {
+                let needed =
+                    Vec::from_iter(record.installation.targets().chain(&record.recovered).map(|it| it.objects));
+                for file in
+                    Vec::from_iter(on_disk.objects.iter().filter(|it| !needed.contains(it.1)).map(|it| it.0.clone()))
+                {
                     folder.remove(&file).await?;
                     on_disk.objects.remove(&file);
                 }

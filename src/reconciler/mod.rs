@@ -25,7 +25,7 @@ use self::{
 pub use self::{
     deployer::Deployer,
     kubernetes::deployer as kubernetes,
-    objects::{FromRoot, ObjectSource},
+    objects::{FromRoot, ObjectSource, Progress},
 };
 use crate::{
     identity::random,
@@ -98,6 +98,11 @@ impl Reconciler {
         let (folder, run) = (Folder::Memory(Arc::default()), u64::from_le_bytes(random()));
         let site = Arc::new(Site { deployer, source, images: None, folder, news: News::default() });
         Self(Some(Arc::new(Shared { site, run, link: None, state: Mutex::default() })))
+    }
+
+    /// Has the root ask, although no link has come up.
+    pub fn announce(&self) {
+        self.0.iter().for_each(|shared| shared.site.news.announce());
     }
 
     /// Adds what the root calls. A cluster without Kubernetes has it too, to say so.

@@ -13,11 +13,7 @@ use crate::{
     compression,
     content::Content,
     manifest::{self, Manifests, Redactor},
-    message::{
-        Code, Reason,
-        app::AppName,
-        content::Digest,
-    },
+    message::{Code, Reason, app::AppName, content::Digest},
     services::{
         apps::{LocateObjects, ObjectsRequest, Release},
         ask,
@@ -70,7 +66,8 @@ impl ObjectSource for FromRoot {
                 progress(patch.len() as u64);
             }
             let base = base.filter(|_| located.has_base).map(|(_, base)| base).unwrap_or_default();
-            compute(patch.len() + base.len() / 8, move || compression::apply_patch(&base, &patch, manifest::MAX_BYTES)).await
+            compute(patch.len() + base.len() / 8, move || compression::apply_patch(&base, &patch, manifest::MAX_BYTES))
+                .await
         })
     }
 }
@@ -111,7 +108,8 @@ impl App {
         };
         let fetched = self.site.source.fetch(&self.name, objects, base, progress).await;
         let bytes = fetched.map_err(|reason| Fault::Transient(format!("cannot fetch the objects: {reason}")))?;
-        let pack = move |bytes: Vec<u8>| (Digest::of(&bytes) == objects).then(|| (compression::compress(&bytes), bytes));
+        let pack =
+            move |bytes: Vec<u8>| (Digest::of(&bytes) == objects).then(|| (compression::compress(&bytes), bytes));
         let (packed, bytes) = compute(bytes.len() / 8, move || pack(bytes))
             .await
             .ok_or_else(|| Fault::Transient("the objects that arrived are not the revision's".into()))?;
@@ -119,7 +117,11 @@ impl App {
         stored.map(|()| bytes).map_err(|error| Fault::Final(format!("the site cannot store the revision: {error}")))
     }
 
-    pub(super) async fn render(&self, release: &Release, progress: Progress<'_>) -> Result<(Rendered, Redactor), Fault> {
+    pub(super) async fn render(
+        &self,
+        release: &Release,
+        progress: Progress<'_>,
+    ) -> Result<(Rendered, Redactor), Fault> {
         let (bytes, values) = (self.objects(release.objects, progress).await?, release.values.clone());
         let rendered = compute(bytes.len() / 8, move || Manifests::decode(&bytes)?.render(&values)).await;
         let (objects, redactor) = rendered.map_err(|error| Fault::Final(error.to_string()))?;

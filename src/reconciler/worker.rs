@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     manifest::Redactor,
-    message::{Reason, app::{Drift, DriftMode}},
+    message::{
+        Reason,
+        app::{Drift, DriftMode},
+    },
     rollout::{Attempt, Offer, Phase, Staging, Target, Work},
     services::apps::{MAX_DRIFTS, Release, RevisionId, Uninstall},
     text,
@@ -180,7 +183,9 @@ impl App {
             let Some(store) = &self.site.images else { return Ok(()) };
             self.update(|record| {
                 record.images.iter_mut().filter(|it| it.0 == revision).for_each(|it| it.1.extend(images.clone()));
-                record.images.extend(record.images.iter().all(|it| it.0 != revision).then(|| (revision, images.clone())));
+                record
+                    .images
+                    .extend(record.images.iter().all(|it| it.0 != revision).then(|| (revision, images.clone())));
             });
             self.pin_images().await;
             let note = |held, cause: Option<Reason>| {
@@ -196,7 +201,9 @@ impl App {
             loop {
                 report(match timeout(STALLED_AFTER, arrivals.changed()).await {
                     Ok(_) => Staging::Fetching,
-                    Err(_) => Staging::Stalled(hindrance.lock().clone().unwrap_or_else(|| "its transfer has stalled".into())),
+                    Err(_) => {
+                        Staging::Stalled(hindrance.lock().clone().unwrap_or_else(|| "its transfer has stalled".into()))
+                    }
                 });
             }
         };
@@ -381,6 +388,12 @@ impl App {
     fn empty_session(&self) -> Session<'_> {
         let (digest, namespace, user, adopt, objects) = Default::default();
         let rendered = Rendered { app: self.name.clone(), digest, namespace, user, adopt, objects };
-        Session { app: self, rendered, redactor: Redactor::default(), waiting: Default::default(), reports_waiting: true }
+        Session {
+            app: self,
+            rendered,
+            redactor: Redactor::default(),
+            waiting: Default::default(),
+            reports_waiting: true,
+        }
     }
 }

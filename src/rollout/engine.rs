@@ -46,13 +46,20 @@ pub trait Clusters<R> {
 /// Why a rollout waits or has stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cause {
-    Failures { count: usize, first: ClusterName, error: String },
+    Failures {
+        count: usize,
+        first: ClusterName,
+        error: String,
+    },
     AllSkipped,
     /// In the driver's own words.
-    Halted(String),
+    Other(String),
     PausedBy(String),
     AwaitsPromotion,
-    Silent { count: usize, first: ClusterName },
+    Silent {
+        count: usize,
+        first: ClusterName,
+    },
     NoCanary,
     Restored,
 }
@@ -173,7 +180,8 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     }
 
     pub fn take_changes(&mut self) -> Changes<R, X> {
-        let head = (self.stored_head.as_ref() != Some(&self.head)).then(|| self.stored_head.insert(self.head.clone()).clone());
+        let head =
+            (self.stored_head.as_ref() != Some(&self.head)).then(|| self.stored_head.insert(self.head.clone()).clone());
         let changed = std::mem::take(&mut self.changed).into_iter();
         Changes { head, placements: changed.map(|name| (name.clone(), self.placements.get(&name).cloned())).collect() }
     }
@@ -285,7 +293,12 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         self.held.extend(self.placements.keys().cloned());
     }
 
-    pub fn show<'a>(&'a self, name: &ClusterName, placement: &'a Placement<R, X>, fleet: &impl Clusters<R>) -> Shown<'a, R> {
+    pub fn show<'a>(
+        &'a self,
+        name: &ClusterName,
+        placement: &'a Placement<R, X>,
+        fleet: &impl Clusters<R>,
+    ) -> Shown<'a, R> {
         let (head, derived, trouble) = (&self.head, &placement.derived, placement.trouble());
         let is_online = fleet.presence(name) == Some(Presence::Online);
         let failure = placement.failure.as_ref().filter(|it| head.stands(placement, &it.target, it.attempt));
@@ -312,7 +325,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             _ if is_behind && !is_online => (ClusterState::Deferred, error, Some("offline")),
             _ if is_behind && fleet.is_in_maintenance(name) => (ClusterState::Deferred, error, Some("in maintenance")),
             Some(Staging::Stalled(cause)) => (ClusterState::Deferred, error, Some(cause.as_str())),
-            Some(Staging::Ready) if head.state == RolloutState::Paused => (ClusterState::Waiting, error, Some("paused")),
+            Some(Staging::Ready) if head.state == RolloutState::Paused => {
+                (ClusterState::Waiting, error, Some("paused"))
+            }
             Some(Staging::Ready) => (ClusterState::Waiting, error, Some("for its window")),
             _ if placement.offer.is_some() => (ClusterState::Progressing, error, Some("fetching")),
             _ if trouble.is_some() => (ClusterState::Degraded, trouble, None),
@@ -330,13 +345,21 @@ impl<R: Clone + PartialEq> Head<R> {
     /// Whether a failure still counts. One of `revision` does so until that is started or resumed again.
     pub(super) fn stands<X>(&self, placement: &Placement<R, X>, target: &Target<R>, attempt: Attempt) -> bool {
         match target.revision == self.revision {
-            true => attempt.rollout >= self.serial && placement.derived.wanted.as_ref().is_none_or(|it| it == target || it.revision != target.revision),
+            true => {
+                attempt.rollout >= self.serial
+                    && placement.derived.wanted.as_ref().is_none_or(|it| it == target || it.revision != target.revision)
+            }
             false => placement.derived.wanted.as_ref() == Some(target),
         }
     }
 
     /// What the cluster should run, and under which rollout. `None` leaves it as it is.
-    fn wanted<X: Clone>(&self, name: &ClusterName, placement: &Placement<R, X>, fleet: &impl Clusters<R>) -> Option<(Target<R>, u64)> {
+    fn wanted<X: Clone>(
+        &self,
+        name: &ClusterName,
+        placement: &Placement<R, X>,
+        fleet: &impl Clusters<R>,
+    ) -> Option<(Target<R>, u64)> {
         let target = |revision: &R| Some(Target { revision: revision.clone(), inputs: fleet.inputs(name, revision)? });
         if self.has_reached(placement.wave) {
             return Some((target(&self.revision)?, self.serial));
@@ -350,7 +373,13 @@ impl<R: Clone + PartialEq> Head<R> {
     }
 
     /// Brings a cluster's offer and go-ahead in line with the rollout.
-    fn decide<X: Clone>(&self, name: &ClusterName, placement: &mut Placement<R, X>, fleet: &impl Clusters<R>, now: Duration) {
+    fn decide<X: Clone>(
+        &self,
+        name: &ClusterName,
+        placement: &mut Placement<R, X>,
+        fleet: &impl Clusters<R>,
+        now: Duration,
+    ) {
         if placement.derived.is_targeted && placement.removal.is_some() && !self.is_restored {
             // How far the removal has come is unknown, so the site is asked.
             *placement = Placement { last_number: placement.last_number, ..Placement::default() };
@@ -361,12 +390,15 @@ impl<R: Clone + PartialEq> Head<R> {
         let has_it = placement.heading_for().is_some_and(|target| target.revision == *self.targeting());
         let is_skipped = obstacle.is_some() && !has_it && !placement.must_return;
         placement.derived.obstacle = obstacle.filter(|_| is_skipped).map(str::to_owned);
-        placement.wave = (placement.derived.is_targeted && !is_skipped).then(|| placement.wave.unwrap_or(self.last_wave));
+        placement.wave =
+            (placement.derived.is_targeted && !is_skipped).then(|| placement.wave.unwrap_or(self.last_wave));
         let wanted = if is_active && !is_skipped { self.wanted(name, placement, fleet) } else { None };
         placement.derived.wanted = wanted.as_ref().map(|(target, _)| target.clone());
 
-        let is_rollback = placement.must_return && wanted.as_ref().is_some_and(|it| it.1 <= self.completed_serial || self.is_rollback);
-        let is_paused = self.state == RolloutState::Paused && wanted.as_ref().is_some_and(|it| it.1 > self.completed_serial);
+        let is_rollback = placement.must_return
+            && wanted.as_ref().is_some_and(|it| it.1 <= self.completed_serial || self.is_rollback);
+        let is_paused =
+            self.state == RolloutState::Paused && wanted.as_ref().is_some_and(|it| it.1 > self.completed_serial);
         let windows = &self.policy.windows;
         let may_start = fleet.presence(name) == Some(Presence::Online)
             && !fleet.is_in_maintenance(name)
@@ -383,19 +415,24 @@ impl<R: Clone + PartialEq> Head<R> {
         };
         let needed = wanted.filter(|(target, _)| placement.heading_for() != Some(target) && !is_refused(target));
         let Some((target, rollout)) = needed else {
-            placement.must_return &= placement.is_on_trial() || placement.heading_for() != placement.derived.wanted.as_ref();
+            placement.must_return &=
+                placement.is_on_trial() || placement.heading_for() != placement.derived.wanted.as_ref();
             return placement.offer = None;
         };
         if placement.offer.as_ref().is_none_or(|offer| offer.target != target || offer.attempt.rollout != rollout) {
             let Policy { soak, deadline, on_failure, .. } = self.policy;
             let soak = if is_rollback && target.revision != self.revision { Duration::ZERO } else { soak };
-            let terms = Terms { soak, deadline, rolls_back: on_failure == OnFailure::Rollback && !is_rollback, is_rollback };
-            placement.offer = Some(Offer { attempt: Attempt { rollout, number: placement.next_number(now) }, target, terms });
+            let terms =
+                Terms { soak, deadline, rolls_back: on_failure == OnFailure::Rollback && !is_rollback, is_rollback };
+            placement.offer =
+                Some(Offer { attempt: Attempt { rollout, number: placement.next_number(now) }, target, terms });
         }
         let is_ready = placement.staging() == Some(&Staging::Ready) && !placement.derived.has_lost_disk;
         if let Some(offer) = placement.offer.take_if(|_| is_ready && may_start) {
             let healthy = placement.status.as_ref().and_then(|status| status.healthy.as_ref()).map(|it| &it.revision);
-            if let Some(healthy) = healthy.filter(|healthy| **healthy != offer.target.revision && !placement.must_return) {
+            if let Some(healthy) =
+                healthy.filter(|healthy| **healthy != offer.target.revision && !placement.must_return)
+            {
                 placement.before = Some(healthy.clone());
             }
             placement.go_ahead = Some(GoAhead { offer, at: now });

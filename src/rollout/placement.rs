@@ -208,7 +208,9 @@ impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
             (Some((number, how)), ..) => Step::Remove(*number, how.clone()),
             (_, Some(go_ahead), _) if self.derived.may_send_start => Step::Start(go_ahead.offer.attempt),
             (.., Some(offer)) if is_lost || self.staging().is_none() => Step::Stage(offer.clone()),
-            (_, go_ahead, None) if is_lost || has_leftovers || (go_ahead.is_some() && self.phase().is_none()) => Step::Keep,
+            (_, go_ahead, None) if is_lost || has_leftovers || (go_ahead.is_some() && self.phase().is_none()) => {
+                Step::Keep
+            }
             _ => return None,
         };
         // A site that has lost its disk would otherwise say that it had nothing to remove.

@@ -76,7 +76,10 @@ pub enum Phase {
     Soaking,
     /// It has been healthy for the whole soak.
     Passed,
-    Failed { error: String, is_returning: bool },
+    Failed {
+        error: String,
+        is_returning: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -70,7 +70,9 @@ impl<T: Clone + PartialEq, X: Clone> Installation<T, X> {
     }
 
     pub fn handle_order(&mut self, Order { step, recovery }: Order<T, X>, now: Duration) {
-        if let Some(known) = recovery.filter(|_| self.trial.is_none() && self.applied.is_none() && self.removal.is_none()) {
+        if let Some(known) =
+            recovery.filter(|_| self.trial.is_none() && self.applied.is_none() && self.removal.is_none())
+        {
             self.trial = known.trial.map(|(offer, phase)| Trial::new(offer, phase, now));
             (self.applied, self.healthy) = (known.applied, known.healthy);
         }

@@ -6,7 +6,7 @@ use super::{
     engine::{Cause, Clusters, Presence, Rollout},
     placement::{Failure, Placement},
     policy::{Amount, OnFailure, Policy, Wave},
-    protocol::Staging,
+    protocol::{Attempt, Staging},
     state::RolloutState,
 };
 use crate::{message::ClusterName, selector::LabelSelector};
@@ -52,17 +52,10 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     }
 
     fn begin(&mut self, revision: R, policy: Policy, is_rollback: bool, fleet: &impl Clusters<R>, now: Duration) {
-        if self.head.is_restored {
-            self.resend_all();
-        }
         let head = &mut self.head;
-        // What a backup calls completed, or orders to be removed, may be far behind the sites.
+        // What a backup calls completed may be far behind the sites.
         if head.is_restored || head.is_deleted {
             head.completed = None;
-        }
-        if std::mem::take(&mut head.is_restored) {
-            let removing = self.placements.iter_mut().filter_map(|(name, it)| it.removal.take().map(|_| name.clone()));
-            self.changed.extend(removing);
         }
         head.next_serial(now);
         if is_rollback {
@@ -79,7 +72,8 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     /// Attempts that have begun keep their terms.
     pub fn set_policy(&mut self, policy: Policy, fleet: &impl Clusters<R>, now: Duration) {
         let has_new_waves = self.head.policy.waves != policy.waves;
-        let on_failure = if self.head.is_rollback && self.head.is_running() { OnFailure::Halt } else { policy.on_failure };
+        let on_failure =
+            if self.head.is_rollback && self.head.is_running() { OnFailure::Halt } else { policy.on_failure };
         self.head.policy = Policy { on_failure, ..policy };
         if has_new_waves && self.head.is_running() { self.plan(fleet, now) } else { self.review_all(fleet, now) }
     }
@@ -99,7 +93,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
                 }
                 Wave::Selector(selector) => {
                     let selector = selector.parse::<LabelSelector>().ok();
-                    let matches = |name: &mut ClusterName| selector.as_ref().zip(fleet.labels(name)).is_some_and(|(it, labels)| it.matches(labels));
+                    let matches = |name: &mut ClusterName| {
+                        selector.as_ref().zip(fleet.labels(name)).is_some_and(|(it, labels)| it.matches(labels))
+                    };
                     rest.extract_if(.., matches).collect()
                 }
             };
@@ -120,11 +116,19 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         self.advance_waves(fleet, now);
     }
 
-    fn standing(&self, name: &ClusterName, placement: &Placement<R, X>, fleet: &impl Clusters<R>, now: Duration) -> Standing {
+    fn standing(
+        &self,
+        name: &ClusterName,
+        placement: &Placement<R, X>,
+        fleet: &impl Clusters<R>,
+        now: Duration,
+    ) -> Standing {
         let head = &self.head;
-        let has_failed = |it: &Failure<R>| it.target.revision == head.revision && head.stands(placement, &it.target, it.attempt);
+        let has_failed =
+            |it: &Failure<R>| it.target.revision == head.revision && head.stands(placement, &it.target, it.attempt);
         let has_it = placement.heading_for().is_some_and(|target| target.revision == head.revision);
-        let is_late = placement.go_ahead.as_ref().is_some_and(|it| now >= it.at.saturating_add(it.offer.terms.deadline));
+        let is_late =
+            placement.go_ahead.as_ref().is_some_and(|it| now >= it.at.saturating_add(it.offer.terms.deadline));
         let is_offline = fleet.presence(name) == Some(Presence::Offline);
         match placement.staging() {
             _ if placement.failure.as_ref().is_some_and(has_failed) => Standing::Failed,
@@ -144,7 +148,10 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             tally.members += 1;
             if wave > head.wave {
                 tally.has_later_wave = true;
-                if tally.first_available.is_none() && fleet.presence(name) == Some(Presence::Online) && is_available(name, fleet) {
+                if tally.first_available.is_none()
+                    && fleet.presence(name) == Some(Presence::Online)
+                    && is_available(name, fleet)
+                {
                     tally.first_available = Some(name.clone());
                 }
                 continue;
@@ -204,7 +211,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         self.set_state(RolloutState::Progressing, lacks_canary.then_some(Cause::NoCanary), fleet, now);
         match tally.has_later_wave {
             _ if tally.is_busy || lacks_canary => return false,
-            true if self.head.policy.manual => self.set_state(RolloutState::Paused, Some(Cause::AwaitsPromotion), fleet, now),
+            true if self.head.policy.manual => {
+                self.set_state(RolloutState::Paused, Some(Cause::AwaitsPromotion), fleet, now)
+            }
             _ => self.pass_wave(fleet, now),
         }
         true
@@ -213,8 +222,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     fn fail_degraded(&mut self, name: &ClusterName, fleet: &impl Clusters<R>, now: Duration) {
         let rollout = self.head.serial;
         self.edit(name, fleet, now, |placement| {
-            let (error, target) = (placement.trouble().unwrap_or_default().to_owned(), placement.derived.wanted.clone());
-            let attempt = super::Attempt { rollout, number: placement.next_number(now) };
+            let (error, target) =
+                (placement.trouble().unwrap_or_default().to_owned(), placement.derived.wanted.clone());
+            let attempt = Attempt { rollout, number: placement.next_number(now) };
             placement.failure = target.map(|target| Failure { attempt, target, error });
             placement.derived.degraded_since = None;
         });
@@ -257,7 +267,10 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
 
     /// Returns false unless it was running.
     pub fn halt(&mut self, why: String, fleet: &impl Clusters<R>, now: Duration) -> bool {
-        self.head.is_running().then(|| self.set_state(RolloutState::Halted, Some(Cause::Halted(why)), fleet, now)).is_some()
+        self.head
+            .is_running()
+            .then(|| self.set_state(RolloutState::Halted, Some(Cause::Other(why)), fleet, now))
+            .is_some()
     }
 
     /// No go-ahead is given until it is resumed. Returns false unless it was running.
@@ -299,6 +312,8 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     /// Orders every cluster to remove it. The rollout can be dropped once it has no placement left.
     pub fn delete(&mut self, how: &X, fleet: &impl Clusters<R>, now: Duration) {
         (self.head.is_deleted, self.head.is_restored) = (true, false);
-        Vec::from_iter(self.placements.keys().cloned()).iter().for_each(|name| self.remove(name, how.clone(), fleet, now));
+        Vec::from_iter(self.placements.keys().cloned())
+            .iter()
+            .for_each(|name| self.remove(name, how.clone(), fleet, now));
     }
 }

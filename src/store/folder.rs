@@ -49,7 +49,9 @@ impl Folder {
 
     pub async fn read(&self, name: &str) -> Result<Option<Bytes>, StoreError> {
         match self {
-            Self::Disk(folder) => on_disk(folder.join(name), |path| unless_absent(fs::read(path).map(Bytes::from))).await,
+            Self::Disk(folder) => {
+                on_disk(folder.join(name), |path| unless_absent(fs::read(path).map(Bytes::from))).await
+            }
             Self::Memory(files) => Ok(files.lock().get(name).cloned()),
         }
     }

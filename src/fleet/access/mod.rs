@@ -152,7 +152,12 @@ impl Access {
         if name == ADMIN {
             return Some(Caller::admin());
         }
-        caller(&self.users.lock().records.get(name).filter(|stored| Timestamp::now() < stored.user.expires)?.user).ok()
+        caller(&self.user(name)?).ok()
+    }
+
+    /// Unless their credentials have expired.
+    pub(super) fn user(&self, name: &str) -> Option<User> {
+        self.users.lock().records.get(name).map(|stored| stored.user.clone()).filter(|it| Timestamp::now() < it.expires)
     }
 
     pub async fn add_user(&self, asked: NewUser) -> Result<CreatedUser, Refusal> {

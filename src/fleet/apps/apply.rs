@@ -56,7 +56,9 @@ fn pack(bytes: &[u8], data: &mut Vec<(Digest, Bytes)>) -> Data {
 
 fn parse_vars(json: &str) -> Result<Vars, Refusal> {
     if json.len() > MAX_VARS_BYTES {
-        return Err(Refused::TooLarge.because(format!("the variables have at most {} MiB; give fewer", MAX_VARS_BYTES / MIB)));
+        return Err(
+            Refused::TooLarge.because(format!("the variables have at most {} MiB; give fewer", MAX_VARS_BYTES / MIB))
+        );
     }
     // The parser's own words would quote a value.
     let shape = "vars must be a JSON object that gives each cluster's name an object of texts";
@@ -73,10 +75,15 @@ fn parse_vars(json: &str) -> Result<Vars, Refusal> {
 
 fn check_namespace(namespace: &str) -> Result<(), Refusal> {
     let is_inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if (1..=63).contains(&namespace.len()) && namespace.chars().all(is_inner) && namespace.trim_matches('-') == namespace {
+    if (1..=63).contains(&namespace.len())
+        && namespace.chars().all(is_inner)
+        && namespace.trim_matches('-') == namespace
+    {
         return Ok(());
     }
-    Err(Refusal::invalid(format!("\"{namespace}\" is not a namespace; use up to 63 lower-case letters, digits and '-'")))
+    Err(Refusal::invalid(format!(
+        "\"{namespace}\" is not a namespace; use up to 63 lower-case letters, digits and '-'"
+    )))
 }
 
 async fn compute<T: Send + 'static>(work: impl FnOnce() -> Result<T, Refusal> + Send + 'static) -> Result<T, Refusal> {
@@ -91,7 +98,8 @@ impl Apps {
         let draft = self.draft(caller, new).await?;
         let targets = self.survey(&draft.revision.grant).await;
         let names = Vec::from_iter(targets.iter().map(|(cluster, _)| cluster.clone()));
-        let (draft, warnings) = compute(move || check_values(&draft, &targets).map(|warnings| (draft, warnings))).await?;
+        let (draft, warnings) =
+            compute(move || check_values(&draft, &targets).map(|warnings| (draft, warnings))).await?;
         let mut applied = match is_dry_run {
             true => Box::pin(self.rehearse(&name, caller, draft, &names)).await?,
             false => {
@@ -117,7 +125,9 @@ impl Apps {
         let kept_targets = last.as_ref().map(|last| last.grant.targets.clone());
         let targets = targets.or(kept_targets.clone()).unwrap_or_default();
         if targets.selector()?.names.is_some_and(|list| list.exact().contains("root")) {
-            return Err(Refusal::invalid("the root's own cluster takes no apps; `cluster import` it under another name"));
+            return Err(Refusal::invalid(
+                "the root's own cluster takes no apps; `cluster import` it under another name",
+            ));
         }
         // Targets that were right once stay right when a cluster that they name is removed.
         if kept_targets.as_ref() != Some(&targets) {
@@ -126,7 +136,8 @@ impl Apps {
         let namespace = namespace.or(last.as_ref().map(|last| last.namespace.clone())).unwrap_or("default".into());
         check_namespace(&namespace)?;
         let rights = self.rights_of(&caller.name).filter(|rights| rights.role == caller.role);
-        let rights = rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
+        let rights =
+            rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
         let (grant, author) = (Grant::new(&caller.name, rights, targets), caller.name.clone());
         let drift = drift.or(last.as_ref().map(|last| last.drift)).unwrap_or_default();
         // Another operator could write them into any object, and read them there.
@@ -139,7 +150,10 @@ impl Apps {
                 Some(json) => Arc::new(parse_vars(&json)?),
                 None => kept_vars.map(|last| last.var_values).unwrap_or_default(),
             };
-            let vars = serde_json::to_vec(&var_values).ok().filter(|_| !var_values.is_empty()).map(|json| pack(&json, &mut data));
+            let vars = serde_json::to_vec(&var_values)
+                .ok()
+                .filter(|_| !var_values.is_empty())
+                .map(|json| pack(&json, &mut data));
             let revision = Revision {
                 id: RevisionId { number: 0, id: u64::from_le_bytes(random()) },
                 author,
@@ -170,7 +184,9 @@ impl Apps {
             let state = &mut *self.shared.state.lock();
             let reached = state.sites.iter().filter(|(name, site)| grant.reaches(name, &site.facts.labels));
             let targets = Vec::from_iter(reached.map(|(name, _)| name.clone()));
-            let is_unheard = |name: &&ClusterName| state.sites[*name].facts.presence == Presence::Online && !state.sites[*name].is_heard();
+            let is_unheard = |name: &&ClusterName| {
+                state.sites[*name].facts.presence == Presence::Online && !state.sites[*name].is_heard()
+            };
             let unheard = Vec::from_iter(targets.iter().filter(is_unheard).cloned());
             unheard.iter().for_each(|name| state.ask(name));
             (targets, unheard)
@@ -183,19 +199,30 @@ impl Apps {
         });
         let _ = tokio::time::timeout(SURVEY_DEADLINE, async { all_heard.await.is_ok() }).await;
         let state = self.shared.state.lock();
-        let labels = |name: &ClusterName| state.sites.get(name).filter(|it| it.obstacle().is_none()).map(|it| it.facts.labels.clone());
+        let labels = |name: &ClusterName| {
+            state.sites.get(name).filter(|it| it.obstacle().is_none()).map(|it| it.facts.labels.clone())
+        };
         targets.into_iter().map(|name| (name.clone(), labels(&name))).collect()
     }
 
-    async fn rehearse(&self, name: &AppName, caller: &Caller, draft: Draft, targets: &[ClusterName]) -> Result<Applied, Refusal> {
+    async fn rehearse(
+        &self,
+        name: &AppName,
+        caller: &Caller,
+        draft: Draft,
+        targets: &[ClusterName],
+    ) -> Result<Applied, Refusal> {
         let mut groups = BTreeMap::<(Option<u32>, Vec<String>), Vec<ClusterName>>::new();
         let (mut applied, old) = {
             let state = self.shared.state.lock();
             let app = state.apps.get(name).filter(|app| !app.is_gone());
-            for cluster in targets.iter().filter(|name| state.sites.get(*name).is_some_and(|it| it.obstacle().is_none())) {
+            for cluster in
+                targets.iter().filter(|name| state.sites.get(*name).is_some_and(|it| it.obstacle().is_none()))
+            {
                 let from = app.and_then(|app| app.record.revision(app.rollout.placements().get(cluster)?.applied()?));
                 let value = |revision: &Revision, key: &String| revision.var_values.get(cluster)?.get(key).cloned();
-                let is_changed = |key: &&String| from.is_some_and(|from| value(from, key) != value(&draft.revision, key));
+                let is_changed =
+                    |key: &&String| from.is_some_and(|from| value(from, key) != value(&draft.revision, key));
                 let vars = draft.revision.placeholders.vars.iter().filter(is_changed).cloned().collect();
                 groups.entry((from.map(|from| from.id.number), vars)).or_default().push(cluster.clone());
             }
@@ -209,7 +236,10 @@ impl Apps {
                     None => Default::default(),
                 };
                 let new = new.clone();
-                diffs.insert(from, compute(move || Ok(new.manifests.diff(&new.revision.namespace, &manifests, &namespace))).await?);
+                diffs.insert(
+                    from,
+                    compute(move || Ok(new.manifests.diff(&new.revision.namespace, &manifests, &namespace))).await?,
+                );
             }
             let diff = diffs[&from].clone();
             if !diff.is_empty() || !vars.is_empty() {
@@ -231,12 +261,18 @@ fn check_values(draft: &Draft, targets: &[(ClusterName, Option<Arc<Labels>>)]) -
     let able = targets.iter().filter_map(|(cluster, labels)| Some((cluster, labels.as_ref()?)));
     let mut faults = able.filter_map(|(cluster, labels)| check(&draft.revision.values(cluster, labels)).err());
     if let Some(first) = faults.next() {
-        let others = Some(faults.count()).filter(|count| *count > 0).map(|count| format!(" ({count} more clusters have such a fault)"));
+        let others = Some(faults.count())
+            .filter(|count| *count > 0)
+            .map(|count| format!(" ({count} more clusters have such a fault)"));
         return Err(Refusal::invalid(format!("{first}{}", others.unwrap_or_default())));
     }
     let targeted = BTreeSet::from_iter(targets.iter().map(|(cluster, _)| cluster));
-    let unused = Vec::from_iter(draft.revision.var_values.keys().filter(|cluster| !targeted.contains(cluster)).cloned());
-    Ok(Vec::from_iter((!unused.is_empty()).then(|| format!("the variables have rows for {}, which the app does not target now", name_some(&unused)))))
+    let unused =
+        Vec::from_iter(draft.revision.var_values.keys().filter(|cluster| !targeted.contains(cluster)).cloned());
+    Ok(Vec::from_iter(
+        (!unused.is_empty())
+            .then(|| format!("the variables have rows for {}, which the app does not target now", name_some(&unused))),
+    ))
 }
 
 /// What an input means for an app.
@@ -250,7 +286,8 @@ enum Meaning {
 impl App {
     fn meaning(&self, name: &AppName, new: &Revision) -> Result<Meaning, Refusal> {
         let head = self.rollout.head();
-        let fallback = self.record.revision(head.targeting()).filter(|it| it.id != head.revision && it.has_input_of(new));
+        let fallback =
+            self.record.revision(head.targeting()).filter(|it| it.id != head.revision && it.has_input_of(new));
         let is_rolled_back = |it: &&Revision| it.state == Some(RolloutState::RolledBack) && it.has_input_of(new);
         match self.record.revisions.values().rfind(is_rolled_back) {
             _ if head.is_deleted => Ok(Meaning::New),
@@ -259,7 +296,8 @@ impl App {
             Some(failed) => {
                 let number = failed.id.number;
                 let is_newest = self.record.revisions.keys().next_back() == Some(&number);
-                let command = if is_newest { format!("resume {name}") } else { format!("rollback {name} --to {number}") };
+                let command =
+                    if is_newest { format!("resume {name}") } else { format!("rollback {name} --to {number}") };
                 Err(Refused::Conflict.because(format!(
                     "this is revision {number} of {name}, which was rolled back; change it, or try it again with \
                      `clustercontroller app {command}`"
@@ -282,14 +320,18 @@ impl State {
     /// The clusters that have the app and that `grant` does not reach, and whether the app still targets any of them.
     fn left_out(&self, name: &AppName, grant: &Grant) -> (Vec<ClusterName>, bool) {
         let placements = self.apps.get(name).into_iter().flat_map(|app| app.rollout.placements());
-        let is_reached = |cluster| self.sites.get(cluster).is_some_and(|site| grant.reaches(cluster, &site.facts.labels));
-        let left = Vec::from_iter(placements.filter(|(cluster, it)| it.may_have_objects() && !it.is_removing() && !is_reached(*cluster)));
+        let is_reached =
+            |cluster| self.sites.get(cluster).is_some_and(|site| grant.reaches(cluster, &site.facts.labels));
+        let left = Vec::from_iter(
+            placements.filter(|(cluster, it)| it.may_have_objects() && !it.is_removing() && !is_reached(*cluster)),
+        );
         (left.iter().map(|(cluster, _)| (*cluster).clone()).collect(), left.iter().any(|(_, it)| it.is_targeted()))
     }
 
     fn preview(&self, name: &AppName, caller: &Caller, draft: &Draft) -> Result<Applied, Refusal> {
         let app = self.apps.get(name).filter(|app| !app.is_gone());
-        let created = app.map_or(Ok(true), |app| app.meaning(name, &draft.revision).map(|it| matches!(it, Meaning::New)))?;
+        let created =
+            app.map_or(Ok(true), |app| app.meaning(name, &draft.revision).map(|it| matches!(it, Meaning::New)))?;
         let summary = match app.filter(|_| !created) {
             Some(app) => view::summary(name, app, caller, &self.sites, None),
             None => {
@@ -313,7 +355,8 @@ impl State {
         let stored: usize = self.apps.values().flat_map(|app| app.record.data().into_values()).sum();
         if stored + new.data().map(|data| data.stored_bytes).sum::<usize>() > MAX_STORED_BYTES {
             let limit = MAX_STORED_BYTES / MIB;
-            return Err(Refused::TooLarge.because(format!("the revisions of all apps take at most {limit} MiB, compressed; delete an app")));
+            return Err(Refused::TooLarge
+                .because(format!("the revisions of all apps take at most {limit} MiB, compressed; delete an app")));
         }
         Ok(())
     }
@@ -322,13 +365,18 @@ impl State {
         let Draft { mut revision, data, policy, based_on, .. } = draft;
         let existing = self.apps.get(name).filter(|app| !app.is_gone());
         if existing.is_some_and(|app| Some(app.current().id) != based_on) {
-            return Err(Refused::Conflict.because(format!("{name} was changed by another call meanwhile; run this again")));
+            return Err(
+                Refused::Conflict.because(format!("{name} was changed by another call meanwhile; run this again"))
+            );
         }
         existing.map(|app| app.check_change(name, caller, &self.sites)).transpose()?;
         let meaning = existing.map_or(Ok(Meaning::New), |app| app.meaning(name, &revision))?;
         let (mut removed, is_narrower) = self.left_out(name, &revision.grant);
         if is_narrower && !yes && matches!(meaning, Meaning::New) {
-            let text = format!("the new targets leave out {}, which would lose {name}; add --yes to agree", name_some(&removed));
+            let text = format!(
+                "the new targets leave out {}, which would lose {name}; add --yes to agree",
+                name_some(&removed)
+            );
             return Err(Refused::Unconfirmed.because(text));
         }
         let created = matches!(meaning, Meaning::New);
@@ -374,11 +422,19 @@ impl State {
         let mut warnings = Vec::new();
         if yes {
             let how = Uninstall { user: caller.impersonation(), keep_objects: false };
-            app.drive(sites, |rollout, fleet, now| removed.iter().for_each(|it| rollout.remove(it, how.clone(), fleet, now)));
+            app.drive(sites, |rollout, fleet, now| {
+                removed.iter().for_each(|it| rollout.remove(it, how.clone(), fleet, now))
+            });
         } else if !removed.is_empty() {
             let clusters = name_some(&std::mem::take(&mut removed));
             warnings.push(format!("{name} no longer targets {clusters}, and stays there; add --yes to remove it"));
         }
-        Ok(Applied { app: view::summary(name, app, caller, sites, None), created, removed, differences: Vec::new(), warnings })
+        Ok(Applied {
+            app: view::summary(name, app, caller, sites, None),
+            created,
+            removed,
+            differences: Vec::new(),
+            warnings,
+        })
     }
 }

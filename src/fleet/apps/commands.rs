@@ -42,10 +42,13 @@ pub fn policy_with(kept: Policy, options: RolloutOptions) -> Result<Policy, Refu
         manual: manual.unwrap_or(kept.manual),
     };
     if policy.deadline.is_zero() || policy.deadline.max(policy.soak) > LONGEST_WAIT {
-        return Err(Refusal::invalid("the deadline must be above 0, and it and the soak at most 365d; give one such as 10m"));
+        return Err(Refusal::invalid(
+            "the deadline must be above 0, and it and the soak at most 365d; give one such as 10m",
+        ));
     }
     if policy.waves.len().max(policy.windows.len()) > MAX_WAVES {
-        return Err(Refused::TooLarge.because(format!("a rollout has at most {MAX_WAVES} waves and as many windows; give fewer")));
+        return Err(Refused::TooLarge
+            .because(format!("a rollout has at most {MAX_WAVES} waves and as many windows; give fewer")));
     }
     Ok(policy)
 }
@@ -105,7 +108,11 @@ impl App {
             (removed, "would lose the app".to_owned()),
             (unheard, "may go back, as nothing has been heard from there since".to_owned()),
         ];
-        risks.iter().filter(|(clusters, _)| !clusters.is_empty()).map(|(clusters, risk)| format!("{} {risk}", name_some(clusters))).collect()
+        risks
+            .iter()
+            .filter(|(clusters, _)| !clusters.is_empty())
+            .map(|(clusters, risk)| format!("{} {risk}", name_some(clusters)))
+            .collect()
     }
 }
 
@@ -123,7 +130,8 @@ impl Apps {
         change: impl FnOnce(&mut App, &Sites, Rights) -> Result<(), Refusal>,
     ) -> Result<(Applied, Vec<ClusterName>), Refusal> {
         let rights = self.rights_of(&caller.name).filter(|rights| rights.role == caller.role);
-        let rights = rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
+        let rights =
+            rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
         let changed = {
             let mut state = self.shared.state.lock();
             let (app, sites) = state.for_change(name, caller)?;
@@ -153,7 +161,12 @@ impl Apps {
         .await
     }
 
-    pub async fn resume(&self, name: &AppName, caller: &Caller, yes: bool) -> Result<(Applied, Vec<ClusterName>), Refusal> {
+    pub async fn resume(
+        &self,
+        name: &AppName,
+        caller: &Caller,
+        yes: bool,
+    ) -> Result<(Applied, Vec<ClusterName>), Refusal> {
         self.change(name, caller, |app, sites, rights| {
             let head = app.rollout.head();
             let (state, current) = (head.state(), head.revision);
@@ -168,7 +181,8 @@ impl Apps {
             } else if head.is_deleted {
                 return Err(not_now(name, app, "resume"));
             } else if state == RolloutState::Complete && !view::counts(app, sites).contains_key(&ClusterState::Failed) {
-                let newest = app.record.revisions.values().next_back().filter(|it| it.state == Some(RolloutState::RolledBack));
+                let newest =
+                    app.record.revisions.values().next_back().filter(|it| it.state == Some(RolloutState::RolledBack));
                 let (id, policy) = (newest.ok_or_else(|| not_now(name, app, "resume"))?.id, app.record.policy.clone());
                 app.order_as(id.number, caller, rights);
                 app.drive(sites, |rollout, fleet, now| rollout.start(id, policy, fleet, now));
@@ -195,13 +209,26 @@ impl Apps {
             }
             let left = head.revision;
             let completed = head.completed.filter(|completed| *completed != left).map(|id| id.number);
-            let earlier = revisions.range(..left.number).rfind(|(_, it)| it.was_completed && it.state != Some(RolloutState::RolledBack));
-            let none = || format!("{name} has no completed revision before {}; name one with --to, from `app history`", left.number);
-            let number = to.or(completed).or(earlier.map(|it| *it.0)).ok_or_else(|| Refused::Conflict.because(none()))?;
-            let missing = || Refused::NotFound.because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"));
+            let earlier = revisions
+                .range(..left.number)
+                .rfind(|(_, it)| it.was_completed && it.state != Some(RolloutState::RolledBack));
+            let none = || {
+                format!(
+                    "{name} has no completed revision before {}; name one with --to, from `app history`",
+                    left.number
+                )
+            };
+            let number =
+                to.or(completed).or(earlier.map(|it| *it.0)).ok_or_else(|| Refused::Conflict.because(none()))?;
+            let missing = || {
+                Refused::NotFound
+                    .because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"))
+            };
             let id = revisions.get(&number).ok_or_else(missing)?.id;
             if id == left {
-                return Err(Refused::Conflict.because(format!("{name} is at revision {number}; `app resume` tries that again")));
+                return Err(
+                    Refused::Conflict.because(format!("{name} is at revision {number}; `app resume` tries that again"))
+                );
             }
             let kept = app.record.policy.clone();
             let policy = policy_with(if options.waves.is_some() { kept } else { at_once(kept) }, options)?;
@@ -209,7 +236,8 @@ impl Apps {
             app.roll_back(id, policy, sites);
             let is_news = |it: &&mut Revision| number < left.number && it.state != Some(RolloutState::RolledBack);
             if let Some(left) = app.record.revisions.get_mut(&left.number).filter(is_news) {
-                (left.state, left.cause) = (Some(RolloutState::RolledBack), Some(Cause::Other(format!("rolled back by {}", caller.name))));
+                (left.state, left.cause) =
+                    (Some(RolloutState::RolledBack), Some(Cause::Other(format!("rolled back by {}", caller.name))));
             }
             Ok(())
         })

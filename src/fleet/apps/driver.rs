@@ -93,7 +93,9 @@ impl Apps {
         }
         for (app, revision, state, reason) in news {
             match state {
-                RolloutState::Halted | RolloutState::RolledBack => warn!(%app, revision, %state, reason, "a rollout has stopped"),
+                RolloutState::Halted | RolloutState::RolledBack => {
+                    warn!(%app, revision, %state, reason, "a rollout has stopped")
+                }
                 _ => info!(%app, revision, %state, reason, "a rollout has changed its state"),
             }
         }
@@ -102,15 +104,23 @@ impl Apps {
 
     /// From now on, the rollouts know of every cluster.
     pub(super) fn follow_all(&self) {
+        let _turn = self.shared.refreshing.lock();
         if !std::mem::replace(&mut self.shared.state.lock().follows_all, true) {
-            self.follow_users();
             let mut names = self.registry.names(&Caller::admin());
             let state = self.shared.state.lock();
-            names.extend(state.apps.values().flat_map(|app| app.rollout.placements().keys()).filter(|name| !state.sites.contains_key(*name)).cloned());
+            names.extend(
+                state
+                    .apps
+                    .values()
+                    .flat_map(|app| app.rollout.placements().keys())
+                    .filter(|name| !state.sites.contains_key(*name))
+                    .cloned(),
+            );
             drop(state);
             names.sort();
             names.dedup();
             self.refresh(&names, true);
+            self.follow_users();
         }
     }
 
@@ -158,15 +168,19 @@ impl Apps {
     pub(super) fn follow_users(&self) {
         let holders: BTreeSet<String> = {
             let state = self.shared.state.lock();
-            state.apps.values().flat_map(|app| app.record.revisions.values()).map(|it| it.grant.holder().to_owned()).collect()
+            state
+                .apps
+                .values()
+                .flat_map(|app| app.record.revisions.values())
+                .map(|it| it.grant.holder().to_owned())
+                .collect()
         };
         let rights = BTreeMap::from_iter(holders.into_iter().map(|user| (user.clone(), self.rights_of(&user))));
         let State { apps, sites, .. } = &mut *self.shared.state.lock();
         for app in apps.values_mut() {
             let grants = app.record.revisions.values_mut().map(|revision| &mut revision.grant);
             let changes = grants.filter_map(|grant| Some(grant.follow(rights.get(grant.holder())?.as_ref())));
-            // At the start of a term the sites are not known yet, and each is reviewed as it is added.
-            if changes.filter(|is_changed| *is_changed).count() > 0 && !sites.is_empty() {
+            if changes.filter(|is_changed| *is_changed).count() > 0 {
                 let lapse = app.current().grant.lapse.clone();
                 app.is_unsaved = true;
                 app.drive(sites, |rollout, fleet, now| {
@@ -184,7 +198,8 @@ impl State {
         let now = Timestamp::now();
         self.timed.retain(|name| self.sites.get(name).is_some_and(|it| it.facts.is_timed()));
         let is_due = |name: &&ClusterName| {
-            self.sites[*name].facts.presence == Presence::Expected || self.sites[*name].facts.maintenance.is_some_and(|end| end <= now)
+            self.sites[*name].facts.presence == Presence::Expected
+                || self.sites[*name].facts.maintenance.is_some_and(|end| end <= now)
         };
         self.timed.iter().filter(is_due).cloned().collect()
     }
@@ -215,7 +230,8 @@ impl State {
             return;
         }
         let is_new_process = before.as_ref().is_none_or(|before| before.process != facts.process);
-        let has_attached = facts.presence == Presence::Online && (is_new_process || before.is_some_and(|it| it.presence != Presence::Online));
+        let has_attached = facts.presence == Presence::Online
+            && (is_new_process || before.is_some_and(|it| it.presence != Presence::Online));
         let site = self.sites.entry(name.clone()).or_insert_with(|| Site::new(facts.clone()));
         site.facts = facts;
         site.refusal.take_if(|_| is_new_process);

@@ -38,11 +38,15 @@ impl Collector for Gauges {
         for name in names {
             let state = shared.state.lock();
             let Some(app) = state.apps.get(&name) else { continue };
-            let (head, mut counts, label) = (app.rollout.head(), [0; ClusterState::ALL.len()], ("app", name.to_string()));
+            let (head, mut counts, label) =
+                (app.rollout.head(), [0; ClusterState::ALL.len()], ("app", name.to_string()));
             let in_state = |state: &str| vec![label.clone(), ("state", state.to_owned())];
             for (cluster, shown) in view::shown(app, &state.sites, None) {
                 counts[shown.state as usize] += 1;
-                let is_trouble = matches!(shown.state, ClusterState::Failed | ClusterState::Degraded | ClusterState::Drifted | ClusterState::Untargeted);
+                let is_trouble = matches!(
+                    shown.state,
+                    ClusterState::Failed | ClusterState::Degraded | ClusterState::Drifted | ClusterState::Untargeted
+                );
                 if is_trouble && state.sites.get(cluster).is_some_and(|site| site.facts.maintenance.is_none()) {
                     trouble.push(([in_state(shown.state.label()), vec![("cluster", cluster.to_string())]].concat(), 1));
                 }

@@ -25,7 +25,8 @@ use crate::{
 pub async fn load(store: &dyn Store, app: &AppName, digest: Digest) -> Result<Vec<u8>, StoreError> {
     let key = data_key(app, digest);
     let packed = store.get(DATA, &key).await?;
-    let unpack = move || compression::decompress(&packed?, manifest::MAX_BYTES).ok().filter(|it| Digest::of(it) == digest);
+    let unpack =
+        move || compression::decompress(&packed?, manifest::MAX_BYTES).ok().filter(|it| Digest::of(it) == digest);
     let unpacked = tokio::task::spawn_blocking(unpack).await.ok().flatten();
     unpacked.ok_or_else(|| StoreError::damaged(store.place(), format!("the record {DATA}/{key} is missing or damaged")))
 }
@@ -61,7 +62,10 @@ impl Library {
     /// Every site with the same base gets the same content, so it crosses each link once.
     pub(super) async fn patch(&self, request: ObjectsRequest) -> Result<ContentRef, Reason> {
         let library = self.clone();
-        self.publishing.run(request.clone(), async move { library.publish(request).await }).await.unwrap_or_else(|| Err(stopping()))
+        self.publishing
+            .run(request.clone(), async move { library.publish(request).await })
+            .await
+            .unwrap_or_else(|| Err(stopping()))
     }
 
     async fn publish(&self, ObjectsRequest { app, objects, base }: ObjectsRequest) -> Result<ContentRef, Reason> {
@@ -76,7 +80,9 @@ impl Library {
             None => Vec::new(),
         };
         let objects = self.bytes(&app, objects).await?;
-        let patch = tokio::task::spawn_blocking(move || compression::make_patch(&base, &objects)).await.map_err(|_| stopping())?;
+        let patch = tokio::task::spawn_blocking(move || compression::make_patch(&base, &objects))
+            .await
+            .map_err(|_| stopping())?;
         let content = self.origin.content.write(self.origin.secret(&subject).await?, &patch).await?;
         self.origin.content.cache().remember(memo, &content).await;
         Ok(content)

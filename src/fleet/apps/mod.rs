@@ -16,8 +16,8 @@ mod view;
 
 use std::sync::Arc;
 
-pub(super) use self::{gauges::Gauges, library::Library, state::State};
 use self::state::Shared;
+pub(super) use self::{gauges::Gauges, library::Library, state::State};
 use super::{
     Access, Config, Dispatch, Registry, Writer,
     content::Origin,

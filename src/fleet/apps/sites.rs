@@ -32,6 +32,12 @@ pub struct Facts {
     pub maintenance: Option<Timestamp>,
 }
 
+impl Facts {
+    pub fn is_timed(&self) -> bool {
+        self.presence == Presence::Expected || self.maintenance.is_some()
+    }
+}
+
 pub struct Site {
     pub facts: Facts,
     /// Why its present process takes no apps, by its own answer.
@@ -89,7 +95,10 @@ impl Clusters<RevisionId> for AppFleet<'_> {
 
     fn is_open(&self, cluster: &ClusterName, window: &Window) -> bool {
         let now = jiff::Timestamp::from_second(self.now.unix().as_secs() as i64).ok();
-        self.sites.get(cluster).zip(now).is_some_and(|(site, now)| window.is_open(site.facts.time_zone.to_datetime(now)))
+        self.sites
+            .get(cluster)
+            .zip(now)
+            .is_some_and(|(site, now)| window.is_open(site.facts.time_zone.to_datetime(now)))
     }
 
     fn inputs(&self, cluster: &ClusterName, revision: &RevisionId) -> Option<u64> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use tokio::sync::{Notify, watch};
 
 use super::{
@@ -37,14 +37,16 @@ pub struct Shared {
     pub changed: Notify,
     /// Fires when a site has answered for the first time.
     pub heard: watch::Sender<()>,
+    /// Keeps an older copy of a cluster's facts from overwriting a newer one.
+    pub refreshing: ReentrantMutex<()>,
     /// Random, to tell this leader's requests from another's.
     pub term: u64,
 }
 
 impl Shared {
     pub fn new(state: State) -> Self {
-        let (changed, heard) = Default::default();
-        Self { state: Mutex::new(state), changed, heard, term: u64::from_le_bytes(random()) }
+        let (changed, heard, refreshing) = Default::default();
+        Self { state: Mutex::new(state), changed, heard, refreshing, term: u64::from_le_bytes(random()) }
     }
 }
 
@@ -56,6 +58,8 @@ pub struct State {
     pub follows_all: bool,
     /// The number of the last request to any site.
     pub sequence: u64,
+    /// Sites whose facts change with the time alone.
+    pub timed: BTreeSet<ClusterName>,
     /// Sites that have sent news.
     pub to_ask: BTreeSet<ClusterName>,
     /// Sites that may need a request.
@@ -92,7 +96,9 @@ impl App {
         if let Some(left) = self.record.revisions.get_mut(&before.number).filter(|_| before != head.revision) {
             left.state.take_if(|state| matches!(state, RolloutState::Progressing | RolloutState::Paused));
         }
-        if let Some(current) = self.record.revisions.get_mut(&head.revision.number).filter(|it| it.state != Some(head.state())) {
+        if let Some(current) =
+            self.record.revisions.get_mut(&head.revision.number).filter(|it| it.state != Some(head.state()))
+        {
             (current.state, current.cause) = (Some(head.state()), head.cause().cloned());
             current.was_completed |= head.state() == RolloutState::Complete;
         }
@@ -120,7 +126,9 @@ impl App {
 
     pub fn is_seen_by(&self, caller: &Caller, sites: &Sites) -> bool {
         !self.is_gone()
-            && (caller.sees_all() || self.current().grant.user == caller.name || self.coverage(caller, sites).any(|it| it))
+            && (caller.sees_all()
+                || self.current().grant.user == caller.name
+                || self.coverage(caller, sites).any(|it| it))
     }
 
     pub fn check_change(&self, name: &AppName, caller: &Caller, sites: &Sites) -> Result<(), Refusal> {
@@ -146,11 +154,17 @@ impl App {
 
 impl State {
     pub async fn load(store: &dyn Store) -> Result<Self, StoreError> {
-        let damaged = |table, key: &str| StoreError::damaged(store.place(), format!("{table} has a bad record {}", text::line(key)));
+        let damaged = |table, key: &str| {
+            StoreError::damaged(store.place(), format!("{table} has a bad record {}", text::line(key)))
+        };
         let is_from_backup = store.get(ROLLOUTS_RESTORED.0, ROLLOUTS_RESTORED.1).await?.is_some();
         let mut state = Self { is_from_backup, ..Self::default() };
         for (key, StoredApp { mut app, rollout: head }) in store.load_all::<StoredApp>("").await? {
-            let name: AppName = key.parse().ok().filter(|_| app.revision(&head.revision).is_some()).ok_or_else(|| damaged(StoredApp::TABLE, &key))?;
+            let name: AppName = key
+                .parse()
+                .ok()
+                .filter(|_| app.revision(&head.revision).is_some())
+                .ok_or_else(|| damaged(StoredApp::TABLE, &key))?;
             let mut known_vars = HashMap::<Digest, Arc<Vars>>::new();
             for revision in app.revisions.values_mut() {
                 revision.grant.parse();
@@ -163,7 +177,8 @@ impl State {
             }
             let (prefix, mut placements) = (format!("{name}/"), Vec::new());
             for (key, StoredPlacement(placement)) in store.load_all(&prefix).await? {
-                placements.push((key[prefix.len()..].parse().map_err(|_| damaged(StoredPlacement::TABLE, &key))?, placement));
+                placements
+                    .push((key[prefix.len()..].parse().map_err(|_| damaged(StoredPlacement::TABLE, &key))?, placement));
             }
             let logged = Some((head.revision, head.state()));
             let rollout = Rollout::load(head, placements.into_iter().collect(), is_from_backup);

@@ -11,7 +11,10 @@ use crate::{
     fleet::{Dispatch, sync::Desired},
     message::{ClusterName, Code, Reason, app::Drift, content::Digest},
     rollout::{Order, Step, Target},
-    services::apps::{AppChanges, AppOrders, AppReport, AppsChanged, LocateObjects, MAX_DRIFTS, ObjectsPatch, ObjectsRequest, SyncApps},
+    services::apps::{
+        AppChanges, AppOrders, AppReport, AppsChanged, LocateObjects, MAX_DRIFTS, ObjectsPatch, ObjectsRequest,
+        SyncApps,
+    },
     text,
 };
 
@@ -33,7 +36,10 @@ impl Apps {
             let library = library.clone();
             async move {
                 if !is_given {
-                    return Err(Reason::new(Code::FORBIDDEN, format!("the root has no such revision of {} for {site}", request.app)));
+                    return Err(Reason::new(
+                        Code::FORBIDDEN,
+                        format!("the root has no such revision of {} for {site}", request.app),
+                    ));
                 }
                 let has_base = request.base.is_some();
                 Ok(ObjectsPatch { content: library.patch(request).await?, has_base })
@@ -97,7 +103,9 @@ impl Desired<SyncApps> for Shared {
                 return true;
             }
             let order = apps.get(app_name).and_then(|app| {
-                let release = |target: &Target<_>| Some(app.record.revision(&target.revision)?.release(target.clone(), name, &site.facts.labels));
+                let release = |target: &Target<_>| {
+                    Some(app.record.revision(&target.revision)?.release(target.clone(), name, &site.facts.labels))
+                };
                 app.rollout.order(name)?.try_map(release)
             });
             order.map(|order| orders.push((app_name.clone(), order))).is_some()

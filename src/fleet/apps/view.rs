@@ -7,10 +7,17 @@ use super::{
     records::Revision,
     sites::Sites,
     state::App,
-    types::{AppAtCluster, AppName, AppQuery, AppStatus, AppSummary, RenderedApp, RevisionCount, RevisionInfo, RolloutOptions},
+    types::{
+        AppAtCluster, AppName, AppQuery, AppStatus, AppSummary, RenderedApp, RevisionCount, RevisionInfo,
+        RolloutOptions,
+    },
 };
 use crate::{
-    fleet::{Caller, Refusal, Refused, Span, Timestamp, registry::unknown, types::{HIDDEN, Targets}},
+    fleet::{
+        Caller, Refusal, Refused, Span, Timestamp,
+        registry::unknown,
+        types::{HIDDEN, Targets},
+    },
     message::ClusterName,
     rollout::{Cause, ClusterState, Policy, RolloutState, Shown},
     services::apps::RevisionId,
@@ -26,7 +33,9 @@ pub fn explain(cause: &Cause, caller: &Caller, sites: &Sites) -> String {
         if count > 1 { format!("{first} and {} more", count - 1) } else { first.to_owned() }
     };
     match cause {
-        Cause::Failures { count, first, error } if sees(caller, first, sites) => format!("it failed at {}: {error}", named(*count, first)),
+        Cause::Failures { count, first, error } if sees(caller, first, sites) => {
+            format!("it failed at {}: {error}", named(*count, first))
+        }
         Cause::Failures { .. } => "it failed at a cluster outside your labels".to_owned(),
         Cause::AllSkipped => "no target can take it; mend that and `app resume`, or give other targets".to_owned(),
         Cause::Other(why) => why.clone(),
@@ -37,8 +46,13 @@ pub fn explain(cause: &Cause, caller: &Caller, sites: &Sites) -> String {
              that changes, or with `app promote`",
             named(*count, first)
         ),
-        Cause::NoCanary => "no cluster of the first wave is online and able to take it; it waits for one, or for `app promote`".to_owned(),
-        Cause::Restored => "the root was restored from a backup, and the clusters keep what they run; see `app resume`".to_owned(),
+        Cause::NoCanary => {
+            "no cluster of the first wave is online and able to take it; it waits for one, or for `app promote`"
+                .to_owned()
+        }
+        Cause::Restored => {
+            "the root was restored from a backup, and the clusters keep what they run; see `app resume`".to_owned()
+        }
     }
 }
 
@@ -49,10 +63,13 @@ pub fn shown<'a>(
     one: Option<&ClusterName>,
 ) -> impl Iterator<Item = (&'a ClusterName, Shown<'a, RevisionId>)> {
     let (fleet, placements) = (app.fleet(sites), app.rollout.placements());
-    let chosen = one.map_or_else(|| placements.range::<ClusterName, _>(..), |one| placements.range::<ClusterName, _>(one..=one));
+    let chosen =
+        one.map_or_else(|| placements.range::<ClusterName, _>(..), |one| placements.range::<ClusterName, _>(one..=one));
     chosen.map(move |(cluster, placement)| {
         let mut shown = app.rollout.show(cluster, placement, &fleet);
-        if shown.state == ClusterState::Healthy && app.drift.get(cluster).is_some_and(|drift| drift.iter().any(|it| !it.repaired)) {
+        if shown.state == ClusterState::Healthy
+            && app.drift.get(cluster).is_some_and(|drift| drift.iter().any(|it| !it.repaired))
+        {
             shown.state = ClusterState::Drifted;
         }
         (cluster, shown)
@@ -143,16 +160,17 @@ impl Apps {
         };
         let mut listed = Vec::from_iter(shown(app, sites, None).filter(is_listed));
         listed.sort_by_key(|(cluster, shown)| (shown.state, shown.error.is_none(), !app.drift.contains_key(*cluster)));
-        let clusters = listed.into_iter().take(query.limit.unwrap_or(usize::MAX)).map(|(cluster, shown)| AppAtCluster {
-            cluster: cluster.clone(),
-            revision: shown.applied.map(|id| id.number),
-            wanted: shown.wanted.map(|id| id.number),
-            state: shown.state,
-            wave: shown.wave,
-            error: shown.error.map(str::to_owned),
-            note: shown.note.map(str::to_owned),
-            drift: app.drift.get(cluster).cloned().unwrap_or_default(),
-        });
+        let clusters =
+            listed.into_iter().take(query.limit.unwrap_or(usize::MAX)).map(|(cluster, shown)| AppAtCluster {
+                cluster: cluster.clone(),
+                revision: shown.applied.map(|id| id.number),
+                wanted: shown.wanted.map(|id| id.number),
+                state: shown.state,
+                wave: shown.wave,
+                error: shown.error.map(str::to_owned),
+                note: shown.note.map(str::to_owned),
+                drift: app.drift.get(cluster).cloned().unwrap_or_default(),
+            });
         Ok(AppStatus { clusters: clusters.collect(), app: summary(name, app, caller, sites, None) })
     }
 
@@ -172,20 +190,36 @@ impl Apps {
             bytes: revision.objects.bytes,
             targets: targets(revision, caller),
             state: revision.state,
-            reason: revision.cause.as_ref().filter(|_| has_stopped(revision.state)).map(|cause| explain(cause, caller, sites)),
+            reason: revision
+                .cause
+                .as_ref()
+                .filter(|_| has_stopped(revision.state))
+                .map(|cause| explain(cause, caller, sites)),
             clusters: running.get(&revision.id).copied().unwrap_or(0),
         });
         Ok(revisions.collect())
     }
 
-    pub async fn render(&self, name: &AppName, caller: &Caller, cluster: &ClusterName, number: Option<u32>) -> Result<RenderedApp, Refusal> {
+    pub async fn render(
+        &self,
+        name: &AppName,
+        caller: &Caller,
+        cluster: &ClusterName,
+        number: Option<u32>,
+    ) -> Result<RenderedApp, Refusal> {
         let (revision, values) = {
             let state = self.shared.state.lock();
             let (app, sites) = (state.seen(name, caller)?, &state.sites);
-            let site = sites.get(cluster).filter(|_| sees(caller, cluster, sites)).ok_or_else(|| unknown(cluster.as_str()))?;
-            let wanted = shown(app, sites, Some(cluster)).next().and_then(|(_, shown)| app.record.revision(shown.wanted?));
-            let missing = |number| Refused::NotFound.because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"));
-            let asked = number.map(|number| app.record.revisions.get(&number).ok_or_else(|| missing(number))).transpose()?;
+            let site =
+                sites.get(cluster).filter(|_| sees(caller, cluster, sites)).ok_or_else(|| unknown(cluster.as_str()))?;
+            let wanted =
+                shown(app, sites, Some(cluster)).next().and_then(|(_, shown)| app.record.revision(shown.wanted?));
+            let missing = |number| {
+                Refused::NotFound
+                    .because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"))
+            };
+            let asked =
+                number.map(|number| app.record.revisions.get(&number).ok_or_else(|| missing(number))).transpose()?;
             let revision = asked.or(wanted).unwrap_or(app.current());
             (revision.clone(), revision.values(cluster, &site.facts.labels))
         };

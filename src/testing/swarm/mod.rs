@@ -1,16 +1,21 @@
 //! Many whole sites in one process, for the tests in `peers` and for the benchmarks.
 
+mod deployer;
 #[cfg(feature = "bench")]
 mod plan;
+
+use std::sync::Arc;
 
 #[cfg(feature = "bench")]
 pub use plan::Swarm;
 
+use self::deployer::Compliant;
 use super::storage::MemoryStorage;
 use crate::{
     cluster::{self, TunnelServer},
     edge::{self, Edge},
     identity::Member,
+    reconciler::{FromRoot, Reconciler},
     services::Services,
     shim::{self, Shim},
     site,
@@ -19,8 +24,10 @@ use crate::{
 
 /// The services of a site whose cache is in memory, and the settings of its `cluster`.
 pub fn site_parts(edge: &Edge, shim: Shim, store: SiteStore) -> (Services, cluster::Config) {
-    let site::Upward { content, reports, .. } = site::Upward::start(edge, &shim, &MemoryStorage::default().content());
-    let services = Services::new(shim, store).with_content(content.clone());
+    let site::Upward { content, reports, uplink } =
+        site::Upward::start(edge, &shim, &MemoryStorage::default().content());
+    let apps = Reconciler::start_empty(Arc::new(Compliant), Arc::new(FromRoot { uplink, content: content.clone() }));
+    let services = apps.serve_root(Services::new(shim, store).with_content(content.clone()));
     (services, cluster::Config { reports: Some(reports), content: Some(content), ..Default::default() })
 }
 
