@@ -1,5 +1,6 @@
 //! Tests of the real binary, as real processes, against real Kubernetes API servers.
 
+mod apps;
 mod chart;
 mod commands;
 mod content;
