@@ -129,8 +129,8 @@ pub fn check_metadata(object: &Value) -> Result<(), String> {
 fn are_pointers(list: &str) -> bool {
     let is_pointer = |pointer: &str| {
         let is_escaped_well = pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
-        pointer.len() > 1 && pointer.starts_with('/') && is_escaped_well
+        pointer.len() > 1 && pointer.starts_with('/') && !pointer.contains(" /") && is_escaped_well
     };
-    let mut pointers = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty()).peekable();
+    let mut pointers = list.split([',', '\n']).map(str::trim).filter(|it| !it.is_empty()).peekable();
     pointers.peek().is_some() && pointers.all(is_pointer)
 }

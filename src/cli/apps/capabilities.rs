@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::warn;
 use crate::{
-    api::types::{CLUSTERS, Cluster, NewRequest, REQUESTS, RequestResult, RequestSpec, Span, Targets},
+    api::types::{CLUSTERS, Cluster, HIDDEN, NewRequest, REQUESTS, RequestResult, RequestSpec, Span, Targets},
     cli::client::{self, Client},
     message::ClusterName,
 };
@@ -33,6 +33,8 @@ impl Capabilities {
             return Ok(self);
         }
         let Targets { clusters, labels, all } = targets;
+// An operator is not shown the names that another user gave.
+let clusters = clusters.clone().filter(|list| list != HIDDEN);
         let query = [("clusters", clusters.as_deref()), ("labels", labels.as_deref()), ("all", all.then_some("true"))];
         let clusters: Vec<Cluster> = match client.get(&client::with_query(CLUSTERS, &query)).await {
             // An app may be for clusters that have yet to join.

@@ -122,7 +122,7 @@ fn a_token_file_reads_the_same_however_it_was_saved() {
         format!("\"{text}\""),
         format!("{start}\n{end}\n"),
     ];
-    for content in saved {
+    for content in saved.map(String::into_bytes).into_iter().chain([utf16.clone()]) {
         let found = with_file(content, "-p a --token-file FILE", &[("TOKEN", "loses to the flag")]);
         assert_eq!(found.unwrap().token.as_ref(), Some(&token));
     }
@@ -130,7 +130,8 @@ fn a_token_file_reads_the_same_however_it_was_saved() {
         let error = with_file(content, "-p a --token-file FILE", &[]).unwrap_err();
         assert!(error.contains(cause) && !error.contains(start), "{error}");
     }
-    assert!(with_file(utf16, "-p a --token-file FILE", &[]).unwrap_err().contains("save it as UTF-8"));
+    // Without its byte order mark, nothing says that it is UTF-16.
+    assert!(with_file(&utf16[2..], "-p a --token-file FILE", &[]).unwrap_err().contains("save it as UTF-8"));
     assert!(with_file("\n", "-p a --token-file FILE", &[]).unwrap().absent_token_file.is_some());
 }
 
