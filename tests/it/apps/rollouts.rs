@@ -35,7 +35,7 @@ fn a_site_that_was_offline_or_joins_later_goes_straight_to_the_last_revision() {
     wait_row(&root, "till", "away", "healthy", 4);
     wait_row(&root, "till", "late", "healthy", 4);
     assert_eq!(config_maps(lab, "catch-up"), "away-till=4 home-till=4 late-till=4");
-    assert!(!away.stderr().contains("revision=2") && !away.stderr().contains("revision=3"), "{}", away.stderr());
+    assert!(!away.log().contains("revision=2") && !away.log().contains("revision=3"), "{}", away.log());
 
     // A site that has lost its apps from its disk still knows what to prune, and what to remove.
     away.kill();
