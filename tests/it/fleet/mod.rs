@@ -7,4 +7,5 @@ pub mod curl;
 mod enrolment;
 mod requests;
 mod roles;
+mod schedule;
 mod users;

@@ -13,7 +13,7 @@ const HEARTBEATS_A_DAY: f64 = 86_400.0 / 15.0;
 /// Of IPv4 and TCP with timestamps, which a tap does not see.
 pub const HEADER_BYTES: f64 = 52.0;
 /// The root's signed time, every 10 minutes: more than the test of an idle link measures for it.
-const SIGNED_TIMES_BYTES: f64 = 144.0 * 2000.0;
+pub const SIGNED_TIMES_BYTES: f64 = 144.0 * 2000.0;
 
 /// Posts a node's status as its kubelet would, with a new time on each condition.
 pub fn renew(lab: &Lab, node: &str, is_ready: bool) {
