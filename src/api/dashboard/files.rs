@@ -26,8 +26,13 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = embed![
     "answer.js",
     "api.js",
+    "app.js",
+    "apps.css",
+    "apps.js",
     "boot.js",
     "cluster.js",
+    "controls.js",
+    "dialog.js",
     "dom.js",
     "feed.js",
     "fleet.js",
@@ -39,6 +44,7 @@ const FILES: &[(&str, &str)] = embed![
     "main.js",
     "outline.js",
     "probes.js",
+    "rollout.js",
     "states.js",
     "style.css",
     "task.js",
@@ -46,6 +52,7 @@ const FILES: &[(&str, &str)] = embed![
     "timing.js",
     "tree.css",
     "tree.js",
+    "waves.js",
     "widgets.js",
 ];
 

@@ -33,8 +33,8 @@ impl Capabilities {
             return Ok(self);
         }
         let Targets { clusters, labels, all } = targets;
-// An operator is not shown the names that another user gave.
-let clusters = clusters.clone().filter(|list| list != HIDDEN);
+        // An operator is not shown the names that another user gave.
+        let clusters = clusters.clone().filter(|list| list != HIDDEN);
         let query = [("clusters", clusters.as_deref()), ("labels", labels.as_deref()), ("all", all.then_some("true"))];
         let clusters: Vec<Cluster> = match client.get(&client::with_query(CLUSTERS, &query)).await {
             // An app may be for clusters that have yet to join.

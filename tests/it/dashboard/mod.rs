@@ -6,5 +6,6 @@ mod cases;
 mod inventory;
 mod pages;
 mod sessions;
+mod views;
 
 use crate::support::{HOST_ADDRESSES, PATIENCE, eventually};

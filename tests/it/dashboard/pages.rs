@@ -73,7 +73,7 @@ fn an_admin_follows_the_tree_reads_a_task_and_joins_a_site_and_a_viewer_sees_onl
     browser.open(&vera.cli(&["ui"]).ok());
     browser.sees("#account", "Live vera · viewer");
     browser.sees(".title", "2 clusters");
-    assert_eq!(browser.texts("header nav a"), ["Fleet", "Tasks"]);
+    assert_eq!(browser.texts("header nav a"), ["Fleet", "Apps", "Tasks"]);
     root.cli(&["cluster", "label", "shop-1", "team-"]).ok();
     root.cli(&["cluster", "label", &plant.name, "team=a"]).ok();
     eventually("the labels to count", || browser.texts(NAMES) == ["plant", "shop-3"]);

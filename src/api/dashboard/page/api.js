@@ -14,10 +14,12 @@ class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} reason
+   * @param {string} [code]
    */
-  constructor(status, reason) {
+  constructor(status, reason, code) {
     super(reason);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -35,6 +37,12 @@ export const isTransient = (error) => !(error instanceof Refusal) || error.statu
  * @param {unknown} error
  */
 export const isNotFound = (error) => error instanceof Refusal && error.status === 404;
+
+/**
+ * Whether the root would do it if it were asked again with `yes`.
+ * @param {unknown} error
+ */
+export const isUnconfirmed = (error) => error instanceof Refusal && error.code === "unconfirmed";
 
 /** @param {string} reason */
 const end = (reason) => session.dispatchEvent(new CustomEvent("ended", { detail: reason }));
@@ -64,7 +72,7 @@ export async function send(path, { method = "GET", body, signal, link } = {}) {
   const refusal =
     response.type === "opaqueredirect"
       ? new Refusal(401, "another root leads now")
-      : new Refusal(response.status, problem?.error ?? `the root answered ${response.status}`);
+      : new Refusal(response.status, problem?.error ?? `the root answered ${response.status}`, problem?.code);
   if (refusal.status === 401 && !link) end(refusal.message);
   throw refusal;
 }

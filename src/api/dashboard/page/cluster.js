@@ -1,12 +1,13 @@
 // One cluster: its state, its inventory, and its ups and downs.
 
 import { call, isNotFound } from "./api.js";
+import { appsSection } from "./apps.js";
 import { h, paint } from "./dom.js";
 import { feed } from "./feed.js";
 import { age, bytes, capital, date, span } from "./format.js";
 import { inventorySection } from "./inventory.js";
 import { probe, readingOf, roundTripOf } from "./probes.js";
-import { STATES, badge, marks, stateBadge, stateOf, trouble, whyUnsealed } from "./states.js";
+import { STATES, badge, maintenanceOf, marks, stateBadge, stateOf, trouble, whyUnsealed } from "./states.js";
 import { alertBox, cause, clusterLink, facts, link, loader, table } from "./widgets.js";
 
 /** @import { Detail } from "./types.js" */
@@ -22,9 +23,9 @@ const NOTABLE_SKEW_MILLIS = 60_000;
 export function showCluster(main, name, signal) {
   const [trail, title] = [h("nav", { class: "trail", "aria-label": "Path" }), h("div", { class: "title" })];
   const [fault, overview, history] = [alertBox(), h("div", { class: "stack" }), h("div")];
-  const inventory = inventorySection(name, signal);
+  const [apps, inventory] = [appsSection(name, signal), inventorySection(name, signal)];
   const pastSection = h("section", { class: "card" }, h("h2", {}, "History"), history);
-  const body = h("div", { class: "stack", hidden: true }, overview, inventory.element, pastSection);
+  const body = h("div", { class: "stack", hidden: true }, overview, apps.element, inventory.element, pastSection);
   main.append(trail, title, fault, body);
 
   /** @type {Detail | undefined} */
@@ -35,8 +36,12 @@ export function showCluster(main, name, signal) {
     const state = stateOf(cluster);
     const above = cluster.path.slice(0, -1);
     paint(trail, [above, feed.membership], () => [link("#/", "Fleet"), ...above.map(clusterLink)]);
-    paint(title, [state, cluster.relay], () => [h("h1", {}, name), stateBadge(state), ...marks(cluster)]);
-    paint(overview, [cluster, readingOf(cluster)], () => describe(cluster));
+    paint(title, [state, cluster.relay, maintenanceOf(cluster)], () => [
+      h("h1", {}, name),
+      stateBadge(state),
+      ...marks(cluster),
+    ]);
+    paint(overview, [cluster, readingOf(cluster), maintenanceOf(cluster)], () => describe(cluster));
     paint(history, cluster.history, () => [past(cluster)]);
   };
   const load = async () => {
@@ -53,6 +58,7 @@ export function showCluster(main, name, signal) {
     });
     [detail, body.hidden, wasShown] = [cluster, false, true];
     draw();
+    apps.update();
     inventory.update(cluster);
   };
   const reload = loader(fault, load, signal);
@@ -72,7 +78,7 @@ function describe(cluster) {
     const [free, all] = [inventory?.allocatable[resource], inventory?.capacity[resource]];
     return free && all && `${show(free)} of ${show(all)}`;
   };
-  const unsealed = whyUnsealed(cluster);
+  const [unsealed, maintenance] = [whyUnsealed(cluster), maintenanceOf(cluster)];
   const isEnrolled = !plain && !imported && cluster.name !== "root";
   const known = facts([
     [cluster.online ? "Online for" : "Offline for", age(cluster.since)],
@@ -90,6 +96,14 @@ function describe(cluster) {
   ]);
   return [
     problem && h("p", { class: `notice ${STATES[stateOf(cluster)].tone}` }, capital(problem)),
+    maintenance &&
+      h(
+        "p",
+        { class: "notice" },
+        h("b", {}, `In maintenance until ${date(maintenance.until)}`),
+        maintenance.reason && ` (${maintenance.reason})`,
+        ". Rollouts defer it, and it raises no alerts.",
+      ),
     plain && h("p", { class: "notice warn" }, "Its link is plain: nothing proves its name, and nothing is encrypted."),
     unsealed &&
       h("p", { class: "notice warn" }, `It is not sealed, so a relay above it could read and command it: ${unsealed}.`),

@@ -1,5 +1,6 @@
 // The first page: how the fleet is, and the tree.
 
+import { appConcerns } from "./apps.js";
 import { h, paint } from "./dom.js";
 import { feed } from "./feed.js";
 import { count, number } from "./format.js";
@@ -31,12 +32,13 @@ export function showFleet(main, fleet, signal) {
   const verdict = h("p", { class: "dim", role: "status" });
   const filters = h("div", { class: "chips", role: "group", "aria-label": "Show only" });
   const empty = h("p", { class: "empty" });
+  let brokenApps = 0;
 
   const refresh = () => {
     outline.grow(feed);
     tree.update();
     const [total, { counts, filter, matching }] = [feed.clusters.size, outline];
-    const summary = total > 0 ? summarise(total, counts.get("attention") ?? 0, matching) : "";
+    const summary = total > 0 ? summarise(total, counts.get("attention") ?? 0, brokenApps, matching) : "";
     paint(verdict, summary, () => [summary]);
     // A cluster that is only linked has no chip of its own, as "Online" must count every cluster that is.
     const states = /** @type {State[]} */ (Object.keys(STATES)).filter((state) => state !== "linked");
@@ -82,8 +84,14 @@ export function showFleet(main, fleet, signal) {
     event.preventDefault();
     tree.element.focus();
   });
+  const concerns = appConcerns((size) => {
+    if (size === brokenApps) return;
+    brokenApps = size;
+    refresh();
+  }, signal);
   main.append(
     h("div", { class: "title" }, h("h1", {}, "Fleet"), verdict),
+    concerns,
     h(
       "div",
       { class: "tools" },
@@ -126,11 +134,14 @@ const heading = () =>
 /**
  * @param {number} total
  * @param {number} broken
+ * @param {number} brokenApps
  * @param {number} matching
  */
-function summarise(total, broken, matching) {
-  const state = broken === 0 ? "all is well" : `${number(broken)} ${broken === 1 ? "needs" : "need"} attention`;
-  return `${count(total, "cluster")}, ${state}${matching < total ? `. Showing ${number(matching)}` : ""}`;
+function summarise(total, broken, brokenApps, matching) {
+  const need = (/** @type {number} */ size) => `${size === 1 ? "needs" : "need"} attention`;
+  const state = broken > 0 ? `, ${number(broken)} ${need(broken)}` : brokenApps > 0 ? "" : ", all is well";
+  const apps = brokenApps > 0 ? `. ${count(brokenApps, "app")} ${need(brokenApps)}` : "";
+  return `${count(total, "cluster")}${state}${matching < total ? `. Showing ${number(matching)}` : ""}${apps}`;
 }
 
 /**

@@ -1,6 +1,8 @@
 // Signs in, keeps the frame of the page true, and shows the view that the address names.
 
 import { call, explain, hasSession, isTransient, session, signIn, signOut } from "./api.js";
+import { showApp } from "./app.js";
+import { showApps } from "./apps.js";
 import { showCluster } from "./cluster.js";
 import { fill, find, h, paint } from "./dom.js";
 import { feed } from "./feed.js";
@@ -58,10 +60,10 @@ function decoded(text) {
 
 /** @param {Fleet} fleet */
 function route(fleet) {
-  const [, section = "", item = ""] = location.hash.split("/").map(decoded);
+  const [, section = "", item = "", detail = ""] = location.hash.split("/").map(decoded);
   const joins = fleet.role === "admin";
-  const current = section === "tasks" || (section === "join" && joins) ? section : "";
-  const sections = Object.entries({ "": "Fleet", tasks: "Tasks", ...(joins && { join: "Join a site" }) });
+  const sections = Object.entries({ "": "Fleet", apps: "Apps", tasks: "Tasks", ...(joins && { join: "Join a site" }) });
+  const current = sections.some(([path]) => path === section) ? section : "";
   fill(
     nav,
     ...sections.map(([path, label]) =>
@@ -70,6 +72,8 @@ function route(fleet) {
   );
   clear(item || (sections.find(([path]) => path === current)?.[1] ?? ""));
   if (section === "clusters" && item) showCluster(main, item, view.signal);
+  else if (section === "apps" && item) showApp(main, item, detail, view.signal);
+  else if (current === "apps") showApps(main, view.signal);
   else if (section === "tasks" && item) showTask(main, item, view.signal);
   else if (current === "tasks") showTasks(main, view.signal);
   else if (current === "join") showJoin(main, fleet, view.signal);

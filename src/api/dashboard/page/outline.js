@@ -1,6 +1,6 @@
 // Turns the clusters into the rows of a tree: what is broken first, narrowed by a search, and folded.
 
-import { STATES, stateOf, whyUnsealed } from "./states.js";
+import { STATES, maintenanceOf, stateOf, whyUnsealed } from "./states.js";
 
 /** @import { Cluster } from "./types.js" */
 /** @import { State } from "./states.js" */
@@ -160,6 +160,6 @@ function mentions(cluster, word) {
   const { name, labels, relay, imported, plain } = cluster;
   if (word.includes("=")) return Object.entries(labels).some((pair) => pair.join("=").toLowerCase().startsWith(word));
   const texts = [name, ...Object.values(labels), relay && "relay", imported && "imported", plain && "plain"];
-  texts.push((plain || whyUnsealed(cluster)) && "unsealed");
+  texts.push((plain || whyUnsealed(cluster)) && "unsealed", maintenanceOf(cluster) !== null && "maintenance");
   return texts.some((text) => text && text.toLowerCase().includes(word));
 }

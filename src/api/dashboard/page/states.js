@@ -69,6 +69,13 @@ export const stateBadge = (state) => badge(STATES[state].tone, STATES[state].wor
  */
 export const whyUnsealed = ({ unsealedReason, plain, parent }) => (parent && !plain && unsealedReason) || "";
 
+/**
+ * The root sends no change when it runs out.
+ * @param {Cluster} cluster
+ */
+export const maintenanceOf = ({ maintenance }) =>
+  maintenance && millisSince(maintenance.until) < 0 ? maintenance : null;
+
 /** @param {Cluster} cluster */
 export function marks(cluster) {
   const [{ relay, imported, plain }, unsealed] = [cluster, whyUnsealed(cluster)];
@@ -77,6 +84,8 @@ export function marks(cluster) {
     imported && h("span", { class: "tag", title: "The root reaches it directly, by a kubeconfig" }, "imported"),
     plain && h("span", { class: "tag caution", title: "Its link is neither authenticated nor encrypted" }, "plain"),
     unsealed && h("span", { class: "tag caution", title: `Not sealed: ${unsealed}` }, "unsealed"),
+    maintenanceOf(cluster) &&
+      h("span", { class: "tag", title: "Rollouts defer it, and it raises no alerts" }, "maintenance"),
   ];
 }
 

@@ -2,7 +2,8 @@
 
 import { answer, endingOf } from "./answer.js";
 import { call, isNotFound, withQuery } from "./api.js";
-import { fill, h, paint } from "./dom.js";
+import { Dialog } from "./dialog.js";
+import { h, paint } from "./dom.js";
 import { feed } from "./feed.js";
 import { capital, count, date, number } from "./format.js";
 import { taskBadge } from "./states.js";
@@ -34,7 +35,7 @@ export function showTask(main, id, signal) {
   const path = `/tasks/${encodeURIComponent(id)}`;
   const [title, fault, refusal] = [h("div", { class: "title" }), alertBox(), alertBox()];
   const [overview, list] = [h("section", { class: "card", "aria-label": "Overview" }), h("div")];
-  const dialog = h("dialog", { "aria-labelledby": "dialog-title" });
+  const dialog = new Dialog();
   const gone = new AbortController();
   let query = { search: "", offset: 0 };
   /** @type {Map<string, Ending | null>} How an action's attempts ended. Each costs the root a read of its store. */
@@ -43,12 +44,6 @@ export function showTask(main, id, signal) {
   const ask = (/** @type {Partial<typeof query>} */ change) => {
     query = { ...query, offset: 0, ...change };
     reload();
-  };
-  /** @type {(heading: string, body: HTMLElement, ...actions: Child[]) => void} */
-  const show = (heading, body, ...actions) => {
-    const close = button("close", () => dialog.close(), "Close");
-    fill(dialog, h("h2", { id: "dialog-title" }, heading), body, h("div", { class: "group" }, close, ...actions));
-    dialog.showModal();
   };
   /** @type {(key: string, label: string, verb: string, body?: object) => HTMLElement} */
   const change = (key, label, verb, body) => {
@@ -61,17 +56,18 @@ export function showTask(main, id, signal) {
   };
   /** @type {(task: Task, choices: Choices) => void} */
   const offerCancel = (task, choices) =>
-    show(
+    dialog.show(
       "Cancel the task?",
       cancelling(task, choices),
       choices.waiting > 0 && change("waiting", "Cancel only where it waits", "cancel", { onlyWaiting: true }),
       Object.assign(change("confirm", "Cancel everywhere", "cancel"), { className: "danger" }),
     );
   /** @type {(choices: Choices) => void} */
-  const offerRetry = (choices) => show("Run again?", retrying(choices), change("confirm", "Run again", "retry"));
+  const offerRetry = (choices) => dialog.show("Run again?", retrying(choices), change("confirm", "Run again", "retry"));
   /** @type {(result: Result) => HTMLElement} */
   const reveal = ({ cluster }) => {
-    const open = async () => show(`The answer of ${cluster}`, answer(await call(`/ui${path}/${cluster}`, { signal })));
+    const open = async () =>
+      dialog.show(`The answer of ${cluster}`, answer(await call(`/ui${path}/${cluster}`, { signal })));
     return button(`answer-${cluster}`, () => attempt(refusal, open), "Show answer");
   };
   const learnEndings = async (/** @type {Result[]} */ results) => {
@@ -122,7 +118,7 @@ export function showTask(main, id, signal) {
   const trail = h("nav", { class: "trail", "aria-label": "Path" }, link("#/tasks", "Tasks"));
   const results = h("section", { class: "card" }, h("h2", {}, "Results"), h("div", { class: "tools" }, search), list);
   const body = h("div", { class: "stack", hidden: true }, refusal, overview, results);
-  main.append(trail, title, fault, body, dialog);
+  main.append(trail, title, fault, body, dialog.element);
   every(reload, POLL_MILLIS, AbortSignal.any([signal, gone.signal]));
 }
 

@@ -3,7 +3,7 @@
 import { h, paint } from "./dom.js";
 import { age, capital, count, number } from "./format.js";
 import { roundTripOf } from "./probes.js";
-import { badge, marks, stateBadge, trouble } from "./states.js";
+import { badge, maintenanceOf, marks, stateBadge, trouble } from "./states.js";
 import { clusterHref } from "./widgets.js";
 
 /** @import { Outline, Row } from "./outline.js" */
@@ -164,32 +164,29 @@ function describe(element, { branch, parent, guides, open, position, siblings },
   const hidden = !folds || open ? "" : hiddenBelow(cluster.online, below, brokenBelow);
   const [note, rtt] = [[hidden, own].filter(Boolean).join(". "), roundTripOf(cluster)];
   const { name, since, relay, plain, imported, sealed, kubernetesVersion } = cluster;
-  paint(
-    element,
-    [state, guides, folds, open, below, note, rtt, since, relay, plain, imported, sealed, kubernetesVersion],
-    () => [
+  const marked = [relay, plain, imported, sealed, maintenanceOf(cluster)];
+  paint(element, [state, guides, folds, open, below, note, rtt, since, marked, kubernetesVersion], () => [
+    h(
+      "div",
+      { class: "name" },
+      ...guides.map((more, level) =>
+        h("span", { class: `guide ${more ? "trunk" : ""} ${level + 1 === guides.length ? "twig" : ""}` }),
+      ),
+      h("span", { class: `twisty ${folds ? "" : "leaf"}` }),
       h(
         "div",
-        { class: "name" },
-        ...guides.map((more, level) =>
-          h("span", { class: `guide ${more ? "trunk" : ""} ${level + 1 === guides.length ? "twig" : ""}` }),
-        ),
-        h("span", { class: `twisty ${folds ? "" : "leaf"}` }),
-        h(
-          "div",
-          { class: "label" },
-          h("a", { href: clusterHref(name), tabindex: -1, title: name, "aria-label": name }, ...shortenable(name)),
-          folds && !open && h("span", { class: "dim below" }, `+${number(below)}`),
-          ...marks(cluster),
-        ),
+        { class: "label" },
+        h("a", { href: clusterHref(name), tabindex: -1, title: name, "aria-label": name }, ...shortenable(name)),
+        folds && !open && h("span", { class: "dim below" }, `+${number(below)}`),
+        ...marks(cluster),
       ),
-      h("div", { class: "state" }, stateBadge(state)),
-      h("div", { class: "figure since dim" }, age(since)),
-      h("div", { class: "figure rtt" }, rtt),
-      h("div", { class: "dim version" }, kubernetesVersion),
-      h("div", { class: "note", title: note || undefined }, hidden && cluster.online ? badge("warn", note) : note),
-    ],
-  );
+    ),
+    h("div", { class: "state" }, stateBadge(state)),
+    h("div", { class: "figure since dim" }, age(since)),
+    h("div", { class: "figure rtt" }, rtt),
+    h("div", { class: "dim version" }, kubernetesVersion),
+    h("div", { class: "note", title: note || undefined }, hidden && cluster.online ? badge("warn", note) : note),
+  ]);
 }
 
 /** @param {string} name */

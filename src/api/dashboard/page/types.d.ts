@@ -37,6 +37,7 @@ export interface Cluster {
   sealed: boolean;
   unsealedReason: string | null;
   address: string | null;
+  maintenance: { until: string; reason: string | null } | null;
   conflict: { at: string; parent: string } | null;
   inventory: (Record<Kind, Tally> & Record<"capacity" | "allocatable", Record<string, string>>) | null;
   rttMillis?: number;
@@ -148,4 +149,83 @@ export interface Token {
   expires: string;
   uses: number | null;
   replace: boolean;
+}
+
+export type RolloutState = "progressing" | "paused" | "halted" | "rolled-back" | "complete";
+
+/** Of an app at one cluster. */
+export type AppState =
+  | "failed"
+  | "degraded"
+  | "drifted"
+  | "progressing"
+  | "removing"
+  | "untargeted"
+  | "skipped"
+  | "deferred"
+  | "waiting"
+  | "healthy";
+
+export type AppCounts = Partial<Record<AppState, number>>;
+
+export interface Targets {
+  clusters?: string;
+  labels?: string;
+}
+
+export interface App {
+  name: string;
+  revision: number;
+  state: RolloutState;
+  reason: string | null;
+  completed: number | null;
+  wave: number;
+  waves: number;
+  deleting: boolean;
+  targets: Targets;
+  namespace: string;
+  drift: "repair" | "report" | "off";
+  rollout: {
+    soak: string;
+    deadline: string;
+    maxFailures: string;
+    onFailure: "rollback" | "halt";
+    windows: string[];
+    manual: boolean;
+  };
+  user: string;
+  started: string;
+  counts: AppCounts;
+  running: { revision: number; clusters: number }[];
+  waveCounts: AppCounts[];
+  mayChange: boolean;
+}
+
+export interface Drift {
+  object: string;
+  field: string | null;
+  manager: string | null;
+  repaired: boolean;
+}
+
+export interface AppAtCluster {
+  cluster: string;
+  revision: number | null;
+  wanted: number | null;
+  state: AppState;
+  wave: number | null;
+  error: string | null;
+  note: string | null;
+  drift: Drift[];
+}
+
+export interface Revision {
+  revision: number;
+  user: string;
+  created: string;
+  source: string | null;
+  objects: number;
+  state: RolloutState | null;
+  reason: string | null;
+  clusters: number;
 }

@@ -75,6 +75,19 @@ export const facts = (pairs) =>
   h("dl", {}, ...pairs.map(([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 
 /**
+ * One page of a list that the browser holds whole. If the list has shrunk to before `offset`, its last page.
+ * @template Row
+ * @param {Row[]} all
+ * @param {number} offset
+ * @param {number} size
+ * @returns {Page<Row>}
+ */
+export function pageOf(all, offset, size) {
+  const start = Math.min(offset, Math.max(0, Math.ceil(all.length / size) - 1) * size);
+  return { total: all.length, offset: start, size, rows: all.slice(start, start + size) };
+}
+
+/**
  * @param {Page<unknown>} page
  * @param {(offset: number) => void} turn
  */
@@ -120,19 +133,29 @@ export async function attempt(box, work) {
 
 /**
  * A function that has `load` run soon, and again for as long as it fails for a cause that may pass.
+ *
+ * If `load` gives a number, it runs again that many milliseconds later, or once the page can be seen. A refusal ends
+ * that, which matters because each one is an entry in the audit trail.
  * @param {HTMLElement} box
  * @param {() => Promise<unknown>} load
  * @param {AbortSignal} signal
  */
 export function loader(box, load, signal) {
   /** @type {number | undefined} */
-  let retry;
-  const run = () => {
-    clearTimeout(retry);
-    return load().catch((error) => {
-      if (isTransient(error)) retry = setTimeout(reload, RETRY_MILLIS);
+  let next;
+  let isOverdue = false;
+  const poll = () => {
+    isOverdue = document.hidden;
+    if (!isOverdue) reload();
+  };
+  document.addEventListener("visibilitychange", () => isOverdue && poll(), { signal });
+  const run = async () => {
+    clearTimeout(next);
+    const millis = await load().catch((error) => {
+      if (isTransient(error)) next = setTimeout(reload, RETRY_MILLIS);
       throw error;
     });
+    if (typeof millis === "number") next = setTimeout(poll, millis);
   };
   const reload = coalesced(() => attempt(box, run), REST_MILLIS, signal);
   return reload;

@@ -3,9 +3,7 @@
 use serde_json::json;
 
 use super::scene::{LONG_NAME, Scene};
-use crate::support::eventually;
-
-const WIDTHS: [u32; 4] = [390, 600, 900, 1280];
+use crate::{dashboard::views::WIDTHS, support::eventually};
 
 /// Whether each character of `text` is drawn inside every box that could clip it.
 const IS_READABLE: &str = "((selector, text) => {
@@ -52,8 +50,6 @@ pub fn no_page_has_anything_beyond_its_edge(scene: &Scene) {
     let uri = "/api/v1/namespaces/checkout/pods?labelSelector=app%3Dtill,release%3Dcanary&gracePeriodSeconds=30";
     let targets = format!("shop-1,{LONG_NAME}");
     let id = scene.root.cli(&["request", "--queue", "-c", &targets, "-d", "till", uri]).ok();
-    let scrolled = "[...document.querySelectorAll('html, main, .scrolls')]
-        .filter(it => it.scrollWidth > it.clientWidth).map(it => it.innerText)";
     for (name, view, tab, text) in [
         ("tasks", "tasks".to_owned(), None, "1 pending"),
         ("task", format!("tasks/{id}"), None, "Show answer"),
@@ -64,11 +60,7 @@ pub fn no_page_has_anything_beyond_its_edge(scene: &Scene) {
         scene.go(&view);
         tab.into_iter().for_each(|tab| scene.click(tab));
         scene.sees("main", text);
-        for width in WIDTHS {
-            scene.resize(width);
-            scene.review(&format!("{name}-{width}"));
-            assert_eq!(scene.eval(scrolled), json!([]), "{view} at {width} px");
-        }
+        scene.review_widths(name);
     }
     scene.root.cli(&["task", "cancel", &id]).ok();
 }

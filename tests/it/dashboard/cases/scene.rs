@@ -97,11 +97,6 @@ impl Scene {
         self.sees("#account", "Live");
     }
 
-    /// Shows a view afresh, even if it is the current one.
-    pub fn go(&self, view: &str) {
-        self.eval(&format!("history.replaceState(null, '', '#/{view}'), dispatchEvent(new Event('hashchange'))"));
-    }
-
     /// A cluster that is enrolled and offline, for a case to remove.
     pub fn enrol(&self, name: &str) {
         self.root.join(name, &self.root, &[]).kill();
@@ -112,21 +107,6 @@ impl Scene {
     pub fn block(&self, paths: &[&str]) {
         let urls = Vec::from_iter(paths.iter().map(|path| format!("*{path}*")));
         self.devtools("Network.setBlockedURLs", json!({ "urls": urls }));
-    }
-
-    pub fn resize(&self, width: u32) {
-        let metrics = json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false });
-        self.devtools("Emulation.setDeviceMetricsOverride", metrics);
-        eventually("the new width", || self.eval("innerWidth") == width);
-    }
-
-    #[track_caller]
-    pub fn lacks(&self, selector: &str) {
-        eventually(&format!("{selector} to be gone"), || {
-            let all = format!("[...document.querySelectorAll({})]", json!(selector));
-            let shown = self.eval(&format!("{all}.filter(it => it.checkVisibility()).map(it => it.innerText)"));
-            if shown == json!([]) { Ok(()) } else { Err(shown) }
-        });
     }
 
     /// Runs `between` between the two clicks, which the browser counts as one double click however long that takes.
