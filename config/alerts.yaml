@@ -90,3 +90,64 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The root cannot write to its store, and refuses enrolments and changes.
+
+  - name: clustercontroller-apps
+    rules:
+      # It fires until a new revision, `app resume` or `app rollback` starts another rollout.
+      - alert: RolloutStopped
+        expr: max by (app, state) (clustercontroller_app_rollout{state=~"halted|rolled-back"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The rollout of {{ $labels.app }} has stopped ({{ $labels.state }}).
+            `clustercontroller app status {{ $labels.app }}` says why.
+
+      - alert: RolloutPaused
+        expr: max by (app) (clustercontroller_app_rollout{state="paused"})
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The rollout of {{ $labels.app }} has been paused for an hour.
+            `clustercontroller app status {{ $labels.app }}` says what it waits for.
+
+      # A rollout with --window may rightly take days, so give such apps a longer limit.
+      - alert: RolloutSlow
+        expr: >-
+          time() - max by (app) (clustercontroller_app_rollout_started_seconds) > 6 * 3600
+          and on (app) clustercontroller_app_rollout{state="progressing"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The rollout of {{ $labels.app }} began {{ $value | humanizeDuration }} ago, and has not ended.
+            `clustercontroller app status {{ $labels.app }}` says what it waits for.
+
+      # A cluster in maintenance has no app_cluster_trouble, so it raises none of the next three.
+      - alert: AppUnhealthy
+        expr: max by (app, cluster) (clustercontroller_app_cluster_trouble{state=~"failed|degraded"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }} is not healthy at {{ $labels.cluster }}.
+            `clustercontroller app status {{ $labels.app }}` names the object and the cause.
+
+      - alert: AppDrifted
+        expr: max by (app, cluster) (clustercontroller_app_cluster_trouble{state="drifted"})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }} was changed at {{ $labels.cluster }}, and is not repaired.
+            `clustercontroller app status {{ $labels.app }}` names the field and who changed it.
+
+      - alert: AppUntargeted
+        expr: max by (app, cluster) (clustercontroller_app_cluster_trouble{state="untargeted"})
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            {{ $labels.cluster }} still runs {{ $labels.app }}, which no longer targets it.
+            Give it its label back, or remove the app there with `clustercontroller app apply --yes`.

@@ -9,6 +9,9 @@ tests:
       - {series: clustercontroller_registry_write_failures_total, values: 3x40}
       - {series: 'clustercontroller_seal_rejections_total{reason="forged"}', values: 0x40}
       - {series: 'clustercontroller_seal_rejections_total{reason="old_key"}', values: 0+1x40}
+      - {series: 'clustercontroller_app_rollout{app="till", state="complete"}', values: 1x40}
+      - {series: 'clustercontroller_app_rollout_started_seconds{app="till"}', values: -86400x40}
+      - {series: 'clustercontroller_app_clusters{app="till", state="deferred"}', values: 3x40}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 40m, exp_samples: []}
 
@@ -58,3 +61,58 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "25% of the fleet is unreachable. `clustercontroller tree` shows where."}
+
+  - name: rollouts that have stopped, are paused or are slow
+    interval: 1m
+    input_series:
+      - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 10x420}
+      - {series: 'clustercontroller_app_rollout{app="halts", state="halted"}', values: 1x420}
+      - {series: 'clustercontroller_app_rollout{app="mended", state="rolled-back"}', values: 1x20 stale}
+      - {series: 'clustercontroller_app_rollout{app="mended", state="complete"}', values: _x21 1x399}
+      - {series: 'clustercontroller_app_rollout{app="waits", state="paused"}', values: 1x420}
+      - {series: 'clustercontroller_app_rollout{app="slow", state="progressing"}', values: 1x420}
+      - {series: 'clustercontroller_app_rollout{app="busy", state="progressing"}', values: 1x420}
+      - {series: 'clustercontroller_app_rollout_started_seconds{app="waits"}', values: 0x420}
+      - {series: 'clustercontroller_app_rollout_started_seconds{app="slow"}', values: 0x420}
+      # Always progressing, but a new revision takes over after five hours.
+      - {series: 'clustercontroller_app_rollout_started_seconds{app="busy"}', values: 0x299 18000x120}
+    promql_expr_test:
+      - expr: count by (alertname, app, state) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RolloutStopped", app="halts", state="halted"}', value: 1}
+          - {labels: '{alertname="RolloutStopped", app="mended", state="rolled-back"}', value: 1}
+      - expr: count by (alertname, app) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples:
+          - {labels: '{alertname="RolloutStopped", app="halts"}', value: 1}
+          - {labels: '{alertname="RolloutPaused", app="waits"}', value: 1}
+          - {labels: '{alertname="RolloutSlow", app="slow"}', value: 1}
+    alert_rule_test:
+      - alertname: RolloutSlow
+        eval_time: 7h
+        exp_alerts:
+          - exp_labels: {severity: warning, app: slow}
+            exp_annotations:
+              summary: >-
+                The rollout of slow began 7h 0m 0s ago, and has not ended.
+                `clustercontroller app status slow` says what it waits for.
+
+  - name: clusters whose apps are in trouble
+    interval: 1m
+    input_series:
+      - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 10x70}
+      - {series: 'clustercontroller_app_cluster_trouble{app="till", cluster="a", state="failed"}', values: 1x70}
+      - {series: 'clustercontroller_app_cluster_trouble{app="till", cluster="b", state="degraded"}', values: 1x70}
+      - {series: 'clustercontroller_app_cluster_trouble{app="till", cluster="c", state="drifted"}', values: 1x70}
+      - {series: 'clustercontroller_app_cluster_trouble{app="till", cluster="d", state="untargeted"}', values: 1x70}
+      # A pod that has only just begun to restart.
+      - {series: 'clustercontroller_app_cluster_trouble{app="till", cluster="e", state="degraded"}', values: _x66 1x4}
+    promql_expr_test:
+      - expr: count by (alertname, app, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="AppUnhealthy", app="till", cluster="a"}', value: 1}
+          - {labels: '{alertname="AppUnhealthy", app="till", cluster="b"}', value: 1}
+          - {labels: '{alertname="AppDrifted", app="till", cluster="c"}', value: 1}
+          - {labels: '{alertname="AppUntargeted", app="till", cluster="d"}', value: 1}
