@@ -11,7 +11,15 @@ pub fn is_secret(object: &Value) -> bool {
 }
 
 pub fn check(secret: &Value) -> Result<(), String> {
-    ["data", "stringData"].iter().try_for_each(|field| object::check_text_map(&secret[field], field))
+    let is_key = |key: &String| key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+    for field in ["data", "stringData"] {
+        // Keys are shown, and `{password:hunter2}` is one key to YAML.
+        if secret[field].as_object().is_some_and(|data| !data.keys().all(is_key)) {
+            return Err(format!("a key in {field} has more than letters, digits, '-', '_' and '.'; write KEY: VALUE"));
+        }
+        object::check_text_map(&secret[field], field)?;
+    }
+    Ok(())
 }
 
 /// Moves `stringData` into `data`. Otherwise the API server would keep a key that a later revision drops.

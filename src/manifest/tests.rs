@@ -48,6 +48,7 @@ fn a_fault_names_its_line_and_cause_and_never_a_secrets_value() {
         (format!("{SECRET}stringData:\n  a: !!int hunter2\n"), "line 5: the value is not what its tag"),
         (format!("{SECRET}stringData:\n  a: [hunter2]\n"), "Secret a: the value of a in stringData is not text"),
         (format!("{SECRET}stringData:\n  a: ${{vars.hunter2\n"), ".stringData.a has a malformed placeholder;"),
+        (format!("{SECRET}stringData: {{a:hunter2}}"), "a key in stringData has more than letters"),
         (json("a") + &json("b") + "\n{\"a\": hunter2}", "line 4: this is not valid JSON"),
         (json("a") + "---\n\nhunter2", "line 4: this is not a Kubernetes object"),
         (

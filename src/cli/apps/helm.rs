@@ -139,8 +139,8 @@ fn first_difference<'a>(first: &'a str, second: &str) -> Option<&'a str> {
 
 /// A template or an archive that calls `lookup`. An archive is searched whole, as tar keeps its files as they are.
 fn user_of_lookup(chart: &Path) -> Option<String> {
-    let call =
-        Regex::new(r#"(?-u)\{\{-?\s*(?:[^/}\s][^}]*?[\s(=|])?lookup\s+["($.]"#).expect("the pattern is well formed");
+    let call = Regex::new(r#"(?-u)\{\{-?\s*(?:\(|[^-/}\s][^}]*?[\s(=|])?lookup\s+["($.]"#)
+        .expect("the pattern is well formed");
     let calls = |path: &PathBuf| {
         let is_archive = path == chart || path.extension().is_some_and(|it| it == "tgz");
         let is_template = path.strip_prefix(chart).is_ok_and(|it| it.iter().any(|part| part == "templates"));

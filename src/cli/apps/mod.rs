@@ -68,7 +68,7 @@ pub enum Command {
         /// The cluster whose name and labels are filled in
         #[arg(short, long, value_name = "NAME")]
         cluster: ClusterName,
-        /// [default: the one that the cluster should run]
+        /// Which revision [default: the one that the cluster should run]
         #[arg(long, value_name = "N")]
         revision: Option<u32>,
     },
@@ -76,10 +76,11 @@ pub enum Command {
     #[command(mut_arg("windows", |flag| flag.hide(true)))]
     #[command(mut_arg("waves", |flag| flag.help("A number of clusters, a share or a label selector; repeatable")))]
     #[command(mut_arg("soak", |flag| flag.help("How long a wave must stay healthy")))]
+    #[command(after_help = "The options hold for this rollback alone. Those that are left out are the app's.")]
     Rollback {
         #[command(flatten)]
         app: Named,
-        /// [default: the last one before this whose rollout was completed]
+        /// Where to go [default: the last one before this whose rollout was completed]
         #[arg(long, value_name = "REVISION")]
         to: Option<u32>,
         #[command(flatten)]

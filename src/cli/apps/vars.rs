@@ -39,8 +39,9 @@ fn variable<'a>(heading: &'a str, used: &'a BTreeSet<String>) -> Option<&'a str>
 /// `content` has `\n` for every line end. `used` are the variables that the objects name.
 pub fn parse(content: &str, used: &BTreeSet<String>) -> Result<VarsFile, String> {
     let (lines, mut warnings) = (Vec::from_iter(content.lines()), Vec::new());
-    // A title such as "Clusters" is narrower than the heading.
-    let sheet = Sheet::find(&lines, |cells| cluster_column(cells).map(|_| sheet::filled(cells).min(2)));
+    // A title such as "Clusters" is narrower than the heading, and one that begins with # may be an old heading.
+    let rank = |cells: &[String]| 2 * sheet::filled(cells).min(2) + usize::from(!cells[0].starts_with('#'));
+    let sheet = Sheet::find(&lines, |cells| cluster_column(cells).map(|_| rank(cells)));
     let found = sheet.and_then(|sheet| Some((cluster_column(&sheet.heading)?, sheet)));
     let (key, sheet) = found.ok_or("it has no column \"cluster\"; begin it with a heading such as cluster,replicas")?;
     let cluster = |cells: &[String]| cells.get(key)?.parse::<ClusterName>().ok();
@@ -103,7 +104,7 @@ mod tests {
     #[test]
     fn a_table_reads_the_same_however_a_spreadsheet_saved_it() {
         for content in [
-            "cluster,storeId,motto\na,007,\"#1, or \"\"best\"\"\"\nb,2,",
+            "# cluster,motto\ncluster,storeId,motto\na,007,\"#1, or \"\"best\"\"\"\nb,2,",
             "sep=;\nClusters;;\n;;\nCluster;Store ID;MOTTO\na;007;\"#1, or \"\"best\"\"\"\n;;\n# c;3\nb;2\n;;\n",
             "motto\tCluster name\tstore_id\n#1, or \"best\"\t a\u{a0}\t007\n# a remark\n\n\tb\t \"2\"\t\t",
         ] {

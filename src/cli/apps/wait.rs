@@ -67,8 +67,8 @@ struct Follower<'a> {
     last: Option<AppStatus>,
     /// The latest line about the whole. Empty while the root does not answer.
     progress: String,
-    /// The reasons and the errors of clusters that have been shown.
-    said: HashSet<String>,
+    /// What has been shown: a reason once in each wave, and a cluster's error once in all.
+    said: HashSet<(Option<u32>, String)>,
 }
 
 impl Follower<'_> {
@@ -147,8 +147,9 @@ impl Follower<'_> {
         let is_open = matches!(status.app.state, RolloutState::Progressing | RolloutState::Paused);
         let reason = status.app.reason.clone().filter(|_| is_open);
         let errors = status.clusters.iter().filter_map(|it| Some(format!("{}: {}", it.cluster, it.error.as_ref()?)));
-        for line in reason.into_iter().chain(errors) {
-            if self.said.insert(line.clone()) {
+        for (wave, line) in reason.map(|it| (Some(status.app.wave), it)).into_iter().chain(errors.map(|it| (None, it)))
+        {
+            if self.said.insert((wave, line.clone())) {
                 output::note(format_args!("  {}", text::line(&line)));
             }
         }

@@ -100,6 +100,9 @@ what a mirror remembers
     the_manifests_that_were_used_least_recently_are_forgotten_with_their_tags_and_blobs
 a mirror's work
     a_mirror_takes_256_connections_and_the_next_waits_for_one_to_end
+an app's objects
+    an_app_has_5000_objects_and_32_mib
+    a_fault_names_its_line_and_cause_and_never_a_secrets_value the_checker_refuses_what_render_would
 imported clusters
     bench:imports
     the_largest_records_outlast_a_restart_and_a_move_between_the_stores
