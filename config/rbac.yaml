@@ -1,6 +1,6 @@
-# What operators and viewers may do at a site. Apply it to each site's own cluster:
+# What operators and viewers may do at a site. Ship it to every site, and to those that join later:
 #
-#   kubectl apply -f rbac.yaml
+#   clustercontroller app apply fleet-rbac --all -f rbac.yaml
 #
 # The site impersonates such a user as clustercontroller:NAME, in the group of the user's role. An admin acts with the
 # site's own credentials, and needs nothing from this file. To keep a role to some namespaces, use RoleBindings there
