@@ -2,6 +2,7 @@
 //!
 //! Sites that share a lab keep apart by `${cluster.name}` in the names of their objects, and tests by their namespaces.
 
+mod images;
 mod rollouts;
 mod sources;
 
