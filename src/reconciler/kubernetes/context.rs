@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     api::{Address, Api, Connection},
+    autoscalers::Autoscalers,
     discovery::Discovery,
     failure::Result,
     hooks,
@@ -37,6 +38,7 @@ pub struct Context<'a> {
     pub api: Api<'a>,
     pub app: &'a Rendered,
     pub journal: &'a dyn Journal,
+    pub autoscalers: Autoscalers,
     /// A copy of the journal's, which can only be read whole.
     finished: Mutex<BTreeSet<String>>,
 }
@@ -55,7 +57,7 @@ impl Cluster {
 
     pub fn context<'a>(&'a self, app: &'a Rendered, journal: &'a dyn Journal) -> Context<'a> {
         let (api, finished) = (self.connection.acting_as(app.user.as_ref()), Mutex::new(journal.owned().finished));
-        Context { cluster: self, api, app, journal, finished }
+        Context { cluster: self, api, app, journal, autoscalers: Autoscalers::default(), finished }
     }
 
     pub fn as_site(&self) -> Api<'_> {

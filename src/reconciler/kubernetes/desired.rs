@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::{
-    api::{Address, List, collection},
+    api::Address,
     context::Context,
-    failure::{Result, if_visible},
-    fields::{self, FieldSet, MANAGER, Manager, Path},
-    json::{items, listed, name, remove, set, text, unescape},
+    failure::Result,
+    fields::{self, FieldSet, MANAGER, Path},
+    json::{items, listed, name, remove, set, uid, unescape},
     object::{IGNORE, OWNER, Object, owner},
     own::IDENTITY_SECRET,
 };
@@ -68,12 +68,17 @@ impl Desired {
         if object.kind() == "Namespace" && !cx.owns(live) && (owner(live).is_some() || !cx.app.adopt) {
             remove(&mut desired.body, "/metadata/labels/clustercontroller~1app");
         }
+        if cx.has_run(object) {
+            // If its TTL removes it meanwhile, the apply must not make it anew.
+            set(&mut desired.body, &["metadata", "uid"], uid(live));
+        }
         let (managers, ours) = (fields::managers(live), fields::applied_by(live, &desired.manager));
         for pointer in listed(object.source, IGNORE) {
             desired.keep_live_value(pointer, live);
         }
         let replicas = ["f:spec", "f:replicas"].map(String::from);
-        if is_autoscaled(cx, &desired.body, live, &managers, &replicas).await? {
+        let setters = Vec::from_iter(managers.iter().filter(|it| it.fields.touches(&replicas)));
+        if cx.autoscalers.decide(cx, &desired.body["spec"]["replicas"], live, &setters).await? {
             if ours.touches(&replicas) {
                 // To leave out a field that nobody else has set would reset it.
                 desired.keep_live_value("/spec/replicas", live);
@@ -172,47 +177,4 @@ fn same_field(mut source: &Value, pointer: &str, mut live: &Value) -> Option<Str
         found.push_str(&step);
     }
     Some(found)
-}
-
-/// Whether applying `body` would change replicas that an autoscaler decides.
-async fn is_autoscaled(
-    cx: &Context<'_>,
-    body: &Value,
-    live: &Value,
-    managers: &[Manager<'_>],
-    replicas: &[String],
-) -> Result<bool> {
-    let (wanted, running) = (&body["spec"]["replicas"], &live["spec"]["replicas"]);
-    let setters = Vec::from_iter(managers.iter().filter(|it| it.fields.touches(replicas)));
-    if !running.is_number() || wanted == running || (wanted.is_null() && setters.is_empty()) {
-        return Ok(false);
-    }
-    let scales_it = |scaler: &Value| {
-        let target = &scaler["spec"]["scaleTargetRef"];
-        target["name"] == name(live) && (target["kind"].is_null() || target["kind"] == live["kind"])
-    };
-    // Before an adoption, the last one to have set them may well be another deployer.
-    let is_scaler = |it: &&Manager<'_>| it.is_controller() && (cx.owns(live) || it.entry["subresource"] == "scale");
-    let set_by_scaler = !setters.is_empty() && setters.iter().all(is_scaler);
-    // An autoscaler leaves a workload without replicas alone, so only the app can start or stop it.
-    if *wanted == 0 || *running == 0 {
-        return Ok(set_by_scaler && *wanted != 0);
-    }
-    let namespace = text(&live["metadata"]["namespace"]);
-    if cx.app.objects.iter().any(|it| scales_it(it) && cx.app.ref_of(it).namespace == namespace) {
-        return Ok(true);
-    }
-    let collection = collection("/apis/autoscaling/v1", "horizontalpodautoscalers", Some(namespace));
-    let (mut is_foreign, mut is_leaving) = (false, false);
-    let mut note = |scaler: Value| {
-        if scales_it(&scaler) {
-            // One of the app's own that this revision lacks is about to be pruned.
-            if cx.owns(&scaler) { is_leaving = true } else { is_foreign = true }
-        }
-    };
-    if !namespace.is_empty() {
-        let list = List { collection: &collection, ..List::default() };
-        if_visible(cx.api.list("the autoscalers", list, &mut note).await)?;
-    }
-    Ok(is_foreign || (set_by_scaler && !is_leaving))
 }

@@ -120,7 +120,8 @@ async fn run_one(cx: &Context<'_>, hook: &Object<'_>) -> Result<()> {
     if matches!(hook.kind(), "Job" | "Pod" | "CustomResourceDefinition") {
         wait::until_healthy(cx, vec![hook]).await?;
     }
-    cx.change_finished(|finished| finished.extend(cx.success_key(hook))).await
+    let Some(key) = cx.success_key(hook) else { return Ok(()) };
+    cx.change_finished(|finished| drop(finished.insert(key))).await
 }
 
 async fn delete_by_policy(cx: &Context<'_>, hooks: &[Object<'_>], policy: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod api;
 mod apply;
+mod autoscalers;
 mod context;
 mod desired;
 mod discovery;

@@ -16,6 +16,7 @@ use crate::{reconciler::deployer::Occasion, shim::Kube};
 
 pub const IDENTITY_SECRET: &str = "clustercontroller-identity";
 const PROGRAM: &str = "clustercontroller";
+const MAX_POD_NAME_BYTES: usize = 63;
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 pub struct OwnController {
@@ -36,7 +37,8 @@ impl OwnController {
     /// Whether this Deployment of the site's namespace runs the site.
     fn runs_in(&self, deployment: &Value) -> bool {
         let spec = &deployment["spec"]["template"]["spec"];
-        match &self.pod {
+        // Where a pod's name would be longer, Kubernetes cuts it short.
+        match self.pod.as_ref().filter(|pod| pod.len() < MAX_POD_NAME_BYTES) {
             // A pod is named after its Deployment, its template's hash and a random suffix.
             Some(pod) => pod.rsplitn(3, '-').nth(2) == Some(name(deployment)),
             None => {

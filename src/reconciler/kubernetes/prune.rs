@@ -110,11 +110,12 @@ async fn release(
         other => other?,
     };
     let Some(live) = live.filter(|live| cx.owns(live)) else { return Ok(None) };
+    // The same object may be served in several versions and groups.
     for namesake in held.get(&(id.kind.as_str(), id.name.as_str())).into_iter().flatten() {
-        // The same object may be served in several versions and groups.
-        let is_same =
-            group(&namesake.id.api_version) == group(&id.api_version) && namesake.id.namespace == id.namespace;
-        if is_same || is_at(cx, namesake, &at, &live).await? {
+        let is_there = at.namespace.as_ref().is_none_or(|it| *it == namesake.id.namespace);
+        if is_there
+            && (group(&namesake.id.api_version) == group(&id.api_version) || has_uid(cx, namesake, &live).await?)
+        {
             return Ok(None);
         }
     }
@@ -126,11 +127,11 @@ async fn release(
     Ok(cx.api.delete(&at, &live).await?.then(|| (at.clone(), uid(&live).to_owned())))
 }
 
-async fn is_at(cx: &Context<'_>, object: &Object<'_>, at: &Address, live: &Value) -> Result<bool> {
-    let Some(other) = cx.cluster.discovery.locate_in_group(cx.cluster.as_site(), &object.id).await? else {
+async fn has_uid(cx: &Context<'_>, object: &Object<'_>, live: &Value) -> Result<bool> {
+    let Some(at) = cx.cluster.discovery.locate_in_group(cx.cluster.as_site(), &object.id).await? else {
         return Ok(false);
     };
-    Ok(other.namespace == at.namespace && cx.api.get(&other).await?.is_some_and(|it| uid(&it) == uid(live)))
+    Ok(cx.api.get(&at).await?.is_some_and(|it| uid(&it) == uid(live)))
 }
 
 /// By this revision, or by another app that lists it.
