@@ -1,9 +1,6 @@
 //! Whether an autoscaler, and not the app, decides a workload's replicas.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::OnceLock,
-};
+use std::{collections::HashMap, sync::OnceLock};
 
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -23,14 +20,27 @@ type Target = [String; 3];
 #[derive(Default)]
 pub struct Autoscalers {
     /// Whatever has a `scaleTargetRef`, and so also KEDA's objects.
-    in_revision: OnceLock<HashSet<Target>>,
-    /// By namespace. With each target, whether the app owns its autoscaler.
-    in_cluster: Mutex<HashMap<String, HashMap<Target, bool>>>,
+    in_revision: OnceLock<HashMap<Target, Scaler>>,
+    /// By namespace.
+    in_cluster: Mutex<HashMap<String, HashMap<Target, Scaler>>>,
 }
 
-fn target_of(scaler: &Value, namespace: &str) -> Option<Target> {
+#[derive(Clone, Copy)]
+struct Scaler {
+    /// A plain HorizontalPodAutoscaler neither stops a workload, nor starts one that is stopped.
+    reaches_zero: bool,
+    /// Whether it carries the app's label.
+    is_own: bool,
+}
+
+fn read(cx: &Context<'_>, scaler: &Value, namespace: &str) -> Option<(Target, Scaler)> {
     let target = &scaler["spec"]["scaleTargetRef"];
-    Some([namespace, target["kind"].as_str().unwrap_or("Deployment"), target["name"].as_str()?].map(String::from))
+    let target = [namespace, target["kind"].as_str().unwrap_or("Deployment"), target["name"].as_str()?];
+    // The items of a list have no kind. KEDA makes a HorizontalPodAutoscaler, and copies its own labels to it.
+    let is_made = scaler["metadata"]["ownerReferences"].is_array();
+    let is_plain = matches!(text(&scaler["kind"]), "" | "HorizontalPodAutoscaler") && !is_made;
+    let reaches_zero = !is_plain || scaler["spec"]["minReplicas"] == 0;
+    Some((target.map(String::from), Scaler { reaches_zero, is_own: cx.owns(scaler) }))
 }
 
 impl Autoscalers {
@@ -43,34 +53,33 @@ impl Autoscalers {
         setters: &[&Manager<'_>],
     ) -> Result<bool> {
         let running = &live["spec"]["replicas"];
-        if !running.is_number() || wanted == running || (wanted.is_null() && setters.is_empty()) {
+        if !running.is_number() || wanted == running || *wanted == 0 || (wanted.is_null() && setters.is_empty()) {
             return Ok(false);
         }
-        // Before an adoption, the last one to have set them may well be another deployer.
-        let is_scaler = |it: &&Manager<'_>| it.is_controller() && (cx.owns(live) || it.entry["subresource"] == "scale");
-        let set_by_scaler = !setters.is_empty() && setters.iter().all(is_scaler);
-        // A HorizontalPodAutoscaler leaves a workload without replicas alone, so the app must start or stop it.
-        if *wanted == 0 || *running == 0 {
-            return Ok(set_by_scaler && *wanted != 0);
-        }
+        // Scaling to zero records no manager, so only the scaler itself can tell that apart from a hand edit.
+        let is_at_work = |scaler: &Scaler| *running != 0 || scaler.reaches_zero;
         let namespace = text(&live["metadata"]["namespace"]);
         let target = [namespace, text(&live["kind"]), name(live)].map(String::from);
         let in_revision = self.in_revision.get_or_init(|| {
-            cx.app.objects.iter().filter_map(|it| target_of(it, &cx.app.ref_of(it).namespace)).collect()
+            cx.app.objects.iter().filter_map(|it| read(cx, it, &cx.app.ref_of(it).namespace)).collect()
         });
-        if in_revision.contains(&target) {
-            return Ok(true);
+        if let Some(scaler) = in_revision.get(&target) {
+            return Ok(is_at_work(scaler));
         }
         let mut in_cluster = self.in_cluster.lock().await;
         if !namespace.is_empty() && !in_cluster.contains_key(namespace) {
             let collection = collection("/apis/autoscaling/v1", "horizontalpodautoscalers", Some(namespace));
-            let mut found = HashMap::new();
-            let mut note = |scaler: Value| found.extend(target_of(&scaler, namespace).map(|it| (it, cx.owns(&scaler))));
-            let list = List { collection: &collection, ..List::default() };
+            let (list, mut found) = (List { collection: &collection, ..List::default() }, HashMap::new());
+            let mut note = |scaler: Value| found.extend(read(cx, &scaler, namespace));
             if_visible(cx.api.list("the autoscalers", list, &mut note).await)?;
             in_cluster.insert(namespace.into(), found);
         }
-        // One of the app's own that this revision lacks is about to be pruned.
-        Ok(in_cluster.get(namespace).and_then(|found| found.get(&target)).map_or(set_by_scaler, |is_own| !is_own))
+        // Before an adoption, the last one to have set them may well be another deployer.
+        let is_scaler = |it: &&Manager<'_>| it.is_controller() && (cx.owns(live) || it.entry["subresource"] == "scale");
+        Ok(match in_cluster.get(namespace).and_then(|found| found.get(&target)) {
+            // One of the app's own that this revision lacks is about to be pruned.
+            Some(scaler) => !scaler.is_own && is_at_work(scaler),
+            None => !setters.is_empty() && setters.iter().all(is_scaler),
+        })
     }
 }

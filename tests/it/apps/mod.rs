@@ -3,6 +3,7 @@
 //! Sites that share a lab keep apart by `${cluster.name}` in the names of their objects, and tests by their namespaces.
 
 mod images;
+mod objects;
 mod rollouts;
 mod sources;
 
