@@ -10,8 +10,8 @@ use super::{
     context::Context,
     failure::{Cause, Failure, Result},
     hooks,
-    json::{items, listed, text},
-    object::{IGNORE, Object, Stage, group},
+    json::{items, text},
+    object::{Object, Stage, group},
     write,
 };
 
@@ -75,7 +75,7 @@ pub async fn run(cx: &Context<'_>) -> Result<()> {
     let mut objects = Object::all(cx.app);
     objects.retain(|object| !object.is_hook() || hooks::ever_runs(object));
     let provided = Provided::by(&objects);
-    check_objects(cx, &objects, &provided).await?;
+    check_names(cx, &objects, &provided).await?;
     if needs_namespace(cx, &objects).await {
         write::ensure_namespace(cx, Effect::DryRun).await?;
     }
@@ -119,8 +119,8 @@ async fn try_object(cx: &Context<'_>, object: &Object<'_>) -> Result<bool> {
     Ok(live.zip(tried).is_none_or(|(live, tried)| live["spec"] != tried["spec"]))
 }
 
-/// What the API server would not notice.
-async fn check_objects(cx: &Context<'_>, objects: &[Object<'_>], provided: &Provided<'_>) -> Result<()> {
+/// Finds an unknown kind, and two objects that are one because their kind has no namespaces.
+async fn check_names(cx: &Context<'_>, objects: &[Object<'_>], provided: &Provided<'_>) -> Result<()> {
     let mut seen = HashSet::new();
     for object in objects {
         let title = match cx.locate(object).await {
@@ -130,12 +130,8 @@ async fn check_objects(cx: &Context<'_>, objects: &[Object<'_>], provided: &Prov
             }
             Err(failure) => return Err(failure),
         };
-        if let Some(pointer) = listed(object.source, IGNORE).find(|it| !it.starts_with('/')) {
-            let text = format!("\"{pointer}\" in {IGNORE} is not a JSON pointer; write it like /spec/replicas");
-            return Err(Failure::new(Cause::Invalid, &title, text));
-        }
         if !seen.insert((group(&object.id.api_version), title.clone())) {
-            let text = "is in the app twice once this cluster's values are filled in; rename or remove one";
+            let text = "is in the app twice; rename or remove one";
             return Err(Failure::new(Cause::Invalid, &title, text));
         }
     }

@@ -202,3 +202,23 @@ fn young_runs(pod: &Value, strictness: Strictness) -> impl Iterator<Item = Run> 
         Some(Run { id: fingerprint((uid(pod), text(&container["name"]), restarts)), started, min_uptime, until_then })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_whose_clock_is_behind_does_not_make_a_new_container_look_old() {
+        let started = |taken: &str, started: &str| {
+            let time = |time| format!("1970-01-01T{time}Z");
+            let container = json!({"restartCount": 0, "state": {"running": {"startedAt": time(started)}}});
+            let status = json!({"startTime": time(taken), "containerStatuses": [container]});
+            let pod = json!({"metadata": {"creationTimestamp": time("01:00:00")}, "status": status});
+            young_runs(&pod, Strictness::Rollout).next().unwrap().started
+        };
+        assert_eq!(started("01:00:02", "01:00:07"), Some(3607));
+        assert_eq!(started("00:00:00", "00:00:07"), Some(3607));
+    }
+}

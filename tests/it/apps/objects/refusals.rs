@@ -19,7 +19,6 @@ fn a_refused_revision_changes_nothing_and_only_an_immutable_field_leads_to_a_del
         (object("v1", "Service", "portless", json!({})), &["Service refusals/portless", "spec.ports"]),
         (object("example.com/v1", "Gadget", "g", json!({})), &["no kind Gadget in example.com/v1"]),
         (config("first${vars.none:-}", "again"), &["the same object as ConfigMap first"]),
-        (annotated(config("a", ""), json!({"clustercontroller/ignore": "data.key"})), &["not a JSON pointer"]),
         (frozen("2"), &["data cannot be changed", "clustercontroller/recreate"]),
         (with(renewable("2"), json!({"data": {"bad key": ""}})), &["ConfigMap refusals/frozen", "bad key"]),
     ] {
