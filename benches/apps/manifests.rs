@@ -18,7 +18,7 @@ fn workload(name: &str, settings: usize, random: &mut fastrand::Rng) -> String {
             1 => format!("https://{host}.shop.example.com:{}/v{}", random.u16(1024..), random.u8(1..9)),
             _ => String::from_iter((0..32).map(|_| random.alphanumeric())),
         };
-        format!("  {first}_{second}_{number}: \"{value}\"\n")
+        format!("    {first}.{second}.{number} = {value}\n")
     };
     let data = String::from_iter((0..settings).map(&mut setting));
     format!(
@@ -29,6 +29,7 @@ metadata:
   name: {name}
 data:
   log_level: info
+  app.properties: |
 {data}---
 apiVersion: v1
 kind: ServiceAccount
@@ -89,7 +90,7 @@ pub fn small(name: &str, seed: u64) -> String {
     workload(name, 6, &mut fastrand::Rng::with_seed(seed))
 }
 
-/// Workloads with many settings, up to 100 kB. A third of the values are random, so zstd leaves about a quarter.
+/// Workloads that each have a long file of settings, up to 100 kB. A third of the values are random text.
 pub fn large(name: &str, seed: u64) -> String {
     let (mut yaml, mut random) = (String::new(), fastrand::Rng::with_seed(seed));
     for number in 0.. {

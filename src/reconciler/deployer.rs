@@ -112,6 +112,11 @@ pub trait Deployer: Send + Sync {
         mode: DriftMode,
         journal: &'a dyn Journal,
     ) -> BoxFuture<'a, Result<Inspection, Fault>>;
+
+    /// Whether a revision that has passed can still drift or fall ill, and so must be inspected now and then.
+    fn needs_watching(&self) -> bool {
+        true
+    }
 }
 
 impl Rendered {

@@ -233,6 +233,7 @@ impl App {
                     Work::Apply(offer) => Box::pin(self.apply(offer)).await,
                     Work::Soak(release) => Box::pin(self.soak(release)).await,
                     Work::Return(release) => Box::pin(self.go_back(release)).await,
+                    Work::Watch(_) if !self.site.deployer.needs_watching() => {}
                     Work::Watch(release) => self.watch(release).await,
                     Work::Remove(how) => Box::pin(self.remove(how)).await,
                 }

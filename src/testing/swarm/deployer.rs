@@ -35,4 +35,9 @@ impl Deployer for Compliant {
     ) -> BoxFuture<'a, Result<Inspection, Fault>> {
         ready(Ok(Inspection::default())).boxed()
     }
+
+    /// Each inspection renders the app, which is more than one thread can do for thousands of sites.
+    fn needs_watching(&self) -> bool {
+        false
+    }
 }
