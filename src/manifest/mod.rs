@@ -69,7 +69,8 @@ impl Manifests {
         reader.finish(source_name, namespace)
     }
 
-    /// One line of compact JSON for each object, with sorted keys. Equal objects give equal bytes, and `parse` reads them.
+    /// One line of compact JSON for each object, with sorted keys. Equal objects give equal bytes, which `parse`
+    /// reads.
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.0.iter().map(|line| line.len() + 1).sum());
         for line in &self.0 {

@@ -74,7 +74,8 @@ fn go_quoted(value: &[u8]) -> String {
         for c in chunk.valid().chars() {
             let is_invisible = c.is_control()
                 || c.is_whitespace()
-                || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}');
+                || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+                || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}');
             let _ = match c {
                 '"' | '\\' => write!(quoted, "\\{c}"),
                 '\x07'..='\r' => write!(quoted, "\\{}", char::from(b"abtnvfr"[c as usize - 7])),

@@ -91,7 +91,7 @@ impl Manifests {
         Ok((objects, redactor))
     }
 
-    /// For people: with the cluster's name and labels, but with the placeholders of variables, and no value of a Secret.
+    /// For people: with the cluster's name and labels, but with variables' placeholders, and no value of a Secret.
     pub fn render_hidden(self, values: &Values) -> Result<Vec<Value>, ManifestError> {
         let mut uses = Uses::of(&self);
         uses.0.retain(|placeholder, _| !is_var(placeholder));

@@ -1,4 +1,4 @@
-//! What a YAML scalar means to kubectl, which follows YAML 1.1 as the library go-yaml v2 does, and then makes JSON of it.
+//! What a YAML scalar means to kubectl, which follows YAML 1.1 as go-yaml v2 does, and then makes JSON of it.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;

@@ -57,9 +57,7 @@ impl Capabilities {
             }
         }
         if self.apis.is_none() {
-            warn(
-                "no target said which APIs it has, so the chart may leave out objects that need one; give --api-versions",
-            );
+            warn("no target said which APIs it has, so the chart may leave out objects; give --api-versions");
         }
         Ok(self)
     }

@@ -29,7 +29,8 @@ pub struct RolloutFlags {
     #[arg(long, value_name = "N|N%", help_heading = HEADING)]
     max_failures: Option<Amount>,
     /// Whether the clusters that took a failed revision go back [at first: rollback]
-    #[arg(long, value_name = "ACTION", value_parser = one_of::<OnFailure>(&["rollback", "halt"]), help_heading = HEADING)]
+    #[arg(long, value_name = "ACTION", help_heading = HEADING)]
+    #[arg(value_parser = one_of::<OnFailure>(&["rollback", "halt"]))]
     on_failure: Option<OnFailure>,
     /// When a cluster may start, in its time zone, such as 'Mon-Fri 02:00-05:00'; repeatable [at first: always]
     #[arg(long = "window", value_name = "WINDOW|always", value_parser = hours, help_heading = HEADING)]

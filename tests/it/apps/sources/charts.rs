@@ -19,11 +19,12 @@ fn a_chart_is_rendered_for_its_targets_and_its_traps_draw_warnings() {
     let shop = Shop::start();
     shop.write("chart/Chart.yaml", "apiVersion: v2\nname: sample\nversion: 1.0.0\n");
     shop.write("chart/templates/facts.yaml", config_map("facts", FACTS));
-    let version = shop.root.wait_cluster("shop", "of a known version", |it| it["kubernetesVersion"].is_string());
+    let cluster = shop.root.wait_cluster("shop", "of a known version", |it| it["kubernetesVersion"].is_string());
+    let version = &cluster["kubernetesVersion"];
 
     let deployed = shop.deploy("charted", "--chart chart --set word=${cluster.name}");
     assert!(!deployed.stderr.contains("warning"), "{deployed:?}");
-    let facts = json!({"release": "charted/charted", "kubernetes": version["kubernetesVersion"], "kinds": "true false", "word": "shop"});
+    let facts = json!({"release": "charted/charted", "kubernetes": version, "kinds": "true false", "word": "shop"});
     assert_eq!(shop.object("charted", "configmap/facts")["data"], facts);
     // The namespace and the targets are the app's, and values from a pipe serve both renderings.
     let again = run_with_input(&mut shop.command("apply charted --chart chart --values -"), b"word: ${cluster.name}");
@@ -33,7 +34,8 @@ fn a_chart_is_rendered_for_its_targets_and_its_traps_draw_warnings() {
     assert!(diff.contains("+  kubernetes: v1.20.1") && diff.contains("false true"), "{diff}");
 
     shop.app("apply charted --chart chart").fails(1, "a word is needed").fails(1, "`helm template` failed");
-    run(shop.command("apply charted --chart chart").env("PATH", "/dev/null")).fails(1, "helm is not on the PATH");
+    run(shop.command("apply charted --chart chart").env("PATH", shop.root.scratch()))
+        .fails(1, "helm is not on the PATH");
 
     shop.write(
         "chart/crds/kind.yaml",
