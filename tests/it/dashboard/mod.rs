@@ -1,5 +1,6 @@
 //! The dashboard in real Chromium, and its sessions in the hands of curl.
 
+mod apps;
 mod attention;
 pub mod browser;
 mod cases;

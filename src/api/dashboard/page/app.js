@@ -115,20 +115,24 @@ export function showApp(main, name, cluster, signal) {
     ]);
     paint(reason, [app.reason, app.state], () => [why(app)]);
     progress.hidden = app.deleting;
-    paint(progress, [app.revision, app.state, app.wave, app.waveCounts, app.started, app.running], () => [
-      h(
-        "div",
-        { class: "tools" },
+    paint(
+      progress,
+      [app.revision, app.state, app.wave, app.waveCounts, app.started, app.running, app.reason, app.rollout],
+      () => [
         h(
           "div",
-          { class: "title" },
-          h("h2", {}, `Rollout of revision ${app.revision}`),
-          h("p", { class: "dim" }, "began ", age(app.started), " ago"),
+          { class: "tools" },
+          h(
+            "div",
+            { class: "title" },
+            h("h2", {}, `Rollout of revision ${app.revision}`),
+            h("p", { class: "dim" }, "began ", age(app.started), " ago"),
+          ),
+          running(app),
         ),
-        running(app),
-      ),
-      waves(app),
-    ]);
+        waves(app),
+      ],
+    );
     paint(settings, [app.targets, app.namespace, app.drift, app.user, app.rollout], () => [describe(app)]);
     paint(filters, [app.counts, state], () => [
       chip("", "All", total(app.counts), state),

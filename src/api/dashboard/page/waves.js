@@ -38,8 +38,17 @@ function wave(app, place, counts) {
     // Until its wave starts, a healthy cluster is healthy on an earlier revision.
     bar(isCurrent || hasPassed ? counts : {}),
     tally(counts),
+    isCurrent && isSoaking(app, counts) && h("p", { class: "dim" }, `It must stay healthy for ${app.rollout.soak}.`),
   );
 }
+
+/**
+ * Whether only time keeps the present wave from passing, for which the root gives no reason.
+ * @param {App} app
+ * @param {AppCounts} counts
+ */
+const isSoaking = ({ state, reason }, { healthy, progressing, waiting, degraded }) =>
+  state === "progressing" && !reason && Boolean(healthy) && !progressing && !waiting && !degraded;
 
 /**
  * Fills from the left as clusters become healthy. It only repeats the counts below it.
