@@ -224,7 +224,7 @@ fn write_options(manager: &str, effect: Effect) -> String {
     format!("fieldManager={manager}&fieldValidation=Strict{dry_run}")
 }
 
-/// The server reads an apply as YAML, which refuses some characters that JSON leaves bare, and folds others as line ends.
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
 fn encode_body(body: &Value) -> Bytes {
     let is_special =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');

@@ -129,7 +129,10 @@ pub async fn replace_edits(
     if edits.0.is_empty() {
         return Ok((cx.api.apply(at, &desired.manager, &desired.body, effect).await?, true));
     }
-    let set_managers = |before: &Value, managers: &Value| json!({"resourceVersion": before["metadata"]["resourceVersion"], "managedFields": managers});
+    let set_managers = |before: &Value, managers: &Value| {
+        let version = &before["metadata"]["resourceVersion"];
+        json!({"resourceVersion": version, "managedFields": managers})
+    };
     let after = |before: &Value| {
         let mut body = desired.body.clone();
         if let Some(version) = body.pointer_mut("/metadata/resourceVersion") {

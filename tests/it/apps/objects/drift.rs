@@ -80,7 +80,8 @@ fn hand_edits_are_repaired_with_the_root_down_and_controllers_are_left_alone() {
 
     // Another repair shows that a whole inspection has passed, in which nothing else was written.
     let written = "get deployments,services,configmaps --show-managed-fields -o \
-                   jsonpath={.items[?(@.metadata.name!=\"deleted\")].metadata.managedFields[?(@.operation==\"Apply\")]}";
+                   jsonpath={.items[?(@.metadata.name!=\"deleted\")]\
+                   .metadata.managedFields[?(@.operation==\"Apply\")]}";
     let (before, repairs) = (shop.kubectl(written).ok(), || shop.site.log().matches("repaired drift").count());
     shop.kubectl("delete configmap/deleted").ok();
     eventually("the second repair", || !shop.get("configmap/deleted").is_null());

@@ -84,6 +84,13 @@ impl<'a> Shop<'a> {
     }
 }
 
+impl Drop for Shop<'_> {
+    /// Or its pods would load the machine for the other tests.
+    fn drop(&mut self) {
+        self.kubectl(&format!("delete namespace {} --wait=false", self.namespace));
+    }
+}
+
 #[track_caller]
 fn assert_failed(run: &Run, texts: &[&str]) {
     let said = format!("{}{}", run.stdout, run.stderr);

@@ -33,12 +33,14 @@ fn import_image(lab: &Lab, dir: &Path) {
          until busybox netstat -ltn | busybox grep -q :6443; do :; done
          KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=6443 exec clustercontroller \"$@\""
     );
-    let layer = r#"umask 022; mkdir -p root/bin; cp "$(command -v busybox)" root/bin; strip -o root/bin/clustercontroller "$0"
+    let layer = r#"umask 022; mkdir -p root/bin; cp "$(command -v busybox)" root/bin
+        strip -o root/bin/clustercontroller "$0"
         ldd "$0" | grep -o '/[^ ]*' | xargs cp --parents --dereference -t root; chmod -R a+rX root
         tar -C root -cf layer.tar .; sha256sum layer.tar | cut -c-64"#;
     let digest = run(tool("sh").args(["-ec", layer, BINARY]).current_dir(dir)).ok();
     let config = json!({
-        "os": "linux", "architecture": architecture(), "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
+        "os": "linux", "architecture": architecture(),
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
         "config": {"Env": ["PATH=/bin"], "Entrypoint": ["busybox", "sh", "-c", start, "sh"]},
     });
     let tags = [1, 2].map(|tag| format!("{IMAGE}:{tag}"));

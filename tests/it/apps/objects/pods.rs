@@ -68,7 +68,6 @@ fn each_kind_names_what_holds_it_up() {
     });
     let row = shop.wait_status("widget", "the widget's condition", |row| row["state"] == "degraded");
     assert_eq!(row["error"], "Widget causes/w: is not ready: NoLicence");
-    shop.kubectl("delete namespace causes --wait=false").ok();
 }
 
 #[test]

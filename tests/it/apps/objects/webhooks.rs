@@ -34,10 +34,11 @@ fn mutating_webhook() -> (Server, Value) {
 }
 
 fn configuration(kind: &str, client: Value, group: &str, resource: &str) -> Value {
+    let operations = ["CREATE", "UPDATE"];
     let webhook = json!({
         "name": "a.webhooks.test", "clientConfig": client, "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "webhooks"}},
-        "rules": [{"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": ["CREATE", "UPDATE"]}],
+        "rules": [{"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": operations}],
     });
     object("admissionregistration.k8s.io/v1", kind, "webhooks-test", json!({"webhooks": [webhook]}))
 }
