@@ -123,10 +123,9 @@ impl Desired {
             || value == ""
             || value.as_array().is_some_and(Vec::is_empty)
             || value.as_object().is_some_and(|it| it.is_empty());
-        if (is_placeholder || purpose == Purpose::Repair)
-            && remove(&mut self.body, &pointer).is_some()
-            && !is_placeholder
-        {
+        if is_placeholder {
+            remove(&mut self.body, &pointer);
+        } else if purpose == Purpose::Repair && remove(&mut self.body, &pointer).is_some() {
             self.ceded.push((path.clone(), controller.into()));
         }
     }

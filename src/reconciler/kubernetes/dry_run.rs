@@ -40,8 +40,8 @@ impl<'a> Provided<'a> {
                     let versions = served.chain(spec.get("version"));
                     provided.kinds.extend(versions.map(|it| (in_group(it), text(&spec["names"]["kind"]))));
                 }
-                "APIService" => drop(provided.kinds.insert((in_group(&spec["version"]), ""))),
-                "Namespace" => drop(provided.namespaces.insert(&object.id.name)),
+                "APIService" => _ = provided.kinds.insert((in_group(&spec["version"]), "")),
+                "Namespace" => _ = provided.namespaces.insert(&object.id.name),
                 "MutatingWebhookConfiguration" => provided.has_mutating_webhooks = true,
                 _ => {}
             }

@@ -87,7 +87,7 @@ impl<'a> Hooks<'a> {
             let weight = |hook: &Object<'_>| annotation(hook.source, "helm.sh/hook-weight").trim().parse().unwrap_or(0);
             hooks.sort_by_cached_key(|hook| -> (i64, _, _) { (weight(hook), hook.stage, hook.id.name.clone()) });
             run_in_order(cx, &hooks).await?;
-            cx.change_finished(|finished| drop(finished.insert(phase_key))).await?;
+            cx.change_finished(|finished| _ = finished.insert(phase_key)).await?;
         }
         if let Some(object) = self.marked_object().filter(|it| phase == Phase::Post && !own::is_deployment(cx, it)) {
             cx.api.patch_metadata(&cx.locate(object).await?, json!({"annotations": {ALL_RAN: cx.app.digest}})).await?;
@@ -121,7 +121,7 @@ async fn run_one(cx: &Context<'_>, hook: &Object<'_>) -> Result<()> {
         wait::until_healthy(cx, vec![hook]).await?;
     }
     let Some(key) = cx.success_key(hook) else { return Ok(()) };
-    cx.change_finished(|finished| drop(finished.insert(key))).await
+    cx.change_finished(|finished| _ = finished.insert(key)).await
 }
 
 async fn delete_by_policy(cx: &Context<'_>, hooks: &[Object<'_>], policy: &str) -> Result<()> {

@@ -108,7 +108,7 @@ async fn list_versions(cx: &Context<'_>, objects: &[Object<'_>]) -> HashMap<u64,
     counts.retain(|_, count| *count >= MIN_LISTED);
     let (mut versions, labels) = (HashMap::new(), format!("{OWNER}={}", cx.app.app));
     for collection in counts.keys() {
-        let mut note = |item: Value| drop(versions.insert(fingerprint((collection, name(&item))), version_of(&item)));
+        let mut note = |item: Value| _ = versions.insert(fingerprint((collection, name(&item))), version_of(&item));
         let list = List { collection, labels: &labels, only_metadata: true };
         // Without the list, each object is read, and that names any fault.
         let _ = cx.api.list(collection, list, &mut note).await;
