@@ -55,7 +55,7 @@ impl Cost {
     }
 }
 
-/// After the first app, and after the others, which are applied together.
+/// After the first app, and after all, which follow each other.
 fn costs(sites: usize) -> [Cost; 2] {
     let trial = Trial::enrol(Controller::root(&[]), sites, sites / SITES_PER_RELAY);
     trial.settle();
@@ -65,7 +65,7 @@ fn costs(sites: usize) -> [Cost; 2] {
     let (cpu_before, bytes_before) = (root.cpu_seconds(), root.status_bytes("VmRSS:") as f64);
     [1, APPS].map(|count| {
         let app = |number| (format!("app-{number}"), manifests::large(&format!("app-{number}"), number));
-        cost.seconds += roll_out(root, &Vec::from_iter((cost.apps..count).map(app)), sites);
+        cost.seconds += (cost.apps..count).map(|number| roll_out(root, &[app(number)], sites)).sum::<f64>();
         trial.settle();
         cost.peak_bytes = root.peak_memory_bytes() as f64;
         cost.added_bytes = cost.peak_bytes - bytes_before;

@@ -1,6 +1,7 @@
 //! Apps on a large simulated fleet, and on one real site. Each part prints its rows beside their targets.
 //!
-//! The arguments choose parts, and the sizes of the fleets, as in `fleet 1000 10000`. docs/performance.md has the method.
+//! The arguments choose parts, and the sizes of the fleets, as in `fleet 1000 10000`.
+//! docs/performance.md has the method.
 
 mod fleet;
 mod manifests;

@@ -70,7 +70,7 @@ impl Scene {
         bytes / start.elapsed().as_secs_f64() * 86_400.0 + meter::SIGNED_TIMES_BYTES
     }
 
-    /// The seconds until a changed field, an added variable and a deleted object, each of another app, are all repaired.
+    /// The seconds until a changed field, an added variable and a deleted object, each of another app, are repaired.
     fn repair_seconds(&self) -> f64 {
         let kubectl = |line: &str| self.lab.kubectl(&Vec::from_iter(line.split(' '))).ok();
         let start = Instant::now();

@@ -101,7 +101,7 @@ impl Edit {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct SettingsRecord {
-    /// What the site is sent. It outlasts its last setting, so that a site whose disk is restored is told that it has none.
+    /// What the site is sent. It outlasts its last setting, so that a site with a restored disk hears it has none.
     wanted: Option<SettingValues>,
     /// Those that the site last said were in force.
     taken: SettingValues,

@@ -163,8 +163,8 @@ pub struct Setting {
 #[serde(deny_unknown_fields)]
 pub struct NewSettings {
     pub targets: Targets,
-    /// `transfer-rate` in bytes a second, such as `256KiB`; `time-zone`, an IANA name; `maintenance`, a duration from now
-    /// or `off`. Null unsets a key.
+    /// `transfer-rate` in bytes a second, such as `256KiB`; `time-zone`, an IANA name; `maintenance`, a duration from
+    /// now or `off`. Null unsets a key.
     pub settings: BTreeMap<String, Option<String>>,
     /// Why the maintenance begins.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -80,7 +80,7 @@ impl Images {
         self.manifests.values().flat_map(|it| it.parts.blobs()).find(|blob| blob.digest == digest).map(|blob| blob.size)
     }
 
-    /// The manifests of an image, for the site's nodes if it was pulled, and else for the platforms that were asked for.
+    /// The manifests of an image, for the site's nodes if it was pulled, and else for the platforms asked for.
     fn manifests_of<'a>(&'a self, manifest: &'a Manifest) -> impl Iterator<Item = &'a Manifest> {
         let counts = |digest: &ImageDigest| manifest.for_nodes.is_empty() || manifest.for_nodes.contains(digest);
         let platforms = manifest.parts.manifests().iter().map(|listed| listed.digest).filter(counts);

@@ -65,7 +65,8 @@ impl Folder {
                 blocking(folder, move || write_private(&path, &bytes)).await
             }
             Self::Memory(files) => {
-                files.lock().insert(name.to_owned(), bytes);
+                // A copy, as the buffer that a file was compressed into has room for several times its size.
+                files.lock().insert(name.to_owned(), Bytes::copy_from_slice(&bytes));
                 Ok(())
             }
         }
