@@ -31,7 +31,11 @@ impl Sim {
             (10, _) if is_root => self.restore_roots(),
             (10, _) => {
                 self.crash(pid, is_silent);
-                self.world.machines[at].disk = self.world.machines[at].backup.clone();
+                let machine = &mut self.world.machines[at];
+                machine.disk = machine.backup.clone();
+                if self.world.rng.bool() {
+                    machine.disk.installation.clear();
+                }
             }
             (11..13, _) if is_root => world.machines[at].cut_from_lock_until = world.now + 2 * span,
             (11, _) => drop(self.start(at, true)),
@@ -72,6 +76,7 @@ impl Sim {
         let world = &mut self.world;
         world.stored = world.backup.clone();
         (world.stored.is_restored, world.ledger.was_restored) = (true, true);
+        world.stored.rollouts.is_restored = true;
         world.ledger.accepted.retain(|id| world.stored.specs.contains_key(id));
     }
 

@@ -1,5 +1,5 @@
 //! A seeded simulator. It runs the product's own cores on a virtual clock, under faults: those of `edge` and `cluster`,
-//! the multiplexer, the election, the registry, the task queue, both ends of the seal, and content.
+//! the multiplexer, the election, the registry, the task queue, content, and both ends of the seal and of a rollout.
 //!
 //! It replaces only the tokio drivers, the sockets, the heartbeat and the signatures. A seed replays exactly.
 //! `SIM_SEEDS=FROM..TO` chooses the seeds of the main test.
@@ -9,6 +9,7 @@ mod faults;
 mod hostile;
 mod keyring;
 mod process;
+mod rollouts;
 mod root;
 mod rules;
 mod site;

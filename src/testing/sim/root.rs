@@ -12,6 +12,7 @@ use super::{
     content::Transfers,
     keyring::{CREDENTIAL, FakeKeyring, sign_time},
     process::Cluster,
+    rollouts::{self, Leader},
     rules::Sabotage,
     world::{Event, Input, Pid, World},
 };
@@ -45,6 +46,7 @@ pub struct Stored {
     clusters: BTreeMap<ClusterName, ClusterRecord>,
     pub specs: BTreeMap<TaskId, Spec>,
     slots: BTreeMap<(TaskId, ClusterName), Slot>,
+    pub rollouts: rollouts::Stored,
     pub is_restored: bool,
 }
 
@@ -84,6 +86,8 @@ pub struct Term {
     seal: Option<RootSeal>,
     answer_keys: BTreeMap<(u64, ClusterName), AnswerKey>,
     replies: Vec<ClusterMessage>,
+    /// `None` in release 0.1.0.
+    pub rollouts: Option<Leader>,
 }
 
 pub struct Root {
@@ -147,6 +151,7 @@ impl Root {
             let queue = Queue::new(world.stored.tasks(), world.stored.is_restored, self.date(world));
             let (writing, calls, hanging, answer_keys, replies) = Default::default();
             self.term = Some(Term {
+                rollouts: seal.is_some().then(|| Leader::start(world.store_owner, world)),
                 own_number,
                 number: world.store_owner,
                 queue,
@@ -184,7 +189,13 @@ impl Root {
                 }
                 term.queue.handle_written(is_owner && !is_faulty, date);
             }
-            (Input::Operate { everyone }, Some((term, core))) => term.operate(everyone, date, core, world),
+            (Input::RolloutWritten(number), Some((term, _))) if number == term.number => {
+                term.rollouts.iter_mut().for_each(|leader| leader.handle_written(world));
+            }
+            (Input::Operate { everyone }, Some((term, core))) => {
+                term.operate(everyone, date, core, world);
+                term.rollouts.iter_mut().filter(|_| !everyone).for_each(|leader| leader.operate(date.unix(), world));
+            }
             _ => {}
         }
     }
@@ -227,6 +238,16 @@ impl Root {
         term.queue.handle_deadline(date);
         while let Some(action) = term.queue.poll_action() {
             term.act(action, date, core, world);
+        }
+        let (requests, late, is_writing) =
+            term.rollouts.as_mut().map(|leader| leader.act(&term.registry, date.unix(), world)).unwrap_or_default();
+        let requests = requests.into_iter().map(|(id, site, request)| term.request(Kind::APPS_SYNC, id, vec![site], codec::encode(&request), date));
+        for message in late.into_iter().map(ClusterMessage::cancel).chain(requests) {
+            core.handle_down(Down::Message(UPLINK, message), world.now);
+        }
+        if is_writing {
+            let delay = world.up_to(SECOND / 5);
+            world.after(delay, Event::For(self.pid, Input::RolloutWritten(term.number)));
         }
         if let Some(changes) = term.queue.poll_write() {
             term.writing = Some(changes.clone());
@@ -275,6 +296,9 @@ impl Term {
                 Kind::NO_ANSWER => Err(answer.read::<NoAnswer>().unwrap()),
                 _ => Ok(answer),
             });
+        if let Some(leader) = self.rollouts.as_mut().filter(|leader| leader.is_waiting_for(id)) {
+            return leader.handle_reply(id, result.ok().and_then(|reply| reply.read().unwrap()), date.unix());
+        }
         let Some(call) = self.calls.remove(&id) else {
             let is_trusting = world.hostile.is_none();
             let did_not_run = |why: NoAnswer| why.is_proven_not_run() || (is_trusting && !why.may_have_run);

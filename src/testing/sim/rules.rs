@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::{
     Sim,
     process::{Part, Process, link_of},
+    rollouts::Truth,
     wires::WireId,
     world::World,
 };
@@ -39,6 +40,9 @@ pub enum Rule {
     Protocol,
     Sealed,
     Content,
+    InItsWave,
+    NotAfterHalt,
+    NoDowngrade,
     Settles,
 }
 
@@ -55,6 +59,8 @@ pub enum Sabotage {
     OutstayLease,
     DropCancels,
     BelieveRelays,
+    SkipCanary,
+    IgnoreHalts,
 }
 
 impl World {
@@ -88,6 +94,7 @@ pub struct Ledger {
     pub accepted: BTreeSet<TaskId>,
     pub was_restored: bool,
     pub conflicts: usize,
+    pub rollouts: Truth,
     latest_term: u64,
     looping_since: Option<Instant>,
     broken: Option<Broken>,
@@ -213,10 +220,11 @@ impl Sim {
         let overdue = ledger.open.first().copied().filter(|id| now > ledger.requests[id].at + RESULT_DEADLINE);
         ledger.require(overdue.is_none(), Rule::OneResult, || format!("request {overdue:?} lacks a result"));
 
-        // Beside the recent requests, each cluster may have a call about a task, and the one before on its way out.
+        // Beside the recent requests, each cluster may have a call about a task and one about the rollout, and of each the
+        // one before on its way out.
         let recent = ledger.requests.values().rev().take_while(|asked| now <= asked.at + RESULT_DEADLINE);
         let is_bounded =
-            backlog <= 2 * sites || backlog <= 2 * sites + recent.map(|asked| asked.executions.len()).sum::<usize>();
+            backlog <= 4 * sites || backlog <= 4 * sites + recent.map(|asked| asked.executions.len()).sum::<usize>();
         ledger.require(is_bounded, Rule::BoundedQueues, || format!("a process holds {backlog} requests"));
         ledger.broken.take().map_or(Ok(()), Err)
     }
@@ -255,7 +263,7 @@ impl Sim {
                 return Err(Broken(Rule::BoundedQueues, format!("{} holds work that never ends", process.name)));
             }
         }
-        self.compare_tasks()
+        self.compare_tasks().and_then(|()| self.compare_rollout())
     }
 
     fn compare_tasks(&self) -> Result<(), Broken> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::{
     SECOND,
     keyring::FakeKeyring,
+    rollouts::Installer,
     root::HANG,
     rules::Sabotage,
     wires::End,
@@ -34,6 +35,8 @@ pub struct Site {
     pub channels: Channels,
     pub parents: BTreeMap<LinkId, End>,
     journal: Journal,
+    /// `None` in release 0.1.0.
+    pub installer: Option<Installer>,
     /// Requests that the destination has yet to answer.
     pub running: BTreeSet<(LinkId, u64)>,
     /// For each request and order that is yet to be answered.
@@ -44,6 +47,7 @@ pub struct Site {
 
 impl Site {
     pub fn start(world: &mut World, keyring: FakeKeyring, at: usize, is_clone: bool) -> Self {
+        let installer = (!keyring.is_older).then(|| Installer::start(world, keyring.process.0, at, is_clone));
         let (pid, seed, machine) = (keyring.process.0, world.rng.u64(..), &world.machines[at]);
         let candidates =
             ParentCandidates::new(machine.parents.clone(), machine.policy, machine.disk.saved.parents.clone(), seed);
@@ -58,6 +62,7 @@ impl Site {
             channels: Channels::default(),
             parents: BTreeMap::new(),
             journal: Journal::new(machine.disk.journal.clone(), pid),
+            installer,
             running: BTreeSet::new(),
             responders: BTreeMap::new(),
             orders: VecDeque::new(),
@@ -100,6 +105,7 @@ impl Site {
                 self.answer(link, Kind::TASK_RESULT, id, &reply, world);
                 self.run_orders(world);
             }
+            Input::Install => self.installer.iter_mut().for_each(|installer| installer.work(world)),
             Input::Wake => self.core.handle_deadline(now, |link| self.parents[&link].mux.is_busy()),
             _ => {}
         }
@@ -122,6 +128,10 @@ impl Site {
         if request.head.kind == Kind::TASK {
             self.orders.push_back((link, id, request.read().unwrap()));
             return self.run_orders(world);
+        }
+        if request.head.kind == Kind::APPS_SYNC {
+            let reply = self.installer.as_mut().and_then(|it| it.handle_request(request.read().unwrap(), world));
+            return self.answer(link, Kind::APPS_SYNC, id, &reply, world);
         }
         world.ledger.note_run(id, &self.name, &request.payload);
         self.running.insert((link, id));

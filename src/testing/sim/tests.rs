@@ -9,6 +9,7 @@ fn seeds() -> std::ops::Range<u64> {
 #[test]
 fn every_rule_holds_under_faults_and_the_fleet_settles() {
     let (mut answers, mut task_runs, mut conflicts, mut failures) = (0, 0, 0, Vec::new());
+    let (mut starts, mut returns) = (0, 0);
     for seed in seeds() {
         let mut sim = Sim::new(seed, None);
         if let Err(Broken(rule, what)) = sim.run() {
@@ -17,10 +18,13 @@ fn every_rule_holds_under_faults_and_the_fleet_settles() {
         let ledger = &sim.world.ledger;
         (answers, task_runs) = (answers + ledger.counts().0, task_runs + ledger.counts().1);
         conflicts += ledger.conflicts;
+        (starts, returns) = (starts + ledger.rollouts.starts, returns + ledger.rollouts.returns);
     }
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures[..failures.len().min(20)].join("\n"));
     println!("{answers} answers, {task_runs} tasks run, {conflicts} clones reported");
+    println!("{starts} revisions started, {returns} rolled back by their sites");
     let seeds = seeds().count();
+    assert!(starts >= 3 * seeds && returns >= seeds / 20, "the rollouts did too little");
     assert!(answers >= 10 * seeds && task_runs >= 5 * seeds && conflicts >= seeds / 10, "the runs did too little");
 }
 
@@ -45,6 +49,8 @@ fn each_rule_catches_a_controller_that_breaks_it() {
         (Sabotage::OutstayLease, Rule::OneLeader),
         (Sabotage::DropCancels, Rule::BoundedQueues),
         (Sabotage::BelieveRelays, Rule::Settles),
+        (Sabotage::SkipCanary, Rule::InItsWave),
+        (Sabotage::IgnoreHalts, Rule::NotAfterHalt),
     ] {
         let is_caught = |seed| Sim::new(seed, Some(sabotage)).run().is_err_and(|broken| broken.0 == rule);
         assert!((0..300).any(is_caught), "{rule:?} did not catch {sabotage:?}");

@@ -50,9 +50,12 @@ pub enum Input {
     /// The destination has answered this request.
     Answered(LinkId, u64),
     TaskEnded(LinkId, u64),
+    /// A site's next step with a revision is due.
+    Install,
     Lock(LockReply),
     /// A write of this term has reached the store.
     Written(u64),
+    RolloutWritten(u64),
     Operate {
         everyone: bool,
     },
@@ -62,6 +65,8 @@ pub enum Input {
 pub struct Disk {
     pub saved: SavedState,
     pub journal: Pages,
+    /// As JSON, or empty.
+    pub installation: Vec<u8>,
 }
 
 pub struct Machine {
