@@ -25,6 +25,7 @@ async fn audited(
 }
 
 pub async fn apply(call: ApiCall, Json(new): Json<NewApp>) -> Result<Response, Refusal> {
+    call.audit.listed(new.targets.as_ref().and_then(|targets| targets.clusters.as_deref()).unwrap_or_default());
     let (name, flags) = (new.name.clone(), [("dry-run", new.dry_run), ("adopt", new.adopt), ("yes", new.yes)]);
     audited(&call, &name, &flags, call.fleet.apps.apply(&call.caller, new)).await
 }
@@ -51,7 +52,6 @@ pub async fn render(
     Param(cluster): Param<ClusterName, 1>,
     Query(query): Query<RenderQuery>,
 ) -> Result<Response, Refusal> {
-    call.audit.clusters(std::slice::from_ref(&cluster));
     Ok(json(&Box::pin(call.fleet.apps.render(&name, &call.caller, &cluster, query.revision)).await?))
 }
 

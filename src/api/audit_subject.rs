@@ -36,6 +36,7 @@ pub fn note_head(audit: &Audit, request: &Request<Body>) {
         }
         ["clusters", name, ..]
         | ["v1", "clusters", name, ..]
+        | ["v1", "apps", _, "clusters", name]
         | ["ui", "inventory", name, ..]
         | ["ui", "tasks", _, name] => audit.clusters(name.parse().ok().as_slice()),
         _ => {}
@@ -53,9 +54,7 @@ pub async fn note_refused_body(audit: &Audit, request: Request<Body>) {
     let read = tokio::time::timeout(REFUSED_BODY_DEADLINE, Limited::new(body, REFUSED_BODY_BYTES).collect());
     let Ok(Ok(body)) = read.await else { return };
     let Ok(Named { name, targets }) = serde_json::from_slice(&body.to_bytes()) else { return };
-    match name.or_else(|| targets?.clusters) {
-        Some(name) if [USERS, APPS].contains(&head.uri.path()) => audit.detail(name),
-        Some(list) => audit.listed(&list),
-        None => {}
-    }
+    let (subject, cluster) = if [USERS, APPS].contains(&head.uri.path()) { (name, None) } else { (None, name) };
+    subject.into_iter().for_each(|name| audit.detail(name));
+    cluster.or_else(|| targets?.clusters).into_iter().for_each(|list| audit.listed(&list));
 }

@@ -12,6 +12,8 @@ mod state;
 mod waves;
 mod window;
 
+#[cfg(test)]
+pub use self::protocol::{Removal, Terms};
 pub use self::{
     engine::{Cause, Clusters, Head, Presence, Rollout},
     placement::{Placement, Shown},

@@ -15,7 +15,7 @@ use crate::{
     rollout::{Order, Status, Target},
 };
 
-/// Of one app at one site. More are counted in the last.
+/// Of one app at one site. Those that are not repaired come first.
 pub const MAX_DRIFTS: usize = 10;
 
 /// A number can come twice after a restore, so each revision also has a random id. Operators never see that, and so a
@@ -78,7 +78,7 @@ pub struct AppOrders {
     pub orders: Vec<(AppName, Order<Release, Uninstall>)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct AppChanges {
     pub cursor: Cursor,
     /// Whether these are all of the site's apps. Otherwise they are those that have changed or had an order.

@@ -318,6 +318,69 @@ fn content_settings_and_images() {
 }
 
 #[test]
+fn apps() {
+    use crate::{
+        manifest::Values,
+        message::{
+            app::{Drift, DriftMode},
+            content::{ContentRef, Digest, PieceRef},
+        },
+        rollout::{Attempt, Offer, Order, Phase, Removal, Staging, Status, Step, Target, Terms},
+        services::apps::*,
+    };
+    assert_eq!([Kind::APPS_SYNC, Kind::APPS_NEWS, Kind::APP_OBJECTS].map(|kind| kind.0), [301, 302, 303]);
+    let (app, attempt) = (|| "a".parse().unwrap(), Attempt { rollout: 1, number: 2 });
+    let target = || Target { revision: RevisionId { number: 3, id: 4 }, inputs: 5 };
+    let terms =
+        Terms { soak: Duration::from_secs(6), deadline: Duration::from_secs(7), rolls_back: true, is_rollback: false };
+    let (user, pair) =
+        (Some(Impersonation { user: "u".into(), groups: Vec::new() }), || [("k".into(), "v".into())].into());
+    let release = Release {
+        target: target(),
+        objects: Digest([8; 32]),
+        namespace: "n".into(),
+        user: user.clone(),
+        adopt: true,
+        drift: DriftMode::Report,
+        values: Values { cluster: "c".into(), labels: pair(), vars: pair() },
+    };
+    let stage = Step::Stage(Offer { attempt, target: release, terms });
+    let steps = [Step::Keep, stage, Step::Start(attempt), Step::Remove(9, Uninstall { user, keep_objects: true })];
+    let orders = steps.into_iter().map(|step| (app(), Order { step, recovery: None })).collect();
+    let request = AppOrders { sequence: (1, 2), since: Some(Cursor { run: 3, serial: 4 }), orders };
+    let bytes: [&[u8]; 4] = [
+        b"\x01\x02\x01\x03\x04\x04\x01a\0\0\x01a\x01\x01\x02\x03\x04\x05",
+        &[8; 32],
+        b"\x01n\x01\x01u\0\x01\x01\x01c\x01\x01k\x01v\x01\x01k\x01v\x06\0\x07\0\x01\0\0",
+        b"\x01a\x02\x01\x02\0\x01a\x03\x09\x01\x01u\0\x01\0",
+    ];
+    assert_eq!(codec::encode(&request), bytes.concat());
+
+    let failed = Phase::Failed { error: "e".into(), is_returning: true };
+    holds([Phase::Applying, Phase::Soaking, Phase::Passed, failed], b"\0\x01\x02\x03\x01e\x01");
+    holds([Staging::Fetching, Staging::Stalled("s".into()), Staging::Failed("f".into())], b"\0\x01\x01s\x03\x01f");
+    let status = Status {
+        staging: Some((attempt, Staging::Ready)),
+        trial: Some((Offer { attempt, target: target(), terms }, Phase::Passed)),
+        applied: Some(target()),
+        healthy: None,
+        removal: Some((9, Removal::Done)),
+        trouble: Some("t".into()),
+    };
+    let drift = vec![Drift { object: "o".into(), field: Some("f".into()), manager: None, repaired: true }];
+    holds(
+        AppChanges { cursor: Cursor { run: 3, serial: 4 }, is_whole: true, apps: vec![(app(), AppReport { status, drift })] },
+        b"\x03\x04\x01\x01\x01a\x01\x01\x02\x02\x01\x01\x02\x03\x04\x05\x06\0\x07\0\x01\0\x02\x01\x03\x04\x05\0\x01\x09\x01\x01\x01t\x01\x01o\x01\x01f\0\x01",
+    );
+    holds(
+        ObjectsRequest { app: app(), objects: Digest([1; 32]), base: None },
+        &[&b"\x01a"[..], &[1; 32], &[0]].concat(),
+    );
+    let content = ContentRef { size: 9, top: PieceRef { digest: Digest([1; 32]), key: [2; 16] } };
+    holds(ObjectsPatch { content, has_base: true }, &[&[9][..], &[1; 32], &[2; 16], &[1]].concat());
+}
+
+#[test]
 fn every_kind_has_its_number_here() {
     let kinds = include_str!("../../message/envelope.rs").split("pub const ").skip(1);
     let kinds = Vec::from_iter(kinds.filter_map(|rest| Some(rest.split_once(": Self = Self(")?.0)));

@@ -241,7 +241,9 @@ impl Root {
         }
         let (requests, late, is_writing) =
             term.rollouts.as_mut().map(|leader| leader.act(&term.registry, date.unix(), world)).unwrap_or_default();
-        let requests = requests.into_iter().map(|(id, site, request)| term.request(Kind::APPS_SYNC, id, vec![site], codec::encode(&request), date));
+        let requests = requests
+            .into_iter()
+            .map(|(id, site, request)| term.request(Kind::APPS_SYNC, id, vec![site], codec::encode(&request), date));
         for message in late.into_iter().map(ClusterMessage::cancel).chain(requests) {
             core.handle_down(Down::Message(UPLINK, message), world.now);
         }

@@ -24,7 +24,8 @@ fn each_site_ends_on_its_revision_whatever_is_killed_through_ten_rollouts() {
         let started = rng.usize(0..=3);
         wait_app(&roots[leader], "k", "under way", |status| {
             let is_reached = |row: &&Value| row["wanted"] == revision && row["state"] != "deferred";
-            status["state"] == "complete" || status["clusters"].as_array().unwrap().iter().filter(is_reached).count() >= started
+            status["state"] == "complete"
+                || status["clusters"].as_array().unwrap().iter().filter(is_reached).count() >= started
         });
         match revision {
             5 => {

@@ -4,6 +4,8 @@
 
 mod images;
 mod objects;
+mod faults;
+mod rights;
 mod rollouts;
 mod sources;
 

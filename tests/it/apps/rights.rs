@@ -37,7 +37,8 @@ fn an_operator_reaches_no_other_cluster_and_gains_no_right() {
     lab.apply(&BINDINGS.replace("RULE", "{apiGroups: [''], resources: [configmaps], verbs: ['*']}"));
     let _sites = ["ours", "theirs"].map(|name| root.join(name, &root, &["-k", lab.kubeconfig()]));
     root.cli(&["cluster", "label", "ours", "team=a"]).ok();
-    let [otto, olga] = ["otto", "olga"].map(|name| Credentials::user(&root, &[name, "--role", "operator", "-l", "team=a"]));
+    let [otto, olga] =
+        ["otto", "olga"].map(|name| Credentials::user(&root, &[name, "--role", "operator", "-l", "team=a"]));
     let vera = Credentials::user(&root, &["vera", "--role", "viewer", "-l", "team=a"]);
     let (ottos, olgas) = (|| config_maps(lab, "rights-otto"), || config_maps(lab, "rights-olga"));
     let may = ["auth", "can-i", "create", "configmaps", "-n", "rights-olga", "--as", "clustercontroller:olga"];
@@ -82,7 +83,9 @@ fn an_operator_reaches_no_other_cluster_and_gains_no_right() {
     deploy_as(&otto, "shared", &secret, &["-n", "rights-otto"]).fails(1, "pin");
     otto.cli(&["app", "rollback", "shared", "--wait"]).fails(1, "otto");
     otto.cli(&["app", "delete", "shared", "--yes"]).ok();
-    wait_app(&root, "shared", "stuck", |status| row(status, "ours")["error"].as_str().is_some_and(|it| it.contains("otto")));
+    wait_app(&root, "shared", "stuck", |status| {
+        row(status, "ours")["error"].as_str().is_some_and(|it| it.contains("otto"))
+    });
     assert_eq!((olgas().as_str(), ottos().as_str()), ("ours-pin=2", "ours-all=1 ours-gold=1"));
 
     // An admin's retry lends an operator's revision no rights.

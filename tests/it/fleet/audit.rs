@@ -11,6 +11,8 @@ const SITE: &str = "shop-3.eu_west";
 const USER: &str = "ann-b@example.com";
 const TASK: &str = "restock-42";
 const TO_SITE: &str = r#"{"targets":{"clusters":"SITE"},"request":{"destination":"status","uri":"/"}}"#;
+const APP: &str =
+    r#"{"name":"a-b","targets":{"clusters":"SITE"},"manifests":"{apiVersion: v1, kind: Pod, metadata: {name: c}}"}"#;
 
 /// A call, whether its entry must have the site among its clusters, and what its detail must hold.
 type Row = (&'static str, &'static str, &'static str, &'static str, bool, &'static str);
@@ -42,6 +44,16 @@ const TABLE: &[Row] = &[
     ("image.cancel", "POST", "/v1/images/cancel", r#"{"images":["a"],"targets":{"clusters":"SITE"}}"#, true, ""),
     ("image.list", "GET", "/v1/images?clusters=SITE", "", true, ""),
     ("registry.remove", "DELETE", "/v1/registries/127.0.0.1:1", "", false, "127.0.0.1:1"),
+    ("app.apply", "POST", "/v1/apps", APP, true, "a-b"),
+    ("app.list", "GET", "/v1/apps", "", false, ""),
+    ("app.status", "GET", "/v1/apps/a-b", "", false, "a-b"),
+    ("app.history", "GET", "/v1/apps/a-b/history", "", false, "a-b"),
+    ("app.render", "GET", "/v1/apps/a-b/clusters/SITE", "", true, "a-b"),
+    ("app.pause", "POST", "/v1/apps/a-c/pause", "", false, "a-c"),
+    ("app.resume", "POST", "/v1/apps/a-c/resume", "", false, "a-c"),
+    ("app.promote", "POST", "/v1/apps/a-c/promote", "", false, "a-c"),
+    ("app.rollback", "POST", "/v1/apps/a-c/rollback", "", false, "a-c"),
+    ("app.delete", "DELETE", "/v1/apps/a-c", "", false, "a-c"),
     ("cluster.import", "POST", "/v1/clusters", r#"{"name":"SITE","kubeconfig":"{}"}"#, true, ""),
     ("token.create", "POST", "/v1/tokens", r#"{"name":"SITE","replace":true}"#, true, ""),
     ("token.list", "GET", "/v1/tokens", "", false, ""),

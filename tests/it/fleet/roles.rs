@@ -15,6 +15,9 @@ const WRITE: &str = r#"{"targets":{"clusters":"SITE"},"request":{"method":"POST"
 const SECRETS: &str = r#"{"targets":{"clusters":"SITE"},"request":{"uri":"/api/v1/secrets"}}"#;
 const EXPOSED: &str = r#"{"targets":{"clusters":"SITE"},"request":{"destination":"till","uri":"/"}}"#;
 const ROOT: &str = r#"{"targets":{"clusters":"root"},"request":{"destination":"status","uri":"/"}}"#;
+/// Its first wave is empty, so it stays under way and changes nothing.
+const APP: &str = r#"{"name":"SITE","targets":{"clusters":"SITE"},"rollout":{"waves":["nobody"]},
+    "manifests":"{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}"}"#;
 
 /// In an order that lets the admin, who goes last, really do each.
 const TABLE: &[Row] = &[
@@ -61,6 +64,16 @@ const TABLE: &[Row] = &[
     ("image.cancel", "POST", "/v1/images/cancel", r#"{"images":["a"],"targets":{"clusters":"SITE"}}"#, [403, 200, 200]),
     ("image.list", "GET", "/v1/images?clusters=SITE", "", [200, 200, 200]),
     ("registry.remove", "DELETE", "/v1/registries/127.0.0.1:1", "", [403, 403, 204]),
+    ("app.apply", "POST", "/v1/apps", APP, [403, 200, 200]),
+    ("app.list", "GET", "/v1/apps", "", [200, 200, 200]),
+    ("app.status", "GET", "/v1/apps/ours", "", [200, 200, 200]),
+    ("app.history", "GET", "/v1/apps/ours/history", "", [200, 200, 200]),
+    ("app.render", "GET", "/v1/apps/ours/clusters/SITE", "", [200, 200, 200]),
+    ("app.pause", "POST", "/v1/apps/ours/pause", "", [403, 200, 200]),
+    ("app.resume", "POST", "/v1/apps/ours/resume", "", [403, 200, 200]),
+    ("app.rollback", "POST", "/v1/apps/ours/rollback", "", [403, 409, 409]),
+    ("app.delete", "DELETE", "/v1/apps/ours?yes=true", "", [403, 200, 404]),
+    ("app.promote", "POST", "/v1/apps/SITE/promote", "", [403, 404, 200]),
     ("cluster.import", "POST", "/v1/clusters", r#"{"name":"new","kubeconfig":"{}"}"#, [403, 403, 400]),
     ("token.create", "POST", "/v1/tokens", "{}", [403, 403, 200]),
     ("token.list", "GET", "/v1/tokens", "", [403, 403, 200]),

@@ -11,7 +11,8 @@ fn a_fleet_has_1000_apps_of_ten_revisions_and_a_cluster_64_kib_of_variables() {
     let mut api = Wire::connect(&root, &root.admin_tls());
     let mut apply = |name: &str, value: usize, vars: Value| {
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"v": value.to_string()}});
-        let app = json!({"name": name, "targets": {"all": true}, "manifests": object.to_string(), "vars": vars.to_string()});
+        let app =
+            json!({"name": name, "targets": {"all": true}, "manifests": object.to_string(), "vars": vars.to_string()});
         api.post("/v1/apps", &app.to_string());
         api.reply()
     };

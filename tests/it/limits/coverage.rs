@@ -138,6 +138,8 @@ a sealed message
 log lines
     a_plain_child_has_10000_clusters_below_it_and_names_20000
     a_stranger_may_send_64_kib_and_draws_60_warnings_a_minute
+apps, and their variables
+    a_fleet_has_1000_apps_of_ten_revisions_and_a_cluster_64_kib_of_variables
 unasked plain messages from one peer
     a_paced_flood_never_ends_the_link_and_answers_do_not_wait
 ";
@@ -147,6 +149,8 @@ const UNREACHED: &str = "
 requests that one process holds on their way
     The root's own budget of request bodies is smaller, so only a root of release 0.1.0 or many users can fill it.
 plain children from one IP address
+    Too large for a debug build.
+all revisions of all apps
     Too large for a debug build.
 deadlines
     Only times.

@@ -1,5 +1,6 @@
 //! Each documented limit, reached at or just below its size by the commands and routes that it applies to, and passed.
 
+mod apps;
 mod bodies;
 mod calls;
 mod counts;

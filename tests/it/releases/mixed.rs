@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::shop::*;
-use crate::{faults::failover::wait_learned, roots::home::*, support::*};
+use crate::{apps, faults::failover::wait_learned, roots::home::*, support::*};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
@@ -87,6 +87,21 @@ impl Tree {
         wait_rows(root, "pods", &["till"]);
     }
 
+    /// An old relay carries an app, and an old site is passed over.
+    fn apps(&self, old: &[Part]) {
+        let Self { root, shop, .. } = self;
+        if old.contains(&Part::Cli) {
+            return;
+        }
+        let deployed =
+            apps::deploy(root, "till", &apps::config_map("v", "1"), &["-c", "shop-1", "-n", &shop.namespace]);
+        match old {
+            [Part::Root] => drop(deployed.fails(1, "upgrade")),
+            [Part::Site] => drop(deployed.fails(1, "too old")),
+            _ => assert_eq!((deployed.code, apps::config_maps(shop.lab, &shop.namespace)), (0, "shop-1-v=1".into())),
+        }
+    }
+
     fn tasks(&mut self) {
         let Self { root, site, shop, .. } = self;
         site.kill();
@@ -128,6 +143,7 @@ fn works_with_old(namespace: &str, old: &[Part]) {
     tree.kubectl("before");
     assert_forwards(&tree.root);
     tree.inventory();
+    tree.apps(old);
     assert_eq!(tree.site.metric("link_closes_total"), 0.0, "a message upset the site's link");
     tree.tasks();
     tree.rotate();

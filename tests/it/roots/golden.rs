@@ -104,7 +104,15 @@ fn a_fleet_goes_on_from_what_each_release_stored() {
         // Each start of the root writes its own anew.
         fs::copy(golden.path("root/admin.kubeconfig"), golden.path(ADMIN)).unwrap();
         let root = golden.root("its data folder");
-        let (shop, token) = (golden.start("site", &["--config", "site.toml"]), golden.read("token"));
+        let has_apps = Path::new(&golden.path("site/apps")).exists();
+        if has_apps {
+            // No API server answers, but the site takes up its app, and the root its rollout.
+            let config = r#"{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],
+                clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}], users: [{name: u, user: {token: t}}]}"#;
+            fs::write(golden.path("kubeconfig"), config).unwrap();
+        }
+        let kube = if has_apps { "kubeconfig" } else { "none" };
+        let (shop, token) = (golden.start("site", &["--config", "site.toml", "-k", kube]), golden.read("token"));
         let late =
             golden.start("late", &["-n", "late", "-p", "127.0.0.1", "-l", "none", "-k", "none", "--token", &token]);
         eventually("the stored site, and one with the stored token, to answer the stored viewer", || {
@@ -122,8 +130,20 @@ fn a_fleet_goes_on_from_what_each_release_stored() {
             run(skopeo.args(["docker://127.0.0.1:5000/test-only/app:1", &format!("dir:{}", golden.path("image"))]))
                 .ok();
         }
+        if has_apps {
+            eventually("the site to look after its app", || {
+                let status = golden.cli(&root, ADMIN, "app status till").json();
+                let row = &status["clusters"][0];
+                (status["state"] == "complete" && row["revision"] == 2 && row["state"] == "degraded")
+                    .then_some(())
+                    .ok_or(status)
+            });
+        }
         for log in [root, shop, late].map(|controller| controller.terminate().stderr) {
-            assert!(!["damaged", "ignored", "passed over"].iter().any(|fault| log.contains(fault)), "{log}");
+            assert!(
+                !["damaged", "ignored", "passed over", "left alone"].iter().any(|fault| log.contains(fault)),
+                "{log}"
+            );
         }
 
         golden.restore("backup");

@@ -95,12 +95,24 @@ pub struct Leader {
 impl Leader {
     pub fn start(term: u64, world: &World) -> Self {
         let stored = &world.stored.rollouts;
-        let placements = stored.placements.iter().map(|(name, json)| (name.clone(), serde_json::from_slice(json).unwrap()));
+        let placements =
+            stored.placements.iter().map(|(name, json)| (name.clone(), serde_json::from_slice(json).unwrap()));
         let head = stored.head.as_ref().map(|json| serde_json::from_slice::<Head<u32>>(json).unwrap());
         let rollout = head.map(|head| Rollout::load(head, placements.collect(), stored.is_restored));
         let (fleet, writing, calls, heard, stopped) = Default::default();
         let latest = Stored { is_restored: false, ..stored.clone() };
-        Self { term, began: world.now, fleet, rollout, writing, latest, is_unsaved: stored.is_restored, calls, heard, stopped }
+        Self {
+            term,
+            began: world.now,
+            fleet,
+            rollout,
+            writing,
+            latest,
+            is_unsaved: stored.is_restored,
+            calls,
+            heard,
+            stopped,
+        }
     }
 
     fn follow_fleet(&mut self, registry: &registry::Core, date: Duration, world: &World) {
@@ -133,7 +145,9 @@ impl Leader {
         self.follow_fleet(registry, date, world);
         let late = Vec::from_iter(self.calls.extract_if(.., |_, call| call.1 <= world.now).map(|(id, _)| id));
         let Some(rollout) = &mut self.rollout else { return (Vec::new(), late, false) };
-        if world.is_healed && (rollout.head().is_restored() || matches!(rollout.head().cause(), Some(Cause::PausedBy(_)))) {
+        if world.is_healed
+            && (rollout.head().is_restored() || matches!(rollout.head().cause(), Some(Cause::PausedBy(_))))
+        {
             rollout.resume(&self.fleet, date);
         }
         if world.is(Sabotage::SkipCanary) && rollout.head().wave == 0 {
@@ -165,7 +179,8 @@ impl Leader {
                     None => self.latest.placements.remove(&name),
                 };
             }
-            self.writing = (std::mem::take(&mut self.is_unsaved) || ticket.is_some()).then(|| (self.latest.clone(), ticket));
+            self.writing =
+                (std::mem::take(&mut self.is_unsaved) || ticket.is_some()).then(|| (self.latest.clone(), ticket));
         }
 
         let mut requests = Vec::new();
@@ -181,8 +196,10 @@ impl Leader {
                 let shown = rollout.show(name, &rollout.placements()[name], &self.fleet);
                 let (revision, truth) = (*shown.wanted.unwrap(), &world.ledger.rollouts);
                 let is_new = revision == head.revision && head.completed != Some(revision);
-                let is_due = shown.wave.is_some_and(|wave| wave <= head.wave + 1) && head.state() == RolloutState::Progressing;
-                let is_tested = shown.wave == Some(1) || truth.proven.contains(&revision) || truth.forced.contains(&revision);
+                let is_due =
+                    shown.wave.is_some_and(|wave| wave <= head.wave + 1) && head.state() == RolloutState::Progressing;
+                let is_tested =
+                    shown.wave == Some(1) || truth.proven.contains(&revision) || truth.forced.contains(&revision);
                 let what = || format!("{name} is to start {revision} in wave {:?} of {head:?}", shown.wave);
                 world.ledger.require(!is_new || (is_due && is_tested), Rule::InItsWave, what);
                 // With no completed revision to take, a site goes back to the last that was healthy there.
@@ -216,7 +233,9 @@ impl Leader {
 
     /// After a failure the call stays until its timeout, which spaces the tries.
     pub fn handle_reply(&mut self, id: u64, reply: Option<Reply>, date: Duration) {
-        let Some((status, (name, _))) = reply.and_then(|status| Some((status, self.calls.remove(&id)?))) else { return };
+        let Some((status, (name, _))) = reply.and_then(|status| Some((status, self.calls.remove(&id)?))) else {
+            return;
+        };
         self.heard.insert(name.clone(), status.clone());
         self.rollout.iter_mut().for_each(|rollout| rollout.handle_status(&name, status.clone(), &self.fleet, date));
     }
@@ -242,7 +261,9 @@ impl Leader {
                 truth.last_revision += 1;
                 rollout.start(truth.last_revision, policy, fleet, date);
             }
-            8 if let Some(earlier) = completed.filter(|it| *it != current).or(truth.proven.range(..current).next_back().copied()) => {
+            8 if let Some(earlier) =
+                completed.filter(|it| *it != current).or(truth.proven.range(..current).next_back().copied()) =>
+            {
                 truth.rolled_back_from = truth.last_revision;
                 truth.forced.insert(earlier);
                 self.stopped.remove(&earlier);

@@ -70,7 +70,8 @@ pub struct Truth {
 impl Ledger {
     fn note_start(&mut self, site: &ClusterName, from: Option<u32>, to: u32) {
         self.rollouts.starts += 1;
-        let is_allowed = from.is_none_or(|from| from <= to || from <= self.rollouts.rolled_back_from) || self.was_restored;
+        let is_allowed =
+            from.is_none_or(|from| from <= to || from <= self.rollouts.rolled_back_from) || self.was_restored;
         self.require(is_allowed, Rule::NoDowngrade, || format!("{site} went from {from:?} to {to} without a rollback"));
     }
 }

@@ -29,7 +29,8 @@ fn clock(world: &World) -> Duration {
 impl Installer {
     pub fn start(world: &mut World, pid: Pid, at: usize, is_clone: bool) -> Self {
         let machine = &world.machines[at];
-        let mut installation: Installation<_, _> = serde_json::from_slice(&machine.disk.installation).unwrap_or_default();
+        let mut installation: Installation<_, _> =
+            serde_json::from_slice(&machine.disk.installation).unwrap_or_default();
         installation.restart(clock(world));
         let (name, machine) = (machine.name.clone(), (!is_clone).then_some(at));
         let mut installer = Self { name, machine, pid, installation, sequence: (0, 0), is_busy: false };
@@ -71,7 +72,9 @@ impl Installer {
             Work::Apply(offer) if works_at(offer.target.revision, &self.name) || offer.target.revision % 8 < 4 => {
                 installation.handle_applied(now);
             }
-            Work::Soak(target) => installation.handle_health((!works_at(target.revision, &self.name)).then(String::new), now),
+            Work::Soak(target) => {
+                installation.handle_health((!works_at(target.revision, &self.name)).then(String::new), now)
+            }
             Work::Return(target) if installation.applied() != Some(&target) => installation.handle_applying(),
             Work::Return(_) => {
                 world.ledger.rollouts.returns += 1;
