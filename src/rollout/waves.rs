@@ -129,14 +129,16 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         let has_it = placement.heading_for().is_some_and(|target| target.revision == head.revision);
         let is_late =
             placement.go_ahead.as_ref().is_some_and(|it| now >= it.at.saturating_add(it.offer.terms.deadline));
-        let is_offline = fleet.presence(name) == Some(Presence::Offline);
+        // One that has gone back to an older release is online, and yet can say nothing.
+        let is_mute = fleet.obstacle(name, &head.revision).is_some();
+        let is_offline = is_mute || fleet.presence(name) == Some(Presence::Offline);
         match placement.staging() {
             _ if placement.failure.as_ref().is_some_and(has_failed) => Standing::Failed,
             _ if has_it && placement.is_on_trial() && is_offline && is_late => Standing::Silent,
             _ if has_it && placement.is_on_trial() => Standing::Busy,
             _ if has_it && placement.trouble().is_none() && !placement.is_returning() => Standing::Passed,
             Some(Staging::Stalled(_)) => Standing::Deferred,
-            _ if is_available(name, fleet) => Standing::Busy,
+            _ if is_available(name, fleet) && !is_mute => Standing::Busy,
             _ => Standing::Deferred,
         }
     }

@@ -68,7 +68,9 @@ impl Apps {
 impl Persistent for Apps {
     fn take_changes(&self, changes: &mut Changes) {
         if changes.store_works {
-            self.shared.state.lock().take_changes(changes);
+            let mut state = self.shared.state.lock();
+            state.take_changes(changes);
+            (!state.to_wake.is_empty()).then(|| self.shared.changed.notify_one());
         }
     }
 }

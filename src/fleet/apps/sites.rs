@@ -48,14 +48,14 @@ pub struct Site {
     pub ask_after: Option<u64>,
     /// The apps that may have an order for it.
     pub outbox: BTreeSet<AppName>,
-    /// The apps that it has staged, and no longer needs.
-    pub leftovers: BTreeSet<AppName>,
+    /// The apps of which it last had a revision staged. It is told to drop any that no longer concerns it.
+    pub staging: BTreeSet<AppName>,
 }
 
 impl Site {
     pub fn new(facts: Facts) -> Self {
-        let (refusal, cursor, ask_after, outbox, leftovers) = Default::default();
-        Self { facts, refusal, cursor, ask_after, outbox, leftovers }
+        let (refusal, cursor, ask_after, outbox, staging) = Default::default();
+        Self { facts, refusal, cursor, ask_after, outbox, staging }
     }
 
     pub fn obstacle(&self) -> Option<&'static str> {

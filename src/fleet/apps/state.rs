@@ -195,7 +195,11 @@ impl State {
         self.apps.retain(|name, app| {
             let taken = app.rollout.take_changes();
             for (cluster, placement) in taken.placements {
-                placement.is_none().then(|| app.drift.remove(&cluster));
+                if placement.is_none() {
+                    app.drift.remove(&cluster);
+                    // It may have a revision staged.
+                    self.to_wake.insert(cluster.clone());
+                }
                 changes.set(format_args!("{name}/{cluster}"), placement.map(StoredPlacement));
             }
             if app.is_gone() {

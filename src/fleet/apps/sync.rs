@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 
 use super::{
     Apps,
+    apply::MAX_APPS,
     sites::{NO_KUBERNETES, OLDER_RELEASE},
     state::{Shared, State},
 };
 use crate::{
     fleet::{Dispatch, sync::Desired},
-    message::{ClusterName, Code, Reason, app::Drift, content::Digest},
+    message::{
+        ClusterName, Code, Reason,
+        app::{AppName, Drift},
+        content::Digest,
+    },
     rollout::{Order, Step, Target},
     services::apps::{
         AppChanges, AppOrders, AppReport, AppsChanged, LocateObjects, MAX_DRIFTS, ObjectsPatch, ObjectsRequest,
@@ -75,11 +80,11 @@ impl State {
                 is_placed
             });
             let Some(site) = sites.get_mut(name) else { return };
-            if is_placed {
-                site.outbox.insert(app_name);
-            } else if is_staging && site.leftovers.len() < ORDERS_AT_ONCE {
-                site.leftovers.insert(app_name);
-            }
+            match is_staging && site.staging.len() < MAX_APPS {
+                true => site.staging.insert(app_name.clone()),
+                false => site.staging.remove(&app_name),
+            };
+            site.outbox.extend(is_placed.then_some(app_name));
         }
     }
 }
@@ -110,8 +115,10 @@ impl Desired<SyncApps> for Shared {
             });
             order.map(|order| orders.push((app_name.clone(), order))).is_some()
         });
-        site.leftovers.retain(|app| apps.get(app).is_none_or(|app| !app.rollout.placements().contains_key(name)));
-        orders.extend(site.leftovers.iter().map(|app| (app.clone(), Order { step: Step::Keep, recovery: None })));
+        let is_dropped = |app: &&AppName| apps.get(*app).is_none_or(|app| !app.rollout.placements().contains_key(name));
+        orders.extend(
+            site.staging.iter().filter(is_dropped).map(|app| (app.clone(), Order { step: Step::Keep, recovery: None })),
+        );
         (!orders.is_empty() || site.ask_after.is_some()).then(|| {
             *sequence += 1;
             AppOrders { sequence: (self.term, *sequence), since: site.cursor, orders }
@@ -126,7 +133,7 @@ impl Desired<SyncApps> for Shared {
             Ok(Some(changes)) => {
                 site.cursor = Some(changes.cursor);
                 site.ask_after.take_if(|after| *after < request.sequence.1);
-                request.orders.iter().for_each(|(app, _)| _ = site.leftovers.remove(app));
+                site.staging.retain(|_| !changes.is_whole);
                 state.handle_changes(name, changes);
                 state.to_wake.insert(name.clone());
             }

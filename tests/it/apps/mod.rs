@@ -2,9 +2,9 @@
 //!
 //! Sites that share a lab keep apart by `${cluster.name}` in the names of their objects, and tests by their namespaces.
 
+mod faults;
 mod images;
 mod objects;
-mod faults;
 mod rights;
 mod rollouts;
 mod sources;

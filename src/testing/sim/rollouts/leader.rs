@@ -9,7 +9,7 @@ use super::{Reply, Request, number_of, targets, works_at};
 use crate::{
     fleet::registry,
     message::ClusterName,
-    rollout::{Cause, Clusters, Head, OnFailure, Policy, Presence, Rollout, RolloutState, Step, Window},
+    rollout::{Cause, Clusters, Head, OnFailure, Order, Policy, Presence, Rollout, RolloutState, Step, Window},
     selector::Labels,
     testing::sim::{
         SECOND,
@@ -188,7 +188,9 @@ impl Leader {
             if site.presence != Presence::Online || site.is_older || self.calls.values().any(|call| call.0 == *name) {
                 continue;
             }
-            let order = rollout.order(name);
+            let is_dropped = !rollout.placements().contains_key(name);
+            let is_left_over = is_dropped && self.heard.get(name).is_some_and(|status| status.staging.is_some());
+            let order = rollout.order(name).or(is_left_over.then_some(Order { step: Step::Keep, recovery: None }));
             if order.is_none() && self.heard.get(name) == world.ledger.rollouts.statuses.get(name) {
                 continue;
             }
@@ -291,8 +293,10 @@ impl Leader {
         let Some(rollout) = &self.rollout else { return Ok(()) };
         let head = rollout.head();
         let has_ended = !head.is_running() || head.cause() == Some(&Cause::NoCanary);
+        let has_older = self.fleet.sites.values().any(|site| site.is_older);
+        let has_ended = has_ended || (has_older && matches!(head.cause(), Some(Cause::Silent { .. })));
         if !has_ended || head.is_restored() || !self.calls.is_empty() {
-            return Err(format!("the rollout goes on: {head:?}"));
+            return Err(format!("the rollout goes on: {head:?} {:?}", rollout.placements()));
         }
         for (name, status) in sites {
             let (placement, applied) = (rollout.placements().get(name), status.applied.as_ref().map(|it| it.revision));
