@@ -31,7 +31,9 @@ pub struct Rendered {
 pub enum Occasion {
     Install,
     Upgrade,
-    /// Going back to a revision that was healthy here, or applying it again. No hook runs.
+    /// Going back to a revision other than the last that was healthy here. No hook runs.
+    Rollback,
+    /// Applying the last healthy revision again. No hook runs, and nothing is tried out first.
     Return,
 }
 

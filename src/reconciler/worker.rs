@@ -98,7 +98,14 @@ impl Session<'_> {
         });
         self.save_record().await?;
         deployer.apply(rendered, occasion, self).await?;
-        deployer.prune(rendered, false, self).await
+        match deployer.prune(rendered, false, self).await {
+            // The failed revision's user may have had more rights. What is left stays in the journal, for the next one.
+            Err(Fault::Final(cause)) if occasion == Occasion::Return => {
+                warn!(app = %self.app.name, cause = self.clean(&cause), "an object of a failed revision is left");
+                Ok(())
+            }
+            pruned => pruned,
+        }
     }
 
     async fn inspect(&self, mode: DriftMode) -> Result<Inspection, Fault> {
@@ -286,10 +293,11 @@ impl App {
 
     async fn apply(&self, offer: &Offer<Release>) {
         let release = &offer.target;
-        let occasion = match self.read(|record| record.installation.healthy().map(|it| it.target.revision)) {
+        let occasion = match self.read(|record| record.installation.healthy().map(|healthy| healthy == release)) {
             None => Occasion::Install,
-            Some(healthy) if offer.terms.is_rollback || healthy == release.target.revision => Occasion::Return,
-            Some(_) => Occasion::Upgrade,
+            Some(true) => Occasion::Return,
+            Some(false) if offer.terms.is_rollback => Occasion::Rollback,
+            Some(false) => Occasion::Upgrade,
         };
         let attempt = async || {
             let session = self.open(release, true).await?;

@@ -115,6 +115,11 @@ impl<R> Head<R> {
         if self.is_restored { RolloutState::Paused } else { self.state }
     }
 
+    /// The same, but for the pause that a restore brings.
+    pub fn own_state(&self) -> RolloutState {
+        self.state
+    }
+
     pub fn cause(&self) -> Option<&Cause> {
         if self.is_restored { Some(&Cause::Restored) } else { self.cause.as_ref() }
     }
@@ -204,7 +209,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     /// What to send the cluster now. Ask again after each of its statuses, and when it attaches.
     pub fn order(&self, cluster: &ClusterName) -> Option<Order<Target<R>, X>> {
         let is_saved = |placement: &&Placement<R, X>| placement.derived.ticket <= self.saved_ticket;
-        self.placements.get(cluster).filter(is_saved).filter(|_| !self.head.is_restored)?.order()
+        // After a restore, a cluster is at most asked what it runs.
+        let may_send = |placement: &&Placement<R, X>| !self.head.is_restored || placement.is_unknown();
+        self.placements.get(cluster).filter(is_saved).filter(may_send)?.order()
     }
 
     pub fn handle_status(
@@ -317,7 +324,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
                 (ClusterState::Progressing, error, Some("going back"))
             }
             _ if placement.is_on_trial() && placement.offer.is_none() => match placement.phase() {
-                _ if !is_online => (ClusterState::Progressing, error, Some("silent since its go-ahead")),
+                _ if !is_online => (ClusterState::Progressing, error, Some("offline since its go-ahead")),
                 Some(Phase::Soaking) if trouble.is_none() => (ClusterState::Healthy, error, Some("soaking")),
                 _ => (ClusterState::Progressing, error, trouble.or(Some("applying"))),
             },
@@ -382,7 +389,7 @@ impl<R: Clone + PartialEq> Head<R> {
     ) {
         if placement.derived.is_targeted && placement.removal.is_some() && !self.is_restored {
             // How far the removal has come is unknown, so the site is asked.
-            *placement = Placement { last_number: placement.last_number, ..Placement::default() };
+            *placement = Placement { last_number: placement.last_number, was_removing: true, ..Placement::default() };
             placement.derived.is_targeted = true;
         }
         let is_active = placement.derived.is_targeted && !self.is_restored;

@@ -24,6 +24,8 @@ pub struct Placement<R, X> {
     /// Whether it took a revision that has been rolled back.
     pub(super) must_return: bool,
     pub(super) removal: Option<(u64, X)>,
+    /// Whether a removal has been called off, and the site has yet to say what is left.
+    pub(super) was_removing: bool,
     /// `None` until it has been asked.
     pub(super) status: Option<Status<Target<R>>>,
     pub(super) last_number: u64,
@@ -86,6 +88,7 @@ impl<R, X> Default for Placement<R, X> {
             before: None,
             must_return: false,
             removal: None,
+            was_removing: false,
             status: None,
             last_number: 0,
             derived: Derived::default(),
@@ -108,7 +111,12 @@ impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
 
     /// Whether anything may have been applied there.
     pub fn may_have_objects(&self) -> bool {
-        self.go_ahead.is_some() || self.applied().is_some()
+        self.go_ahead.is_some() || self.applied().is_some() || self.was_removing
+    }
+
+    /// Whether it has never said what it runs, and has no order but to say so.
+    pub fn is_unknown(&self) -> bool {
+        self.status.is_none() && self.removal.is_none() && self.offer.is_none()
     }
 
     /// Every revision that it runs, or may be told to.
@@ -159,6 +167,7 @@ impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
 
     pub(super) fn handle_status(&mut self, mut status: Status<Target<R>>, knows: impl Fn(&R) -> bool, now: Duration) {
         status.clean();
+        self.was_removing = false;
         let is_known = |known: &&mut Status<Target<R>>| known.targets().any(|target| knows(&target.revision));
         let to_recover = self.status.as_mut().filter(|known| status.is_blank() && is_known(known));
         self.derived.has_lost_disk = to_recover.is_some();
@@ -192,6 +201,13 @@ impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
         };
         if let Some((offer, error)) = failed.filter(is_news) {
             self.failure = Some(Failure { attempt: offer.attempt, target: offer.target.clone(), error: error.clone() });
+        }
+        // After going back, a cluster still shows why it had to.
+        if let Some(GoAhead { offer, .. }) = self.go_ahead.as_ref().filter(|_| self.phase() == Some(&Phase::Passed)) {
+            self.failure.take_if(|failure| {
+                let is_way_back = offer.terms.is_rollback && offer.target.revision != failure.target.revision;
+                failure.attempt.number < offer.attempt.number && !is_way_back
+            });
         }
         let is_degraded = self.trouble().is_some() && !self.is_on_trial();
         self.derived.degraded_since = is_degraded.then(|| self.derived.degraded_since.unwrap_or(now));

@@ -61,8 +61,11 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         if is_rollback {
             self.placements.values_mut().for_each(|placement| placement.must_return = placement.may_have_objects());
             let is_at_once = policy.waves.first().is_none_or(|wave| *wave == Wave::Amount(Amount::Percent(100)));
-            head.completed = is_at_once.then(|| revision.clone());
-            head.completed_serial = if is_at_once { head.serial } else { head.completed_serial };
+            head.completed.take_if(|completed| *completed != revision);
+            // As when a rollout fails, the way back to the last completed revision is never held up.
+            if is_at_once && head.completed.is_some() {
+                head.completed_serial = head.serial;
+            }
         }
         (head.revision, head.policy, head.started, head.is_rollback) = (revision, policy, now, is_rollback);
         (head.state, head.cause, head.is_deleted) = (RolloutState::Progressing, None, false);
@@ -247,6 +250,11 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             None => {
                 (head.completed, head.completed_serial) = (Some(head.revision.clone()), head.serial);
                 head.state = RolloutState::Complete;
+                // A cluster that never went back now goes forward, with its window and its hooks.
+                for (name, placement) in self.placements.iter_mut().filter(|(_, it)| it.must_return && !head.is_rollback) {
+                    placement.must_return = false;
+                    self.changed.insert(name.clone());
+                }
             }
         }
         self.review_all(fleet, now);

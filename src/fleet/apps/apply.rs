@@ -292,7 +292,7 @@ impl App {
         match self.record.revisions.values().rfind(is_rolled_back) {
             _ if head.is_deleted => Ok(Meaning::New),
             _ if let Some(fallback) = fallback => Ok(Meaning::Fallback(fallback.id)),
-            _ if self.current().has_input_of(new) && head.state() != RolloutState::RolledBack => Ok(Meaning::Same),
+            _ if self.current().has_input_of(new) && head.own_state() != RolloutState::RolledBack => Ok(Meaning::Same),
             Some(failed) => {
                 let number = failed.id.number;
                 let is_newest = self.record.revisions.keys().next_back() == Some(&number);

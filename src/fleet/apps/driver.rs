@@ -233,7 +233,7 @@ impl State {
         let has_attached = facts.presence == Presence::Online
             && (is_new_process || before.is_some_and(|it| it.presence != Presence::Online));
         let site = self.sites.entry(name.clone()).or_insert_with(|| Site::new(facts.clone()));
-        site.facts = facts;
+        (site.facts, site.is_mute) = (facts, site.is_mute && !has_attached);
         site.refusal.take_if(|_| is_new_process);
         self.review(name);
         let placed = self.apps.iter().filter(|(_, app)| has_attached && app.rollout.placements().contains_key(name));

@@ -169,12 +169,10 @@ impl Revision {
         Values { cluster: cluster.to_string(), labels: pick(labels, &self.placeholders.labels), vars }
     }
 
-    /// The labels are all of a cluster's values that can change within a revision.
+    /// The labels and the user are all that can change within a revision.
     pub fn inputs(&self, labels: &Labels) -> u64 {
-        if self.placeholders.labels.is_empty() {
-            return 0;
-        }
-        let Digest(digest) = Digest::of(&codec::encode(&pick(labels, &self.placeholders.labels)));
+        let user = (self.grant.role != Role::Admin).then_some(&self.grant.user);
+        let Digest(digest) = Digest::of(&codec::encode(&(user, pick(labels, &self.placeholders.labels))));
         u64::from_le_bytes(std::array::from_fn(|at| digest[at]))
     }
 

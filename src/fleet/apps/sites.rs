@@ -42,6 +42,8 @@ pub struct Site {
     pub facts: Facts,
     /// Why its present process takes no apps, by its own answer.
     pub refusal: Option<&'static str>,
+    /// Whether it has let a request time out, and has answered none since. It then counts as offline.
+    pub is_mute: bool,
     /// `None` until it has answered this leader.
     pub cursor: Option<Cursor>,
     /// It has news, until a request after this one has been answered.
@@ -54,8 +56,8 @@ pub struct Site {
 
 impl Site {
     pub fn new(facts: Facts) -> Self {
-        let (refusal, cursor, ask_after, outbox, staging) = Default::default();
-        Self { facts, refusal, cursor, ask_after, outbox, staging }
+        let (refusal, is_mute, cursor, ask_after, outbox, staging) = Default::default();
+        Self { facts, refusal, is_mute, cursor, ask_after, outbox, staging }
     }
 
     pub fn obstacle(&self) -> Option<&'static str> {
@@ -82,7 +84,7 @@ impl Clusters<RevisionId> for AppFleet<'_> {
     }
 
     fn presence(&self, cluster: &ClusterName) -> Option<Presence> {
-        self.sites.get(cluster).map(|site| site.facts.presence)
+        self.sites.get(cluster).map(|site| if site.is_mute { Presence::Offline } else { site.facts.presence })
     }
 
     fn labels(&self, cluster: &ClusterName) -> Option<&Labels> {

@@ -97,10 +97,10 @@ impl App {
             left.state.take_if(|state| matches!(state, RolloutState::Progressing | RolloutState::Paused));
         }
         if let Some(current) =
-            self.record.revisions.get_mut(&head.revision.number).filter(|it| it.state != Some(head.state()))
+            self.record.revisions.get_mut(&head.revision.number).filter(|it| it.state != Some(head.own_state()))
         {
-            (current.state, current.cause) = (Some(head.state()), head.cause().cloned());
-            current.was_completed |= head.state() == RolloutState::Complete;
+            (current.state, current.cause) = (Some(head.own_state()), head.cause().filter(|_| !head.is_restored()).cloned());
+            current.was_completed |= head.own_state() == RolloutState::Complete;
         }
         result
     }

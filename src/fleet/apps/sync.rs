@@ -126,9 +126,10 @@ impl Desired<SyncApps> for Shared {
     }
 
     fn handle_outcome(&self, name: &ClusterName, request: AppOrders, outcome: Result<Option<AppChanges>, Reason>) {
-        let state = &mut *self.state.lock();
+        let mut state = self.state.lock();
         let Some(site) = state.sites.get_mut(name) else { return };
-        let was_heard = site.is_heard();
+        let is_mute = outcome.as_ref().is_err_and(|reason| site.is_mute || reason.code == Code::TIMEOUT);
+        let (was_heard, was_mute) = (site.is_heard(), std::mem::replace(&mut site.is_mute, is_mute));
         match outcome {
             Ok(Some(changes)) => {
                 site.cursor = Some(changes.cursor);
@@ -137,12 +138,16 @@ impl Desired<SyncApps> for Shared {
                 state.handle_changes(name, changes);
                 state.to_wake.insert(name.clone());
             }
-            Err(reason) if reason.code != Code::VERSION => return,
+            Err(reason) if reason.code != Code::VERSION => site.ask_after = Some(request.sequence.1),
             refused => {
                 site.refusal = Some(if refused.is_ok() { NO_KUBERNETES } else { OLDER_RELEASE });
                 state.review(name);
             }
         }
+        if is_mute != was_mute {
+            state.review(name);
+        }
+        drop(state);
         self.changed.notify_one();
         if !was_heard {
             self.heard.send_replace(());
