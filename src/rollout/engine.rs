@@ -201,6 +201,8 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
 
     /// Returns the clusters that may now have an order.
     pub fn handle_saved(&mut self, ticket: u64) -> Vec<ClusterName> {
+        // It may be that of an earlier rollout of the same name.
+        let ticket = ticket.min(self.next_ticket - 1);
         self.saved_ticket = self.saved_ticket.max(ticket);
         let is_saved = |name: &ClusterName| self.placements.get(name).is_none_or(|it| it.derived.ticket <= ticket);
         self.held.extract_if(.., is_saved).collect()
