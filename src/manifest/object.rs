@@ -66,7 +66,8 @@ pub fn text(value: &Value) -> &str {
 pub fn unused_hook(object: &Value) -> Option<&str> {
     let events = object["metadata"]["annotations"]["helm.sh/hook"].as_str()?;
     let runs = |event: &str| HOOKS_THAT_RUN.iter().any(|hook| hook.eq_ignore_ascii_case(event.trim()));
-    (!events.split(',').any(runs)).then_some(events)
+    // Helm 2 marked ordinary definitions so.
+    (events != "crd-install" && !events.split(',').any(runs)).then_some(events)
 }
 
 /// Whether it says what it is. Until it does, it cannot be named in an error.

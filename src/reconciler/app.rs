@@ -203,6 +203,12 @@ impl App {
                 record.clone()
             });
             is_empty = record.installation.is_empty();
+            let used =
+                record.owned.objects.iter().map(|it| if it.kind == "Namespace" { &it.name } else { &it.namespace });
+            match is_empty {
+                true => self.site.namespaces.lock().remove(&self.name),
+                false => self.site.namespaces.lock().insert(self.name.clone(), used.cloned().collect()),
+            };
             async move {
                 let bytes = (!record.installation.is_empty()).then(|| Folder::encode(VERSION, &record));
                 let digest = bytes.as_deref().map(Digest::of);

@@ -37,6 +37,12 @@ pub enum Occasion {
     Return,
 }
 
+impl Occasion {
+    pub fn goes_back(self) -> bool {
+        matches!(self, Self::Rollback | Self::Return)
+    }
+}
+
 /// An object that an app may have made.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectRef {
@@ -59,6 +65,8 @@ pub struct Owned {
 /// The reconciler's record of one app, as a deployer sees it.
 pub trait Journal: Send + Sync {
     fn owned(&self) -> Owned;
+    /// Whether another app of this cluster lists the namespace, or has objects in it.
+    fn is_shared(&self, namespace: &str) -> bool;
     /// Durable on return.
     fn save(&self, owned: Owned) -> BoxFuture<'_, Result<(), Fault>>;
     /// Says what the revision is waiting for. If its deadline passes, the last of these is the cause that is shown.

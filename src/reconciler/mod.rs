@@ -10,7 +10,10 @@ mod news;
 mod objects;
 mod worker;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -58,6 +61,8 @@ struct Site {
     images: Option<Arc<dyn ImageStore>>,
     folder: Folder,
     news: News,
+    /// Those that each app uses.
+    namespaces: Mutex<BTreeMap<AppName, BTreeSet<String>>>,
 }
 
 /// The apps' tasks end with its last clone.
@@ -81,7 +86,8 @@ impl Reconciler {
     /// Takes up the apps that are stored. The root says again what a damaged file held, so that only warns.
     pub async fn start(Config { deployer, source, images, folder, link }: Config) -> Self {
         let Some(deployer) = deployer else { return Self(None) };
-        let site = Arc::new(Site { deployer, source, images, folder, news: News::default() });
+        let site =
+            Arc::new(Site { deployer, source, images, folder, news: News::default(), namespaces: Mutex::default() });
         let mut state = State::default();
         let files = site.folder.names().await.inspect_err(|error| warn!(%error, "cannot list the stored apps"));
         for name in files.unwrap_or_default().iter().filter_map(|file| App::name_of(file)) {
@@ -96,7 +102,14 @@ impl Reconciler {
     /// For a cluster that has stored nothing.
     pub fn start_empty(deployer: Arc<dyn Deployer>, source: Arc<dyn ObjectSource>) -> Self {
         let (folder, run) = (Folder::Memory(Arc::default()), u64::from_le_bytes(random()));
-        let site = Arc::new(Site { deployer, source, images: None, folder, news: News::default() });
+        let site = Arc::new(Site {
+            deployer,
+            source,
+            images: None,
+            folder,
+            news: News::default(),
+            namespaces: Mutex::default(),
+        });
         Self(Some(Arc::new(Shared { site, run, link: None, state: Mutex::default() })))
     }
 

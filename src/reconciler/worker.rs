@@ -55,6 +55,10 @@ impl Journal for Session<'_> {
         self.app.read(|record| record.owned.clone())
     }
 
+    fn is_shared(&self, namespace: &str) -> bool {
+        self.app.site.namespaces.lock().iter().any(|(app, used)| *app != self.app.name && used.contains(namespace))
+    }
+
     fn save(&self, owned: Owned) -> BoxFuture<'_, Result<(), Fault>> {
         self.app.update(|record| record.owned = owned);
         Box::pin(self.save_record())

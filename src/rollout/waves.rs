@@ -251,7 +251,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
                 (head.completed, head.completed_serial) = (Some(head.revision.clone()), head.serial);
                 head.state = RolloutState::Complete;
                 // A cluster that never went back now goes forward, with its window and its hooks.
-                for (name, placement) in self.placements.iter_mut().filter(|(_, it)| it.must_return && !head.is_rollback) {
+                for (name, placement) in
+                    self.placements.iter_mut().filter(|(_, it)| it.must_return && !head.is_rollback)
+                {
                     placement.must_return = false;
                     self.changed.insert(name.clone());
                 }

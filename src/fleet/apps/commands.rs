@@ -97,7 +97,9 @@ impl App {
             match sites.get(cluster) {
                 _ if placement.is_removing() => removed.push(cluster.clone()),
                 _ if !placement.is_targeted() => {}
-                Some(site) if !site.is_heard() || (placement.is_unknown() && site.obstacle().is_none()) => unheard.push(cluster.clone()),
+                Some(site) if !site.is_heard() || (placement.is_unknown() && site.obstacle().is_none()) => {
+                    unheard.push(cluster.clone())
+                }
                 _ if placement.applied().is_some_and(is_newer) => back.push(cluster.clone()),
                 _ => {}
             }

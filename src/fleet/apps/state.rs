@@ -99,7 +99,8 @@ impl App {
         if let Some(current) =
             self.record.revisions.get_mut(&head.revision.number).filter(|it| it.state != Some(head.own_state()))
         {
-            (current.state, current.cause) = (Some(head.own_state()), head.cause().filter(|_| !head.is_restored()).cloned());
+            (current.state, current.cause) =
+                (Some(head.own_state()), head.cause().filter(|_| !head.is_restored()).cloned());
             current.was_completed |= head.own_state() == RolloutState::Complete;
         }
         result

@@ -27,7 +27,7 @@ pub async fn run(cx: &Context<'_>, occasion: Occasion) -> Result<()> {
     let is_own = |object: &&Object<'_>| own::is_deployment(cx, object);
     let (own, objects): (Vec<_>, Vec<_>) = all.iter().filter(|object| !object.is_hook()).partition(is_own);
     let (definitions, rest) = objects.split_at(objects.partition_point(|it| it.stage == Stage::Definitions));
-    if occasion == Occasion::Return {
+    if occasion.goes_back() {
         // A webhook of the failed revision could refuse the way back.
         prune::webhooks(cx).await?;
     }
@@ -38,7 +38,13 @@ pub async fn run(cx: &Context<'_>, occasion: Occasion) -> Result<()> {
     }
     let hooks = Hooks::due(cx, &all, occasion).await?;
     hooks.run(cx, Phase::Pre).await?;
-    wait::until_healthy(cx, put_all(cx, rest, &provided).await?).await?;
+    let unsettled = put_all(cx, rest, &provided).await?;
+    if occasion.goes_back() {
+        // What the failed revision added, such as a quota, may be what keeps this one from being healthy. The prune that
+        // follows reports any fault.
+        let _ = prune::run(cx, false).await;
+    }
+    wait::until_healthy(cx, unsettled).await?;
     hooks.run(cx, Phase::Post).await?;
 
     // Last, as a change to it ends this process.

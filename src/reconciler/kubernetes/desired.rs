@@ -74,7 +74,9 @@ impl Desired {
         }
         let (managers, ours) = (fields::managers(live), fields::applied_by(live, &desired.manager));
         for pointer in listed(object.source, IGNORE) {
-            desired.keep_live_value(pointer, live);
+            // A Secret's `stringData` has become `data` by now.
+            let in_data = pointer.strip_prefix("/stringData").filter(|_| object.kind() == "Secret");
+            desired.keep_live_value(&in_data.map_or(pointer.to_owned(), |rest| format!("/data{rest}")), live);
         }
         let replicas = ["f:spec", "f:replicas"].map(String::from);
         let setters = Vec::from_iter(managers.iter().filter(|it| it.fields.touches(&replicas)));

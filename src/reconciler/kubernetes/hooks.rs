@@ -36,7 +36,11 @@ impl Phase {
 }
 
 pub fn ever_runs(object: &Object<'_>) -> bool {
-    listed(object.source, HOOK).any(|it| matches!(it, "pre-install" | "post-install" | "pre-upgrade" | "post-upgrade"))
+    ["pre-install", "post-install", "pre-upgrade", "post-upgrade"].iter().any(|event| runs_at(object, event))
+}
+
+fn runs_at(object: &Object<'_>, event: &str) -> bool {
+    listed(object.source, HOOK).any(|it| it.eq_ignore_ascii_case(event))
 }
 
 pub fn mark(cx: &Context<'_>, hook: &Object<'_>) -> String {
@@ -54,7 +58,7 @@ pub fn key(cx: &Context<'_>, hook: &Object<'_>) -> String {
 impl<'a> Hooks<'a> {
     pub async fn due(cx: &Context<'_>, objects: &'a [Object<'a>], occasion: Occasion) -> Result<Self> {
         let mut hooks = Self { objects, event: None };
-        if occasion == Occasion::Return || !objects.iter().any(ever_runs) {
+        if occasion.goes_back() || !objects.iter().any(ever_runs) {
             return Ok(hooks);
         }
         let current = format!("{KEY_PREFIX}{} ", cx.app.digest);
@@ -82,7 +86,7 @@ impl<'a> Hooks<'a> {
         let phase_key = format!("{KEY_PREFIX}{} {}", cx.app.digest, phase.name());
         if !cx.has_finished(&phase_key) {
             let event = format!("{}-{event}", phase.name());
-            let hooks = self.objects.iter().filter(|object| listed(object.source, HOOK).any(|it| it == event));
+            let hooks = self.objects.iter().filter(|object| runs_at(object, &event));
             let mut hooks = Vec::from_iter(hooks.map(|hook| Object { phase: Some(phase), ..hook.clone() }));
             let weight = |hook: &Object<'_>| annotation(hook.source, "helm.sh/hook-weight").trim().parse().unwrap_or(0);
             hooks.sort_by_cached_key(|hook| -> (i64, _, _) { (weight(hook), hook.stage, hook.id.name.clone()) });

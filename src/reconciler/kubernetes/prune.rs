@@ -23,6 +23,8 @@ use crate::reconciler::deployer::ObjectRef;
 
 /// How long the controllers of a later stage get to run their finalizers, before they may be deleted themselves.
 const FINALIZER_WAIT: Duration = Duration::from_secs(30);
+/// How many Jobs of earlier revisions are remembered, so that a rollback does not run them again.
+const EARLIER_JOBS: usize = 256;
 
 /// The objects of the revision, by kind and name.
 type Held<'a> = HashMap<(&'a str, &'a str), Vec<&'a Object<'a>>>;
@@ -35,8 +37,15 @@ pub async fn run(cx: &Context<'_>, keep_objects: bool) -> Result<()> {
     }
     result?;
     let jobs = HashSet::<String>::from_iter(objects.iter().filter_map(Object::job_key));
-    let is_needed = |key: &String| jobs.contains(key) || (key.starts_with(hooks::KEY_PREFIX) && !objects.is_empty());
-    cx.change_finished(|finished| finished.retain(is_needed)).await
+    cx.change_finished(|finished| {
+        let is_needed = |key: &String| jobs.contains(key) || key.starts_with(hooks::KEY_PREFIX);
+        if objects.is_empty() {
+            finished.clear();
+        } else if finished.iter().filter(|key| !is_needed(key)).count() > EARLIER_JOBS {
+            finished.retain(is_needed);
+        }
+    })
+    .await
 }
 
 pub async fn webhooks(cx: &Context<'_>) -> Result<()> {
@@ -134,12 +143,13 @@ async fn has_uid(cx: &Context<'_>, object: &Object<'_>, live: &Value) -> Result<
     Ok(cx.api.get(&at).await?.is_some_and(|it| uid(&it) == uid(live)))
 }
 
-/// By this revision, or by another app that lists it.
+/// By this revision, or by another app.
 fn is_namespace_in_use(cx: &Context<'_>, live: &Value) -> bool {
     let is_other_app = |manager: &str| {
         manager.strip_prefix(MANAGER).and_then(|it| it.strip_prefix('-')).is_some_and(|app| app != cx.app.app.as_str())
     };
     kind_of(live) == "Namespace"
         && (cx.app.refs().any(|id| id.namespace == name(live))
+            || cx.journal.is_shared(name(live))
             || fields::managers(live).iter().any(|it| is_other_app(it.name)))
 }
