@@ -25,7 +25,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{cache::Storage, format::PIECE_BYTES, pins::Pins};
+use super::{
+    cache::Storage,
+    format::PIECE_BYTES,
+    pins::{Pins, blocks},
+};
 use crate::{
     identity::unix_now,
     layer_diff::Scratch,
@@ -34,8 +38,6 @@ use crate::{
 
 /// Each takes a thread while it lasts.
 const OPERATIONS_AT_ONCE: usize = 4;
-/// A file counts as whole blocks of this size.
-const BLOCK_BYTES: u64 = 4096;
 /// How many of the oldest files one listing of the folder remembers: 1 GiB of pieces.
 const EVICTION_CANDIDATES: usize = 16_384;
 const UNFINISHED: &str = "unfinished";
@@ -61,10 +63,6 @@ struct Usage {
     bytes: u64,
     /// Of those that were not pinned. The oldest is last.
     oldest: Vec<(SystemTime, Digest)>,
-}
-
-pub fn blocks(bytes: u64) -> u64 {
-    bytes.next_multiple_of(BLOCK_BYTES)
 }
 
 fn failed(error: io::Error) -> Reason {

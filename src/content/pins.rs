@@ -7,8 +7,12 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::disk::blocks;
 use crate::message::content::Digest;
+
+/// The room that a file takes on the disk, which is whole blocks.
+pub fn blocks(bytes: u64) -> u64 {
+    bytes.next_multiple_of(4096)
+}
 
 #[derive(Clone, Default)]
 pub struct Pins(Arc<Mutex<PinTable>>);

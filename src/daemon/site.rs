@@ -74,7 +74,7 @@ pub async fn run(context: Context, mirror_listener: Option<TcpListener>) -> anyh
         source: Arc::new(reconciler::FromRoot { uplink: uplink.clone(), content: content.clone() }),
         images: mirror.clone().map(|mirror| Arc::new(mirror) as _),
         folder: store.folder(reconciler::FOLDER),
-        link: Some(edge.status()),
+        link: edge.status(),
     };
     let services = Services::new(shim, store).with_inventory(&settings.inventory, None);
     let services = services.with_content(content.clone()).serve::<ApplySettings>(keeper);

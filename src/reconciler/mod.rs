@@ -50,8 +50,8 @@ pub struct Config {
     pub source: Arc<dyn ObjectSource>,
     pub images: Option<Arc<dyn ImageStore>>,
     pub folder: Folder,
-    /// `Ok` while the site has a path to the root. `None` for a cluster that the root itself runs this for.
-    pub link: Option<watch::Receiver<Result<(), String>>>,
+    /// `Ok` while the site has a path to the root.
+    pub link: watch::Receiver<Result<(), String>>,
 }
 
 /// What the apps of a cluster share.
@@ -72,7 +72,6 @@ pub struct Reconciler(Option<Arc<Shared>>);
 struct Shared {
     site: Arc<Site>,
     run: u64,
-    link: Option<watch::Receiver<Result<(), String>>>,
     state: Mutex<State>,
 }
 
@@ -84,7 +83,7 @@ struct State {
 
 impl Reconciler {
     /// Takes up the apps that are stored. The root says again what a damaged file held, so that only warns.
-    pub async fn start(Config { deployer, source, images, folder, link }: Config) -> Self {
+    pub async fn start(Config { deployer, source, images, folder, mut link }: Config) -> Self {
         let Some(deployer) = deployer else { return Self(None) };
         let site =
             Arc::new(Site { deployer, source, images, folder, news: News::default(), namespaces: Mutex::default() });
@@ -96,7 +95,17 @@ impl Reconciler {
                 Err(error) => warn!(app = %name, %error, "an app is left alone until the root has been heard"),
             }
         }
-        Self(Some(Arc::new(Shared { site, run: u64::from_le_bytes(random()), link, state: Mutex::new(state) })))
+        let shared = Arc::new(Shared { site, run: u64::from_le_bytes(random()), state: Mutex::new(state) });
+        let announcer = Arc::downgrade(&shared);
+        // A root that has been restored from a backup may not know that this site has apps, and would never ask.
+        tokio::spawn(async move {
+            while let (Ok(()), Some(shared)) = (link.changed().await, announcer.upgrade()) {
+                if link.borrow().is_ok() && !shared.state.lock().apps.is_empty() {
+                    shared.site.news.announce();
+                }
+            }
+        });
+        Self(Some(shared))
     }
 
     /// For a cluster that has stored nothing.
@@ -110,7 +119,7 @@ impl Reconciler {
             news: News::default(),
             namespaces: Mutex::default(),
         });
-        Self(Some(Arc::new(Shared { site, run, link: None, state: Mutex::default() })))
+        Self(Some(Arc::new(Shared { site, run, state: Mutex::default() })))
     }
 
     /// Has the root ask, although no link has come up.
@@ -148,20 +157,9 @@ impl Handler<SyncApps> for Reconciler {
 
 impl Reporter<AppsChanged> for Reconciler {
     async fn next(self) {
-        let Some(Shared { site, link, state, .. }) = self.0.as_deref() else { return std::future::pending().await };
-        // A root that has been restored from a backup may not know that this site has apps, and would never ask.
-        let announce_on_return = async {
-            let Some(mut link) = link.clone() else { return std::future::pending().await };
-            while link.wait_for(Result::is_err).await.is_ok() && link.wait_for(Result::is_ok).await.is_ok() {
-                if !state.lock().apps.is_empty() {
-                    site.news.announce();
-                }
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = site.news.due() => {}
-            () = announce_on_return => {}
+        match self.0.as_deref() {
+            Some(shared) => shared.site.news.due().await,
+            None => std::future::pending().await,
         }
     }
 }

@@ -319,10 +319,17 @@ impl App {
     }
 
     async fn soak(&self, release: &Release) {
+        let mut checked_drift = now();
         for round in 1.. {
             // A long soak need not be watched as closely as its start.
             sleep((SOAK_INTERVAL * (1 + round / 30)).min(WATCH_INTERVAL / 4)).await;
-            let found = async { self.open(release, true).await?.inspect(DriftMode::Off).await }.await;
+            let checks_drift = now() >= checked_drift + WATCH_INTERVAL;
+            let mode = if checks_drift { release.drift } else { DriftMode::Off };
+            let mut found = async { self.open(release, true).await?.inspect(mode).await }.await;
+            if let (Ok(found), true) = (&mut found, checks_drift) {
+                checked_drift = now();
+                self.note_drift(std::mem::take(&mut found.drift));
+            }
             let trouble = found.map_or_else(|fault| Some(fault.to_string()), |found| found.unhealthy);
             self.update(|record| record.installation.handle_health(trouble, now()));
         }
@@ -361,18 +368,22 @@ impl App {
                     continue;
                 }
             };
-            for Drift { object, field, manager, .. } in drift.iter().filter(|drift| drift.repaired) {
-                info!(app = %self.name, %object, field, manager, "repaired drift");
-            }
             // Something that fights back is repaired at the usual pace.
             is_settled = !is_settled || drift.iter().all(|drift| !drift.repaired);
-            self.update(|record| {
-                record.installation.handle_health(unhealthy, now());
-                // What was repaired stays on show until there is more, or another revision.
-                record.drift.retain(|earlier| earlier.repaired && drift.is_empty());
-                record.drift.extend(drift);
-            });
+            self.update(|record| record.installation.handle_health(unhealthy, now()));
+            self.note_drift(drift);
         }
+    }
+
+    fn note_drift(&self, drift: Vec<Drift>) {
+        for Drift { object, field, manager, .. } in drift.iter().filter(|drift| drift.repaired) {
+            info!(app = %self.name, %object, field, manager, "repaired drift");
+        }
+        self.update(|record| {
+            // What was repaired stays on show until there is more, or another revision.
+            record.drift.retain(|earlier| earlier.repaired && drift.is_empty());
+            record.drift.extend(drift);
+        });
     }
 
     async fn remove(&self, how: &Uninstall) {

@@ -81,6 +81,11 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         if has_new_waves && self.head.is_running() { self.plan(fleet, now) } else { self.review_all(fleet, now) }
     }
 
+    /// How many there are, but for empty ones at the end.
+    pub fn waves(&self) -> u32 {
+        self.placements.values().filter_map(|placement| placement.wave).fold(self.head.wave, u32::max) + 1
+    }
+
     /// Puts each target in a wave, and opens the first.
     fn plan(&mut self, fleet: &impl Clusters<R>, now: Duration) {
         let revision = &self.head.revision;

@@ -107,12 +107,11 @@ fn targets(revision: &Revision, caller: &Caller) -> Targets {
 pub fn summary(name: &AppName, app: &App, caller: &Caller, sites: &Sites, one: Option<&ClusterName>) -> AppSummary {
     let (head, current) = (app.rollout.head(), app.current());
     let (mut counts, mut running) = (BTreeMap::new(), BTreeMap::new());
-    let mut wave_counts = vec![BTreeMap::new(); head.wave as usize + 1];
+    let mut wave_counts = vec![BTreeMap::new(); app.rollout.waves() as usize];
     for (_, shown) in shown(app, sites, one).filter(|(cluster, _)| sees(caller, cluster, sites)) {
         *counts.entry(shown.state).or_default() += 1;
         shown.applied.into_iter().for_each(|id| *running.entry(id.number).or_default() += 1);
         if let Some(wave) = shown.wave.map(|wave| wave as usize) {
-            wave_counts.resize(wave_counts.len().max(wave), BTreeMap::new());
             *wave_counts[wave - 1].entry(shown.state).or_default() += 1;
         }
     }

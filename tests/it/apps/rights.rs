@@ -80,7 +80,7 @@ fn an_operator_reaches_no_other_cluster_and_gains_no_right() {
     let secret = config_map("pin", "${vars.pin}");
     deploy_as(&olga, "shared", &secret, &["--all", "-n", "rights-olga", "--vars", vars.to_str().unwrap()]).ok();
     deploy_as(&olga, "shared", &config_map("pin", "2"), &[]).ok();
-    deploy_as(&otto, "shared", &secret, &["-n", "rights-otto"]).fails(1, "pin");
+    deploy_as(&otto, "shared", &secret, &["-n", "rights-otto"]).fails(2, "pin");
     otto.cli(&["app", "rollback", "shared", "--wait"]).fails(1, "otto");
     otto.cli(&["app", "delete", "shared", "--yes"]).ok();
     wait_app(&root, "shared", "stuck", |status| {
