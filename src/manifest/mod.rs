@@ -63,6 +63,7 @@ pub struct Placeholders {
 
 impl Manifests {
     /// Reads YAML or JSON as kubectl does, and checks the whole. `namespace` is that of objects that name none.
+    #[cfg(any(test, fuzzing))]
     pub fn parse(source_name: &str, text: &str, namespace: &str) -> Result<Self, ManifestError> {
         let mut reader = Reader::default();
         reader.read(source_name, text)?;

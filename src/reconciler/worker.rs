@@ -219,7 +219,7 @@ impl App {
             }
         };
         let fetched = tokio::select! {
-            fetched = retry(|| fetch(), |cause| *hindrance.lock() = Some(cause)) => fetched,
+            fetched = retry(&fetch, |cause| *hindrance.lock() = Some(cause)) => fetched,
             () = watch_for_stalls => return,
         };
         if let Err(error) = &fetched {
@@ -311,7 +311,7 @@ impl App {
             };
             applied.await.map_err(|fault| session.clean_fault(fault))
         };
-        let outcome = retry(|| attempt(), |cause| self.note_trouble(cause)).await;
+        let outcome = retry(&attempt, |cause| self.note_trouble(cause)).await;
         self.update(|record| match outcome {
             Ok(()) => record.installation.handle_applied(now()),
             Err(error) => record.installation.handle_failure(error),
@@ -400,7 +400,7 @@ impl App {
             // Even a refusal may pass, once the user has been given the right.
             pruned.map_err(|fault| Fault::Transient(session.clean(&fault.to_string())))
         };
-        if retry(|| attempt(), |cause| self.note_trouble(cause)).await.is_ok() {
+        if retry(&attempt, |cause| self.note_trouble(cause)).await.is_ok() {
             info!(app = %self.name, kept_objects = how.keep_objects, "removed an app");
             self.update(|record| {
                 record.installation.handle_removed();

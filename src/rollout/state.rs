@@ -17,8 +17,6 @@ pub enum RolloutState {
 }
 
 impl RolloutState {
-    pub const ALL: [Self; 5] = [Self::Progressing, Self::Paused, Self::Halted, Self::RolledBack, Self::Complete];
-
     pub fn label(self) -> &'static str {
         ["progressing", "paused", "halted", "rolled-back", "complete"][self as usize]
     }

@@ -1,7 +1,7 @@
 //! `app apply` and `app diff`: all is checked first, and then one step under the lock makes the revision.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
     time::Duration,
 };
@@ -21,7 +21,7 @@ use crate::{
     fleet::{Caller, Refusal, Refused, Timestamp, types::Role},
     identity::random,
     limits::{KIB, MIB},
-    manifest::Manifests,
+    manifest::{Manifests, Reader},
     message::{ClusterName, content::Digest},
     rollout::{Policy, Presence, Rollout, RolloutState},
     selector::Labels,
@@ -34,6 +34,7 @@ pub const MAX_APPS: usize = 1000;
 pub const MAX_STORED_BYTES: usize = 256 * MIB;
 pub const MAX_VARS_BYTES: usize = 16 * MIB;
 pub const MAX_CLUSTER_VARS_BYTES: usize = 64 * KIB;
+const SOURCE: &str = "the manifests";
 /// How long to wait for sites to say whether they have Kubernetes. Those that take longer are found out later.
 const SURVEY_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -45,6 +46,7 @@ struct Draft {
     policy: Policy,
     /// The rollout that it was drafted against.
     based_on: Option<RevisionId>,
+    warnings: Vec<String>,
 }
 
 fn pack(bytes: &[u8], data: &mut Vec<(Digest, Bytes)>) -> Data {
@@ -100,6 +102,7 @@ impl Apps {
         let names = Vec::from_iter(targets.iter().map(|(cluster, _)| cluster.clone()));
         let (draft, warnings) =
             compute(move || check_values(&draft, &targets).map(|warnings| (draft, warnings))).await?;
+        let warnings = [draft.warnings.clone(), warnings].concat();
         let mut applied = match is_dry_run {
             true => Box::pin(self.rehearse(&name, caller, draft, &names)).await?,
             false => {
@@ -143,7 +146,10 @@ impl Apps {
         // Another operator could write them into any object, and read them there.
         let kept_vars = last.filter(|last| caller.role == Role::Admin || last.author == caller.name);
         compute(move || {
-            let manifests = Manifests::parse("the manifests", &manifests, &namespace).map_err(Refusal::invalid)?;
+            let mut reader = Reader::default();
+            reader.read(SOURCE, &manifests).map_err(Refusal::invalid)?;
+            let warnings = reader.warnings().to_vec();
+            let manifests = reader.finish(SOURCE, &namespace).map_err(Refusal::invalid)?;
             let mut data = Vec::new();
             let objects = pack(&manifests.encode(), &mut data);
             let var_values = match vars {
@@ -172,7 +178,7 @@ impl Apps {
                 was_completed: false,
                 var_values,
             };
-            Ok(Draft { revision, manifests, data, policy, based_on })
+            Ok(Draft { revision, manifests, data, policy, based_on, warnings })
         })
         .await
     }
@@ -230,14 +236,13 @@ impl Apps {
         };
         let (new, mut diffs) = (Arc::new(draft), BTreeMap::new());
         for ((from, vars), clusters) in groups {
-            if !diffs.contains_key(&from) {
+            if let Entry::Vacant(vacant) = diffs.entry(from) {
                 let (manifests, namespace) = match from.and_then(|number| old.get(&number)) {
                     Some(old) => (self.load(name, old).await?, old.namespace.clone()),
                     None => Default::default(),
                 };
                 let new = new.clone();
-                diffs.insert(
-                    from,
+                vacant.insert(
                     compute(move || Ok(new.manifests.diff(&new.revision.namespace, &manifests, &namespace))).await?,
                 );
             }

@@ -12,10 +12,11 @@ use super::{state::Shared, view};
 use crate::{fleet::Term, rollout::ClusterState};
 
 type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
+type Leading = (Weak<Shared>, Term);
 
 /// Of the term that is under way, if any.
 #[derive(Clone, Default)]
-pub struct Gauges(Arc<Mutex<Option<(Weak<Shared>, Term)>>>);
+pub struct Gauges(Arc<Mutex<Option<Leading>>>);
 
 impl fmt::Debug for Gauges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

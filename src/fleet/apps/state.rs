@@ -1,7 +1,7 @@
 //! All apps and their rollouts, under one lock, and how they are loaded and saved.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
     time::Duration,
 };
@@ -170,9 +170,9 @@ impl State {
             for revision in app.revisions.values_mut() {
                 revision.grant.parse();
                 let Some(vars) = revision.vars else { continue };
-                if !known_vars.contains_key(&vars.digest) {
+                if let Entry::Vacant(vacant) = known_vars.entry(vars.digest) {
                     let parsed = serde_json::from_slice(&library::load(store, &name, vars.digest).await?);
-                    known_vars.insert(vars.digest, parsed.map_err(|_| damaged(DATA, &data_key(&name, vars.digest)))?);
+                    vacant.insert(parsed.map_err(|_| damaged(DATA, &data_key(&name, vars.digest)))?);
                 }
                 revision.var_values = known_vars[&vars.digest].clone();
             }

@@ -8,12 +8,12 @@ use tokio::time::{Instant, sleep};
 use super::{
     api::{Effect, concurrently},
     context::Context,
-    dry_run::Provided,
+    dry_run::{Provided, needs_namespace},
     failure::{Cause, Result},
     health::{self, Health},
     hooks::Hooks,
     object::{Object, Phase, Stage, runs_pods},
-    own, prune, wait, write,
+    own, prune, trial, wait, write,
 };
 use crate::reconciler::deployer::Occasion;
 
@@ -49,22 +49,9 @@ pub async fn run(cx: &Context<'_>, occasion: Occasion) -> Result<()> {
 
     // Last, as a change to it ends this process.
     for deployment in &own {
-        own::try_out(cx, deployment, occasion).await?;
+        trial::run(cx, deployment, occasion).await?;
     }
     wait::until_healthy(cx, put_all(cx, &own, &provided).await?).await
-}
-
-/// Whether an object is in the app's namespace, and the app does not make that itself.
-pub async fn needs_namespace(cx: &Context<'_>, objects: &[Object<'_>]) -> bool {
-    if objects.iter().any(|it| it.kind() == "Namespace" && it.id.name == cx.app.namespace && !it.is_hook()) {
-        return false;
-    }
-    for object in objects {
-        if object.id.namespace == cx.app.namespace && !cx.locate(object).await.is_ok_and(|at| at.namespace.is_none()) {
-            return true;
-        }
-    }
-    false
 }
 
 /// Gives those that are not known to be healthy yet. One that needs a later object is tried again after the others.

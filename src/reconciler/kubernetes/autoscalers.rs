@@ -1,37 +1,17 @@
 //! Whether an autoscaler, and not the app, decides a workload's replicas.
 
-use std::{collections::HashMap, sync::OnceLock};
+use std::collections::HashMap;
 
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use super::{
     api::{List, collection},
+    caches::{Autoscalers, Scaler, Target},
     context::Context,
     failure::{Result, if_visible},
     fields::Manager,
     json::{name, text},
 };
-
-/// A workload's namespace, kind and name.
-type Target = [String; 3];
-
-/// Each is looked up at most once in a call on an app.
-#[derive(Default)]
-pub struct Autoscalers {
-    /// Whatever has a `scaleTargetRef`, and so also KEDA's objects.
-    in_revision: OnceLock<HashMap<Target, Scaler>>,
-    /// By namespace.
-    in_cluster: Mutex<HashMap<String, HashMap<Target, Scaler>>>,
-}
-
-#[derive(Clone, Copy)]
-struct Scaler {
-    /// A plain HorizontalPodAutoscaler neither stops a workload, nor starts one that is stopped.
-    reaches_zero: bool,
-    /// Whether it carries the app's label.
-    is_own: bool,
-}
 
 fn read(cx: &Context<'_>, scaler: &Value, namespace: &str) -> Option<(Target, Scaler)> {
     let target = &scaler["spec"]["scaleTargetRef"];

@@ -7,15 +7,13 @@ use serde_json::Value;
 
 use super::{
     api::{Address, Api, Connection},
-    autoscalers::Autoscalers,
+    caches::{Autoscalers, Findings, Uptimes},
+    controller::OwnController,
     discovery::Discovery,
     failure::Result,
-    hooks,
-    inspect::Findings,
     json::fingerprint,
+    marks,
     object::{Object, owner},
-    own::OwnController,
-    pods::Uptimes,
 };
 use crate::{
     reconciler::deployer::{Journal, Rendered},
@@ -86,7 +84,7 @@ impl Context<'_> {
     /// What the journal holds once this object has run to its end. `None` for one that does not end.
     pub fn success_key(&self, object: &Object<'_>) -> Option<String> {
         let runs_once = object.is_hook() && matches!(object.kind(), "Job" | "Pod");
-        if runs_once { Some(hooks::key(self, object)) } else { object.job_key() }
+        if runs_once { Some(marks::key(self.app, object)) } else { object.job_key() }
     }
 
     pub fn has_run(&self, object: &Object<'_>) -> bool {

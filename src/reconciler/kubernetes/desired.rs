@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::{
     api::Address,
     context::Context,
+    controller::IDENTITY_SECRET,
     failure::Result,
     fields::{self, FieldSet, MANAGER, Path},
     json::{items, listed, name, remove, set, uid, unescape},
     object::{IGNORE, OWNER, Object, owner},
-    own::IDENTITY_SECRET,
 };
 
 /// Annotations that kubectl writes for its own ends. Removing the first would restart the pods once more.

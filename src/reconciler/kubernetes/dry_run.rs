@@ -6,7 +6,6 @@ use futures::{FutureExt, StreamExt};
 
 use super::{
     api::{Effect, concurrently},
-    apply::needs_namespace,
     context::Context,
     failure::{Cause, Failure, Result},
     hooks,
@@ -136,4 +135,17 @@ async fn check_names(cx: &Context<'_>, objects: &[Object<'_>], provided: &Provid
         }
     }
     Ok(())
+}
+
+/// Whether an object is in the app's namespace, and the app does not make that itself.
+pub async fn needs_namespace(cx: &Context<'_>, objects: &[Object<'_>]) -> bool {
+    if objects.iter().any(|it| it.kind() == "Namespace" && it.id.name == cx.app.namespace && !it.is_hook()) {
+        return false;
+    }
+    for object in objects {
+        if object.id.namespace == cx.app.namespace && !cx.locate(object).await.is_ok_and(|at| at.namespace.is_none()) {
+            return true;
+        }
+    }
+    false
 }

@@ -10,8 +10,20 @@ use super::json::{escape, items, set, text};
 pub const MANAGER: &str = "clustercontroller-apps";
 
 /// The tools with which people change objects, by the first word of their manager. Any other is taken for a controller.
-const TOOLS: [&str; 9] =
-    ["kubectl", "oc", "helm", "k9s", "curl", "Mozilla", "dashboard", "headlamp", "clustercontroller"];
+const TOOLS: [&str; 12] = [
+    "kubectl",
+    "oc",
+    "helm",
+    "k9s",
+    "curl",
+    "Mozilla",
+    "dashboard",
+    "headlamp",
+    "clustercontroller",
+    "OpenAPI",
+    "python",
+    "unknown",
+];
 
 /// Steps as the API server writes them: `f:NAME` for a field, and `k:KEYS` or `v:VALUE` for an item of a list.
 pub type Path = Vec<String>;

@@ -7,17 +7,14 @@ use super::{
     context::Context,
     failure::Result,
     json::{annotation, listed},
+    marks::KEY_PREFIX,
     object::{HOOK, Object, Phase, Stage, stays},
     own, wait, write,
 };
 use crate::reconciler::deployer::Occasion;
 
-/// On a hook: the revision and phase that it was made for.
-pub const MARK: &str = "clustercontroller/hook";
 /// On one ordinary object: the revision whose hooks have all run. It outlasts the site's disk, and deleted hooks.
 const ALL_RAN: &str = "clustercontroller/hooks-ran";
-/// Starts each of the hooks' entries in the journal.
-pub const KEY_PREFIX: &str = "hook ";
 
 /// The hooks of one revision.
 pub struct Hooks<'a> {
@@ -26,33 +23,12 @@ pub struct Hooks<'a> {
     event: Option<&'static str>,
 }
 
-impl Phase {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Pre => "pre",
-            Self::Post => "post",
-        }
-    }
-}
-
 pub fn ever_runs(object: &Object<'_>) -> bool {
     ["pre-install", "post-install", "pre-upgrade", "post-upgrade"].iter().any(|event| runs_at(object, event))
 }
 
 fn runs_at(object: &Object<'_>, event: &str) -> bool {
     listed(object.source, HOOK).any(|it| it.eq_ignore_ascii_case(event))
-}
-
-pub fn mark(cx: &Context<'_>, hook: &Object<'_>) -> String {
-    format!("{} {}", cx.app.digest, hook.phase.map_or("", Phase::name))
-}
-
-pub fn is_marked(cx: &Context<'_>, hook: &Object<'_>, live: &serde_json::Value) -> bool {
-    annotation(live, MARK) == mark(cx, hook)
-}
-
-pub fn key(cx: &Context<'_>, hook: &Object<'_>) -> String {
-    format!("{KEY_PREFIX}{} {} {}/{}", mark(cx, hook), hook.id.kind, hook.id.namespace, hook.id.name)
 }
 
 impl<'a> Hooks<'a> {

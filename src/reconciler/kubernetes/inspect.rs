@@ -3,59 +3,31 @@
 use std::collections::HashMap;
 
 use futures::{FutureExt, StreamExt};
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
     api::{Address, Effect, List, concurrently},
+    caches::{Finding, Known},
     context::Context,
     drift,
     failure::{Cause, Failure, Result},
-    health::{self, Health, Strictness},
+    health::{Health, Strictness},
     json::{fingerprint, is_terminating, name, text},
     object::{OWNER, Object, runs_pods},
-    write,
+    readiness, write,
 };
 use crate::{
-    message::app::{AppName, Drift, DriftMode},
+    message::app::{Drift, DriftMode},
     reconciler::deployer::Inspection,
 };
 
 /// From this many objects of a kind in a namespace, one list of their versions is cheaper than reading each.
 const MIN_LISTED: usize = 4;
 
-/// What the last inspection of each app found.
-#[derive(Default)]
-pub struct Findings(Mutex<HashMap<AppName, Known>>);
-
-#[derive(Default)]
-pub struct Known {
-    /// A fingerprint of the revision and the mode that this holds for.
-    basis: u64,
-    /// By a fingerprint of the object's path.
-    objects: HashMap<u64, Finding>,
-}
-
-#[derive(Clone, Default)]
-struct Finding {
-    /// A fingerprint of its `resourceVersion`, if nothing needs another look until that changes.
-    version: Option<u64>,
-    /// A fingerprint of all but its status, if `drift` holds until that changes.
-    content: Option<u64>,
-    drift: Vec<Drift>,
-    unrepairable: Option<String>,
-}
-
 struct Look {
     key: u64,
     finding: Finding,
     health: Health,
-}
-
-impl Findings {
-    pub fn take(&self, app: &AppName) -> Known {
-        self.0.lock().remove(app).unwrap_or_default()
-    }
 }
 
 pub async fn run(cx: &Context<'_>, mode: DriftMode) -> Result<Inspection> {
@@ -91,7 +63,7 @@ pub async fn run(cx: &Context<'_>, mode: DriftMode) -> Result<Inspection> {
             }
         }
     }
-    cx.cluster.findings.0.lock().insert(cx.app.app.clone(), Known { basis, objects: found });
+    cx.cluster.findings.put(&cx.app.app, Known { basis, objects: found });
     Ok(Inspection { unhealthy: worst.cause(), drift })
 }
 
@@ -141,7 +113,7 @@ async fn look(
         finding =
             Finding { version: None, content, drift: outcome.drift, unrepairable: outcome.failure.map(unrepairable) };
     }
-    let health = health::check(cx, &at, &live, Strictness::Routine).await?;
+    let health = readiness::check(cx, &at, &live, Strictness::Routine).await?;
     let is_settled = health == Health::Healthy && (mode == DriftMode::Off || finding.content.is_some());
     finding.version = is_settled.then(|| version_of(&live));
     Ok(Look { key, finding, health })

@@ -3,7 +3,9 @@
 mod api;
 mod apply;
 mod autoscalers;
+mod caches;
 mod context;
+mod controller;
 mod desired;
 mod discovery;
 mod drift;
@@ -14,10 +16,13 @@ mod health;
 mod hooks;
 mod inspect;
 mod json;
+mod marks;
 mod object;
 mod own;
 mod pods;
 mod prune;
+mod readiness;
+mod trial;
 mod wait;
 mod write;
 

@@ -60,6 +60,15 @@ impl Stage {
     }
 }
 
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pre => "pre",
+            Self::Post => "post",
+        }
+    }
+}
+
 impl<'a> Object<'a> {
     /// By stage, and within one in the order of their source.
     pub fn all(app: &'a Rendered) -> Vec<Self> {

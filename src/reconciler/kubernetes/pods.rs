@@ -1,10 +1,8 @@
 //! What a workload's pods say about its health, which its own status does not.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::{
     api::{Address, List, collection},
@@ -20,24 +18,6 @@ const MIN_UPTIME: Duration = Duration::from_secs(5);
 const MIN_UPTIME_AFTER_RESTART: Duration = Duration::from_secs(30);
 /// How far a node's clock may be behind the API server's without that showing in its pods.
 const CLOCK_ALLOWANCE_SECONDS: i64 = 60;
-const FORGET_AFTER: Duration = Duration::from_secs(120);
-
-/// When each run of a young container was first and last seen, by the site's monotonic clock.
-#[derive(Default)]
-pub struct Uptimes(Mutex<HashMap<u64, (Instant, Instant)>>);
-
-impl Uptimes {
-    fn observe(&self, run: u64) -> Duration {
-        let (mut runs, now) = (self.0.lock(), Instant::now());
-        // Only before the table would grow, so that the cost for each run stays constant.
-        if runs.len() == runs.capacity() {
-            runs.retain(|_, (_, last)| now - *last < FORGET_AFTER);
-        }
-        let (first, last) = runs.entry(run).or_insert((now, now));
-        *last = now;
-        now - *first
-    }
-}
 
 /// A container that is running, and may not have been for long.
 struct Run {

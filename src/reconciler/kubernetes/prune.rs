@@ -14,8 +14,8 @@ use super::{
     context::Context,
     failure::{Cause, Result},
     fields::{self, MANAGER},
-    hooks,
     json::{name, uid},
+    marks,
     object::{LEFT_BY, OWNER, Object, Stage, group, kind_of, stays},
     own,
 };
@@ -38,7 +38,7 @@ pub async fn run(cx: &Context<'_>, keep_objects: bool) -> Result<()> {
     result?;
     let jobs = HashSet::<String>::from_iter(objects.iter().filter_map(Object::job_key));
     cx.change_finished(|finished| {
-        let is_needed = |key: &String| jobs.contains(key) || key.starts_with(hooks::KEY_PREFIX);
+        let is_needed = |key: &String| jobs.contains(key) || key.starts_with(marks::KEY_PREFIX);
         if objects.is_empty() {
             finished.clear();
         } else if finished.iter().filter(|key| !is_needed(key)).count() > EARLIER_JOBS {

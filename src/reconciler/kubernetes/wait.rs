@@ -9,10 +9,10 @@ use super::{
     api::{Effect, concurrently},
     context::Context,
     failure::{Cause, Failure, Result},
-    health::{self, Health, Strictness},
+    health::{Health, Strictness},
     json::condition,
     object::{Object, runs_pods},
-    write,
+    readiness, write,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -70,7 +70,7 @@ async fn look(cx: &Context<'_>, object: &Object<'_>) -> Result<(Health, bool)> {
     };
     let strictness = if object.is_hook() { Strictness::Hook } else { Strictness::Rollout };
     let has_succeeded = object.kind() == "Job" && condition(&live, "Complete")["status"] == "True";
-    Ok((health::check(cx, &at, &live, strictness).await?, has_succeeded))
+    Ok((readiness::check(cx, &at, &live, strictness).await?, has_succeeded))
 }
 
 /// Puts their success in the journal, and only then gives them the TTL that was held back.

@@ -8,8 +8,9 @@ use super::{
     desired::{Desired, Purpose},
     failure::{Cause, Failure, Result, if_visible},
     fields::{self, FieldSet},
-    health, hooks,
+    health,
     json::{annotation, is_terminating, set, uid},
+    marks,
     object::{LEFT_BY, Object, owner},
     own,
 };
@@ -66,7 +67,7 @@ async fn attempt(cx: &Context<'_>, object: &Object<'_>, at: &Address, effect: Ef
         return Ok(Step::Done(Some(live)));
     }
     let must_run_again = match object.kind() {
-        "Job" | "Pod" => health::has_failed(&live) || (object.is_hook() && !hooks::is_marked(cx, object, &live)),
+        "Job" | "Pod" => health::has_failed(&live) || (object.is_hook() && !marks::is_marked(cx.app, object, &live)),
         _ => false,
     };
     if !must_run_again {
@@ -87,7 +88,7 @@ async fn attempt(cx: &Context<'_>, object: &Object<'_>, at: &Address, effect: Ef
 
 fn marked(cx: &Context<'_>, object: &Object<'_>, mut desired: Desired) -> Desired {
     if object.is_hook() {
-        set(&mut desired.body, &["metadata", "annotations", hooks::MARK], hooks::mark(cx, object));
+        set(&mut desired.body, &["metadata", "annotations", marks::MARK], marks::mark(cx.app, object));
     }
     desired
 }

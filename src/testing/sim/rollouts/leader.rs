@@ -85,6 +85,8 @@ pub struct Leader {
     /// What the store will hold after the next write that works.
     latest: Stored,
     is_unsaved: bool,
+    /// When to look at the rollout next. Anything that happens makes that now.
+    due: Instant,
     /// By the id of the request, with when it is given up.
     calls: BTreeMap<u64, (ClusterName, Instant)>,
     heard: BTreeMap<ClusterName, Reply>,
@@ -104,6 +106,7 @@ impl Leader {
         Self {
             term,
             began: world.now,
+            due: world.now,
             fleet,
             rollout,
             writing,
@@ -130,6 +133,7 @@ impl Leader {
                 let inputs = before.map_or(0, |site| site.inputs);
                 self.fleet.sites.insert(name.clone(), Site { presence, is_older, inputs, labels });
                 self.heard.remove(name);
+                self.due = self.began;
                 self.rollout.iter_mut().for_each(|rollout| rollout.review(name, &self.fleet, date));
             }
         }
@@ -143,6 +147,10 @@ impl Leader {
         world: &mut World,
     ) -> (Vec<(u64, ClusterName, Request)>, Vec<u64>, bool) {
         self.follow_fleet(registry, date, world);
+        if world.now < self.due {
+            return Default::default();
+        }
+        self.due = world.now + SECOND;
         let late = Vec::from_iter(self.calls.extract_if(.., |_, call| call.1 <= world.now).map(|(id, _)| id));
         let Some(rollout) = &mut self.rollout else { return (Vec::new(), late, false) };
         if world.is_healed
@@ -217,6 +225,7 @@ impl Leader {
     }
 
     pub fn handle_written(&mut self, world: &mut World) {
+        self.due = self.began;
         let Some((stored, ticket)) = self.writing.take() else { return };
         // A write that reports failure may have applied all the same.
         let (is_owner, is_faulty) = (world.store_owner == self.term, !world.is_healed && world.rng.u8(..20) == 0);
@@ -238,11 +247,13 @@ impl Leader {
         let Some((status, (name, _))) = reply.and_then(|status| Some((status, self.calls.remove(&id)?))) else {
             return;
         };
+        self.due = self.began;
         self.heard.insert(name.clone(), status.clone());
         self.rollout.iter_mut().for_each(|rollout| rollout.handle_status(&name, status.clone(), &self.fleet, date));
     }
 
     pub fn operate(&mut self, date: Duration, world: &mut World) {
+        self.due = self.began;
         let (rng, truth, fleet) = (&mut world.rng, &mut world.ledger.rollouts, &mut self.fleet);
         let Some(site) = rng.choice(fleet.names()) else { return };
         let waves = [&["1", "50%"][..], &["parity=0"], &["2"], &["100%"]][rng.usize(..4)];
