@@ -217,7 +217,7 @@ pub struct ClusterPatch {
     pub labels: BTreeMap<String, Option<String>>,
     /// Grants or takes away the relay role.
     pub relay: Option<bool>,
-    /// Removes from the cluster every app that does not target it after the change.
+    /// Removes from the cluster the apps that stop targeting it by this change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub remove_apps: bool,
 }

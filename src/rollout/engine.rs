@@ -320,7 +320,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             _ if placement.removal.is_some() => {
                 (ClusterState::Removing, trouble, (!is_online).then_some("offline; it removes the app when it returns"))
             }
-            _ if !derived.is_targeted => (ClusterState::Untargeted, error, None),
+            _ if !derived.is_targeted && error.is_none() => (ClusterState::Untargeted, None, None),
             _ if derived.obstacle.is_some() => (ClusterState::Skipped, derived.obstacle.as_deref(), None),
             _ if placement.is_returning() && trouble.is_none() && is_online => {
                 (ClusterState::Progressing, error, Some("going back"))
@@ -406,8 +406,7 @@ impl<R: Clone + PartialEq> Head<R> {
 
         let is_rollback = placement.must_return
             && wanted.as_ref().is_some_and(|it| it.1 <= self.completed_serial || self.is_rollback);
-        let is_paused =
-            self.state == RolloutState::Paused && wanted.as_ref().is_some_and(|it| it.1 > self.completed_serial);
+        let is_paused = self.state == RolloutState::Paused && wanted.as_ref().is_some_and(|it| it.1 == self.serial);
         let windows = &self.policy.windows;
         let may_start = fleet.presence(name) == Some(Presence::Online)
             && !fleet.is_in_maintenance(name)
@@ -431,8 +430,7 @@ impl<R: Clone + PartialEq> Head<R> {
         if placement.offer.as_ref().is_none_or(|offer| offer.target != target || offer.attempt.rollout != rollout) {
             let Policy { soak, deadline, on_failure, .. } = self.policy;
             let soak = if is_rollback && target.revision != self.revision { Duration::ZERO } else { soak };
-            let terms =
-                Terms { soak, deadline, rolls_back: on_failure == OnFailure::Rollback && !is_rollback, is_rollback };
+            let terms = Terms { soak, deadline, rolls_back: on_failure == OnFailure::Rollback, is_rollback };
             placement.offer =
                 Some(Offer { attempt: Attempt { rollout, number: placement.next_number(now) }, target, terms });
         }

@@ -46,9 +46,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         self.begin(revision, policy, false, fleet, now);
     }
 
-    /// Leaves the present revision for `revision`. Nothing ever goes back from there to the one that was left.
+    /// Goes back to a revision that was once completed. If that fails too, the rollout only halts.
     pub fn roll_back_to(&mut self, revision: R, policy: Policy, fleet: &impl Clusters<R>, now: Duration) {
-        self.begin(revision, Policy { on_failure: OnFailure::Halt, ..policy }, true, fleet, now);
+        self.begin(revision, policy, true, fleet, now);
     }
 
     fn begin(&mut self, revision: R, policy: Policy, is_rollback: bool, fleet: &impl Clusters<R>, now: Duration) {
@@ -62,9 +62,9 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             self.placements.values_mut().for_each(|placement| placement.must_return = placement.may_have_objects());
             let is_at_once = policy.waves.first().is_none_or(|wave| *wave == Wave::Amount(Amount::Percent(100)));
             head.completed.take_if(|completed| *completed != revision);
-            // As when a rollout fails, the way back to the last completed revision is never held up.
-            if is_at_once && head.completed.is_some() {
-                head.completed_serial = head.serial;
+            // As when a rollout fails, one cluster that cannot go back keeps no other from it.
+            if is_at_once {
+                (head.completed, head.completed_serial) = (Some(revision.clone()), head.serial);
             }
         }
         (head.revision, head.policy, head.started, head.is_rollback) = (revision, policy, now, is_rollback);
@@ -75,9 +75,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     /// Attempts that have begun keep their terms.
     pub fn set_policy(&mut self, policy: Policy, fleet: &impl Clusters<R>, now: Duration) {
         let has_new_waves = self.head.policy.waves != policy.waves;
-        let on_failure =
-            if self.head.is_rollback && self.head.is_running() { OnFailure::Halt } else { policy.on_failure };
-        self.head.policy = Policy { on_failure, ..policy };
+        self.head.policy = policy;
         if has_new_waves && self.head.is_running() { self.plan(fleet, now) } else { self.review_all(fleet, now) }
     }
 
@@ -269,7 +267,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
 
     fn stop(&mut self, cause: Cause, fleet: &impl Clusters<R>, now: Duration) {
         let head = &mut self.head;
-        if head.policy.on_failure == OnFailure::Halt {
+        if head.policy.on_failure == OnFailure::Halt || head.is_rollback {
             return self.set_state(RolloutState::Halted, Some(cause), fleet, now);
         }
         for (name, placement) in &mut self.placements {

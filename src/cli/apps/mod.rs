@@ -208,7 +208,7 @@ fn warn(warning: impl AsRef<str>) {
 async fn report(app: &App, applied: &Applied, waiting: &Waiting, output: &Output) -> anyhow::Result<ExitCode> {
     applied.warnings.iter().for_each(warn);
     if !applied.removed.is_empty() {
-        output::note(format_args!("{} is being removed from {}", app.name, output::some_of(&applied.removed)));
+        output::note(format_args!("the app {} is being removed from {}", app.name, output::some_of(&applied.removed)));
     }
     if !waiting.is_asked() {
         return output.show(applied, || show::outcome(&applied.app)).map(|()| ExitCode::SUCCESS);

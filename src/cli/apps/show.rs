@@ -73,7 +73,7 @@ pub fn failure(app: &AppSummary) -> String {
 }
 
 fn running(app: &AppSummary) -> String {
-    joined(app.running.iter().map(|it| format!("revision {} at {}", it.revision, it.clusters)))
+    joined(app.running.iter().map(|it| format!("{} on revision {}", it.clusters, it.revision)))
 }
 
 pub fn list(apps: &[AppSummary], now: Timestamp) -> Table<7> {

@@ -115,7 +115,11 @@ impl Follower<'_> {
                 _ if now.deleting && self.is_busy(&status, ClusterState::Removing).await? => return Ok(None),
                 _ if now.deleting => (true, Some(format!("clusters that are offline remove {name} on their return"))),
                 RolloutState::Progressing | RolloutState::Paused => return Ok(None),
-                RolloutState::RolledBack if self.is_busy(&status, ClusterState::Progressing).await? => return Ok(None),
+                RolloutState::RolledBack | RolloutState::Complete
+                    if self.is_busy(&status, ClusterState::Progressing).await? =>
+                {
+                    return Ok(None);
+                }
                 RolloutState::RolledBack | RolloutState::Halted => (false, Some(show::failure(now))),
                 RolloutState::Complete => (true, None),
             }

@@ -119,7 +119,7 @@ async fn change(one: One, patch: ClusterPatch) -> anyhow::Result<()> {
         let outcome = if patch.remove_apps {
             "is being removed from it".to_owned()
         } else {
-            format!("stays there as untargeted; to remove it, repeat this with --yes, or run `app apply {app} --yes`")
+            "stays there as untargeted; to remove it, add --yes to its next `app apply`".to_owned()
         };
         output::note(format_args!("the app {app} no longer targets {}, and {outcome}", one.name));
     }

@@ -122,7 +122,12 @@ impl Apps {
             app.map(|app| app.check_change(&name, caller, &state.sites)).transpose()?;
             let kept = app.filter(|app| !app.rollout.head().is_deleted);
             let policy = kept.map(|app| app.record.policy.clone()).unwrap_or_default();
-            (kept.map(|app| app.current().clone()), policy, app.map(|app| app.current().id))
+            // A rollback does not undo what was last given, such as a new password.
+            (
+                kept.and_then(|app| app.record.revisions.values().next_back().cloned()),
+                policy,
+                app.map(|app| app.current().id),
+            )
         };
         let policy = policy_with(policy, rollout)?;
         let kept_targets = last.as_ref().map(|last| last.grant.targets.clone());
@@ -232,7 +237,7 @@ impl Apps {
                 let vars = draft.revision.placeholders.vars.iter().filter(is_changed).cloned().collect();
                 groups.entry((from.map(|from| from.id.number), vars)).or_default().push(cluster.clone());
             }
-            (state.preview(name, caller, &draft)?, app.map(|app| app.record.revisions.clone()).unwrap_or_default())
+            (state.preview(name, caller, &draft), app.map(|app| app.record.revisions.clone()).unwrap_or_default())
         };
         let (new, mut diffs) = (Arc::new(draft), BTreeMap::new());
         for ((from, vars), clusters) in groups {
@@ -268,7 +273,7 @@ fn check_values(draft: &Draft, targets: &[(ClusterName, Option<Arc<Labels>>)]) -
     if let Some(first) = faults.next() {
         let others = Some(faults.count())
             .filter(|count| *count > 0)
-            .map(|count| format!(" ({count} more clusters have such a fault)"));
+            .map(|count| format!(" (other clusters with such a fault: {count})"));
         return Err(Refusal::invalid(format!("{first}{}", others.unwrap_or_default())));
     }
     let targeted = BTreeSet::from_iter(targets.iter().map(|(cluster, _)| cluster));
@@ -278,6 +283,10 @@ fn check_values(draft: &Draft, targets: &[(ClusterName, Option<Arc<Labels>>)]) -
         (!unused.is_empty())
             .then(|| format!("the variables have rows for {}, which the app does not target now", name_some(&unused))),
     ))
+}
+
+fn stays(name: &AppName, clusters: &[ClusterName]) -> String {
+    format!("{name} no longer targets {}, and stays there unless `app apply` has --yes", name_some(clusters))
 }
 
 /// What an input means for an app.
@@ -333,10 +342,11 @@ impl State {
         (left.iter().map(|(cluster, _)| (*cluster).clone()).collect(), left.iter().any(|(_, it)| it.is_targeted()))
     }
 
-    fn preview(&self, name: &AppName, caller: &Caller, draft: &Draft) -> Result<Applied, Refusal> {
+    fn preview(&self, name: &AppName, caller: &Caller, draft: &Draft) -> Applied {
         let app = self.apps.get(name).filter(|app| !app.is_gone());
-        let created =
-            app.map_or(Ok(true), |app| app.meaning(name, &draft.revision).map(|it| matches!(it, Meaning::New)))?;
+        let meaning = app.map_or(Ok(Meaning::New), |app| app.meaning(name, &draft.revision));
+        let created = matches!(meaning, Ok(Meaning::New));
+        let mut warnings = Vec::from_iter(meaning.err().map(|refusal| refusal.text));
         let summary = match app.filter(|_| !created) {
             Some(app) => view::summary(name, app, caller, &self.sites, None),
             None => {
@@ -349,8 +359,11 @@ impl State {
                 view::summary(name, &planned, caller, &self.sites, None)
             }
         };
-        let removed = self.left_out(name, &draft.revision.grant).0;
-        Ok(Applied { app: summary, created, removed, differences: Vec::new(), warnings: Vec::new() })
+        let (mut removed, is_narrower) = self.left_out(name, &draft.revision.grant);
+        if !removed.is_empty() && !is_narrower {
+            warnings.push(stays(name, &std::mem::take(&mut removed)));
+        }
+        Applied { app: summary, created, removed, differences: Vec::new(), warnings }
     }
 
     fn check_room(&self, name: &AppName, new: &Revision) -> Result<(), Refusal> {
@@ -392,7 +405,7 @@ impl State {
 
         let (id, sites) = (revision.id, &self.sites);
         let app = self.apps.entry(name.clone()).or_insert_with(|| App::new(AppRecord::default(), Rollout::new(id)));
-        let held = app.record.data();
+        let (held, was_operators) = (app.record.data(), !app.record.is_admins && !app.record.revisions.is_empty());
         if app.is_gone() {
             app.record = AppRecord::default();
         }
@@ -431,8 +444,10 @@ impl State {
                 removed.iter().for_each(|it| rollout.remove(it, how.clone(), fleet, now))
             });
         } else if !removed.is_empty() {
-            let clusters = name_some(&std::mem::take(&mut removed));
-            warnings.push(format!("{name} no longer targets {clusters}, and stays there; add --yes to remove it"));
+            warnings.push(stays(name, &std::mem::take(&mut removed)));
+        }
+        if was_operators && app.record.is_admins {
+            warnings.push(format!("{name} is now an admin's app, which operators can no longer change"));
         }
         Ok(Applied {
             app: view::summary(name, app, caller, sites, None),

@@ -1,6 +1,6 @@
 //! What operators do to a rollout: pause, resume, promote, roll back and delete.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Apps,
@@ -234,8 +234,15 @@ impl Apps {
             }
             let kept = app.record.policy.clone();
             let policy = policy_with(if options.waves.is_some() { kept } else { at_once(kept) }, options)?;
+            let was_completed = revisions[&number].was_completed;
             app.order_as(number, caller, rights);
-            app.roll_back(id, policy, sites);
+            match was_completed {
+                true => app.roll_back(id, policy, sites),
+                // It has never proved itself, so it is rolled back in turn if it fails.
+                false => app.drive(sites, |rollout, fleet, now| {
+                    rollout.start(id, Policy { windows: Vec::new(), ..policy }, fleet, now)
+                }),
+            }
             let is_news = |it: &&mut Revision| number < left.number && it.state != Some(RolloutState::RolledBack);
             if let Some(left) = app.record.revisions.get_mut(&left.number).filter(is_news) {
                 (left.state, left.cause) =
@@ -266,13 +273,25 @@ impl Apps {
         .await
     }
 
-    /// After a change of labels: the apps that a cluster has and that do not target it. With `removes`, it loses them.
-    pub async fn untargeted(&self, cluster: &ClusterName, removes: bool) -> Result<Vec<AppName>, Refusal> {
+    pub fn targeting(&self, cluster: &ClusterName) -> BTreeSet<AppName> {
+        let state = self.shared.state.lock();
+        let is_targeting = |app: &App| app.rollout.placements().get(cluster).is_some_and(|it| it.is_targeted());
+        state.apps.iter().filter(|(_, app)| is_targeting(app)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// After a change of labels: those of `before` that the cluster has, and that no longer target it. With `removes`, it
+    /// loses them.
+    pub async fn untargeted(
+        &self,
+        cluster: &ClusterName,
+        before: &BTreeSet<AppName>,
+        removes: bool,
+    ) -> Result<Vec<AppName>, Refusal> {
         self.refresh(std::slice::from_ref(cluster), false);
         let mut names = Vec::new();
         {
             let State { apps, sites, .. } = &mut *self.shared.state.lock();
-            for (name, app) in apps {
+            for (name, app) in apps.iter_mut().filter(|(name, _)| before.contains(*name)) {
                 if app.rollout.placements().get(cluster).is_some_and(|it| !it.is_targeted() && !it.is_removing()) {
                     let how = Uninstall { user: None, keep_objects: false };
                     removes.then(|| app.drive(sites, |rollout, fleet, now| rollout.remove(cluster, how, fleet, now)));

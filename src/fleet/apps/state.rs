@@ -136,7 +136,9 @@ impl App {
         let fault = match caller.role {
             Role::Admin => return Ok(()),
             Role::Viewer => "a viewer may change no app; ask an admin for the operator role".to_owned(),
-            _ if self.record.is_admins => format!("{name} is an admin's app, so only an admin may change it"),
+            _ if self.record.is_admins => format!(
+                "{name} is an admin's app, so only an admin may change it; to hand it over, they run `app delete {name} --keep-objects`, and you apply it with --adopt"
+            ),
             _ if caller.sees_all() || self.coverage(caller, sites).all(|it| it) => return Ok(()),
             _ => format!("the app {name} has clusters outside your labels; ask someone who covers them all"),
         };

@@ -249,7 +249,7 @@ pub struct DeleteApp {
 pub struct PatchedCluster {
     #[serde(flatten)]
     pub cluster: crate::fleet::types::Cluster,
-    /// The apps that it has, and that no longer target it. With `removeApps` it loses them; otherwise they stay.
+    /// The apps that stop targeting it by this change. With `removeApps` it loses them; otherwise they stay.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untargeted_apps: Vec<AppName>,
 }

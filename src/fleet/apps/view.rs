@@ -47,7 +47,7 @@ pub fn explain(cause: &Cause, caller: &Caller, sites: &Sites) -> String {
             named(*count, first)
         ),
         Cause::NoCanary => {
-            "no cluster of the first wave is online and able to take it; it waits for one, or for `app promote`"
+            "the first wave has no cluster that is online and able to take it; check `--wave`, wait, or `app promote`"
                 .to_owned()
         }
         Cause::Restored => {

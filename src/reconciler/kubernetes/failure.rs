@@ -78,7 +78,9 @@ impl Failure {
                  clustercontroller/recreate: \"true\"",
                 immutable.join(", ")
             ),
-            Cause::Forbidden if user.is_some() => format!("{message}; grant that at the site, as in config/rbac.yaml"),
+            Cause::Forbidden if user.is_some() => format!(
+                "{message}; grant that at the site (config/rbac.yaml has the usual rights), or have an admin make the object"
+            ),
             Cause::Forbidden => format!(
                 "{message}; an admin's app has the rights of the site's own account, so grant it that (in the chart, \
                  with site.adminRole); config/rbac.yaml is for other users"

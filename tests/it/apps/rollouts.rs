@@ -103,6 +103,10 @@ fn a_rollout_waits_stops_and_goes_back_as_it_is_told() {
     root.cli(&["cluster", "set", "--all", "--unset", "time-zone"]).ok();
     root.cli(&["app", "rollback", "w", "--to", "1", "--wait"]).ok();
     assert_eq!(values(), "a-v=1 b-v=1");
+    // A revision that never worked is itself rolled back.
+    root.cli(&["app", "rollback", "w", "--to", "3", "--on-failure", "rollback", "--wait"]).fails(1, "rolled back");
+    apply(&root, "w", &config_map("v", "1"), &["--wait"]).ok();
+    assert_eq!((values().as_str(), &state("complete")["revision"]), ("a-v=1 b-v=1", &1.into()));
     assert_eq!(root.metric("app_clusters{app=\"w\",state=\"healthy\"}"), 2.0);
 
     // Only a yes takes an app from a cluster.
@@ -113,6 +117,9 @@ fn a_rollout_waits_stops_and_goes_back_as_it_is_told() {
     assert!(root.cli(&["cluster", "label", "a", "ring-"]).stderr.contains("untargeted"));
     wait_row(&root, "w", "a", "untargeted", 5);
     assert_eq!(values(), "a-v=5");
+    root.cli(&["cluster", "label", "a", "other=label", "--yes"]).ok();
+    wait_row(&root, "w", "a", "untargeted", 5);
+    root.cli(&["cluster", "label", "a", "ring=canary"]).ok();
     root.cli(&["cluster", "label", "a", "ring-", "--yes"]).ok();
     eventually("a to lose the app", || values().is_empty());
 }

@@ -164,6 +164,7 @@ impl Leader {
         rollout.advance(&self.fleet, date);
         let head = rollout.head().clone();
         match head.state() {
+            RolloutState::Complete => drop(world.ledger.rollouts.completed.insert(head.revision)),
             RolloutState::RolledBack => {
                 let truth = &mut world.ledger.rollouts;
                 truth.rolled_back_from = truth.rolled_back_from.max(head.revision);
@@ -275,7 +276,7 @@ impl Leader {
                 rollout.start(truth.last_revision, policy, fleet, date);
             }
             8 if let Some(earlier) =
-                completed.filter(|it| *it != current).or(truth.proven.range(..current).next_back().copied()) =>
+                completed.filter(|it| *it != current).or(truth.completed.range(..current).next_back().copied()) =>
             {
                 truth.rolled_back_from = truth.last_revision;
                 truth.forced.insert(earlier);

@@ -59,6 +59,7 @@ pub struct Truth {
     statuses: BTreeMap<ClusterName, Reply>,
     /// The revisions that have passed their soak somewhere.
     proven: BTreeSet<u32>,
+    completed: BTreeSet<u32>,
     /// The revisions that an operator has pushed past a wave.
     forced: BTreeSet<u32>,
     /// Sites may leave the revisions up to this one for earlier ones.
