@@ -32,7 +32,9 @@ pub async fn delete_token(call: ApiCall, Param(id): Param<String>) -> Result<Sta
 pub async fn add_user(call: ApiCall, Json(asked): Json<NewUser>) -> Result<Response, Refusal> {
     let labels = asked.labels.as_ref().map(|labels| format!(" -l {labels}")).unwrap_or_default();
     call.audit.detail(format!("{} --role {}{labels}", asked.name, asked.role));
-    Ok(json(&call.fleet.access.add_user(asked).await?))
+    let added = call.fleet.access.add_user(asked).await;
+    call.fleet.apps.follow_users();
+    Ok(json(&added?))
 }
 
 pub async fn list_users(call: ApiCall) -> Response {
@@ -40,7 +42,9 @@ pub async fn list_users(call: ApiCall) -> Response {
 }
 
 pub async fn remove_user(call: ApiCall, Param(name): Param<String>) -> Result<StatusCode, Refusal> {
-    call.fleet.access.remove_user(&name).await.map(|()| StatusCode::NO_CONTENT)
+    let removed = call.fleet.access.remove_user(&name).await;
+    call.fleet.apps.follow_users();
+    removed.map(|()| StatusCode::NO_CONTENT)
 }
 
 pub async fn list_audit(call: ApiCall, Query(query): Query<AuditQuery>) -> Response {

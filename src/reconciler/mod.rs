@@ -8,6 +8,8 @@ mod deployer;
 mod kubernetes;
 mod news;
 mod objects;
+mod session;
+mod staging;
 mod worker;
 
 use std::{

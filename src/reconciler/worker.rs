@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::{
     app::{App, now},
     deployer::{Fault, Inspection, Journal, Occasion, Owned, Rendered},
-    kubernetes,
+    session::retry,
 };
 use crate::{
     manifest::Redactor,
@@ -26,10 +26,6 @@ use crate::{
     text,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// A transfer that brings nothing for this long no longer holds up its wave.
-const STALLED_AFTER: Duration = Duration::from_secs(60);
 const SOAK_INTERVAL: Duration = Duration::from_secs(1);
 /// With its jitter and the time of a repair, drift lasts well under a minute.
 const WATCH_INTERVAL: Duration = Duration::from_secs(20);
@@ -39,111 +35,6 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(3);
 const RETURN_PATIENCE: Duration = Duration::from_secs(120);
 
 type Trial = (Offer<Target<RevisionId>>, Phase);
-
-/// A revision that is at hand, and the deployer's view of the app's record.
-struct Session<'a> {
-    app: &'a App,
-    rendered: Rendered,
-    redactor: Redactor,
-    /// What the deployer last said that it waits for.
-    waiting: parking_lot::Mutex<Option<String>>,
-    reports_waiting: bool,
-}
-
-impl Journal for Session<'_> {
-    fn owned(&self) -> Owned {
-        self.app.read(|record| record.owned.clone())
-    }
-
-    fn is_shared(&self, namespace: &str) -> bool {
-        self.app.site.namespaces.lock().iter().any(|(app, used)| *app != self.app.name && used.contains(namespace))
-    }
-
-    fn save(&self, owned: Owned) -> BoxFuture<'_, Result<(), Fault>> {
-        self.app.update(|record| record.owned = owned);
-        Box::pin(self.save_record())
-    }
-
-    fn note_waiting(&self, cause: String) {
-        let cause = self.clean(&cause);
-        *self.waiting.lock() = Some(cause.clone());
-        if self.reports_waiting {
-            self.app.update(|record| record.installation.handle_trouble(cause));
-        }
-    }
-}
-
-impl Session<'_> {
-    fn clean(&self, words: &str) -> String {
-        text::line(&self.redactor.redact(words))
-    }
-
-    fn clean_fault(&self, fault: Fault) -> Fault {
-        match fault {
-            Fault::Transient(cause) => Fault::Transient(self.clean(&cause)),
-            Fault::Final(cause) => Fault::Final(self.clean(&cause)),
-        }
-    }
-
-    async fn save_record(&self) -> Result<(), Fault> {
-        match self.app.save().await {
-            // A full disk must not keep a site on a revision that has failed.
-            Err(error) if self.reports_waiting => Err(Fault::Transient(error.to_string())),
-            _ => Ok(()),
-        }
-    }
-
-    async fn apply(&self, occasion: Occasion) -> Result<(), Fault> {
-        let (deployer, rendered) = (&self.app.site.deployer, &self.rendered);
-        self.app.update(|record| {
-            record.installation.handle_applying();
-            record.owned.objects.extend(rendered.refs());
-            record.drift.clear();
-        });
-        self.save_record().await?;
-        deployer.apply(rendered, occasion, self).await?;
-        match deployer.prune(rendered, false, self).await {
-            // The failed revision's user may have had more rights. What is left stays in the journal, for the next one.
-            Err(Fault::Final(cause)) if occasion == Occasion::Return => {
-                warn!(app = %self.app.name, cause = self.clean(&cause), "an object of a failed revision is left");
-                Ok(())
-            }
-            pruned => pruned,
-        }
-    }
-
-    async fn inspect(&self, mode: DriftMode) -> Result<Inspection, Fault> {
-        let found = self.app.site.deployer.inspect(&self.rendered, mode, self).await;
-        let Inspection { unhealthy, drift } = found.map_err(|fault| self.clean_fault(fault))?;
-        let clean = |Drift { object, field, manager, repaired }| Drift {
-            object: self.clean(&object),
-            field: field.map(|field| self.clean(&field)),
-            manager: manager.map(|manager| text::line(&manager)),
-            repaired,
-        };
-        let mut drift = drift;
-        drift.sort_by_key(|it| it.repaired);
-        let drift = drift.into_iter().take(MAX_DRIFTS).map(clean).collect();
-        Ok(Inspection { unhealthy: unhealthy.map(|cause| self.clean(&cause)), drift })
-    }
-}
-
-/// Tries until it works or fails for good. `on_fault` hears of each fault that may pass.
-async fn retry<T, F>(mut work: impl FnMut() -> F, on_fault: impl Fn(String)) -> Result<T, String>
-where
-    F: Future<Output = Result<T, Fault>>,
-{
-    let mut pause = FIRST_PAUSE;
-    loop {
-        match Box::pin(work()).await {
-            Ok(value) => return Ok(value),
-            Err(Fault::Final(error)) => return Err(error),
-            Err(Fault::Transient(cause)) => on_fault(cause),
-        }
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-    }
-}
 
 impl App {
     pub(super) async fn run(self: Arc<Self>) {
@@ -158,74 +49,6 @@ impl App {
                 self.update(|record| record.installation.handle_deadline(now()));
             }
         }
-    }
-
-    async fn stage_offers(&self) {
-        loop {
-            let offer = self.read(|record| record.installation.to_stage().cloned());
-            let attempt = offer.as_ref().map(|offer| offer.attempt);
-            let staging = async {
-                match offer {
-                    Some(offer) => Box::pin(self.stage(offer.attempt, &offer.target)).await,
-                    None => drop(self.save().await),
-                }
-                std::future::pending().await
-            };
-            tokio::select! {
-                biased;
-                () = self.until(|record| record.installation.to_stage().map(|offer| offer.attempt) != attempt) => {}
-                () = staging => {}
-            }
-        }
-    }
-
-    async fn stage(&self, attempt: Attempt, release: &Release) {
-        let report = |progress| self.update(|record| record.installation.handle_staging(attempt, progress));
-        let (bytes, hindrance) = (watch::Sender::new(0), parking_lot::Mutex::new(None));
-        let progress = |held: u64| _ = bytes.send_if_modified(|last| std::mem::replace(last, held) != held);
-        let fetch = async || {
-            if let Err(fault) = self.site.deployer.probe().await {
-                report(Staging::Stalled(text::line(&fault.to_string())));
-                return Err(Fault::Transient(fault.to_string()));
-            }
-            let (rendered, redactor) = self.render(release, &progress).await?;
-            let (images, revision) = (kubernetes::images(&rendered.objects), release.target.revision);
-            drop(rendered);
-            let Some(store) = &self.site.images else { return Ok(()) };
-            self.update(|record| {
-                record.images.iter_mut().filter(|it| it.0 == revision).for_each(|it| it.1.extend(images.clone()));
-                record
-                    .images
-                    .extend(record.images.iter().all(|it| it.0 != revision).then(|| (revision, images.clone())));
-            });
-            self.pin_images().await;
-            let note = |held, cause: Option<Reason>| {
-                *hindrance.lock() = cause.map(|cause| redactor.redact(&cause.to_string()));
-                progress(held);
-            };
-            store.fetch(&images, &note).await.map_err(|reason| Fault::Final(redactor.redact(&reason.to_string())))?;
-            self.pin_images().await;
-            Ok(())
-        };
-        let watch_for_stalls = async {
-            let mut arrivals = bytes.subscribe();
-            loop {
-                report(match timeout(STALLED_AFTER, arrivals.changed()).await {
-                    Ok(_) => Staging::Fetching,
-                    Err(_) => {
-                        Staging::Stalled(hindrance.lock().clone().unwrap_or_else(|| "its transfer has stalled".into()))
-                    }
-                });
-            }
-        };
-        let fetched = tokio::select! {
-            fetched = retry(&fetch, |cause| *hindrance.lock() = Some(cause)) => fetched,
-            () = watch_for_stalls => return,
-        };
-        if let Err(error) = &fetched {
-            warn!(app = %self.name, revision = release.target.revision.number, %error, "cannot take a revision");
-        }
-        report(fetched.map_or_else(Staging::Failed, |()| Staging::Ready));
     }
 
     async fn do_work(&self) {
@@ -276,23 +99,6 @@ impl App {
 
     fn note_trouble(&self, cause: String) {
         self.update(|record| record.installation.handle_trouble(cause));
-    }
-
-    async fn open(&self, release: &Release, reports_waiting: bool) -> Result<Session<'_>, Fault> {
-        while let Some(recovered) = self.read(|record| record.recovered.last().cloned()) {
-            let refs = match self.render(&recovered, &|_| {}).await {
-                Ok((rendered, _)) => Vec::from_iter(rendered.refs()),
-                // Its values are no longer there, so its objects cannot be named.
-                Err(Fault::Final(_)) => Vec::new(),
-                Err(fault) => return Err(fault),
-            };
-            self.update(|record| {
-                record.owned.objects.extend(refs);
-                record.recovered.pop();
-            });
-        }
-        let (rendered, redactor) = self.render(release, &|_| {}).await?;
-        Ok(Session { app: self, rendered, redactor, waiting: Default::default(), reports_waiting })
     }
 
     async fn apply(&self, offer: &Offer<Release>) {
@@ -406,18 +212,6 @@ impl App {
                 record.installation.handle_removed();
                 (record.owned, record.drift, record.recovered) = Default::default();
             });
-        }
-    }
-
-    fn empty_session(&self) -> Session<'_> {
-        let (digest, namespace, user, adopt, objects) = Default::default();
-        let rendered = Rendered { app: self.name.clone(), digest, namespace, user, adopt, objects };
-        Session {
-            app: self,
-            rendered,
-            redactor: Redactor::default(),
-            waiting: Default::default(),
-            reports_waiting: true,
         }
     }
 }

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    protocol::{Attempt, Offer, Order, Phase, Staging, Status, Step, Target},
-    state::ClusterState,
-};
+use super::protocol::{Attempt, Offer, Order, Phase, Staging, Status, Step, Target};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound(deserialize = "R: Deserialize<'de>, X: Deserialize<'de>"))]
@@ -65,17 +62,6 @@ pub(super) struct Failure<R> {
     pub attempt: Attempt,
     pub target: Target<R>,
     pub error: String,
-}
-
-/// A cluster as operators see it.
-pub struct Shown<'a, R> {
-    pub state: ClusterState,
-    pub applied: Option<&'a R>,
-    pub wanted: Option<&'a R>,
-    /// From 1.
-    pub wave: Option<u32>,
-    pub error: Option<&'a str>,
-    pub note: Option<&'a str>,
 }
 
 impl<R, X> Default for Placement<R, X> {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    engine::{Cause, Clusters, Presence, Rollout},
+    clusters::{Clusters, Presence},
+    engine::Rollout,
+    head::Cause,
     placement::{Failure, Placement},
     policy::{Amount, OnFailure, Policy, Wave},
     protocol::{Attempt, Staging},

@@ -165,7 +165,7 @@ impl Apps {
     }
 
     /// A revision reaches only what its user may reach now.
-    pub(super) fn follow_users(&self) {
+    pub fn follow_users(&self) {
         let holders: BTreeSet<String> = {
             let state = self.shared.state.lock();
             state

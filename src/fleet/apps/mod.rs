@@ -4,6 +4,7 @@
 
 mod apply;
 mod commands;
+mod draft;
 mod driver;
 mod gauges;
 mod library;

@@ -94,10 +94,8 @@ fn an_operator_reaches_no_other_cluster_and_gains_no_right() {
 
     // When the author's rights end, nothing is deleted, and nothing goes further.
     root.cli(&["user", "remove", "otto"]).ok();
-    eventually("the root to notice", || {
-        root.cli(&["cluster", "label", "theirs", "team=a"]).ok();
-        row(&root.json(&["app", "status", "gold"]), "theirs")["state"] == "skipped"
-    });
+    root.cli(&["cluster", "label", "theirs", "team=a"]).ok();
+    wait_row(&root, "gold", "theirs", "skipped", 0);
     assert_eq!((olgas().as_str(), ottos().as_str()), ("ours-pin=2", "ours-all=1 ours-gold=1"));
     deploy_as(&olga, "gold", &config_map("gold", "1"), &[]).ok();
     wait_row(&root, "gold", "theirs", "healthy", 1);

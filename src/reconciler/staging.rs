@@ -1,0 +1,100 @@
+//! Fetches what the root offers, objects and images, so that the go-ahead finds all of it at the site.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+
+use super::{
+    app::{App, now},
+    deployer::{Fault, Inspection, Journal, Occasion, Owned, Rendered},
+    kubernetes,
+    session::retry,
+};
+use crate::{
+    manifest::Redactor,
+    message::{
+        Reason,
+        app::{Drift, DriftMode},
+    },
+    rollout::{Attempt, Offer, Phase, Staging, Target, Work},
+    services::apps::{MAX_DRIFTS, Release, RevisionId, Uninstall},
+    text,
+};
+
+/// A transfer that brings nothing for this long no longer holds up its wave.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+
+impl App {
+    pub(super) async fn stage_offers(&self) {
+        loop {
+            let offer = self.read(|record| record.installation.to_stage().cloned());
+            let attempt = offer.as_ref().map(|offer| offer.attempt);
+            let staging = async {
+                match offer {
+                    Some(offer) => Box::pin(self.stage(offer.attempt, &offer.target)).await,
+                    None => drop(self.save().await),
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = self.until(|record| record.installation.to_stage().map(|offer| offer.attempt) != attempt) => {}
+                () = staging => {}
+            }
+        }
+    }
+
+    async fn stage(&self, attempt: Attempt, release: &Release) {
+        let report = |progress| self.update(|record| record.installation.handle_staging(attempt, progress));
+        let (bytes, hindrance) = (watch::Sender::new(0), parking_lot::Mutex::new(None));
+        let progress = |held: u64| _ = bytes.send_if_modified(|last| std::mem::replace(last, held) != held);
+        let fetch = async || {
+            if let Err(fault) = self.site.deployer.probe().await {
+                report(Staging::Stalled(text::line(&fault.to_string())));
+                return Err(Fault::Transient(fault.to_string()));
+            }
+            let (rendered, redactor) = self.render(release, &progress).await?;
+            let (images, revision) = (kubernetes::images(&rendered.objects), release.target.revision);
+            drop(rendered);
+            let Some(store) = &self.site.images else { return Ok(()) };
+            self.update(|record| {
+                record.images.iter_mut().filter(|it| it.0 == revision).for_each(|it| it.1.extend(images.clone()));
+                record
+                    .images
+                    .extend(record.images.iter().all(|it| it.0 != revision).then(|| (revision, images.clone())));
+            });
+            self.pin_images().await;
+            let note = |held, cause: Option<Reason>| {
+                *hindrance.lock() = cause.map(|cause| redactor.redact(&cause.to_string()));
+                progress(held);
+            };
+            store.fetch(&images, &note).await.map_err(|reason| Fault::Final(redactor.redact(&reason.to_string())))?;
+            self.pin_images().await;
+            Ok(())
+        };
+        let watch_for_stalls = async {
+            let mut arrivals = bytes.subscribe();
+            loop {
+                report(match timeout(STALLED_AFTER, arrivals.changed()).await {
+                    Ok(_) => Staging::Fetching,
+                    Err(_) => {
+                        Staging::Stalled(hindrance.lock().clone().unwrap_or_else(|| "its transfer has stalled".into()))
+                    }
+                });
+            }
+        };
+        let fetched = tokio::select! {
+            fetched = retry(&fetch, |cause| *hindrance.lock() = Some(cause)) => fetched,
+            () = watch_for_stalls => return,
+        };
+        if let Err(error) = &fetched {
+            warn!(app = %self.name, revision = release.target.revision.number, %error, "cannot take a revision");
+        }
+        report(fetched.map_or_else(Staging::Failed, |()| Staging::Ready));
+    }
+}
