@@ -32,11 +32,13 @@ pub fn roll_out(root: &Controller, apps: &[(String, String)], clusters: usize) -
         newest["revision"] == app["revision"] && newest["clusters"] == clusters && *healthy == clusters
     };
     loop {
+        let asked = Instant::now();
         let listed = root.json(&["app", "list"]);
         let listed = listed.as_array().unwrap();
         assert!(listed.len() >= apps.len());
         let Some(behind) = listed.iter().find(|app| !is_everywhere(app)) else { return start.elapsed().as_secs_f64() };
         assert!(start.elapsed() < DEADLINE, "waited {DEADLINE:?} for {behind}");
-        thread::sleep(POLL);
+        // Each list passes over every site of every app, and must not become the work that is measured.
+        thread::sleep(POLL.max(asked.elapsed() * 4).min(5 * POLL));
     }
 }

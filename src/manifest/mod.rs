@@ -83,8 +83,8 @@ impl Manifests {
 
     /// The reverse of [`Manifests::encode`], without the checks.
     pub fn decode(bytes: &[u8]) -> Result<Self, ManifestError> {
-        let is_object =
-            |line: &str| line.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
+        // Each line is parsed when it is used.
+        let is_object = |line: &str| line.starts_with('{') && line.ends_with('}');
         let lines = str::from_utf8(bytes).map_err(|_| damaged())?.lines();
         lines
             .map(|line| is_object(line).then(|| line.to_owned()).ok_or_else(damaged))

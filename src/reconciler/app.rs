@@ -197,20 +197,27 @@ impl App {
     pub(super) async fn save(&self) -> Result<(), StoreError> {
         let (file, mut is_empty) = (record_file(&self.name), false);
         self.with_disk(|folder, mut on_disk| {
-            let record = self.update(|record| {
+            let (bytes, needed) = self.update(|record| {
                 let revisions = Vec::from_iter(record.installation.targets().map(|release| release.target.revision));
                 record.images.retain(|(revision, _)| revisions.contains(revision));
-                record.clone()
+                is_empty = record.installation.is_empty();
+                let used =
+                    record.owned.objects.iter().map(|it| if it.kind == "Namespace" { &it.name } else { &it.namespace });
+                match is_empty {
+                    true => self.site.namespaces.lock().remove(&self.name),
+                    false => self
+                        .site
+                        .namespaces
+                        .lock()
+                        .insert(self.name.clone(), BTreeSet::from_iter(used).into_iter().cloned().collect()),
+                };
+                // Nothing would ever read a record from memory.
+                let is_stored = !is_empty && matches!(folder, Folder::Disk(_));
+                let needed =
+                    Vec::from_iter(record.installation.targets().chain(&record.recovered).map(|it| it.objects));
+                (is_stored.then(|| Folder::encode(VERSION, &*record)), needed)
             });
-            is_empty = record.installation.is_empty();
-            let used =
-                record.owned.objects.iter().map(|it| if it.kind == "Namespace" { &it.name } else { &it.namespace });
-            match is_empty {
-                true => self.site.namespaces.lock().remove(&self.name),
-                false => self.site.namespaces.lock().insert(self.name.clone(), used.cloned().collect()),
-            };
             async move {
-                let bytes = (!record.installation.is_empty()).then(|| Folder::encode(VERSION, &record));
                 let digest = bytes.as_deref().map(Digest::of);
                 match bytes {
                     _ if on_disk.record == digest => {}
@@ -218,8 +225,6 @@ impl App {
                     None => folder.remove(&file).await?,
                 }
                 on_disk.record = digest;
-                let needed =
-                    Vec::from_iter(record.installation.targets().chain(&record.recovered).map(|it| it.objects));
                 for file in
                     Vec::from_iter(on_disk.objects.iter().filter(|it| !needed.contains(it.1)).map(|it| it.0.clone()))
                 {

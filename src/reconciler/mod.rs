@@ -30,7 +30,7 @@ use self::{
 pub use self::{
     deployer::Deployer,
     kubernetes::deployer as kubernetes,
-    objects::{FromRoot, ObjectSource, Progress},
+    objects::{Fetched, FromRoot, ObjectSource, Progress},
 };
 use crate::{
     identity::random,

@@ -28,15 +28,22 @@ const LARGE_BYTES: usize = 32 * 1024;
 
 pub type Progress<'a> = &'a (dyn Fn(u64) + Send + Sync);
 
+pub struct Fetched {
+    /// The encoded objects, not yet verified.
+    pub objects: Vec<u8>,
+    /// The same as a patch from nothing, if they came in that form.
+    pub packed: Option<Vec<u8>>,
+}
+
 pub trait ObjectSource: Send + Sync {
-    /// The encoded objects, not yet verified. `base` are others that the caller has. Any error is worth another try.
+    /// `base` are other objects that the caller has. Any error is worth another try.
     fn fetch<'a>(
         &'a self,
         app: &'a AppName,
         objects: Digest,
         base: Option<(Digest, Vec<u8>)>,
         progress: Progress<'a>,
-    ) -> BoxFuture<'a, Result<Vec<u8>, Reason>>;
+    ) -> BoxFuture<'a, Result<Fetched, Reason>>;
 }
 
 pub struct FromRoot {
@@ -51,7 +58,7 @@ impl ObjectSource for FromRoot {
         objects: Digest,
         base: Option<(Digest, Vec<u8>)>,
         progress: Progress<'a>,
-    ) -> BoxFuture<'a, Result<Vec<u8>, Reason>> {
+    ) -> BoxFuture<'a, Result<Fetched, Reason>> {
         Box::pin(async move {
             let _ = self.uplink.status.clone().wait_for(Result::is_ok).await;
             let request = ObjectsRequest { app: app.clone(), objects, base: base.as_ref().map(|(digest, _)| *digest) };
@@ -66,8 +73,11 @@ impl ObjectSource for FromRoot {
                 progress(patch.len() as u64);
             }
             let base = base.filter(|_| located.has_base).map(|(_, base)| base).unwrap_or_default();
-            compute(patch.len() + base.len() / 8, move || compression::apply_patch(&base, &patch, manifest::MAX_BYTES))
-                .await
+            compute(patch.len() + base.len() / 8, move || {
+                let objects = compression::apply_patch(&base, &patch, manifest::MAX_BYTES)?;
+                Ok(Fetched { objects, packed: base.is_empty().then_some(patch) })
+            })
+            .await
         })
     }
 }
@@ -93,12 +103,12 @@ impl App {
     async fn stored_objects(&self, objects: Digest) -> Option<Vec<u8>> {
         let packed = self.site.folder.read(&self.objects_file(objects)).await.ok()??;
         let unpack = move |packed: &[u8]| {
-            compression::decompress(packed, manifest::MAX_BYTES).ok().filter(|bytes| Digest::of(bytes) == objects)
+            compression::apply_patch(&[], packed, manifest::MAX_BYTES).ok().filter(|bytes| Digest::of(bytes) == objects)
         };
         compute(packed.len(), move || unpack(&packed)).await
     }
 
-    async fn objects(&self, objects: Digest, progress: Progress<'_>) -> Result<Vec<u8>, Fault> {
+    pub(super) async fn objects(&self, objects: Digest, progress: Progress<'_>) -> Result<Vec<u8>, Fault> {
         if let Some(bytes) = self.stored_objects(objects).await {
             return Ok(bytes);
         }
@@ -107,9 +117,11 @@ impl App {
             None => None,
         };
         let fetched = self.site.source.fetch(&self.name, objects, base, progress).await;
-        let bytes = fetched.map_err(|reason| Fault::Transient(format!("cannot fetch the objects: {reason}")))?;
-        let pack =
-            move |bytes: Vec<u8>| (Digest::of(&bytes) == objects).then(|| (compression::compress(&bytes), bytes));
+        let Fetched { objects: bytes, packed } =
+            fetched.map_err(|reason| Fault::Transient(format!("cannot fetch the objects: {reason}")))?;
+        let pack = move |bytes: Vec<u8>| {
+            (Digest::of(&bytes) == objects).then(|| (packed.unwrap_or_else(|| compression::compress(&bytes)), bytes))
+        };
         let (packed, bytes) = compute(bytes.len() / 8, move || pack(bytes))
             .await
             .ok_or_else(|| Fault::Transient("the objects that arrived are not the revision's".into()))?;

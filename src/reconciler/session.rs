@@ -1,27 +1,19 @@
 //! One revision in the hands of the deployer, whose words are cleared of secrets before they go any further.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
-use tracing::{info, warn};
+use tokio::time::sleep;
+use tracing::warn;
 
 use super::{
-    app::{App, now},
+    app::App,
     deployer::{Fault, Inspection, Journal, Occasion, Owned, Rendered},
-    kubernetes,
 };
 use crate::{
     manifest::Redactor,
-    message::{
-        Reason,
-        app::{Drift, DriftMode},
-    },
-    rollout::{Attempt, Offer, Phase, Staging, Target, Work},
-    services::apps::{MAX_DRIFTS, Release, RevisionId, Uninstall},
+    message::app::{Drift, DriftMode},
+    services::apps::{MAX_DRIFTS, Release},
     text,
 };
 

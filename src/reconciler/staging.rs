@@ -1,28 +1,15 @@
 //! Fetches what the root offers, objects and images, so that the go-ahead finds all of it at the site.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures::future::BoxFuture;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
-use tracing::{info, warn};
+use tokio::{sync::watch, time::timeout};
+use tracing::warn;
 
-use super::{
-    app::{App, now},
-    deployer::{Fault, Inspection, Journal, Occasion, Owned, Rendered},
-    kubernetes,
-    session::retry,
-};
+use super::{app::App, deployer::Fault, kubernetes, session::retry};
 use crate::{
-    manifest::Redactor,
-    message::{
-        Reason,
-        app::{Drift, DriftMode},
-    },
-    rollout::{Attempt, Offer, Phase, Staging, Target, Work},
-    services::apps::{MAX_DRIFTS, Release, RevisionId, Uninstall},
+    message::Reason,
+    rollout::{Attempt, Staging},
+    services::apps::Release,
     text,
 };
 
@@ -58,10 +45,12 @@ impl App {
                 report(Staging::Stalled(text::line(&fault.to_string())));
                 return Err(Fault::Transient(fault.to_string()));
             }
+            let Some(store) = &self.site.images else {
+                return self.objects(release.objects, &progress).await.map(drop);
+            };
             let (rendered, redactor) = self.render(release, &progress).await?;
             let (images, revision) = (kubernetes::images(&rendered.objects), release.target.revision);
             drop(rendered);
-            let Some(store) = &self.site.images else { return Ok(()) };
             self.update(|record| {
                 record.images.iter_mut().filter(|it| it.0 == revision).for_each(|it| it.1.extend(images.clone()));
                 record

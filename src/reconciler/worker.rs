@@ -3,27 +3,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{
     app::{App, now},
-    deployer::{Fault, Inspection, Journal, Occasion, Owned, Rendered},
+    deployer::{Fault, Inspection, Occasion},
     session::retry,
 };
 use crate::{
-    manifest::Redactor,
-    message::{
-        Reason,
-        app::{Drift, DriftMode},
-    },
-    rollout::{Attempt, Offer, Phase, Staging, Target, Work},
-    services::apps::{MAX_DRIFTS, Release, RevisionId, Uninstall},
-    text,
+    message::app::{Drift, DriftMode},
+    rollout::{Offer, Phase, Target, Work},
+    services::apps::{Release, RevisionId, Uninstall},
 };
 
 const SOAK_INTERVAL: Duration = Duration::from_secs(1);

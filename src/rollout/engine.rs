@@ -182,7 +182,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             placement.derived.ticket = self.next_ticket;
             self.held.insert(name.clone());
         }
-        if before.is_none_or(|before| Placement { derived: placement.derived.clone(), ..before } != *placement) {
+        if before.is_none_or(|before| !placement.is_stored_as(before)) {
             self.changed.insert(name.clone());
         }
     }

@@ -112,6 +112,18 @@ impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
         targets.map(|target| &target.revision).chain(&self.before)
     }
 
+    /// Whether the two differ only in what a new leader works out, or asks the site, again.
+    pub(super) fn is_stored_as(&self, mut other: Self) -> bool
+    where
+        X: PartialEq,
+    {
+        other.derived.clone_from(&self.derived);
+        if let (Some(own), Some(other)) = (&self.status, &mut other.status) {
+            other.staging.clone_from(&own.staging);
+        }
+        *self == other
+    }
+
     /// From the clock, so that no number comes twice when a record is lost.
     pub(super) fn next_number(&mut self, now: Duration) -> u64 {
         self.last_number = self.last_number.saturating_add(1).max(now.as_millis() as u64);

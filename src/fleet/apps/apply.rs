@@ -1,33 +1,26 @@
 //! `app apply` and `app diff`: what a checked revision means for an app. One step under the lock makes it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    collections::{BTreeMap, btree_map::Entry},
     sync::Arc,
-    time::Duration,
 };
-
-use bytes::Bytes;
 
 use super::{
     Apps,
-    commands::{at_once, name_some, policy_with},
+    commands::{at_once, name_some},
     draft::{Draft, check_values, compute},
-    records::{AppRecord, Data, Grant, Revision, data_key},
+    records::{AppRecord, Grant, Revision, data_key},
     state::{App, State},
-    types::{AppName, Applied, Difference, NewApp, Vars},
+    types::{AppName, Applied, Difference, NewApp},
     view,
 };
 use crate::{
-    compression,
-    fleet::{Caller, Refusal, Refused, Timestamp, types::Role},
-    identity::random,
-    limits::{KIB, MIB},
-    manifest::{Manifests, Reader},
-    message::{ClusterName, content::Digest},
-    rollout::{Policy, Presence, Rollout, RolloutState},
-    selector::Labels,
+    fleet::{Caller, Refusal, Refused, types::Role},
+    limits::MIB,
+    manifest::Manifests,
+    message::ClusterName,
+    rollout::{Rollout, RolloutState},
     services::apps::{RevisionId, Uninstall},
-    text,
 };
 
 pub const MAX_APPS: usize = 1000;

@@ -1,7 +1,7 @@
 //! Checks what `app apply` was given, and makes a revision of it, before anything changes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -10,11 +10,9 @@ use bytes::Bytes;
 
 use super::{
     Apps,
-    commands::{at_once, name_some, policy_with},
-    records::{AppRecord, Data, Grant, Revision, data_key},
-    state::{App, State},
-    types::{AppName, Applied, Difference, NewApp, Vars},
-    view,
+    commands::{name_some, policy_with},
+    records::{Data, Grant, Revision},
+    types::{NewApp, Vars},
 };
 use crate::{
     compression,
@@ -23,9 +21,9 @@ use crate::{
     limits::{KIB, MIB},
     manifest::{Manifests, Reader},
     message::{ClusterName, content::Digest},
-    rollout::{Policy, Presence, Rollout, RolloutState},
+    rollout::{Policy, Presence},
     selector::Labels,
-    services::apps::{RevisionId, Uninstall},
+    services::apps::RevisionId,
     text,
 };
 
@@ -172,7 +170,8 @@ impl Apps {
         let (targets, mut unheard) = {
             let state = &mut *self.shared.state.lock();
             let reached = state.sites.iter().filter(|(name, site)| grant.reaches(name, &site.facts.labels));
-            let targets = Vec::from_iter(reached.map(|(name, _)| name.clone()));
+            let mut targets = Vec::from_iter(reached.map(|(name, _)| name.clone()));
+            targets.sort();
             let is_unheard = |name: &&ClusterName| {
                 state.sites[*name].facts.presence == Presence::Online && !state.sites[*name].is_heard()
             };

@@ -24,18 +24,20 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_secs(1);
-/// Changes gather for this long, or for longer where a pass over the fleet is slow.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// Changes gather for this long, so that they share a write.
+const PAUSE: Duration = Duration::from_millis(10);
+/// A look at the waves passes over every cluster. The next comes after this many times as long as the last took.
+const REST_FACTOR: u32 = 50;
 
 impl Apps {
     pub(super) async fn drive(self, mut changes: Subscription) {
-        let mut next_tick = Instant::now();
+        let (mut next_tick, mut next_look, mut owes_look) = (Instant::now(), Instant::now(), false);
         loop {
             let has_apps = !self.shared.state.lock().apps.is_empty();
             tokio::select! {
                 names = changes.next() => self.refresh(&names, false),
                 () = self.shared.changed.notified() => {}
-                () = tokio::time::sleep_until(next_tick), if has_apps => {}
+                () = tokio::time::sleep_until(if owes_look { next_look } else { next_tick }), if has_apps => {}
             }
             let started = Instant::now();
             if started >= next_tick {
@@ -45,14 +47,19 @@ impl Apps {
                 self.refresh(&expiring, false);
             }
             self.ask_sites_with_news();
-            let tickets = self.advance();
-            let pause = (started.elapsed() * 2).max(SHORTEST_PAUSE);
+            owes_look = started < next_look;
+            if !owes_look {
+                let looking = Instant::now();
+                self.advance();
+                next_look = looking + (looking.elapsed() * REST_FACTOR).min(TICK);
+            }
+            let tickets = self.shared.state.lock().poll_saves();
             self.wake_sites();
             if !tickets.is_empty() && self.writer.commit().await.is_ok() {
                 self.shared.state.lock().handle_saved(tickets);
                 self.wake_sites();
             }
-            sleep(pause).await;
+            sleep(PAUSE).await;
         }
     }
 
@@ -73,14 +80,12 @@ impl Apps {
         names.iter().for_each(|name| self.syncer.wake(name));
     }
 
-    /// Returns the saves that orders wait for.
-    fn advance(&self) -> Vec<(AppName, u64)> {
-        let (mut tickets, mut news) = (Vec::new(), Vec::new());
+    fn advance(&self) {
+        let mut news = Vec::new();
         {
             let State { apps, sites, .. } = &mut *self.shared.state.lock();
             for (name, app) in apps {
                 app.drive(sites, |rollout, fleet, now| rollout.advance(fleet, now));
-                tickets.extend(app.rollout.poll_save().map(|ticket| (name.clone(), ticket)));
                 let head = app.rollout.head();
                 if app.logged.replace((head.revision, head.state())) != app.logged {
                     let reason = head.cause().map(|cause| view::explain(cause, &Caller::admin(), sites));
@@ -99,7 +104,6 @@ impl Apps {
                 _ => info!(%app, revision, %state, reason, "a rollout has changed its state"),
             }
         }
-        tickets
     }
 
     /// From now on, the rollouts know of every cluster.
@@ -242,6 +246,11 @@ impl State {
             site.outbox.extend(placed);
             self.ask(name);
         }
+    }
+
+    /// The saves that orders wait for.
+    fn poll_saves(&mut self) -> Vec<(AppName, u64)> {
+        self.apps.iter_mut().filter_map(|(name, app)| Some((name.clone(), app.rollout.poll_save()?))).collect()
     }
 
     fn handle_saved(&mut self, tickets: Vec<(AppName, u64)>) {

@@ -16,7 +16,7 @@ use crate::{
         Code, Reason,
         content::{ContentRef, Digest},
     },
-    reconciler::{ObjectSource, Progress},
+    reconciler::{Fetched, ObjectSource, Progress},
     services::apps::ObjectsRequest,
     single_flight::SingleFlight,
     store::{Store, StoreError},
@@ -97,7 +97,7 @@ impl ObjectSource for Library {
         objects: Digest,
         _: Option<(Digest, Vec<u8>)>,
         _: Progress<'a>,
-    ) -> BoxFuture<'a, Result<Vec<u8>, Reason>> {
-        Box::pin(self.bytes(app, objects))
+    ) -> BoxFuture<'a, Result<Fetched, Reason>> {
+        Box::pin(async move { Ok(Fetched { objects: self.bytes(app, objects).await?, packed: None }) })
     }
 }

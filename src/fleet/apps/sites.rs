@@ -1,7 +1,7 @@
 //! What the rollouts know of each cluster. It is a copy, so that no lock of another part is needed to decide anything.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -69,7 +69,7 @@ impl Site {
     }
 }
 
-pub type Sites = BTreeMap<ClusterName, Site>;
+pub type Sites = HashMap<ClusterName, Site>;
 
 /// The fleet as one app's rollout sees it.
 pub struct AppFleet<'a> {
