@@ -116,8 +116,17 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     ) {
         // After a restore, a cluster may run a revision that the root has no record of having given it.
         let is_found = status.applied.as_ref().is_some_and(|target| fleet.knows(&target.revision));
-        if is_found || self.placements.contains_key(cluster) {
-            self.edit(cluster, fleet, now, |placement| placement.handle_status(status, |it| fleet.knows(it), now));
+        let is_new = !self.placements.contains_key(cluster);
+        // A deletion holds for it too. With no other cluster left to remove it, the rollout has already ended.
+        let others = self.placements.values().take_while(|_| is_new && is_found && self.head.is_deleted);
+        let removal = others.filter_map(|other| other.removal.clone()).next();
+        if !is_new || (is_found && self.head.is_deleted == removal.is_some()) {
+            self.edit(cluster, fleet, now, |placement| {
+                placement.handle_status(status, |it| fleet.knows(it), now);
+                if let Some((_, how)) = removal {
+                    placement.removal = Some((placement.next_number(now), how));
+                }
+            });
         }
     }
 

@@ -31,6 +31,7 @@ impl Sim {
             (10, _) if is_root => self.restore_roots(),
             (10, _) => {
                 self.crash(pid, is_silent);
+                self.world.ledger.rollouts.has_older_disk = true;
                 let machine = &mut self.world.machines[at];
                 machine.disk = machine.backup.clone();
                 if self.world.rng.bool() {

@@ -301,7 +301,7 @@ impl Leader {
     }
 
     /// Compares what the sites really run with what the rollout's state promises.
-    pub fn compare(&self, sites: BTreeMap<&ClusterName, Reply>) -> Result<(), String> {
+    pub fn compare(&self, sites: BTreeMap<&ClusterName, Reply>, is_rewound: bool) -> Result<(), String> {
         let Some(rollout) = &self.rollout else { return Ok(()) };
         let head = rollout.head();
         let has_ended = !head.is_running() || head.cause() == Some(&Cause::NoCanary);
@@ -313,6 +313,8 @@ impl Leader {
         for (name, status) in sites {
             let (placement, applied) = (rollout.placements().get(name), status.applied.as_ref().map(|it| it.revision));
             let promised = match head.state() {
+                // What an older disk brings back after the deletion has ended stays, as nothing is removed by silence.
+                _ if head.is_deleted && placement.is_none() && is_rewound => None,
                 _ if head.is_deleted || placement.is_some_and(|it| it.is_removing()) => Some(None),
                 RolloutState::Complete | RolloutState::RolledBack => {
                     head.completed.filter(|it| targets(*it, name) && works_at(*it, name)).map(Some)

@@ -64,6 +64,8 @@ pub struct Truth {
     forced: BTreeSet<u32>,
     /// Sites may leave the revisions up to this one for earlier ones.
     rolled_back_from: u32,
+    /// Whether a site has been given back a disk from an earlier time.
+    pub has_older_disk: bool,
     pub starts: usize,
     pub returns: usize,
 }
@@ -86,6 +88,8 @@ impl Sim {
             Part::Site(site) => Some((&process.name, site.installer.as_ref()?.status())),
             Part::Root(_) => None,
         });
-        leader.compare(sites.collect()).map_err(|what| Broken(Rule::Settles, what))
+        leader
+            .compare(sites.collect(), self.world.ledger.was_restored || self.world.ledger.rollouts.has_older_disk)
+            .map_err(|what| Broken(Rule::Settles, what))
     }
 }
