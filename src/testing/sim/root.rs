@@ -230,6 +230,11 @@ impl Root {
         }
         let date = self.date(world);
         let Some((term, core)) = self.term.as_mut().zip(core) else { return };
+        // As the product does when the date has been set.
+        if self.keyring.time().is_none_or(|time| time.abs_diff(date.unix()) > 5 * SECOND) {
+            let time = sign_time(date.unix(), Some(0), term.seal.as_ref().map(RootSeal::public_key));
+            self.keyring.install_time(time, Some(0));
+        }
         for (id, _) in term.hanging.extract_if(.., |_, until| *until <= world.now) {
             core.handle_down(Down::Message(UPLINK, ClusterMessage::cancel(id)), world.now);
             world.ledger.note_cancel(id);

@@ -8,6 +8,17 @@ use crate::support::*;
 const COMMANDS: &[&str] = &[
     "action run work --all --timeout 1s",
     "action run work --all --queue",
+    "app apply till --all -f app.yaml",
+    "app delete till --yes",
+    "app diff till --all -f app.yaml",
+    "app history till",
+    "app list",
+    "app pause till",
+    "app promote till",
+    "app render till -c shop",
+    "app resume till",
+    "app rollback till",
+    "app status till",
     "audit",
     "backup -",
     "ca rotate",
@@ -78,6 +89,7 @@ fn every_command_gives_up_on_a_frozen_root_at_any_point_of_its_call() {
     let nowhere = Port::claim();
     drop(root.join("offline", &root, &[]));
     fs::write(root.scratch().join("hosts"), nowhere.to_string()).unwrap();
+    fs::write(root.scratch().join("app.yaml"), crate::apps::config_map("till", "1")).unwrap();
     fs::copy(root.data_dir().join("admin.kubeconfig"), root.scratch().join("kubeconfig")).unwrap();
     let done = root.cli(&["request", "--queue", "-c", "root", "-d", "large", "/"]).ok();
     root.cli(&["task", "wait", &done]).ok();
