@@ -7,7 +7,7 @@ use super::{
     batched::json_array,
     extract::{ApiCall, Json, LongQuery, Param, Query},
     response::json,
-    types::{ClusterPatch, ClusterQuery, NewImport, NewSettings, PatchedCluster, ProbeQuery, Targets},
+    types::{ClusterPatch, ClusterQuery, NewImport, NewSettings, ProbeQuery, Targets},
 };
 use crate::{fleet::Refusal, message::ClusterName};
 
@@ -64,11 +64,9 @@ pub async fn patch(
     let flags = [patch.relay.map(|relay| format!("--relay {relay}")), patch.remove_apps.then(|| "--yes".to_owned())];
     call.audit.detail(labels.chain(flags.into_iter().flatten()).collect::<Vec<_>>().join(" "));
     let (removes_apps, before) = (patch.remove_apps, call.fleet.apps.targeting(&name));
-    let cluster = call.fleet.patch_cluster(&name, patch).await?;
-    Ok(json(&PatchedCluster {
-        cluster,
-        untargeted_apps: call.fleet.apps.untargeted(&name, &before, removes_apps).await?,
-    }))
+    let mut cluster = call.fleet.patch_cluster(&name, patch).await?;
+    cluster.untargeted_apps = call.fleet.apps.untargeted(&name, &before, removes_apps).await?;
+    Ok(json(&cluster))
 }
 
 pub async fn set(

@@ -55,7 +55,7 @@ pub fn routes() -> Vec<Route> {
         Route::new(Method::PATCH, "/v1/clusters/{name}", Admin, "cluster.change", clusters::patch)
             .summary("Change labels or the relay role")
             .body::<ClusterPatch>()
-            .returns::<PatchedCluster>(),
+            .returns::<Cluster>(),
         Route::new(Method::DELETE, "/v1/clusters/{name}", Admin, "cluster.remove", clusters::remove)
             .summary("Remove a cluster and revoke its key"),
         Route::new(Method::POST, SETTINGS, Admin, "cluster.set", clusters::set)

@@ -11,7 +11,12 @@ use serde::{Deserialize, Serialize};
 
 pub use super::inventory::types::*;
 use super::{Span, Timestamp};
-use crate::{limits::MAX_NAME_BYTES, message::ClusterName, net::Address, selector::Labels};
+use crate::{
+    limits::MAX_NAME_BYTES,
+    message::{ClusterName, app::AppName},
+    net::Address,
+    selector::Labels,
+};
 
 /// Stands for the name of a cluster outside the caller's labels.
 pub const HIDDEN: &str = "(hidden)";
@@ -132,6 +137,9 @@ pub struct Cluster {
     #[serde(default)]
     #[schemars(!default)]
     pub maintenance: Option<Maintenance>,
+    /// Only in the reply to a change of labels: the apps that stop targeting it by that change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untargeted_apps: Vec<AppName>,
     /// From the root and back. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rtt_millis: Option<f64>,

@@ -14,9 +14,7 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{
-        CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Maintenance, PatchedCluster, Setting, Timestamp,
-    },
+    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Maintenance, Setting, Timestamp},
     daemon::Usage,
     message::ClusterName,
     selector::check_label,
@@ -113,8 +111,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn change(one: One, patch: ClusterPatch) -> anyhow::Result<()> {
-    let patched: PatchedCluster = one.connection.open()?.call(Method::PATCH, &route(&one.name), &patch).await?;
-    one.output.show(&patched, || table(std::slice::from_ref(&patched.cluster), Timestamp::now()))?;
+    let patched: Cluster = one.connection.open()?.call(Method::PATCH, &route(&one.name), &patch).await?;
+    one.output.show(&patched, || table(std::slice::from_ref(&patched), Timestamp::now()))?;
     for app in &patched.untargeted_apps {
         let outcome = if patch.remove_apps {
             "is being removed from it".to_owned()

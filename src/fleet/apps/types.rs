@@ -242,14 +242,3 @@ pub struct DeleteApp {
     /// Without it the call is refused, and says how many clusters would lose the app.
     pub yes: bool,
 }
-
-/// The reply to a change of labels.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PatchedCluster {
-    #[serde(flatten)]
-    pub cluster: crate::fleet::types::Cluster,
-    /// The apps that stop targeting it by this change. With `removeApps` it loses them; otherwise they stay.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub untargeted_apps: Vec<AppName>,
-}

@@ -50,6 +50,7 @@ fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord
         conflict: record.conflict.as_ref().map(|it| Conflict { at: it.at, parent: mask(&it.parent) }),
         settings: Default::default(),
         maintenance: None,
+        untargeted_apps: Vec::new(),
         rtt_millis: None,
         skew_millis: None,
     }

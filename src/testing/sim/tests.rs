@@ -53,6 +53,7 @@ fn each_rule_catches_a_controller_that_breaks_it() {
         (Sabotage::IgnoreHalts, Rule::NotAfterHalt),
     ] {
         let is_caught = |seed| Sim::new(seed, Some(sabotage)).run().is_err_and(|broken| broken.0 == rule);
-        assert!((0..300).any(is_caught), "{rule:?} did not catch {sabotage:?}");
+        // Some show in only one seed of hundreds. These are not the seeds of the main test, to widen what is run.
+        assert!((300..3000).any(is_caught), "{rule:?} did not catch {sabotage:?}");
     }
 }
