@@ -1,6 +1,6 @@
 //! Keeps text from peers and users harmless in a log or a terminal.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 const MAX_LINE_BYTES: usize = 1024;
 
@@ -34,6 +34,15 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     line(&text)
 }
 
+/// Up to `count` names, and how many more there are.
+pub fn first_of(names: &[impl Display], count: usize) -> String {
+    let shown = Vec::from_iter(names.iter().take(count).map(ToString::to_string)).join(", ");
+    match names.len().saturating_sub(count) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
@@ -43,7 +52,7 @@ pub fn hex(bytes: &[u8]) -> String {
 
 /// The conversions that `#[serde(try_from = "String", into = "String")]` needs, from `FromStr` and `Display`.
 macro_rules! stored_as_text {
-    ($name:ty) => {
+    ($($name:ty),*) => {$(
         impl TryFrom<String> for $name {
             type Error = <Self as std::str::FromStr>::Err;
 
@@ -57,7 +66,7 @@ macro_rules! stored_as_text {
                 value.to_string()
             }
         }
-    };
+    )*};
 }
 pub(crate) use stored_as_text;
 

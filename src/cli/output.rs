@@ -117,12 +117,7 @@ pub fn labels(labels: &Labels) -> String {
 
 /// The first few of any number of names.
 pub fn some_of(names: &[impl Display]) -> String {
-    const SHOWN: usize = 5;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(ToString::to_string).collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        rest => format!("{} and {rest} more", shown.join(", ")),
-    }
+    text::first_of(names, 5)
 }
 
 #[cfg(test)]

@@ -10,26 +10,7 @@ pub const DOCKER_HUB: &str = "docker.io";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TAG_BYTES: usize = 128;
 
-/// Each of these types travels and is stored as its text.
-macro_rules! as_text {
-    ($($name:ident),*) => {$(
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(value: $name) -> Self {
-                value.to_string()
-            }
-        }
-    )*};
-}
-
-as_text!(ImageDigest, Reference, Prefix, Repository, ImageRef);
+text::stored_as_text!(ImageDigest, Reference, Prefix, Repository, ImageRef);
 
 /// Docker's rule for telling a registry from the first part of a name on Docker Hub.
 fn looks_like_host(part: &str) -> bool {

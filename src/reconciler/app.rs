@@ -96,12 +96,13 @@ impl App {
         Self::start(site, name, Record::default(), OnDisk::default())
     }
 
-    pub(super) async fn load(site: &Arc<Site>, name: &AppName) -> Result<AppHandle, StoreError> {
+    /// `files` are those of the whole folder.
+    pub(super) async fn load(site: &Arc<Site>, name: &AppName, files: &[String]) -> Result<AppHandle, StoreError> {
         let mut record: Record = site.folder.load(&record_file(name), VERSION).await?.unwrap_or_default();
         record.installation.restart(now());
         let digest =
             |file: &str| Digest::from_hex(file.strip_prefix(name.as_str())?.strip_prefix('.')?.strip_suffix(".zst")?);
-        let objects = site.folder.names().await?.into_iter().filter_map(|file| Some((file.clone(), digest(&file)?)));
+        let objects = files.iter().filter_map(|file| Some((file.clone(), digest(file)?)));
         let on_disk = OnDisk { record: Some(Digest::of(&[])), objects: objects.collect() };
         let app = Self::start(site, name, record, on_disk);
         app.pin_images().await;

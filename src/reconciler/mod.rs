@@ -91,8 +91,9 @@ impl Reconciler {
             Arc::new(Site { deployer, source, images, folder, news: News::default(), namespaces: Mutex::default() });
         let mut state = State::default();
         let files = site.folder.names().await.inspect_err(|error| warn!(%error, "cannot list the stored apps"));
-        for name in files.unwrap_or_default().iter().filter_map(|file| App::name_of(file)) {
-            match App::load(&site, &name).await {
+        let files = files.unwrap_or_default();
+        for name in files.iter().filter_map(|file| App::name_of(file)) {
+            match App::load(&site, &name, &files).await {
                 Ok(app) => drop(state.apps.insert(name, app)),
                 Err(error) => warn!(app = %name, %error, "an app is left alone until the root has been heard"),
             }

@@ -126,5 +126,4 @@ impl fmt::Display for Wave {
     }
 }
 
-text::stored_as_text!(Amount);
-text::stored_as_text!(Wave);
+text::stored_as_text!(Amount, Wave);

@@ -15,6 +15,7 @@ use crate::{
     message::ClusterName,
     rollout::{Amount, Cause, ClusterState, Policy, RolloutState, Wave},
     services::apps::{RevisionId, Uninstall},
+    text,
 };
 
 const MAX_WAVES: usize = 100;
@@ -23,11 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 const NAMES_SHOWN: usize = 10;
 
 pub fn name_some(clusters: &[ClusterName]) -> String {
-    let shown = Vec::from_iter(clusters.iter().take(NAMES_SHOWN).map(ClusterName::as_str)).join(", ");
-    match clusters.len().saturating_sub(NAMES_SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    text::first_of(clusters, NAMES_SHOWN)
 }
 
 pub fn policy_with(kept: Policy, options: RolloutOptions) -> Result<Policy, Refusal> {
@@ -131,9 +128,7 @@ impl Apps {
         caller: &Caller,
         change: impl FnOnce(&mut App, &Sites, Rights) -> Result<(), Refusal>,
     ) -> Result<(Applied, Vec<ClusterName>), Refusal> {
-        let rights = self.rights_of(&caller.name).filter(|rights| rights.role == caller.role);
-        let rights =
-            rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
+        let rights = self.rights_of_caller(caller)?;
         let changed = {
             let mut state = self.shared.state.lock();
             let (app, sites) = state.for_change(name, caller)?;
@@ -222,11 +217,7 @@ impl Apps {
             };
             let number =
                 to.or(completed).or(earlier.map(|it| *it.0)).ok_or_else(|| Refused::Conflict.because(none()))?;
-            let missing = || {
-                Refused::NotFound
-                    .because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"))
-            };
-            let id = revisions.get(&number).ok_or_else(missing)?.id;
+            let id = app.record.numbered(name, number)?.id;
             if id == left {
                 return Err(
                     Refused::Conflict.because(format!("{name} is at revision {number}; `app resume` tries that again"))

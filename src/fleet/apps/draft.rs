@@ -119,9 +119,7 @@ impl Apps {
         }
         let namespace = namespace.or(last.as_ref().map(|last| last.namespace.clone())).unwrap_or("default".into());
         check_namespace(&namespace)?;
-        let rights = self.rights_of(&caller.name).filter(|rights| rights.role == caller.role);
-        let rights =
-            rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))?;
+        let rights = self.rights_of_caller(caller)?;
         let (grant, author) = (Grant::new(&caller.name, rights, targets), caller.name.clone());
         let drift = drift.or(last.as_ref().map(|last| last.drift)).unwrap_or_default();
         // Another operator could write them into any object, and read them there.

@@ -18,7 +18,9 @@ use super::{
     view,
 };
 use crate::{
-    fleet::{Caller, Timestamp, access::ADMIN, registry::Unsealed, subscription::Subscription, types::Role},
+    fleet::{
+        Caller, Refusal, Refused, Timestamp, access::ADMIN, registry::Unsealed, subscription::Subscription, types::Role,
+    },
     message::ClusterName,
     rollout::{Presence, RolloutState},
 };
@@ -161,7 +163,12 @@ impl Apps {
         Some(Facts { labels, presence, process, obstacle, time_zone, maintenance })
     }
 
-    pub(super) fn rights_of(&self, user: &str) -> Option<Rights> {
+    pub(super) fn rights_of_caller(&self, caller: &Caller) -> Result<Rights, Refusal> {
+        let rights = self.rights_of(&caller.name).filter(|rights| rights.role == caller.role);
+        rights.ok_or_else(|| Refused::Unauthenticated.because("your rights have just changed; try again"))
+    }
+
+    fn rights_of(&self, user: &str) -> Option<Rights> {
         if user == ADMIN {
             return Some(Rights { role: Role::Admin, scope: None });
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::types::{AppName, DriftMode, Vars};
 use crate::{
     fleet::{
-        Caller, Timestamp,
+        Caller, Refusal, Refused, Timestamp,
         types::{Role, Targets},
     },
     manifest::{Placeholders, Values},
@@ -202,6 +202,14 @@ fn pick(values: &BTreeMap<String, String>, keys: &BTreeSet<String>) -> BTreeMap<
 impl AppRecord {
     pub fn revision(&self, id: &RevisionId) -> Option<&Revision> {
         self.revisions.get(&id.number).filter(|revision| revision.id == *id)
+    }
+
+    /// The one that an operator names.
+    pub fn numbered(&self, name: &AppName, number: u32) -> Result<&Revision, Refusal> {
+        self.revisions.get(&number).ok_or_else(|| {
+            Refused::NotFound
+                .because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"))
+        })
     }
 
     pub fn data(&self) -> BTreeMap<Digest, usize> {

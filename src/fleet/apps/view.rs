@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     fleet::{
-        Caller, Refusal, Refused, Span, Timestamp,
+        Caller, Refusal, Span, Timestamp,
         registry::unknown,
         types::{HIDDEN, Targets},
     },
@@ -213,12 +213,7 @@ impl Apps {
                 sites.get(cluster).filter(|_| sees(caller, cluster, sites)).ok_or_else(|| unknown(cluster.as_str()))?;
             let wanted =
                 shown(app, sites, Some(cluster)).next().and_then(|(_, shown)| app.record.revision(shown.wanted?));
-            let missing = |number| {
-                Refused::NotFound
-                    .because(format!("{name} has no revision {number}; see `clustercontroller app history {name}`"))
-            };
-            let asked =
-                number.map(|number| app.record.revisions.get(&number).ok_or_else(|| missing(number))).transpose()?;
+            let asked = number.map(|number| app.record.numbered(name, number)).transpose()?;
             let revision = asked.or(wanted).unwrap_or(app.current());
             (revision.clone(), revision.values(cluster, &site.facts.labels))
         };
