@@ -103,8 +103,5 @@ fn main() {
     let (per_heartbeat, daily) = meter::idle_rate(&tap, &lab, "node-1");
     println!("idle: {per_heartbeat:.0} bytes a heartbeat, {:.2} MB a day", daily / 1e6);
 
-    // Unoptimised code alone is most of the memory, and may miss such short heartbeats.
-    if !cfg!(debug_assertions) {
-        assert!(resident < MAX_RESIDENT_MIB && worst < MAX_DELAY && daily < meter::DAILY_BUDGET_BYTES, "over a target");
-    }
+    assert!(resident < MAX_RESIDENT_MIB && worst < MAX_DELAY && daily < meter::DAILY_BUDGET_BYTES, "over a target");
 }

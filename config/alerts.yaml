@@ -151,3 +151,55 @@ groups:
           summary: >-
             {{ $labels.cluster }} still runs {{ $labels.app }}, which no longer targets it.
             Give it its label back, or remove the app there with `clustercontroller app apply --yes`.
+
+  - name: clustercontroller-upgrades
+    rules:
+      # One that was rolled back stays so until the next upgrade, which may be months away, so that fires for a day.
+      - alert: UpgradeStopped
+        expr: >-
+          max by (release, version, state) (clustercontroller_upgrade_rollout{state=~"halted|rolled-back"})
+          unless on (release, state) clustercontroller_upgrade_rollout{state="rolled-back"} offset 1d
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The upgrade to {{ $labels.version }} has stopped ({{ $labels.state }}).
+            `clustercontroller upgrade status` says why.
+
+      - alert: UpgradePaused
+        expr: max by (release, version) (clustercontroller_upgrade_rollout{state="paused"})
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The upgrade to {{ $labels.version }} has been paused for an hour.
+            `clustercontroller upgrade status` says what it waits for.
+
+      # An upgrade with --window may rightly take days.
+      - alert: UpgradeSlow
+        expr: >-
+          time() - max(clustercontroller_upgrade_rollout_started_seconds) > 6 * 3600
+          and on () clustercontroller_upgrade_rollout{state="progressing"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The upgrade began {{ $value | humanizeDuration }} ago, and has not ended.
+            `clustercontroller upgrade status` says what it waits for.
+
+      - alert: UpgradeFailed
+        expr: max by (cluster) (clustercontroller_upgrade_cluster_trouble{state="failed"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The upgrade failed at {{ $labels.cluster }}.
+            `clustercontroller cluster get {{ $labels.cluster }}` says why.
+
+      # A site that is skipped, or is no target, fails no upgrade and is easily forgotten.
+      - alert: VersionsDiffer
+        expr: count(max by (version) (clustercontroller_cluster_versions) > 0) > 1
+        for: 2d
+        labels: {severity: info}
+        annotations:
+          summary: "The sites run {{ $value }} versions. `clustercontroller cluster list` says which runs which."

@@ -5,6 +5,7 @@
 
 mod admission;
 mod api;
+mod binary;
 mod channel;
 mod cli;
 mod cluster;
@@ -31,6 +32,7 @@ mod seal;
 mod selector;
 mod services;
 mod shim;
+mod signals;
 mod single_flight;
 mod site;
 mod store;
@@ -39,6 +41,7 @@ mod testing;
 mod text;
 mod timer;
 mod tunnel;
+mod upgrade;
 
 // Without it the fuzzer builds only what it calls.
 #[cfg(not(fuzzing))]

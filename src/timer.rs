@@ -1,8 +1,19 @@
-//! Waits for the deadlines of a state machine.
+//! Waits for the deadlines of a state machine, and gives it a date that never jumps.
 
-use std::{pin::Pin, time::Instant};
+use std::{
+    pin::Pin,
+    sync::LazyLock,
+    time::{Duration, Instant, SystemTime},
+};
 
 use tokio::time::{Sleep, sleep_until};
+
+/// The date when the process started, and the time since. No deadline moves when the date is set.
+pub fn steady_date() -> Duration {
+    static START: LazyLock<(Duration, tokio::time::Instant)> =
+        LazyLock::new(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), tokio::time::Instant::now()));
+    START.0 + START.1.elapsed()
+}
 
 /// Keeps its registration with the runtime between waits, so waiting for the same deadline again costs nothing.
 #[derive(Default)]

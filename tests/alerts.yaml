@@ -12,6 +12,9 @@ tests:
       - {series: 'clustercontroller_app_rollout{app="till", state="complete"}', values: 1x40}
       - {series: 'clustercontroller_app_rollout_started_seconds{app="till"}', values: -86400x40}
       - {series: 'clustercontroller_app_clusters{app="till", state="deferred"}', values: 3x40}
+      - {series: 'clustercontroller_upgrade_rollout{release="a", version="0.2.0", state="complete"}', values: 1x40}
+      - {series: clustercontroller_upgrade_rollout_started_seconds, values: -86400x40}
+      - {series: 'clustercontroller_cluster_versions{version="0.2.0"}', values: 9x40}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 40m, exp_samples: []}
 
@@ -116,3 +119,50 @@ tests:
           - {labels: '{alertname="AppUnhealthy", app="till", cluster="b"}', value: 1}
           - {labels: '{alertname="AppDrifted", app="till", cluster="c"}', value: 1}
           - {labels: '{alertname="AppUntargeted", app="till", cluster="d"}', value: 1}
+
+  - name: an upgrade that is paused, is slow, and then halts
+    interval: 1m
+    input_series:
+      - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 10x500}
+      - {series: 'clustercontroller_upgrade_rollout{release="a", version="0.3.0", state="paused"}', values: 1x90 stale}
+      - series: 'clustercontroller_upgrade_rollout{release="a", version="0.3.0", state="progressing"}'
+        values: _x91 1x329 stale
+      - {series: 'clustercontroller_upgrade_rollout{release="a", version="0.3.0", state="halted"}', values: _x421 1x79}
+      - {series: clustercontroller_upgrade_rollout_started_seconds, values: 0x500}
+      - {series: 'clustercontroller_upgrade_cluster_trouble{cluster="shop", state="failed"}', values: _x421 1x79}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 50m, exp_samples: []}
+      - expr: count by (alertname, version) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="UpgradePaused", version="0.3.0"}', value: 1}]
+      - {expr: ALERTS, eval_time: 5h, exp_samples: []}
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 8h
+        exp_samples:
+          - {labels: '{alertname="UpgradeStopped"}', value: 1}
+          - {labels: '{alertname="UpgradeFailed", cluster="shop"}', value: 1}
+    alert_rule_test:
+      - alertname: UpgradeSlow
+        eval_time: 7h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: >-
+                The upgrade began 7h 0m 0s ago, and has not ended.
+                `clustercontroller upgrade status` says what it waits for.
+
+  - name: an upgrade that stays rolled back, and sites that stay behind
+    interval: 5m
+    input_series:
+      - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 10x600}
+      - {series: 'clustercontroller_upgrade_rollout{release="a", version="0.3.0", state="rolled-back"}', values: 1x600}
+      - {series: 'clustercontroller_cluster_versions{version="0.1.0"}', values: 1x600}
+      - {series: 'clustercontroller_cluster_versions{version="0.2.0"}', values: 8x600}
+    promql_expr_test:
+      - expr: count by (alertname, state) (ALERTS{alertstate="firing"})
+        eval_time: 23h
+        exp_samples: [{labels: '{alertname="UpgradeStopped", state="rolled-back"}', value: 1}]
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 25h, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 49h
+        exp_samples: [{labels: '{alertname="VersionsDiffer"}', value: 1}]

@@ -27,6 +27,7 @@ mod socket;
 mod table;
 pub mod tasks;
 pub mod types;
+mod upgrades;
 
 pub use metrics::Metrics;
 pub use server::{Mode, Server};

@@ -18,6 +18,7 @@ use super::{
         Role::{Admin, Operator, Viewer},
         *,
     },
+    upgrades,
 };
 
 pub fn routes() -> Vec<Route> {
@@ -106,6 +107,42 @@ pub fn routes() -> Vec<Route> {
             .for_browsers(Session)
             .body::<RollBack>()
             .returns::<Applied>(),
+        Route::new(Method::POST, RELEASES, Admin, "release.add", upgrades::add_release)
+            .summary("Store a release of the controller, or give one that is stored its signatures")
+            .body::<NewRelease>()
+            .returns::<ReleaseInfo>(),
+        Route::new(Method::GET, RELEASES, Admin, "release.list", upgrades::list_releases)
+            .summary("List releases, oldest first")
+            .for_browsers(Session)
+            .returns::<Vec<ReleaseInfo>>(),
+        Route::new(Method::DELETE, "/v1/releases/{release}", Admin, "release.remove", upgrades::remove_release)
+            .summary("Remove a release from the root; the sites that run it keep it"),
+        Route::new(Method::POST, UPGRADE, Admin, "upgrade.start", upgrades::start)
+            .summary("Roll a release out to sites")
+            .body::<NewUpgrade>()
+            .returns::<UpgradeStatus>(),
+        Route::new(Method::GET, UPGRADE, Admin, "upgrade.status", upgrades::status)
+            .summary("Show how the latest upgrade stands at each site")
+            .for_browsers(Session)
+            .query::<AppQuery>()
+            .returns::<UpgradeStatus>(),
+        Route::new(Method::POST, "/v1/upgrade/pause", Admin, "upgrade.pause", upgrades::pause)
+            .summary("Let no further site start the release")
+            .for_browsers(Session)
+            .returns::<UpgradeStatus>(),
+        Route::new(Method::POST, "/v1/upgrade/resume", Admin, "upgrade.resume", upgrades::resume)
+            .summary("Go on after a pause or a restore, or try again where the release has failed")
+            .for_browsers(Session)
+            .body::<Confirmation>()
+            .returns::<UpgradeStatus>(),
+        Route::new(Method::POST, "/v1/upgrade/promote", Admin, "upgrade.promote", upgrades::promote)
+            .summary("Pass the present wave, whatever it waits for")
+            .for_browsers(Session)
+            .returns::<UpgradeStatus>(),
+        Route::new(Method::POST, "/v1/upgrade/rollback", Admin, "upgrade.rollback", upgrades::roll_back)
+            .summary("Take each site back to what it ran before the latest upgrade")
+            .for_browsers(Session)
+            .returns::<UpgradeStatus>(),
         Route::new(Method::POST, REGISTRIES, Admin, "registry.add", images::add_registry)
             .summary("Let sites pull from a registry")
             .body::<NewRegistry>()

@@ -9,7 +9,9 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::fleet::{Span, Timestamp, apps::types::*, images::types::*, types::*};
+pub use crate::fleet::{
+    Span, Timestamp, apps::types::*, images::types::*, rollouts::types::*, types::*, upgrades::types::*,
+};
 use crate::message::ClusterName;
 
 /// GET gives [`FleetInfo`].
@@ -29,6 +31,12 @@ pub const IMAGES: &str = "/v1/images";
 /// gives `Vec<RevisionInfo>` and on `/clusters/CLUSTER` [`RenderedApp`]; POST on `/pause`, `/promote`, `/resume` (with
 /// [`Confirmation`]) and `/rollback` (with [`RollBack`]) gives [`Applied`].
 pub const APPS: &str = "/v1/apps";
+/// POST takes a [`NewRelease`] and gives [`ReleaseInfo`]; GET gives `Vec<ReleaseInfo>`, oldest first; DELETE on `/RELEASE`
+/// gives 204.
+pub const RELEASES: &str = "/v1/releases";
+/// All of these give [`UpgradeStatus`], or 404 if there has been no upgrade. POST takes a [`NewUpgrade`], and GET an
+/// [`AppQuery`]. Below it, POST on `/pause`, `/promote`, `/rollback` and `/resume` (with [`Confirmation`]).
+pub const UPGRADE: &str = "/v1/upgrade";
 /// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`].
 pub const INVENTORY: &str = "/v1/inventory";
 /// POST takes a [`NewRequest`], and gives one line of [`RequestResult`] for each cluster as it comes.

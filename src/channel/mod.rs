@@ -25,7 +25,8 @@ pub enum Down {
     Detached(LinkId),
     /// This cluster's own path, to be told to its children. `relays` is left for `cluster` to fill.
     Path(Path),
-
+    /// New links down get another heartbeat from now on, which the children are to be told.
+    NewHeartbeat,
     Message(LinkId, ClusterMessage),
 }
 

@@ -18,6 +18,7 @@ mod install;
 mod maintenance;
 mod output;
 mod request;
+mod rollouts;
 mod sheet;
 mod shim;
 mod streams;
@@ -26,6 +27,7 @@ mod targets;
 mod task;
 mod token;
 mod ui;
+mod upgrades;
 mod values;
 mod version;
 
@@ -35,7 +37,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(any(test, fuzzing))]
 pub use self::{apps::vars, install::hosts};
-use crate::daemon;
+use crate::{daemon, upgrade};
 
 const EXAMPLES: &str = "\
 Each controller flag is also a key in the --config file, and a variable such as
@@ -93,6 +95,12 @@ enum Command {
     /// Pull images into the sites' mirrors, and see who has which
     #[command(subcommand)]
     Image(images::image::Command),
+    /// Add, list and remove the builds of this program that the root can roll out
+    #[command(subcommand)]
+    Release(upgrades::release::Command),
+    /// Roll a release out to the sites' controllers in waves, and roll it back
+    #[command(subcommand)]
+    Upgrade(upgrades::upgrade::Command),
     /// Put the controller on hosts over SSH, and join them
     Install(install::Arguments),
     #[command(hide = true)]
@@ -115,26 +123,34 @@ enum Command {
 
 /// Runs the program with the process's own arguments and environment.
 pub fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse_from(flags::with_two_dashes(std::env::args_os())) {
-        Ok(arguments) => arguments,
-        Err(error) => return exit::unparsed(&error),
-    };
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return exit::failed(&anyhow::Error::new(error).context("cannot start the runtime")),
     };
-    let outcome = runtime.block_on(Box::pin(run(arguments)));
+    if let Some(code) = runtime.block_on(Box::pin(upgrade::run_helper())) {
+        return code;
+    }
+    let Arguments { command, controller } = match Arguments::try_parse_from(flags::with_two_dashes(std::env::args_os()))
+    {
+        Ok(arguments) => arguments,
+        Err(error) => return exit::unparsed(&error),
+    };
+    let mut restart = None;
+    let outcome = runtime.block_on(Box::pin(async {
+        let Some(command) = command else {
+            restart = daemon::run(controller.settings()?).await?;
+            return Ok(ExitCode::SUCCESS);
+        };
+        run(command).await
+    }));
     // A DNS lookup or a read of standard input may block for ever, and must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     let can_report = daemon::flush_log();
+    let outcome = restart.map_or(Ok(()), daemon::restart).and(outcome);
     outcome.unwrap_or_else(|error| if can_report { exit::failed(&error) } else { ExitCode::FAILURE })
 }
 
-async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Some(command) = arguments.command else {
-        daemon::run(arguments.controller.settings()?).await?;
-        return Ok(ExitCode::SUCCESS);
-    };
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
     match command {
         Command::Demo(arguments) => done(Box::pin(demo::run(arguments)).await),
@@ -149,6 +165,8 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Command::Action(command) => Box::pin(action::run(command)).await,
         Command::Registry(command) => done(Box::pin(images::registry::run(command)).await),
         Command::Image(command) => Box::pin(images::image::run(command)).await,
+        Command::Release(command) => done(Box::pin(upgrades::release::run(command)).await),
+        Command::Upgrade(command) => Box::pin(upgrades::upgrade::run(command)).await,
         Command::Install(arguments) => Box::pin(install::run(arguments)).await,
         Command::InstallAgent(arguments) => done(Box::pin(install::agent::run(arguments)).await),
         Command::Streams(command) => Box::pin(streams::run(command)).await,

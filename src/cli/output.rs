@@ -11,6 +11,9 @@ use serde::Serialize;
 pub use super::table::Table;
 use crate::{selector::Labels, text};
 
+/// How much of a binary's digest a table shows.
+pub const SHORT_DIGEST_DIGITS: usize = 8;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     Text,
@@ -25,6 +28,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn text() -> Self {
+        Self { output: Format::Text }
+    }
+
     pub fn is_json(&self) -> bool {
         self.output == Format::Json
     }
@@ -69,6 +76,10 @@ pub fn json_line(value: &impl Serialize) -> anyhow::Result<String> {
 /// A line on standard error. If that is closed, there is nowhere left to say so.
 pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn warn(warning: impl AsRef<str>) {
+    note(format_args!("warning: {}", text::line(warning.as_ref())));
 }
 
 fn escaping(text: &str, escape: fn(char) -> String) -> String {

@@ -24,6 +24,16 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     pub fn row(&mut self, cells: [String; COLUMNS]) {
         self.rows.push(cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { text::line(&cell) }));
     }
+
+    /// Leaves out those of these columns in which no row has anything. None of them may be the last.
+    pub fn without_empty(mut self, headings: &[&str]) -> Self {
+        for column in 0..COLUMNS {
+            if headings.contains(&&*self.rows[0][column]) && self.rows[1..].iter().all(|row| row[column] == "-") {
+                self.rows.iter_mut().for_each(|row| row[column].clear());
+            }
+        }
+        self
+    }
 }
 
 impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
@@ -35,7 +45,7 @@ impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
             if index > 0 {
                 f.write_str("\n")?;
             }
-            for (column, cell) in row.iter().enumerate() {
+            for (column, cell) in row.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
                 let padding = if column + 1 < COLUMNS { widths[column] - cell.width() + GAP } else { 0 };
                 write!(f, "{cell}{:padding$}", "")?;
             }

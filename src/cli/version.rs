@@ -14,7 +14,7 @@ struct Version {
 }
 
 pub fn run(output: &Output) -> anyhow::Result<()> {
-    let this = Version { version: VERSION, commit: env!("BUILD_COMMIT"), wire_versions: WIRE_VERSIONS.collect() };
+    let this = Version { version: VERSION, commit: crate::binary::commit(), wire_versions: WIRE_VERSIONS.collect() };
     let wire: Vec<_> = this.wire_versions.iter().map(u16::to_string).collect();
     output.show(&this, || {
         format!("clustercontroller {}\ncommit: {}\nwire versions: {}", this.version, this.commit, wire.join(", "))

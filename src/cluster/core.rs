@@ -163,6 +163,10 @@ impl<K: Keyring> ClusterCore<K> {
                     self.router.handle_path(path);
                 }
             }
+            Down::NewHeartbeat => {
+                let notice = || ClusterMessage::raw(Kind::NEW_HEARTBEAT, 0, Route::Hop, Bytes::new());
+                self.actions.extend(self.children.keys().map(|link| Action::Send(*link, notice())));
+            }
             Down::Message(uplink, message) => self.handle_parent(uplink, message),
         }
         if !self.queries.is_empty() && !self.router.reaches_root() {

@@ -88,7 +88,7 @@ impl RootClient {
 struct Shared {
     member: Member,
     tls: Arc<ServerConfig>,
-    heartbeat: Duration,
+    heartbeat: tunnel::SharedHeartbeat,
     metrics: tunnel::Metrics,
     handshake_limiter: HandshakeLimiter,
     router: Mutex<Option<mpsc::Sender<Inbound>>>,
@@ -107,11 +107,16 @@ pub struct TunnelServer {
 }
 
 impl TunnelServer {
-    pub fn start(listener: TcpListener, member: Member, heartbeat: Duration, metrics: tunnel::Metrics) -> Self {
+    pub fn start(
+        listener: TcpListener,
+        member: Member,
+        heartbeat: impl Into<tunnel::SharedHeartbeat>,
+        metrics: tunnel::Metrics,
+    ) -> Self {
         let shared = Arc::new(Shared {
             tls: tls::tunnel_server(&member),
             member,
-            heartbeat,
+            heartbeat: heartbeat.into(),
             metrics,
             handshake_limiter: HandshakeLimiter::default(),
             router: Mutex::new(None),
@@ -246,7 +251,7 @@ impl Shared {
                 (None, Err(reason)) => HelloResponse::Refused(reason),
                 (None, Ok(credential)) => {
                     let (name, serial) = (caller.name.clone(), caller.hello.serial);
-                    let connection = Box::new(caller.welcome(self.heartbeat).await?);
+                    let connection = Box::new(caller.welcome(self.heartbeat.get()).await?);
                     self.handshake_limiter.handle_success();
                     let _ = router.send(Inbound::Child(NewChild { name, credential, serial, from }, connection)).await;
                     return Ok(());

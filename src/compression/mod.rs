@@ -24,7 +24,12 @@ const SAMPLE_BYTES: usize = 4 * KIB;
 const SAMPLE_EVERY_BYTES: usize = 128 * KIB;
 
 pub fn compress(bytes: &[u8]) -> Vec<u8> {
-    zstd::bulk::compress(bytes, LEVEL).expect("the level is valid, and the buffer fits the worst case")
+    compress_at(bytes, LEVEL)
+}
+
+/// At a higher level the frame may need a larger window than [`decompress`] allows. [`apply_patch`] reads it.
+pub fn compress_at(bytes: &[u8], level: i32) -> Vec<u8> {
+    zstd::bulk::compress(bytes, level).expect("the level is valid, and the buffer fits the worst case")
 }
 
 /// Stops as soon as the result is longer than `limit`.

@@ -1,8 +1,8 @@
 //! Compresses a text as its difference from a base that both sides hold in memory.
 
-use std::io::{Read, Write};
+use std::io::Write;
 
-use super::{LEVEL, damaged, too_large};
+use super::{LEVEL, frame};
 use crate::message::Reason;
 
 /// Reaches from the end of a text of 32 MiB to the start of such a base.
@@ -26,12 +26,7 @@ pub fn make_patch(base: &[u8], text: &[u8]) -> Vec<u8> {
 
 /// The caller must check the result against its digest, as another base gives other bytes.
 pub fn apply_patch(base: &[u8], patch: &[u8], limit: usize) -> Result<Vec<u8>, Reason> {
-    let mut text = Vec::new();
-    let read = zstd::Decoder::with_ref_prefix(patch, base).and_then(|mut decoder| {
-        decoder.window_log_max(MAX_WINDOW_LOG)?;
-        decoder.take(limit as u64 + 1).read_to_end(&mut text)
-    });
-    if read.map_err(damaged)? <= limit { Ok(text) } else { Err(too_large(limit)) }
+    frame::expand(base, patch, limit)
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ pub struct Health {
 impl Health {
     pub fn new(registry: Arc<Mutex<Registry>>, ready: watch::Receiver<Result<(), String>>) -> Self {
         let ready_gauge = Gauge::default();
-        let build = Info::new([("version", VERSION), ("commit", env!("BUILD_COMMIT"))]);
+        let build = Info::new([("version", VERSION), ("commit", crate::binary::commit())]);
         registry.lock().register("build", "The release that is running", build);
         registry.lock().register("ready", "1 while /readyz says ok", ready_gauge.clone());
         Self { registry, ready, ready_gauge }

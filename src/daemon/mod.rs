@@ -1,6 +1,7 @@
 //! Settings in, running process out: listeners, wiring, signals, shutdown, metrics and health.
 
 mod advertise;
+mod check;
 mod health;
 #[cfg(target_env = "gnu")]
 mod heap;
@@ -8,7 +9,6 @@ mod logs;
 mod ote;
 mod root;
 mod settings;
-mod signals;
 mod site;
 
 use std::{sync::Arc, time::Duration};
@@ -26,12 +26,19 @@ pub use logs::flush_log;
 pub use ote::run_shim;
 pub use root::state;
 pub use settings::{FollowerMode, LockKind, LogFormat, Settings, StoreKind, Usage};
-pub use signals::StopSignals;
 
-use crate::{message::VERSION, net::ListenAddress, shim::Kube};
+use crate::{
+    message::VERSION,
+    net::ListenAddress,
+    shim::Kube,
+    signals::StopSignals,
+    upgrade::{self, Launch, Launched, Restart},
+};
 
 /// Inside the 30 s that Kubernetes allows a pod.
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
+
+type PendingRestart = (Restart, StopSignals);
 
 /// What a root and a site both start from.
 pub struct Context {
@@ -43,12 +50,26 @@ pub struct Context {
     pub ready: watch::Sender<Result<(), String>>,
     /// Cancelled by a signal. The role then tells its peers, and returns.
     pub stop: CancellationToken,
+    pub launched: Launched,
 }
 
-/// Runs a controller until a signal stops it.
-pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
-    let mut signals = StopSignals::catch().context("cannot catch signals")?;
-    let kube = match Kube::find(settings.kube_config.as_deref()).map_err(|error| crate::text::causes(&error)) {
+/// Runs a controller until a signal stops it, or until it must restart for an upgrade.
+pub async fn run(mut settings: Settings) -> anyhow::Result<Option<PendingRestart>> {
+    let (data_dir, keys) = (settings.data_dir.clone(), settings.upgrade_keys.clone());
+    match upgrade::launch(upgrade::Options { data_dir, accepts_upgrades: settings.accepts_upgrades, keys }).await {
+        Launch::Check => {
+            find_kubernetes(&mut settings)?;
+            Box::pin(check::run(&settings)).await.map(|()| None)
+        }
+        Launch::Run(mut launched) => {
+            settings.warnings.append(&mut launched.warnings);
+            serve(settings, &launched).await.inspect_err(|error| launched.report_error(error))
+        }
+    }
+}
+
+fn find_kubernetes(settings: &mut Settings) -> Result<Option<Kube>, Usage> {
+    Ok(match Kube::find(settings.kube_config.as_deref()).map_err(|error| crate::text::causes(&error)) {
         // OTE-Stack does not read the kubeconfig of such a site, so its start line may name one that is not there.
         Err(fault) if settings.remote_shim.is_some() && !settings.is_root() => {
             settings.warnings.push(format!("running with the remote shim alone: {fault}"));
@@ -60,7 +81,21 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
             None
         }
         found => found.map_err(Usage)?,
-    };
+    })
+}
+
+/// Call it once the runtime has ended, and the log is written. It returns unless this process becomes another.
+pub fn restart((restart, mut signals): PendingRestart) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    if runtime.is_ok_and(|runtime| runtime.block_on(signals.has_arrived())) {
+        return Ok(());
+    }
+    restart.carry_out().map_err(anyhow::Error::msg)
+}
+
+async fn serve(mut settings: Settings, launched: &Launched) -> anyhow::Result<Option<PendingRestart>> {
+    let mut signals = StopSignals::catch().context("cannot catch signals")?;
+    let kube = find_kubernetes(&mut settings)?;
     let tunnel = bind("tunnel", settings.tunnel_listen.as_ref())?;
     let api = bind("api", settings.is_root().then_some(&settings.api_listen))?;
     let controller = bind("controller", settings.controller_listen.as_ref().filter(|_| settings.is_root()))?;
@@ -91,24 +126,47 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
         tokio::spawn(health::Health::new(registry.clone(), readiness).serve(listener));
     }
     let stop = CancellationToken::new();
-    let context = Context { settings, tunnel, kube, registry, ready: ready.clone(), stop: stop.clone() };
+    let context = Context {
+        settings,
+        tunnel,
+        kube,
+        registry,
+        ready: ready.clone(),
+        stop: stop.clone(),
+        launched: launched.clone(),
+    };
     let mut role = Box::pin(async {
         match api {
             Some(api) => root::run(context, api, controller).await,
             None => site::run(context, mirror).await,
         }
     });
-    tokio::select! {
-        outcome = &mut role => return outcome,
-        signal = signals.next() => info!(%signal, "stopping"),
-    }
+    let mut restart = tokio::select! {
+        outcome = &mut role => return outcome.map(|()| None),
+        signal = signals.next() => {
+            info!(%signal, "stopping");
+            None
+        }
+        restart = launched.restart_due() => Some(restart),
+    };
     ready.send_modify(|ready| *ready = Err("stopping".to_owned()));
     stop.cancel();
-    tokio::select! {
-        outcome = role => outcome.inspect(|()| info!("stopped")),
-        signal = signals.next() => bail!("stopped at once, by a second signal ({signal})"),
-        () = tokio::time::sleep(STOP_DEADLINE) => bail!("gave up on a clean stop after {STOP_DEADLINE:?}"),
+    let mut stopping = std::pin::pin!(tokio::time::timeout(STOP_DEADLINE, role));
+    let outcome = loop {
+        tokio::select! {
+            biased;
+            signal = signals.next() => if restart.take().is_none() && !launched.is_supervised() {
+                bail!("stopped at once, by a second signal ({signal})");
+            },
+            outcome = &mut stopping => break outcome,
+        }
+    };
+    // However the stop has gone, nobody is there to start the site again.
+    if restart.is_none() {
+        outcome.map_err(|_| anyhow!("gave up on a clean stop after {STOP_DEADLINE:?}"))??;
+        info!("stopped");
     }
+    Ok(restart.map(|restart| (restart, signals)))
 }
 
 /// For a driver that every message passes. Inside the main future, each message would poll all that the process waits

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
-use super::{Context, LogFormat, StopSignals, Usage, logs};
+use super::{Context, LogFormat, Usage, logs};
 use crate::{
     edge,
     net::{Address, ListenAddress},
     ote,
     shim::{self, Kube, Shim},
+    signals::StopSignals,
     tunnel::transport::{Dialer, ParentAddress},
 };
 

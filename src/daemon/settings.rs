@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use clap::ValueEnum;
 
 use crate::{
+    binary::SigningKey,
     edge::FailoverPolicy,
     identity::Token,
     message::ClusterName,
@@ -75,6 +76,10 @@ pub struct Settings {
     pub cache_size: u64,
     /// Only on a site.
     pub registry_listen: Option<ListenAddress>,
+
+    /// Only on a site.
+    pub accepts_upgrades: bool,
+    pub upgrade_keys: Vec<SigningKey>,
 
     pub api_listen: ListenAddress,
     pub api_advertise: Option<Address>,

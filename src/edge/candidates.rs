@@ -9,13 +9,17 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::FailoverPolicy;
+use super::{
+    FailoverPolicy,
+    assignment::{Assignment, KeptParent},
+};
 use crate::{
     message::{
         ClusterName, Code, Credential, Reason, RouteVerifier,
         payload::{Candidate, Path},
     },
     net::Address,
+    services::settings::ParentOrder,
     tunnel::transport::ParentAddress,
 };
 
@@ -47,6 +51,8 @@ pub struct KnownParents {
     pub roots: Vec<ParentAddress>,
     /// The cluster that first answered at each `-p` address.
     pub met: BTreeMap<ParentAddress, ClusterName>,
+    #[serde(default, skip_serializing_if = "Assignment::is_empty")]
+    pub assignment: Assignment,
 }
 
 /// Whom a child accepts at an address, beside the root.
@@ -108,6 +114,8 @@ pub struct ParentCandidates {
     known: KnownParents,
     retries: BTreeMap<ParentAddress, Retry>,
     election_until: Option<Instant>,
+    /// The address on trial is that of a root which has redirected, so the trial goes on with the leader.
+    trial_follows: bool,
     pub has_children: bool,
     pub rng: fastrand::Rng,
 }
@@ -115,8 +123,22 @@ pub struct ParentCandidates {
 impl ParentCandidates {
     pub fn new(configured: Vec<ParentAddress>, policy: FailoverPolicy, mut known: KnownParents, seed: u64) -> Self {
         known.met.retain(|address, _| configured.contains(address));
+        // `--failover` may have changed since the last start. The root sends its order again to each new process.
+        let was_forbidden = known.assignment.refusal.as_ref().is_some_and(|reason| reason.code == Code::FORBIDDEN);
+        if policy == FailoverPolicy::Configured || was_forbidden {
+            known.assignment = Assignment::default();
+        }
         let (retries, rng) = (BTreeMap::new(), fastrand::Rng::with_seed(seed));
-        Self { configured, policy, known, retries, election_until: None, has_children: false, rng }
+        Self {
+            configured,
+            policy,
+            known,
+            retries,
+            election_until: None,
+            trial_follows: false,
+            has_children: false,
+            rng,
+        }
     }
 
     pub fn known(&self) -> &KnownParents {
@@ -124,7 +146,53 @@ impl ParentCandidates {
     }
 
     pub fn home(&self) -> Option<&ParentAddress> {
-        self.configured.first()
+        self.kept().map(|kept| &kept.address).or(self.configured.first())
+    }
+
+    pub fn kept(&self) -> Option<&KeptParent> {
+        self.known.assignment.kept.as_ref()
+    }
+
+    pub fn trial_follows(&self) -> bool {
+        self.trial_follows
+    }
+
+    /// Takes a new order from the root.
+    pub fn assign(&mut self, order: Option<ParentOrder>) {
+        let Assignment { kept, former, .. } = &mut self.known.assignment;
+        *former = kept.take_if(|_| order.is_none()).or(former.take());
+        let forbidden = "the site runs with --failover configured, and so keeps to its -p addresses; change those";
+        let is_forbidden = order.is_some() && self.policy == FailoverPolicy::Configured;
+        self.known.assignment.refusal = is_forbidden.then(|| Reason::new(Code::FORBIDDEN, forbidden));
+        (self.known.assignment.latest, self.trial_follows) = (order, false);
+    }
+
+    /// Ends the trial of the latest order.
+    pub fn settle(&mut self, outcome: Result<KeptParent, Reason>) {
+        let assignment = &mut self.known.assignment;
+        match outcome {
+            Ok(kept) => (assignment.kept, assignment.former, assignment.refusal) = (Some(kept), None, None),
+            Err(reason) => assignment.refusal = Some(reason),
+        }
+    }
+
+    /// Where the parent on trial may be reached.
+    pub fn trial_addresses(&self) -> impl Iterator<Item = &ParentAddress> {
+        let order = self.known.assignment.on_trial();
+        let leaders = self.known.roots.iter().filter(move |_| order.is_some() && self.trial_follows);
+        order.into_iter().flat_map(|order| self.addresses_of(order)).chain(leaders)
+    }
+
+    /// Where the parent that was kept may be reached.
+    pub fn kept_addresses(&self) -> impl Iterator<Item = &ParentAddress> {
+        self.kept().into_iter().flat_map(|kept| std::iter::once(&kept.address).chain(self.addresses_of(&kept.order)))
+    }
+
+    /// What a named cluster advertises may be hidden behind NAT, so the addresses where it was met count too.
+    fn addresses_of<'a>(&'a self, order: &'a ParentOrder) -> impl Iterator<Item = &'a ParentAddress> {
+        let met = self.known.met.iter().filter(|(_, name)| order.name.as_ref() == Some(name));
+        let roots = self.known.roots.iter().filter(|_| order.name.as_ref().is_some_and(ClusterName::is_root));
+        order.address.iter().chain(met.map(|(address, _)| address)).chain(roots)
     }
 
     pub fn is_configured(&self, address: &ParentAddress) -> bool {
@@ -132,15 +200,21 @@ impl ParentCandidates {
     }
 
     pub fn is_root(&self, address: &ParentAddress) -> bool {
-        self.known.roots.contains(address) || self.known.met.get(address).is_some_and(ClusterName::is_root)
+        let kept = self.kept().filter(|kept| kept.address == *address).map(|kept| &kept.name);
+        self.known.roots.contains(address) || kept.or(self.known.met.get(address)).is_some_and(ClusterName::is_root)
     }
 
     /// Every address, in the order of preference.
     pub fn targets(&self) -> Vec<Target> {
-        let configured = self.configured.iter().map(|address| {
-            let expect = self.known.met.get(address).cloned().map_or(Expect::Anyone, Expect::RelaysOr);
-            Target { address: address.clone(), expect }
-        });
+        // The operator has chosen these, so like those of `-p` they need no relay role.
+        let chosen = |address: &ParentAddress, name: Option<&ClusterName>| Target {
+            address: address.clone(),
+            expect: name.cloned().map_or(Expect::Anyone, Expect::RelaysOr),
+        };
+        let order = self.known.assignment.on_trial().into_iter();
+        let on_trial = order.flat_map(|order| self.addresses_of(order).map(move |it| chosen(it, order.name.as_ref())));
+        let kept = self.kept_addresses().map(|address| chosen(address, self.kept().map(|kept| &kept.name)));
+        let configured = self.configured.iter().map(|address| chosen(address, self.known.met.get(address)));
         let roots = self.known.roots.iter().map(|root| Target { address: root.clone(), expect: Expect::NobodyElse });
         let learned = self.known.learned.iter().map(|learned| Target {
             address: learned.address.clone().into(),
@@ -148,9 +222,11 @@ impl ParentCandidates {
         });
         // For a child of the root, the other roots rank with its `-p` addresses. For any other cluster they come last.
         let is_roots_child = self.known.met.values().any(ClusterName::is_root);
-        let mut all: Vec<_> = configured.chain(roots.clone().filter(|_| is_roots_child)).collect();
+        let mut all: Vec<_> =
+            on_trial.chain(kept).chain(configured).chain(roots.clone().filter(|_| is_roots_child)).collect();
         if self.policy == FailoverPolicy::Any {
-            all.extend(learned.chain(roots));
+            let former = self.known.assignment.former.iter().map(|it| chosen(&it.address, Some(&it.name)));
+            all.extend(former.chain(learned).chain(roots));
         }
         let mut seen = std::collections::BTreeSet::new();
         all.retain(|target| seen.insert(target.address.clone()));
@@ -181,12 +257,13 @@ impl ParentCandidates {
         }
     }
 
-    /// Resets the backoff, as failures without a certificate say nothing about dials with one.
-    pub fn handle_enrolled(&mut self) {
+    /// Every address may be dialled at once.
+    pub fn reset_backoff(&mut self) {
         self.retries.clear();
     }
 
-    pub fn handle_attached(&mut self) {
+    pub fn handle_attached(&mut self, address: &ParentAddress) {
+        self.known.assignment.former.take_if(|_| self.configured.contains(address));
         let targets = self.targets();
         self.retries.retain(|address, _| targets.iter().any(|target| target.address == *address));
         self.retries.values_mut().for_each(|retry| retry.dials = 0);
@@ -228,6 +305,9 @@ impl ParentCandidates {
 
     pub fn handle_redirect(&mut self, follower: &ParentAddress, leader: Address, now: Instant) {
         let leader = ParentAddress::from(leader);
+        let order = self.known.assignment.on_trial();
+        self.trial_follows |=
+            order.is_some_and(|order| order.name.is_none() && order.address.as_ref() == Some(follower));
         self.handle_identified(follower, &ClusterName::root());
         for root in [follower, &leader] {
             if !self.known.roots.contains(root) {

@@ -25,6 +25,7 @@ pub struct Dialled {
     pub credential: Credential,
     pub trust: Trust,
     pub local_ip: IpAddr,
+    pub round_trip: Duration,
     pub reply: Result<HelloOutcome, Reason>,
 }
 
@@ -47,6 +48,7 @@ impl Connector {
         cert_request: Option<Bytes>,
     ) -> Result<Dialled, Reason> {
         let transport = self.dialer.connect(&target.address).await?;
+        let connected = now();
         let handshake = match OutboundHandshake::secure(transport.io, anchor, member, &self.metrics).await {
             Err(reason) if reason == tls_failure::not_tls() => {
                 return Err(self.dialer.identify(&target.address, &self.name).await.unwrap_or(reason));
@@ -55,8 +57,11 @@ impl Connector {
         };
         let (parent, credential, trust) = (handshake.name.clone(), handshake.peer.credential, handshake.trust.clone());
         verify_parent(target, &trust, &parent, &credential)?;
+        let secured = now();
         let reply = handshake.greet(&self.name, &Hello::new(self.heartbeat, trust.serial(), cert_request)).await;
-        Ok(Dialled { parent, credential, trust, local_ip: transport.local_ip, reply })
+        // Each of the two steps takes one, and a busy parent or a lost packet seldom delays both.
+        let round_trip = (secured - connected).min(now() - secured);
+        Ok(Dialled { parent, credential, trust, local_ip: transport.local_ip, round_trip, reply })
     }
 
     pub async fn call_as(
@@ -68,8 +73,21 @@ impl Connector {
         self.call(target, Anchor::Trust(member.trust().clone()), Some(member), cert_request).await
     }
 
-    /// Asks for a link. A certificate that is good only for renewal is renewed first.
+    /// Asks for a link. With a heartbeat that is hardly longer than its round trip, every link would die before the root
+    /// could correct that, so the site asks for a longer one.
     pub async fn link(&self, target: &Target, member: &Member) -> Result<Dialled, Reason> {
+        let call = self.link_once(target, member).await?;
+        if !matches!(&call.reply, Ok(HelloOutcome::Linked(link)) if link.heartbeat < 2 * call.round_trip) {
+            return Ok(call);
+        }
+        let (round_trip, heartbeat) = (call.round_trip, 4 * call.round_trip);
+        drop(call);
+        tracing::warn!(?round_trip, ?heartbeat, "the heartbeat is too short for this link; using a longer one");
+        Self { heartbeat: Some(heartbeat), ..self.clone() }.link_once(target, member).await
+    }
+
+    /// A certificate that is good only for renewal is renewed first.
+    async fn link_once(&self, target: &Target, member: &Member) -> Result<Dialled, Reason> {
         let call = self.call_as(target, member, None).await?;
         if !matches!(&call.reply, Err(reason) if reason.code == Code::RENEWAL_DUE) {
             return Ok(call);

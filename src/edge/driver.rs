@@ -13,6 +13,7 @@ use tokio::{sync::watch, task::JoinSet};
 use super::{
     Edge,
     candidates::Target,
+    control::{Command, Controlled},
     core::{Action, DialOutcome, EdgeCore},
     dial::{Connector, Dialled},
     failover::Failover,
@@ -60,6 +61,7 @@ pub struct Driver {
     pub core: EdgeCore<Member>,
     member: Member,
     connector: Connector,
+    controlled: Controlled,
     services: Services,
     links: Links,
     /// Dials and local requests. They are polled in this task, so an answer reaches its link with no hand-off.
@@ -77,19 +79,21 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(edge: Edge, member: Member, services: Services, budgets: &Budgets, metrics: SealMetrics) -> Self {
-        let Edge { connector, candidates, status, store, identity, saved, listen, advertise, .. } = edge;
+        let Edge { connector, controlled, candidates, status, store, identity, saved, listen, advertise, .. } = edge;
         let failover = Failover::new(member.name().clone(), member.process(), saved.epoch, candidates);
         let mut core = EdgeCore::new(member.clone(), failover, status, budgets.clone(), metrics.rejections);
+        core.set_heartbeat(connector.heartbeat, now());
         core.handle_deadline(now(), |_| false);
         let (identity, saved, mut savers) = (watch::Sender::new(identity), watch::Sender::new(saved), JoinSet::new());
         savers.spawn(keep_saved(store.clone(), identity.subscribe()));
         savers.spawn(keep_saved(store, saved.subscribe()));
         let (links, trust_changes) = (Links::new(connector.metrics.clone(), budgets), member.trust().changes());
         let (jobs, job_handles, timer) = Default::default();
-        Self {
+        let mut driver = Self {
             core,
             member,
             connector,
+            controlled,
             services,
             links,
             jobs,
@@ -102,7 +106,11 @@ impl Driver {
             saved,
             savers,
             unsealed: metrics.unsealed,
+        };
+        while let Ok(command) = driver.controlled.commands.try_recv() {
+            driver.handle_command(command);
         }
+        driver
     }
 
     /// Carries out the core's actions. Call it before each [`Driver::step`].
@@ -114,6 +122,8 @@ impl Driver {
             self.core.publish_readiness(now());
             self.unsealed.set(self.core.is_unsealed().into());
             self.save();
+            let outcome = self.core.parent_outcome();
+            self.controlled.parent_outcome.send_if_modified(|last| std::mem::replace(last, outcome) != *last);
         }
     }
 
@@ -128,6 +138,7 @@ impl Driver {
             }
             () = self.timer.until(self.core.poll_deadline()) => self.handle_deadline(),
             Ok(()) = self.trust_changes.changed() => self.handle_deadline(),
+            Some(command) = self.controlled.commands.recv() => self.handle_command(command),
         }
         // All that is ready is handled before any link is polled again, so that the messages share their writes.
         while let Some((link, event)) = self.links.take_event() {
@@ -153,6 +164,16 @@ impl Driver {
 
     fn handle_deadline(&mut self) {
         self.core.handle_deadline(now(), |link| self.links.is_busy(link));
+    }
+
+    fn handle_command(&mut self, command: Command) {
+        match command {
+            Command::SetHeartbeat(heartbeat) => {
+                self.connector.heartbeat = heartbeat;
+                self.core.set_heartbeat(heartbeat, now());
+            }
+            Command::AssignParent(order) => self.core.assign_parent(order, now()),
+        }
     }
 
     fn apply(&mut self, action: Action) {
@@ -228,16 +249,20 @@ impl Driver {
     }
 
     fn save(&self) {
-        self.identity.send_if_modified(|saved| {
-            let token_id = saved.enrolled.as_ref().map(|enrolled| enrolled.token_id.clone()).unwrap_or_default();
-            let current = Identity::of(&self.member, token_id);
-            std::mem::replace(saved, current.clone()) != current
-        });
         self.saved.send_if_modified(|saved| {
             let before = saved.clone();
             self.core.update_saved(saved);
             saved.set_bundle(self.member.trust());
             *saved != before
+        });
+        let assignment = &self.saved.borrow().parents.assignment;
+        self.identity.send_if_modified(|saved| {
+            let token_id = saved.enrolled.as_ref().map(|enrolled| enrolled.token_id.clone()).unwrap_or_default();
+            let current = Identity {
+                parent: assignment.kept.clone().or(assignment.former.clone()),
+                ..Identity::of(&self.member, token_id)
+            };
+            std::mem::replace(saved, current.clone()) != current
         });
     }
 }

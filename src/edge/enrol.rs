@@ -69,7 +69,8 @@ impl Edge {
                             self.save_identity(Identity::of(&member, token.id.clone())).await;
                             tracing::info!(name = %member.name(), through = %parent, "enrolled");
                             self.candidates.handle_identified(&target.address, &parent);
-                            self.candidates.handle_enrolled();
+                            // Failures without a certificate say nothing about dials with one.
+                            self.candidates.reset_backoff();
                             self.status.succeeded(&target.address);
                             return member;
                         }

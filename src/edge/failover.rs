@@ -2,14 +2,18 @@
 //! no socket, task or clock.
 //!
 //! A new link is on trial until the parent has sent its path. The cluster sends no advertisement on it, so nothing is
-//! routed over it. That lets a cluster try another parent without leaving the one it has. "Home" is the first `-p`
-//! address, to which a cluster returns once that has had a path to the root for a while.
+//! routed over it. That lets a cluster try another parent without leaving the one it has. "Home" is the parent that
+//! the root has assigned, or else the first `-p` address. A cluster returns there once that has had a path to the root
+//! for a while.
+
+mod assigned;
 
 use std::{
     collections::{BTreeMap, VecDeque},
     time::{Duration, Instant},
 };
 
+use self::assigned::Trial;
 use super::candidates::{MAX_ANCESTORS, ParentCandidates, Target};
 use crate::{
     channel::LinkId,
@@ -78,6 +82,14 @@ pub struct Failover {
     is_stale: bool,
     /// Home is a root that is not the leader, so being attached to the leader counts as being at home.
     home_follows: bool,
+    /// The trial of a newly assigned parent, while the cluster has a path to the root or is attached to that parent.
+    trial: Option<Trial>,
+    /// Why the assigned parent was last lost, or could not be reached.
+    home_fault: Option<Reason>,
+    /// Until then the cluster goes home without the usual wait, because an operator has asked for it.
+    hurry_until: Option<Instant>,
+    /// A primary with a lower id was dialled with an earlier heartbeat, and is replaced.
+    first_current: LinkId,
     refused_at: Option<Instant>,
     own_path: Path,
     deadline: Option<Instant>,
@@ -102,6 +114,10 @@ impl Failover {
             seek_at: None,
             is_stale: false,
             home_follows: false,
+            trial: None,
+            home_fault: None,
+            hurry_until: None,
+            first_current: LinkId(0),
             refused_at: None,
             deadline: None,
             actions: VecDeque::new(),
@@ -136,9 +152,10 @@ impl Failover {
         self.deadline
     }
 
-    pub fn handle_dial_failed(&mut self, id: LinkId, code: Code, now: Instant) {
+    pub fn handle_dial_failed(&mut self, id: LinkId, reason: &Reason, now: Instant) {
         if let Some(address) = self.dials.remove(&id) {
-            self.candidates.handle_failure(&address, code, now);
+            self.candidates.handle_failure(&address, reason.code, now);
+            self.note_fault(&address, reason);
         }
         self.handle_deadline(now);
     }
@@ -196,8 +213,8 @@ impl Failover {
         self.handle_deadline(now);
     }
 
-    pub fn handle_closed(&mut self, id: LinkId, code: Code, now: Instant) {
-        self.forget(id, code, now);
+    pub fn handle_closed(&mut self, id: LinkId, reason: &Reason, now: Instant) {
+        self.forget(id, reason, now);
         self.handle_deadline(now);
     }
 
@@ -215,6 +232,15 @@ impl Failover {
             }
             self.handle_deadline(now);
         }
+    }
+
+    /// Replaces the primary by a new link to the same address. The old one serves until then, and drains afterwards.
+    pub fn redial(&mut self, now: Instant) {
+        if self.primary.is_some() && self.outdated().is_none() {
+            self.hold_dials(now);
+        }
+        self.first_current = LinkId(self.next_id);
+        self.handle_deadline(now);
     }
 
     /// An ancestor has seen this name at `epoch` already.
@@ -243,6 +269,7 @@ impl Failover {
             version: VERSION.into(),
             address: link.own_address.clone(),
             seal_key: None,
+            program: None,
         };
         self.actions.push_back(Action::Announce(*id, claim));
     }
@@ -252,10 +279,12 @@ impl Failover {
         if self.refused_at.is_some_and(|at| self.is_due(at + DUPLICATE_GRACE, now)) {
             self.leave_as_duplicate(now);
         }
+        self.review_assignment(now);
         self.update_seek(now);
         for id in self.links.keys().copied().collect::<Vec<_>>() {
             self.evaluate_trial(id, now);
         }
+        self.review_assignment(now);
         self.update_seek(now);
         self.dial(now);
     }
@@ -286,11 +315,31 @@ impl Failover {
         self.primary.is_none() || self.seek_at.is_some_and(|at| self.is_due(at, now))
     }
 
-    /// Whether the cluster is away, and `address` would take it home. If home is a root, so is any other root.
+    fn primary_link(&self) -> Option<&Uplink> {
+        self.links.get(&self.primary?)
+    }
+
+    /// The address of the primary, if that is to be replaced by a new link.
+    fn outdated(&self) -> Option<&ParentAddress> {
+        let is_outdated = !self.is_stale && self.primary.is_some_and(|id| id < self.first_current);
+        self.primary_link().filter(|_| is_outdated).map(|link| &link.address)
+    }
+
+    /// Delays the next dial at random, so that clusters which have the same cause to dial do not all come at once.
+    fn hold_dials(&mut self, now: Instant) {
+        self.hold_until = Some(now + Duration::from_millis(self.candidates.rng.u64(..MAX_JITTER_MILLIS)));
+    }
+
+    /// Whether the cluster is away, and `address` would take it home. If home is a root, so is any other root. During a
+    /// trial, the parent on trial counts as home.
     fn leads_home(&self, address: &ParentAddress) -> bool {
-        let (Some(link), Some(home)) = (self.primary.and_then(|id| self.links.get(&id)), self.candidates.home()) else {
-            return false;
-        };
+        let (Some(link), Some(home)) = (self.primary_link(), self.candidates.home()) else { return false };
+        if let Some(trial) = &self.trial {
+            return !trial.is_attached && self.candidates.trial_addresses().any(|it| it == address);
+        }
+        if let Some(name) = self.home_name() {
+            return link.parent != *name && self.candidates.kept_addresses().any(|it| it == address);
+        }
         match (link.address == *home, link.parent.is_root()) {
             (true, _) => false,
             (false, true) => address == home && !self.home_follows,
@@ -303,21 +352,28 @@ impl Failover {
         let Uplink { opened, reaches_root_since, .. } = *link;
         let (address, parent, has_path) = (link.address.clone(), link.parent.clone(), link.path.is_some());
         let (is_seeking, is_home) = (self.is_seeking(now), self.leads_home(&address));
-        if !is_seeking && !is_home {
+        let is_redial = self.outdated() == Some(&address);
+        let is_hurried = is_redial || self.trial.is_some() || self.hurry_until.is_some_and(|until| now < until);
+        if !is_seeking && !is_home && !is_redial {
             self.drop_link(id, self.moved_away(), now);
+        } else if let Some(name) = self.home_name().filter(|name| !is_seeking && !is_redial && **name != parent) {
+            let text = format!("{parent} answers in place of {name}; correct the --advertise of {name}");
+            self.drop_link(id, Reason::new(Code::WRONG_PARENT, text), now);
         } else if !has_path {
             if self.is_due(opened + PATH_DEADLINE, now) {
                 self.drop_link(id, Reason::new(Code::HELLO, format!("{parent} never sent its path")), now);
             }
         } else if let Some(since) = reaches_root_since {
-            if is_seeking || self.is_due(since + HOME_AFTER, now) {
+            if is_seeking || is_hurried || self.is_due(since + HOME_AFTER, now) {
                 self.attach(id, is_seeking, now);
             }
-        } else if self.primary.is_none() && self.candidates.is_configured(&address) {
+        } else if self.primary.is_none()
+            && (self.candidates.is_configured(&address) || self.candidates.home() == Some(&address))
+        {
             // Attaching without a path lets the tree form while the root is down, so it is complete when the root
             // returns.
             self.attach(id, true, now);
-        } else if !is_home {
+        } else if !is_home && !is_redial {
             self.drop_link(id, Reason::new(Code::NO_PATH, format!("{parent} has no path to the root either")), now);
             if self.primary.is_some() {
                 // While the root is down no candidate has a path, and each handshake costs bytes on a metered link.
@@ -342,7 +398,8 @@ impl Failover {
         self.update_path();
         self.seek_at.take_if(|_| self.own_path.reaches_root());
         self.update_seek(now);
-        self.candidates.handle_attached();
+        self.links.get(&id).inspect(|link| self.candidates.handle_attached(&link.address));
+        self.note_attached(now);
     }
 
     pub fn moved_away(&self) -> Reason {
@@ -365,27 +422,34 @@ impl Failover {
 
     fn drop_link(&mut self, id: LinkId, reason: Reason, now: Instant) {
         self.actions.push_back(Action::Close(id, reason.clone()));
-        self.forget(id, reason.code, now);
+        self.forget(id, &reason, now);
     }
 
-    fn forget(&mut self, id: LinkId, code: Code, now: Instant) {
+    fn forget(&mut self, id: LinkId, reason: &Reason, now: Instant) {
         let Some(link) = self.links.remove(&id) else { return };
-        self.candidates.handle_link_end(&link.address, now - link.opened, code, now);
+        self.candidates.handle_link_end(&link.address, now - link.opened, reason.code, now);
         if self.primary.take_if(|primary| *primary == id).is_some() {
             self.home_follows = false;
-            self.hold_until = Some(now + Duration::from_millis(self.candidates.rng.u64(..MAX_JITTER_MILLIS)));
+            self.hold_dials(now);
             self.update_path();
+            if self.awaits_root() {
+                return self.fail_trial(&link.address, reason);
+            }
         }
+        self.note_fault(&link.address, reason);
     }
 
     fn dial(&mut self, now: Instant) {
         let is_seeking = self.is_seeking(now);
         let mut wanted = self.candidates.targets();
-        wanted.retain(|target| is_seeking || self.leads_home(&target.address));
+        let is_redial = |target: &Target| self.outdated() == Some(&target.address);
+        wanted.retain(|target| is_seeking || is_redial(target) || self.leads_home(&target.address));
+        let replaced = self.outdated().and(self.primary);
         let unwanted = self.dials.extract_if(.., |_, address| wanted.iter().all(|target| target.address != *address));
         self.actions.extend(unwanted.map(|(id, _)| Action::AbortDial(id)));
         loop {
-            let in_use = || self.dials.values().chain(self.links.values().map(|link| &link.address));
+            let staying = || self.links.iter().filter(|(id, _)| Some(**id) != replaced).map(|(_, link)| &link.address);
+            let in_use = || self.dials.values().chain(staying());
             let free = wanted.iter().filter(|target| in_use().all(|address| *address != target.address));
             let is_waiting = !self.dials.is_empty() || self.links.values().any(|link| link.path.is_none());
             let staggered = self.last_dial.filter(|_| is_waiting).map(|last| last + STAGGER);
@@ -407,7 +471,8 @@ impl Failover {
         if let Some(link) = self.primary.and_then(|id| self.links.get(&id))
             && let Some(path) = &link.path
         {
-            if path.reaches_root() {
+            // Until a parent has passed its trial, the old candidates are the way back.
+            if path.reaches_root() && self.candidates.trial_addresses().all(|address| *address != link.address) {
                 self.candidates.learn(&self.name, &link.address, path);
             }
             // What a parent advertises may be hidden behind NAT, while the address that was dialled is known to work.

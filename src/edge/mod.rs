@@ -15,8 +15,10 @@ use crate::{
     },
 };
 
+pub mod assignment;
 pub mod candidates;
 mod check;
+mod control;
 pub mod core;
 mod dial;
 mod driver;
@@ -29,6 +31,8 @@ pub mod saved;
 pub mod status;
 
 use candidates::ParentCandidates;
+pub use control::Control;
+use control::Controlled;
 use dial::Connector;
 pub use driver::{Driver, SealMetrics};
 pub use enrolled::enrolled;
@@ -90,6 +94,8 @@ pub struct Edge {
     connector: Connector,
     candidates: ParentCandidates,
     status: Status,
+    control: Control,
+    controlled: Controlled,
     store: SiteStore,
     identity: Identity,
     saved: SavedState,
@@ -107,7 +113,11 @@ impl Edge {
         let stored = saved::load_with_retry::<Identity>(&store).await?;
         let damaged = |fault| StoreError::damaged(store.path_of::<Identity>().display().to_string(), fault);
         let (member, next_key) = stored.as_ref().map(Identity::open).transpose().map_err(damaged)?.unwrap_or_default();
-        let saved = store.load::<SavedState>().await?.unwrap_or_default();
+        let saved = store.load::<SavedState>().await?.unwrap_or_else(|| {
+            let mut saved = SavedState::default();
+            saved.parents.assignment.former = stored.as_ref().and_then(|identity| identity.parent.clone());
+            saved
+        });
         let name = match (&member, name, &token) {
             _ if parents.is_empty() => return Err(OpenError::NoParent),
             (Some(member), Some(asked), _) if asked != *member.name() => {
@@ -122,7 +132,10 @@ impl Edge {
         }
         member.iter().for_each(|member| saved.install_bundle(member.trust()));
         let known = if member.is_some() { saved.parents.clone() } else { candidates::KnownParents::default() };
+        let (control, controlled) = Control::pair();
         Ok(Self {
+            control,
+            controlled,
             status: Status::new(parents.clone(), metrics.clone()),
             candidates: ParentCandidates::new(parents, failover, known, u64::from_le_bytes(random())),
             connector: Connector { name, heartbeat, dialer, metrics },
@@ -141,9 +154,18 @@ impl Edge {
         &self.connector.name
     }
 
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
     /// `Ok` while the site has a path to the root, and otherwise what it waits for.
     pub fn status(&self) -> watch::Receiver<Result<(), String>> {
         self.status.subscribe()
+    }
+
+    /// Where the site last attached, unless that is one of its `-p` addresses.
+    pub fn other_parent(&self) -> watch::Receiver<Option<ParentAddress>> {
+        self.status.other_parent()
     }
 }
 

@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::candidates::KnownParents;
+use super::{assignment::KeptParent, candidates::KnownParents};
 use crate::{
     identity::{Certificate, Key, Member, Trust},
     message::ClusterName,
@@ -26,6 +26,9 @@ pub struct Identity {
     /// The name that `next_key` was made for. Copies of a disk that get names of their own must not share it, or each
     /// could pass for the others, and the removal of one would cut off all.
     pub next_name: Option<ClusterName>,
+    /// The parent that the root has moved it to. A new pod has only this document, and its `-p` addresses may be dead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<KeptParent>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ const MAX_FAILURES: usize = 32;
 
 pub struct Status {
     ready: watch::Sender<Result<(), String>>,
+    other_parent: watch::Sender<Option<ParentAddress>>,
     failures: BTreeMap<ParentAddress, Reason>,
     configured: Vec<ParentAddress>,
     metrics: tunnel::Metrics,
@@ -21,13 +22,18 @@ pub struct Status {
 
 impl Status {
     pub fn new(configured: Vec<ParentAddress>, metrics: tunnel::Metrics) -> Self {
-        let status = Self { ready: watch::Sender::new(Ok(())), failures: BTreeMap::new(), configured, metrics };
+        let (ready, other_parent) = (watch::Sender::new(Ok(())), watch::Sender::new(None));
+        let status = Self { ready, other_parent, failures: BTreeMap::new(), configured, metrics };
         status.set_detached();
         status
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Result<(), String>> {
         self.ready.subscribe()
+    }
+
+    pub fn other_parent(&self) -> watch::Receiver<Option<ParentAddress>> {
+        self.other_parent.subscribe()
     }
 
     pub fn set(&self, ready: Result<(), String>) {
@@ -80,6 +86,7 @@ impl Status {
 
     /// Failures at learned addresses are forgotten too, as the next outage may have other candidates.
     pub fn succeeded(&mut self, address: &ParentAddress) {
+        self.other_parent.send_replace((!self.configured.contains(address)).then(|| address.clone()));
         self.failures.retain(|failed, _| failed != address && self.configured.contains(failed));
     }
 }

@@ -19,6 +19,7 @@ impl Fleet {
         for cluster in &mut clusters {
             self.inventory.describe(caller, cluster, with_inventory);
             self.settings.describe(caller, cluster);
+            self.upgrades.describe(caller, cluster);
         }
         clusters
     }
@@ -31,6 +32,7 @@ impl Fleet {
         let mut detail = self.registry.detail(caller, name)?;
         self.inventory.describe(caller, &mut detail.cluster, true);
         self.settings.describe(caller, &mut detail.cluster);
+        self.upgrades.describe(caller, &mut detail.cluster);
         Ok(detail)
     }
 
@@ -44,10 +46,10 @@ impl Fleet {
         self.registry.subscribe()
     }
 
-    /// As [`Fleet::subscribe`], and also when its inventory rows change.
+    /// As [`Fleet::subscribe`], and also when its inventory rows, its upgrade or its settings change.
     pub fn subscribe_all(&self) -> Subscription {
         let subscription = self.subscribe();
-        self.inventory.row_subscribers().add(&subscription);
+        self.registry.detail_subscribers().add(&subscription);
         subscription
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
-use super::Dispatch;
+use super::{Dispatch, Refusal};
 use crate::{
     admission::Owner,
     content::{Content, Source},
@@ -18,6 +18,7 @@ use crate::{
     },
     pipe::Pipe,
     services::{FetchFromRoot, FetchFromSite, Report},
+    single_flight::SingleFlight,
     store::{Record, Store},
 };
 
@@ -37,6 +38,25 @@ pub struct Origin {
     store: Arc<dyn Store>,
     /// Made when it is first needed, as a root whose disk is full must still start.
     secret: Arc<OnceCell<Secret>>,
+    publishing: Arc<SingleFlight<String, Result<ContentRef, Reason>>>,
+    /// Two things are made at a time, as each is in memory meanwhile, with what it is made from.
+    turns: Arc<Semaphore>,
+}
+
+fn stopping() -> Reason {
+    Reason::new(Code::SHUTDOWN, "the root is stopping")
+}
+
+/// Keeps long work off the thread that serves the links.
+pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Reason> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| stopping())
+}
+
+/// The same, for an operator's call.
+pub async fn compute_or_refuse<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    compute(work).await.map_err(|_| Refusal::not_leader())?
 }
 
 struct FromSite(Dispatch, ClusterName);
@@ -67,7 +87,7 @@ impl Origin {
             serving.into_iter().for_each(|serving| dispatch.registry().term().spawn(serving));
             Ok(())
         });
-        Self { content, store, secret: Arc::default() }
+        Self { content, store, secret: Arc::default(), publishing: Arc::default(), turns: Arc::new(Semaphore::new(2)) }
     }
 
     /// The secret for one thing, which `purpose` names. Every leader derives the same, and so makes the same pieces.
@@ -88,6 +108,26 @@ impl Origin {
     pub async fn recall(&self, name: Digest) -> Option<ContentRef> {
         let content = self.content.cache().recall(name).await?;
         self.content.keep(content).await.then_some(content)
+    }
+
+    /// The content that `subject` names. It is made only if the cache lacks it, and once for all who ask meanwhile.
+    pub async fn publish_once(
+        &self,
+        subject: String,
+        make: impl Future<Output = Result<Bytes, Reason>> + Send + 'static,
+    ) -> Result<ContentRef, Reason> {
+        let (origin, key) = (self.clone(), subject.clone());
+        let publish = async move {
+            let memo = origin.memo_name(&subject).await?;
+            if let Some(content) = origin.recall(memo).await {
+                return Ok(content);
+            }
+            let _turn = origin.turns.acquire().await;
+            let content = origin.content.write(origin.secret(&subject).await?, &make.await?).await?;
+            origin.content.cache().remember(memo, &content).await;
+            Ok(content)
+        };
+        self.publishing.run(key, publish).await.unwrap_or_else(|| Err(stopping()))
     }
 
     /// Loads what a site has published. The pieces that an earlier try got are not fetched again.

@@ -73,6 +73,7 @@ fn record_probe(registry: &Registry, name: &ClusterName, probe: Option<Result<St
                 version: None,
                 address: None,
                 seal_key: None,
+                program: None,
             };
             core.attach(name, attachment, Timestamp::now());
         }
@@ -137,7 +138,7 @@ impl Imports {
     fn run(&self, name: &ClusterName, kube: Kube) -> Shim {
         let (exposed, max_answer) = (Default::default(), self.max_answer);
         // What it knows of the apps is lost with the process too, and the rollouts then tell it again.
-        let apps = Reconciler::start_empty(reconciler::kubernetes(kube.clone()), Arc::new(self.library.clone()));
+        let apps = Reconciler::start_empty(reconciler::kubernetes(kube.clone(), None), Arc::new(self.library.clone()));
         apps.announce();
         let shim = Shim::new(shim::Config { name: name.clone(), kube: Some(kube), exposed, max_answer });
         shim.set_path(vec![ClusterName::root(), name.clone()]);

@@ -20,6 +20,7 @@ pub struct Metrics {
     pub(super) failed_writes: Counter,
     pub rejections: Rejections,
     pub(super) apps: super::apps::Gauges,
+    pub(super) upgrades: super::upgrades::Gauges,
     pub(super) gauges: super::inventory::Gauges,
 }
 
@@ -42,6 +43,7 @@ impl Metrics {
         registry.register("registry_write_failures", "Failed writes of the registry", metrics.failed_writes.clone());
         registry.register_collector(Box::new(metrics.gauges.clone()));
         registry.register_collector(Box::new(metrics.apps.clone()));
+        registry.register_collector(Box::new(metrics.upgrades.clone()));
         metrics
     }
 

@@ -17,6 +17,7 @@ mod keys;
 mod metrics;
 mod refusal;
 pub mod registry;
+pub mod rollouts;
 mod roots;
 mod settings;
 mod subscription;
@@ -25,6 +26,7 @@ pub mod tasks;
 mod term;
 mod time;
 pub mod types;
+pub mod upgrades;
 mod writer;
 
 use std::{ops::Deref, path::PathBuf, sync::Arc};
@@ -46,7 +48,7 @@ pub use self::{
 };
 use self::{
     apps::Apps, content::Origin, images::Images, imports::Imports, inventory::Inventory, settings::Settings,
-    tasks::Tasks, writer::Persistent,
+    tasks::Tasks, upgrades::Upgrades, writer::Persistent,
 };
 use crate::{
     channel::UpperHalf,
@@ -90,6 +92,7 @@ pub struct Parts {
     pub settings: Settings,
     pub images: Images,
     pub apps: Apps,
+    pub upgrades: Upgrades,
 }
 
 #[derive(Clone)]
@@ -114,9 +117,9 @@ impl Fleet {
         let seal = RootSeal::new(config.metrics.rejections.clone());
         let registry = Registry::load(&config, term.clone(), writer.clone(), access.clone(), seal.public_key()).await?;
         let tasks = Tasks::load(&config).await?;
-        let (settings, images) =
-            (settings::Records::load(&*config.store).await?, images::Records::load(&*config.store, &registry).await?);
-        let apps = apps::State::load(&*config.store).await?;
+        let settings = settings::Records::load(&*config.store, &registry).await?;
+        let images = images::Records::load(&*config.store, &registry).await?;
+        let (apps, upgrades) = (apps::State::load(&*config.store).await?, upgrades::State::load(&*config.store).await?);
         // Nothing below can fail, so no task is left running for a term that never began.
         let dispatch = Dispatch::start(&config, &registry, &budgets, seal, half).await;
         registry.serve_reports(&dispatch);
@@ -125,6 +128,7 @@ impl Fleet {
         let origin = Origin::start(config.content.clone(), config.store.clone(), &dispatch);
         let images = Images::start(&config, images, origin.clone(), &dispatch, writer.clone());
         let apps = Apps::start(&config, apps, origin.clone(), &dispatch, (access.clone(), settings.clone()));
+        let upgrades = Upgrades::start(&config, upgrades, origin.clone(), &dispatch, settings.clone());
         let imports = Imports::start(&config, &dispatch, &budgets, apps.library().clone());
         let fleet = Self(Arc::new(Parts {
             term,
@@ -141,6 +145,7 @@ impl Fleet {
             settings,
             images,
             apps,
+            upgrades,
         }));
         // This write may fail: a root whose disk is full still serves the clusters that it has.
         fleet.writer.write(&fleet.persistent()).await;
@@ -151,8 +156,8 @@ impl Fleet {
         Ok(fleet)
     }
 
-    fn persistent(&self) -> [&dyn Persistent; 6] {
-        [&self.registry, &self.access, &self.audit, &self.settings, &self.images, &self.apps]
+    fn persistent(&self) -> [&dyn Persistent; 7] {
+        [&self.registry, &self.access, &self.audit, &self.settings, &self.images, &self.apps, &self.upgrades]
     }
 
     /// Ends the term, after saving what is left if the lease still holds.

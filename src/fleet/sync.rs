@@ -82,6 +82,12 @@ impl<S: Service> Syncer<S> {
         }
     }
 
+    /// Sends the request even if the site has taken it already, because its response would be another now.
+    pub fn resend(&self, site: &ClusterName) {
+        self.0.taken.lock().remove(site);
+        self.wake(site);
+    }
+
     async fn run(self, site: ClusterName) {
         let mut pause = FIRST_PAUSE;
         while self.take_wake(&site) {

@@ -176,7 +176,16 @@ impl Rig {
 
 fn claim(name: &ClusterName) -> Claim {
     let (parent, process) = (ClusterName::root(), crate::message::ProcessId(1));
-    Claim { name: name.clone(), parent, process, epoch: 1, version: String::new(), address: None, seal_key: None }
+    Claim {
+        name: name.clone(),
+        parent,
+        process,
+        epoch: 1,
+        version: String::new(),
+        address: None,
+        seal_key: None,
+        program: None,
+    }
 }
 
 /// Leaves out the root's path, and the pulls of inventory that follow each attachment.

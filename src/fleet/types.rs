@@ -13,8 +13,9 @@ pub use super::inventory::types::*;
 use super::{Span, Timestamp};
 use crate::{
     limits::MAX_NAME_BYTES,
-    message::{ClusterName, app::AppName},
+    message::{ClusterName, app::AppName, release::ReleaseId},
     net::Address,
+    rollout::ClusterState,
     selector::Labels,
 };
 
@@ -104,6 +105,20 @@ pub struct Cluster {
     pub labels: Labels,
     /// The release that it last ran.
     pub version: Option<String>,
+    /// The SHA-256 of the file that it last ran. Null for release 0.1.0, and for a cluster without a controller.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub binary: Option<String>,
+    /// Whether it takes releases from the root.
+    #[serde(default)]
+    pub accepts_upgrades: bool,
+    /// The builds that it needs, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<String>,
+    /// The upgrade that it has yet to finish, has failed or cannot take.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub upgrade: Option<ClusterUpgrade>,
     /// When it last came online or went offline.
     pub since: Timestamp,
     /// Why it is offline.
@@ -149,6 +164,19 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterUpgrade {
+    pub release: ReleaseId,
+    /// Of that release.
+    pub version: String,
+    /// `healthy` only while it soaks.
+    pub state: ClusterState,
+    /// Why it has failed or is skipped.
+    pub error: Option<String>,
+    /// What it is doing or waiting for.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Maintenance {
     /// When it ends by itself.
     pub until: Timestamp,
@@ -171,8 +199,9 @@ pub struct Setting {
 #[serde(deny_unknown_fields)]
 pub struct NewSettings {
     pub targets: Targets,
-    /// `transfer-rate` in bytes a second, such as `256KiB`; `time-zone`, an IANA name; `maintenance`, a duration from
-    /// now or `off`. Null unsets a key.
+    /// `parent`, a cluster's name or an address; `heartbeat`, a duration; `inventory`, kinds with commas between,
+    /// `all` or `none`; `log-level`, a number; `transfer-rate` in bytes a second, such as `256KiB`; `time-zone`, an
+    /// IANA name; `maintenance`, a duration from now or `off`. Null unsets a key.
     pub settings: BTreeMap<String, Option<String>>,
     /// Why the maintenance begins.
     #[serde(default, skip_serializing_if = "Option::is_none")]

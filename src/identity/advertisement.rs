@@ -78,6 +78,7 @@ mod tests {
             version: "1".into(),
             address: None,
             seal_key: Some(crate::message::SealKey([7; 32])),
+            program: None,
         };
         let trust = relay.trust();
         let advertisement = trust.check(shop.sign_claim(&claim)).unwrap();

@@ -1,5 +1,7 @@
 //! Route advertisements: a cluster's signed word on where it is attached.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +10,7 @@ use crate::{
         ClusterName, Reason, SealKey,
         codec::{self, Malformed},
         reason::printable,
+        release::Program,
     },
     net::Address,
 };
@@ -41,17 +44,20 @@ pub struct Claim {
     /// Travels as an extension. Release 0.1.0 has none.
     #[serde(skip)]
     pub seal_key: Option<SealKey>,
+    /// In the same extension.
+    #[serde(skip)]
+    pub program: Option<Arc<Program>>,
 }
 
 impl Claim {
     pub fn encode(&self) -> Bytes {
         let mut bytes = Vec::new();
-        codec::append_extended(self, self.seal_key, &mut bytes);
+        codec::append_extended(self, (self.seal_key, self.program.clone()), &mut bytes);
         bytes.into()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        codec::decode_extended(bytes).map(|(claim, seal_key)| Self { seal_key, ..claim })
+        codec::decode_extended(bytes).map(|(claim, (seal_key, program))| Self { seal_key, program, ..claim })
     }
 }
 

@@ -82,6 +82,10 @@ impl Kind {
     pub const CONTENT_FROM_SITE: Self = Self(292);
     /// Request, all of a site's settings from the root.
     pub const SETTINGS: Self = Self(293);
+    /// Report, empty: the answer to [`Kind::SETTINGS`] would be another now. Repeated until that request comes.
+    pub const SETTINGS_NEWS: Self = Self(310);
+    /// Hop down, empty: the sender has a new heartbeat, so a child that takes its parent's should dial again.
+    pub const NEW_HEARTBEAT: Self = Self(311);
     /// Report, empty. Its stream brings the registries that the site may pull from.
     pub const REGISTRIES: Self = Self(294);
     /// Report, an image's name. Its stream brings the content of the manifest.
@@ -98,6 +102,12 @@ impl Kind {
     pub const APPS_NEWS: Self = Self(302);
     /// Report, the digest of an app's objects. Its stream brings their content.
     pub const APP_OBJECTS: Self = Self(303);
+    /// Request, an order for a site's own upgrade. Answered by how that stands.
+    pub const UPGRADE_SYNC: Self = Self(304);
+    /// Report, empty: the site wants such a request. Repeated until one comes.
+    pub const UPGRADE_NEWS: Self = Self(305);
+    /// Report, the digest of a release's file. Its stream brings the content of that.
+    pub const BUILD: Self = Self(306);
 
     /// Kinds below 256 keep the tree together, so a link sends them before all else, in order.
     pub fn is_control(self) -> bool {

@@ -14,6 +14,7 @@ mod name;
 mod owner;
 pub mod payload;
 mod reason;
+pub mod release;
 pub mod sealed;
 pub mod stream;
 pub mod task;

@@ -75,6 +75,10 @@ struct Shared {
     refusal_log: Mutex<RateLimiter<60>>,
 }
 
+pub async fn check_stored(store: &SiteStore) -> Result<(), crate::store::StoreError> {
+    store.load::<catalog::Catalog>().await.map(drop)
+}
+
 impl Mirror {
     pub async fn start(listener: TcpListener, config: Config) -> Self {
         // Unlike an identity, all of it can be had again, and a site with nobody there must not stay down for it.

@@ -16,7 +16,10 @@ use crate::{
     cluster::{Acceptor, ForeignAcceptor, HandshakeLimiter, RootClient, Upstream},
     message::{Code, Kind, Reason, codec},
     pipe::Pipe,
-    tunnel::transport::{self, Accepted, Upgrade},
+    tunnel::{
+        SharedHeartbeat,
+        transport::{self, Accepted, Upgrade},
+    },
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
@@ -26,7 +29,7 @@ const ROOT_DEADLINE: Duration = Duration::from_secs(15);
 /// Takes the plain children of an enrolled cluster. The root admits each, and its link is carried there as a stream.
 pub struct ChildAcceptor {
     is_insecure: bool,
-    heartbeat: Duration,
+    heartbeat: SharedHeartbeat,
     budgets: Arc<Budgets>,
     /// Anyone may dial, so these two have an owner for each IP address.
     children: Budget,
@@ -35,7 +38,8 @@ pub struct ChildAcceptor {
 
 impl ChildAcceptor {
     /// Without `is_insecure` it only tells each plain child why it is refused.
-    pub fn new(is_insecure: bool, heartbeat: Duration, budgets: Arc<Budgets>) -> Self {
+    pub fn new(is_insecure: bool, heartbeat: impl Into<SharedHeartbeat>, budgets: Arc<Budgets>) -> Self {
+        let heartbeat = heartbeat.into();
         let children = Budget::new("plain children of this parent", 4096);
         Self { is_insecure, heartbeat, budgets, children, hellos: Budget::new("hellos that wait for the root", 16) }
     }
@@ -67,7 +71,7 @@ impl ChildAcceptor {
             Err(reason) => return Err(incoming.refuse(reason).await),
         };
         let account = self.budgets.of_peer(child.as_str());
-        let link = incoming.accept(KeepAlive::of(self.heartbeat), account.clone()).await?;
+        let link = incoming.accept(KeepAlive::of(self.heartbeat.get()), account.clone()).await?;
         tracing::info!(%child, %from, "a plain child connected");
         tokio::spawn(async move {
             let reason = link.splice(stream::start(pipe, account)).await;

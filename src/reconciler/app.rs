@@ -3,19 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Deref,
-    sync::{Arc, LazyLock},
-    time::Duration,
+    sync::Arc,
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Site, deployer::Owned};
 use crate::{
-    identity::unix_now,
     message::{
         app::{AppName, Drift},
         content::Digest,
@@ -23,15 +21,10 @@ use crate::{
     rollout::{Installation, Order},
     services::apps::{AppReport, Release, RevisionId, Uninstall},
     store::{Folder, StoreError},
+    timer::steady_date,
 };
 
-const VERSION: u32 = 1;
-
-/// The date when the process started, and the time since. No deadline moves when the date is set.
-pub fn now() -> Duration {
-    static START: LazyLock<(Duration, Instant)> = LazyLock::new(|| (unix_now(), Instant::now()));
-    START.0 + START.1.elapsed()
-}
+pub const VERSION: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -99,7 +92,7 @@ impl App {
     /// `files` are those of the whole folder.
     pub(super) async fn load(site: &Arc<Site>, name: &AppName, files: &[String]) -> Result<AppHandle, StoreError> {
         let mut record: Record = site.folder.load(&record_file(name), VERSION).await?.unwrap_or_default();
-        record.installation.restart(now());
+        record.installation.restart(steady_date());
         let digest =
             |file: &str| Digest::from_hex(file.strip_prefix(name.as_str())?.strip_prefix('.')?.strip_suffix(".zst")?);
         let objects = files.iter().filter_map(|file| Some((file.clone(), digest(file)?)));
@@ -152,7 +145,7 @@ impl App {
                 order.recovery.iter().filter(|_| is_blank).flat_map(|it| it.applied.iter().chain(&it.healthy)).cloned(),
             );
             record.recovered.dedup();
-            record.installation.handle_order(order, now());
+            record.installation.handle_order(order, steady_date());
         });
         // The answer to an order always holds the app, so that the root learns what became of it.
         self.state.lock().serial = self.site.news.add();

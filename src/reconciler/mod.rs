@@ -6,7 +6,6 @@
 mod app;
 mod deployer;
 mod kubernetes;
-mod news;
 mod objects;
 mod session;
 mod staging;
@@ -21,26 +20,23 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::warn;
 
+use self::app::{App, AppHandle};
 #[cfg(any(test, feature = "bench"))]
 pub use self::deployer::{Fault, Inspection, Journal, Occasion, Rendered};
-use self::{
-    app::{App, AppHandle},
-    news::News,
-};
 pub use self::{
     deployer::Deployer,
-    kubernetes::deployer as kubernetes,
-    objects::{Fetched, FromRoot, ObjectSource, Progress},
+    kubernetes::{OwnSite, TRIAL_PARENT_VARIABLE, TRIAL_VARIABLE, deployer as kubernetes},
+    objects::{Fetched, ObjectSource},
 };
 use crate::{
     identity::random,
     message::{Code, app::AppName, payload::NoAnswer},
     services::{
-        Handler, Outcome, Reporter, Services,
+        Handler, News, Outcome, Reporter, Services,
         apps::{AppChanges, AppOrders, AppsChanged, Cursor, SyncApps},
         images::ImageStore,
     },
-    store::Folder,
+    store::{Folder, StoreError},
 };
 
 /// Within a site's data folder.
@@ -134,6 +130,15 @@ impl Reconciler {
     pub fn serve_root(self, services: Services) -> Services {
         services.serve::<SyncApps>(self.clone()).report::<AppsChanged>(self)
     }
+}
+
+/// The faults of the stored apps.
+pub async fn check_stored(folder: &Folder) -> Vec<StoreError> {
+    let mut faults = Vec::new();
+    for file in folder.names().await.unwrap_or_default().iter().filter(|file| App::name_of(file).is_some()) {
+        faults.extend(folder.load::<app::Record>(file, app::VERSION).await.err());
+    }
+    faults
 }
 
 impl Handler<SyncApps> for Reconciler {

@@ -1,32 +1,23 @@
 //! Gets the objects of a revision: from the site's disk, or else from the root, as a difference from those that it has.
 
-use std::time::Duration;
-
-use futures::{TryStreamExt, future::BoxFuture};
+use futures::future::BoxFuture;
 
 use super::{
     app::App,
     deployer::{Fault, Rendered},
 };
 use crate::{
-    channel::Uplink,
     compression,
-    content::Content,
     manifest::{self, Manifests, Redactor},
-    message::{Code, Reason, app::AppName, content::Digest},
+    message::{Reason, app::AppName, content::Digest},
     services::{
+        FromRoot, Progress,
         apps::{LocateObjects, ObjectsRequest, Release},
-        ask,
     },
 };
 
-/// A patch of what does not shrink is a little longer than that.
-const MAX_PATCH_BYTES: u64 = (manifest::MAX_BYTES + manifest::MAX_BYTES / 64) as u64;
-const QUERY_DEADLINE: Duration = Duration::from_secs(120);
 /// Less than this is unpacked and parsed in a few milliseconds, which is not worth a thread.
 const LARGE_BYTES: usize = 32 * 1024;
-
-pub type Progress<'a> = &'a (dyn Fn(u64) + Send + Sync);
 
 pub struct Fetched {
     /// The encoded objects, not yet verified.
@@ -46,11 +37,6 @@ pub trait ObjectSource: Send + Sync {
     ) -> BoxFuture<'a, Result<Fetched, Reason>>;
 }
 
-pub struct FromRoot {
-    pub uplink: Uplink,
-    pub content: Content,
-}
-
 impl ObjectSource for FromRoot {
     fn fetch<'a>(
         &'a self,
@@ -60,19 +46,9 @@ impl ObjectSource for FromRoot {
         progress: Progress<'a>,
     ) -> BoxFuture<'a, Result<Fetched, Reason>> {
         Box::pin(async move {
-            let _ = self.uplink.status.clone().wait_for(Result::is_ok).await;
             let request = ObjectsRequest { app: app.clone(), objects, base: base.as_ref().map(|(digest, _)| *digest) };
-            let located = tokio::time::timeout(QUERY_DEADLINE, ask::<LocateObjects>(&self.uplink, &request)).await;
-            let located = located.map_err(|_| Reason::new(Code::TIMEOUT, "the root has not answered"))??;
-            if located.content.size > MAX_PATCH_BYTES {
-                return Err(Reason::new(Code::TOO_LARGE, "the app is past this release's limit; upgrade the site"));
-            }
-            let (mut patch, mut pieces) = (Vec::new(), self.content.read(located.content, 0));
-            while let Some(piece) = pieces.try_next().await? {
-                patch.extend_from_slice(&piece);
-                progress(patch.len() as u64);
-            }
-            let base = base.filter(|_| located.has_base).map(|(_, base)| base).unwrap_or_default();
+            let (patch, has_base) = self.patch::<LocateObjects>(&request, manifest::MAX_BYTES, progress).await?;
+            let base = base.filter(|_| has_base).map(|(_, base)| base).unwrap_or_default();
             compute(patch.len() + base.len() / 8, move || {
                 let objects = compression::apply_patch(&base, &patch, manifest::MAX_BYTES)?;
                 Ok(Fetched { objects, packed: base.is_empty().then_some(patch) })

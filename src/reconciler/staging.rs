@@ -1,20 +1,14 @@
 //! Fetches what the root offers, objects and images, so that the go-ahead finds all of it at the site.
 
-use std::time::Duration;
-
-use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
 use super::{app::App, deployer::Fault, kubernetes, session::retry};
 use crate::{
     message::Reason,
     rollout::{Attempt, Staging},
-    services::apps::Release,
+    services::{StallWatch, apps::Release},
     text,
 };
-
-/// A transfer that brings nothing for this long no longer holds up its wave.
-const STALLED_AFTER: Duration = Duration::from_secs(60);
 
 impl App {
     pub(super) async fn stage_offers(&self) {
@@ -38,8 +32,8 @@ impl App {
 
     async fn stage(&self, attempt: Attempt, release: &Release) {
         let report = |progress| self.update(|record| record.installation.handle_staging(attempt, progress));
-        let (bytes, hindrance) = (watch::Sender::new(0), parking_lot::Mutex::new(None));
-        let progress = |held: u64| _ = bytes.send_if_modified(|last| std::mem::replace(last, held) != held);
+        let watch = StallWatch::default();
+        let progress = |held| watch.progress(held);
         let fetch = async || {
             if let Err(fault) = self.site.deployer.probe().await {
                 report(Staging::Stalled(text::line(&fault.to_string())));
@@ -59,27 +53,16 @@ impl App {
             });
             self.pin_images().await;
             let note = |held, cause: Option<Reason>| {
-                *hindrance.lock() = cause.map(|cause| redactor.redact(&cause.to_string()));
+                watch.set_hindrance(cause.map(|cause| redactor.redact(&cause.to_string())));
                 progress(held);
             };
             store.fetch(&images, &note).await.map_err(|reason| Fault::Final(redactor.redact(&reason.to_string())))?;
             self.pin_images().await;
             Ok(())
         };
-        let watch_for_stalls = async {
-            let mut arrivals = bytes.subscribe();
-            loop {
-                report(match timeout(STALLED_AFTER, arrivals.changed()).await {
-                    Ok(_) => Staging::Fetching,
-                    Err(_) => {
-                        Staging::Stalled(hindrance.lock().clone().unwrap_or_else(|| "its transfer has stalled".into()))
-                    }
-                });
-            }
-        };
         let fetched = tokio::select! {
-            fetched = retry(&fetch, |cause| *hindrance.lock() = Some(cause)) => fetched,
-            () = watch_for_stalls => return,
+            fetched = retry(&fetch, |cause| watch.set_hindrance(Some(cause))) => fetched,
+            never = watch.run(report) => match never {},
         };
         if let Err(error) = &fetched {
             warn!(app = %self.name, revision = release.target.revision.number, %error, "cannot take a revision");

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{
-    app::{App, now},
+    app::App,
     deployer::{Fault, Inspection, Occasion},
     session::retry,
 };
@@ -15,6 +15,7 @@ use crate::{
     message::app::{Drift, DriftMode},
     rollout::{Offer, Phase, Target, Work},
     services::apps::{Release, RevisionId, Uninstall},
+    timer::steady_date,
 };
 
 const SOAK_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,8 +37,8 @@ impl App {
         loop {
             let due = self.read(|record| record.installation.poll_deadline());
             let changed = self.until(|record| record.installation.poll_deadline() != due);
-            if timeout(due.unwrap_or(Duration::MAX).saturating_sub(now()), changed).await.is_err() {
-                self.update(|record| record.installation.handle_deadline(now()));
+            if timeout(due.unwrap_or(Duration::MAX).saturating_sub(steady_date()), changed).await.is_err() {
+                self.update(|record| record.installation.handle_deadline(steady_date()));
             }
         }
     }
@@ -110,25 +111,25 @@ impl App {
         };
         let outcome = retry(&attempt, |cause| self.note_trouble(cause)).await;
         self.update(|record| match outcome {
-            Ok(()) => record.installation.handle_applied(now()),
+            Ok(()) => record.installation.handle_applied(steady_date()),
             Err(error) => record.installation.handle_failure(error),
         });
     }
 
     async fn soak(&self, release: &Release) {
-        let mut checked_drift = now();
+        let mut checked_drift = steady_date();
         for round in 1.. {
             // A long soak need not be watched as closely as its start.
             sleep((SOAK_INTERVAL * (1 + round / 30)).min(WATCH_INTERVAL / 4)).await;
-            let checks_drift = now() >= checked_drift + WATCH_INTERVAL;
+            let checks_drift = steady_date() >= checked_drift + WATCH_INTERVAL;
             let mode = if checks_drift { release.drift } else { DriftMode::Off };
             let mut found = async { self.open(release, true).await?.inspect(mode).await }.await;
             if let (Ok(found), true) = (&mut found, checks_drift) {
-                checked_drift = now();
+                checked_drift = steady_date();
                 self.note_drift(std::mem::take(&mut found.drift));
             }
             let trouble = found.map_or_else(|fault| Some(fault.to_string()), |found| found.unhealthy);
-            self.update(|record| record.installation.handle_health(trouble, now()));
+            self.update(|record| record.installation.handle_health(trouble, steady_date()));
         }
     }
 
@@ -167,7 +168,7 @@ impl App {
             };
             // Something that fights back is repaired at the usual pace.
             is_settled = !is_settled || drift.iter().all(|drift| !drift.repaired);
-            self.update(|record| record.installation.handle_health(unhealthy, now()));
+            self.update(|record| record.installation.handle_health(unhealthy, steady_date()));
             self.note_drift(drift);
         }
     }

@@ -19,6 +19,14 @@ pub trait Clusters<R> {
     fn labels(&self, cluster: &ClusterName) -> Option<&Labels>;
     fn is_in_maintenance(&self, cluster: &ClusterName) -> bool;
     fn is_open(&self, cluster: &ClusterName, window: &Window) -> bool;
+    /// A driver that must keep some trials apart says no here, and has each staged cluster reviewed in its turn.
+    fn has_turn(&self, _: &ClusterName) -> bool {
+        true
+    }
+    /// Whether its failure would affect other clusters. A counted wave takes those last.
+    fn has_dependants(&self, _: &ClusterName) -> bool {
+        false
+    }
     /// A hash of the cluster's values for the revision, or `None` if that does not target it.
     fn inputs(&self, cluster: &ClusterName, revision: &R) -> Option<u64>;
     /// Why the cluster cannot be given the revision.

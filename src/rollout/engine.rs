@@ -41,6 +41,11 @@ pub struct Changes<R, X> {
 impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     /// Call [`Rollout::start`] next.
     pub fn new(revision: R) -> Self {
+        Self::after(revision, 0)
+    }
+
+    /// The same, for one whose clusters must not mistake it for an earlier one that has had this serial.
+    pub fn after(revision: R, serial: u64) -> Self {
         let head = Head {
             revision,
             completed: None,
@@ -51,7 +56,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             is_deleted: false,
             state: RolloutState::Halted,
             cause: None,
-            serial: 0,
+            serial,
             completed_serial: 0,
             is_rollback: false,
             is_restored: false,
@@ -73,6 +78,11 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
 
     pub fn placements(&self) -> &BTreeMap<ClusterName, Placement<R, X>> {
         &self.placements
+    }
+
+    /// The clusters that may be waiting for their go-ahead.
+    pub fn staged(&self) -> impl Iterator<Item = &ClusterName> {
+        self.staged.iter().filter(|name| self.placements.get(*name).is_some_and(|it| it.offer.is_some()))
     }
 
     pub fn take_changes(&mut self) -> Changes<R, X> {

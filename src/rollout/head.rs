@@ -92,6 +92,14 @@ impl<R> Head<R> {
         self.state == RolloutState::Complete || (self.is_running() && wave.is_some_and(|wave| wave <= self.wave))
     }
 
+    pub(super) fn is_open(&self, name: &ClusterName, fleet: &impl Clusters<R>) -> bool {
+        self.policy.windows.is_empty() || self.policy.windows.iter().any(|window| fleet.is_open(name, window))
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
     pub(super) fn next_serial(&mut self, now: Duration) {
         self.serial = self.serial.saturating_add(1).max(now.as_millis() as u64);
     }
@@ -105,7 +113,7 @@ impl<R: Clone + PartialEq> Head<R> {
                 attempt.rollout >= self.serial
                     && placement.derived.wanted.as_ref().is_none_or(|it| it == target || it.revision != target.revision)
             }
-            false => placement.derived.wanted.as_ref() == Some(target),
+            false => placement.derived.wanted.as_ref() == Some(target) && attempt.number > placement.excused,
         }
     }
 
@@ -154,11 +162,10 @@ impl<R: Clone + PartialEq> Head<R> {
         let is_rollback = placement.must_return
             && wanted.as_ref().is_some_and(|it| it.1 <= self.completed_serial || self.is_rollback);
         let is_paused = self.state == RolloutState::Paused && wanted.as_ref().is_some_and(|it| it.1 == self.serial);
-        let windows = &self.policy.windows;
         let may_start = fleet.presence(name) == Some(Presence::Online)
             && !fleet.is_in_maintenance(name)
             && !is_paused
-            && (is_rollback || windows.is_empty() || windows.iter().any(|window| fleet.is_open(name, window)));
+            && (is_rollback || self.is_open(name, fleet));
         let granted = placement.go_ahead.as_ref().map(|it| &it.offer.target);
         // A cluster that is ahead has no wanted revision, so a halt or a newer revision also ends its go-ahead.
         placement.derived.may_send_start &= may_start && granted == placement.derived.wanted.as_ref();
@@ -182,7 +189,7 @@ impl<R: Clone + PartialEq> Head<R> {
                 Some(Offer { attempt: Attempt { rollout, number: placement.next_number(now) }, target, terms });
         }
         let is_ready = placement.staging() == Some(&Staging::Ready) && !placement.derived.has_lost_disk;
-        if let Some(offer) = placement.offer.take_if(|_| is_ready && may_start) {
+        if let Some(offer) = placement.offer.take_if(|_| is_ready && may_start && fleet.has_turn(name)) {
             let healthy = placement.status.as_ref().and_then(|status| status.healthy.as_ref()).map(|it| &it.revision);
             if let Some(healthy) =
                 healthy.filter(|healthy| **healthy != offer.target.revision && !placement.must_return)

@@ -12,6 +12,7 @@ mod protocol;
 mod show;
 mod site;
 mod state;
+mod trials;
 mod waves;
 mod window;
 
@@ -27,5 +28,6 @@ pub use self::{
     show::Shown,
     site::{Installation, Work},
     state::{ClusterState, RolloutState},
+    trials::Trials,
     window::Window,
 };

@@ -16,6 +16,9 @@ pub struct Placement<R, X> {
     /// The last go-ahead, which it may or may not have got. Its next status settles that.
     pub(super) go_ahead: Option<GoAhead<R>>,
     pub(super) failure: Option<Failure<R>>,
+    /// No failure of an attempt up to this number counts any more.
+    #[serde(default)]
+    pub(super) excused: u64,
     /// What was healthy here before the last go-ahead.
     pub(super) before: Option<R>,
     /// Whether it took a revision that has been rolled back.
@@ -71,6 +74,7 @@ impl<R, X> Default for Placement<R, X> {
             offer: None,
             go_ahead: None,
             failure: None,
+            excused: 0,
             before: None,
             must_return: false,
             removal: None,
@@ -85,6 +89,23 @@ impl<R, X> Default for Placement<R, X> {
 impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
     pub fn applied(&self) -> Option<&R> {
         self.status.as_ref()?.applied.as_ref().map(|target| &target.revision)
+    }
+
+    pub fn healthy(&self) -> Option<&R> {
+        self.status.as_ref()?.healthy.as_ref().map(|target| &target.revision)
+    }
+
+    /// Whether it has yet to take, or to finish trying, what it should run.
+    pub fn is_behind(&self) -> bool {
+        self.offer.is_some() || self.is_on_trial()
+    }
+
+    /// A site that is silent has ended its trial by itself after its soak and a few deadlines.
+    pub fn may_be_on_trial(&self, now: Duration) -> bool {
+        let is_recent = |GoAhead { offer, at }: &GoAhead<R>| {
+            now < at.saturating_add(offer.terms.soak).saturating_add(offer.terms.deadline.saturating_mul(4))
+        };
+        self.is_on_trial() && self.go_ahead.as_ref().is_some_and(is_recent)
     }
 
     pub fn is_targeted(&self) -> bool {
@@ -122,6 +143,11 @@ impl<R: Clone + PartialEq, X: Clone> Placement<R, X> {
             other.staging.clone_from(&own.staging);
         }
         *self == other
+    }
+
+    pub(super) fn excuse_failure_unless(&mut self, revision: &R) {
+        let failure = self.failure.as_ref().filter(|failure| failure.target.revision != *revision);
+        self.excused = failure.map_or(self.excused, |failure| failure.attempt.number);
     }
 
     /// From the clock, so that no number comes twice when a record is lost.

@@ -56,7 +56,10 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
             Some(Staging::Ready) if head.state == RolloutState::Paused => {
                 (ClusterState::Waiting, error, Some("paused"))
             }
-            Some(Staging::Ready) => (ClusterState::Waiting, error, Some("for its window")),
+            Some(Staging::Ready) if !head.is_open(name, fleet) && !placement.must_return => {
+                (ClusterState::Waiting, error, Some("for its window"))
+            }
+            Some(Staging::Ready) => (ClusterState::Waiting, error, Some("for its turn")),
             _ if placement.offer.is_some() => (ClusterState::Progressing, error, Some("fetching")),
             _ if trouble.is_some() => (ClusterState::Degraded, trouble, None),
             _ if awaits_wave => (ClusterState::Waiting, None, Some("for its wave")),

@@ -61,6 +61,11 @@ impl<T> Trial<T> {
 }
 
 impl<T: Clone + PartialEq, X: Clone> Installation<T, X> {
+    /// For what runs without ever having been rolled out.
+    pub fn running(target: T) -> Self {
+        Self { applied: Some(target.clone()), healthy: Some(target), ..Self::default() }
+    }
+
     /// Call it on what was stored. The clock may have been set meanwhile, in either direction.
     pub fn restart(&mut self, now: Duration) {
         if let Some(trial) = &mut self.trial {
@@ -150,10 +155,26 @@ impl<T: Clone + PartialEq, X: Clone> Installation<T, X> {
     }
 
     pub fn handle_applied(&mut self, now: Duration) {
-        if let Some(trial) = self.trial.as_mut().filter(|trial| trial.phase == Phase::Applying) {
-            trial.phase = Phase::Soaking;
+        if self.begin_soak() {
             self.handle_health(None, now);
         }
+    }
+
+    /// For a driver that times the soak itself, and then calls `handle_passed`. Returns false unless it was applying.
+    pub fn begin_soak(&mut self) -> bool {
+        let trial = self.trial.as_mut().filter(|trial| trial.phase == Phase::Applying);
+        trial.map(|trial| (trial.phase, self.trouble) = (Phase::Soaking, None)).is_some()
+    }
+
+    /// It holds also if another attempt has begun meanwhile.
+    pub fn handle_passed(&mut self, offer: &Offer<T>) {
+        self.healthy = Some(offer.target.clone());
+        self.trial.iter_mut().filter(|it| it.offer.attempt == offer.attempt).for_each(|it| it.phase = Phase::Passed);
+    }
+
+    /// Gives up an attempt with no verdict, as if its go-ahead had never come. What was healthy runs again.
+    pub fn withdraw(&mut self) {
+        (self.trial, self.applied, self.trouble) = (None, self.healthy.clone(), None);
     }
 
     pub fn handle_health(&mut self, trouble: Option<String>, now: Duration) {

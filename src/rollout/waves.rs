@@ -91,7 +91,7 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         let revision = &self.head.revision;
         let mut rest = fleet.names();
         rest.retain(|name| fleet.inputs(name, revision).is_some() && fleet.obstacle(name, revision).is_none());
-        rest.sort_by_cached_key(|name| (!is_available(name, fleet), name.clone()));
+        rest.sort_by_cached_key(|name| (!is_available(name, fleet), fleet.has_dependants(name), name.clone()));
         let (total, mut waves) = (rest.len(), Vec::new());
         for wave in &self.head.policy.waves {
             let members: Vec<_> = match wave {
@@ -135,8 +135,8 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
         let has_failed =
             |it: &Failure<R>| it.target.revision == head.revision && head.stands(placement, &it.target, it.attempt);
         let has_it = placement.heading_for().is_some_and(|target| target.revision == head.revision);
-        let is_late =
-            placement.go_ahead.as_ref().is_some_and(|it| now >= it.at.saturating_add(it.offer.terms.deadline));
+        // A go-ahead far in the future means that the date was set back, which must not hide a silence for that long.
+        let is_late = placement.go_ahead.as_ref().is_some_and(|it| now.abs_diff(it.at) >= it.offer.terms.deadline);
         // One that has gone back to an older release is online, and yet can say nothing.
         let is_mute = fleet.obstacle(name, &head.revision).is_some();
         let is_offline = is_mute || fleet.presence(name) == Some(Presence::Offline);
@@ -268,10 +268,44 @@ impl<R: Clone + PartialEq, X: Clone + PartialEq> Rollout<R, X> {
     }
 
     fn stop(&mut self, cause: Cause, fleet: &impl Clusters<R>, now: Duration) {
-        let head = &mut self.head;
-        if head.policy.on_failure == OnFailure::Halt || head.is_rollback {
-            return self.set_state(RolloutState::Halted, Some(cause), fleet, now);
+        match self.head.policy.on_failure == OnFailure::Halt || self.head.is_rollback {
+            true => self.set_state(RolloutState::Halted, Some(cause), fleet, now),
+            false => self.go_back(cause, fleet, now),
         }
+    }
+
+    /// For a rollout that has had only one revision: each cluster goes back to what it ran before, also after it is
+    /// complete, and one that has failed to tries again. Returns false if there is nothing to do.
+    pub fn undo(&mut self, why: String, fleet: &impl Clusters<R>, now: Duration) -> bool {
+        let (was_undone, head) = (self.head.state == RolloutState::RolledBack, &mut self.head);
+        if head.is_restored {
+            return false;
+        }
+        let mut has_work = !was_undone;
+        for (name, placement) in self.placements.iter_mut().filter(|(_, it)| it.healthy() == Some(&head.revision)) {
+            has_work |= placement.before.is_some() && !placement.is_behind();
+            placement.must_return = true;
+            placement.excuse_failure_unless(&head.revision);
+            self.changed.insert(name.clone());
+        }
+        if !was_undone {
+            (head.completed, head.completed_serial) = (None, 0);
+            self.go_back(Cause::Other(why), fleet, now);
+        }
+        self.review_all(fleet, now);
+        has_work
+    }
+
+    /// Lets `undo` also take back the clusters that an earlier rollout has given the same revision.
+    pub fn inherit(&mut self, earlier: &Self) {
+        let took_it = |(_, it): &(_, &Placement<R, X>)| it.healthy() == Some(&self.head.revision);
+        for (name, earlier) in earlier.placements.iter().filter(took_it) {
+            self.placements.get_mut(name).into_iter().for_each(|it| it.before.clone_from(&earlier.before));
+        }
+    }
+
+    fn go_back(&mut self, cause: Cause, fleet: &impl Clusters<R>, now: Duration) {
+        let head = &mut self.head;
         for (name, placement) in &mut self.placements {
             if placement.go_ahead.as_ref().is_some_and(|it| it.offer.attempt.rollout > head.completed_serial) {
                 placement.must_return = true;

@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Query, Report, Service};
+use super::{
+    definition::{Query, Report, Service},
+    staging::Patch,
+};
 use crate::{
     limits::{KIB, MIB},
     manifest::Values,
     message::{
         Kind,
         app::{AppName, Drift, DriftMode},
-        content::{ContentRef, Digest},
+        content::Digest,
         payload::Impersonation,
     },
     rollout::{Order, Status, Target},
@@ -106,7 +109,7 @@ pub struct LocateObjects;
 impl Query for LocateObjects {
     const KIND: Kind = Kind::APP_OBJECTS;
     type Request = ObjectsRequest;
-    type Response = ObjectsPatch;
+    type Response = Patch;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -115,11 +118,4 @@ pub struct ObjectsRequest {
     pub objects: Digest,
     /// Other objects of the app, which the site holds.
     pub base: Option<Digest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ObjectsPatch {
-    pub content: ContentRef,
-    /// Whether the patch is from the site's base. Otherwise it is from nothing.
-    pub has_base: bool,
 }

@@ -10,13 +10,16 @@ mod definition;
 pub mod example;
 pub mod images;
 mod inventory;
+mod news;
 mod query;
 mod request;
 mod response;
-mod settings;
+pub mod settings;
+mod staging;
 mod stream;
 mod table;
 pub mod tasks;
+pub mod upgrades;
 
 use std::{sync::Arc, task::Poll};
 
@@ -27,10 +30,11 @@ pub use self::{
     content::{FetchFromRoot, FetchFromSite, Upstream},
     definition::{Handler, Notice, Outcome, Query, Report, Reporter, Response, Service},
     inventory::{InventoryChanged, PullInventory},
+    news::News,
     query::ask,
     request::{Probe, SendRequest},
     response::{read_encoded, read_response},
-    settings::{ApplySettings, SettingValues, SettingsKeeper, SiteSettings, TRANSFER_RATE},
+    staging::{FromRoot, Patch, Progress, StallWatch},
     stream::OpenStream,
     tasks::{AbortTask, RunTask},
 };
@@ -79,6 +83,11 @@ impl Services {
     /// With a `budget`, the rows that it holds count against that.
     pub fn with_inventory(self, scope: &Scope, budget: Option<(Budget, Owner)>) -> Self {
         let collector = Collector::start(&self.shim, scope, budget);
+        self.with_collector(collector)
+    }
+
+    /// As [`Services::with_inventory`], for a caller that keeps a handle to the collector.
+    pub fn with_collector(self, collector: Collector) -> Self {
         let table = Arc::unwrap_or_clone(self.table);
         let table = table.serve::<PullInventory>(collector.clone()).report::<InventoryChanged>(collector);
         Self::with_table(self.shim, self.runner, table)
@@ -128,6 +137,11 @@ impl Services {
             _ => Poll::Pending,
         })
         .await
+    }
+
+    /// Waits until no queued task runs. None starts while the result is held.
+    pub async fn hold_tasks(&self) -> impl Send + use<> {
+        self.runner.hold().await
     }
 
     /// Gives a running task a little time to end, so that a clean stop does not leave its result unknown.

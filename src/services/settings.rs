@@ -1,19 +1,27 @@
 //! Settings from the root, which a site stores and keeps to also while it is cut off.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Handler, Outcome, Service};
+use super::definition::{Report, Service};
 use crate::{
-    content::Content,
     limits::KIB,
-    message::{Code, Kind, VERSION, payload::NoAnswer},
-    store::{Document, SiteStore},
+    message::{ClusterName, Kind, VERSION, inventory::Resource},
+    store::Document,
     text,
+    tunnel::{HEARTBEAT_RANGE, transport::ParentAddress},
 };
 
+pub const PARENT: &str = "parent";
+pub const HEARTBEAT: &str = "heartbeat";
+pub const INVENTORY: &str = "inventory";
+pub const LOG_LEVEL: &str = "log-level";
 pub const TRANSFER_RATE: &str = "transfer-rate";
+const MAX_VALUE_BYTES: usize = 512;
 const SLOWEST_RATE: u64 = KIB as u64;
 
 /// Each value as the operator wrote it, by its key.
@@ -25,9 +33,12 @@ impl Document for SettingValues {
     const VERSION: u32 = 1;
 }
 
-/// The settings that this release knows, parsed.
+/// The settings that this release knows, parsed. The parent comes as a [`ParentOrder`].
 #[derive(Default)]
 pub struct SiteSettings {
+    pub heartbeat: Option<Duration>,
+    pub inventory: Option<BTreeSet<Resource>>,
+    pub log_level: Option<u32>,
     /// In bytes a second.
     pub transfer_rate: Option<u64>,
 }
@@ -36,6 +47,13 @@ impl SiteSettings {
     /// `None` goes back to the default.
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), String> {
         match key {
+            _ if value.is_some_and(|value| value.len() > MAX_VALUE_BYTES) => {
+                return Err(format!("the value of {} is over {MAX_VALUE_BYTES} bytes; shorten it", text::line(key)));
+            }
+            PARENT => _ = value.map(parent).transpose()?,
+            HEARTBEAT => self.heartbeat = value.map(heartbeat).transpose()?,
+            INVENTORY => self.inventory = value.map(kinds).transpose()?,
+            LOG_LEVEL => self.log_level = value.map(log_level).transpose()?,
             TRANSFER_RATE => self.transfer_rate = value.map(rate).transpose()?,
             _ => {
                 return Err(format!(
@@ -46,6 +64,33 @@ impl SiteSettings {
         }
         Ok(())
     }
+}
+
+/// Only the root can tell a cluster's name from a host's.
+fn parent(value: &str) -> Result<(), String> {
+    match value.trim().parse::<ClusterName>() {
+        Ok(_) => Ok(()),
+        Err(_) => value.parse::<ParentAddress>().map(drop).map_err(|error| error.to_string()),
+    }
+}
+
+fn heartbeat(value: &str) -> Result<Duration, String> {
+    humantime::parse_duration(value.trim()).ok().filter(|it| HEARTBEAT_RANGE.contains(it)).ok_or_else(|| {
+        format!("\"{}\" is not a heartbeat; give between 100ms and 1h, with its unit, as in 30s", text::line(value))
+    })
+}
+
+fn kinds(value: &str) -> Result<BTreeSet<Resource>, String> {
+    match value.trim() {
+        "" => Err("the inventory is empty; give kinds, all or none".to_owned()),
+        "all" => Ok(Resource::ALL.into()),
+        "none" => Ok(BTreeSet::new()),
+        list => list.split(',').map(|kind| kind.trim().parse()).collect(),
+    }
+}
+
+fn log_level(value: &str) -> Result<u32, String> {
+    value.trim().parse().map_err(|_| format!("\"{}\" is not a log level; give a number, such as 3", text::line(value)))
 }
 
 fn rate(value: &str) -> Result<u64, String> {
@@ -73,47 +118,44 @@ impl SettingValues {
     }
 }
 
-/// Replaces all of a site's settings. The response has those that it refused, and why.
+/// The setting `parent`, as the root has resolved it. A site tries each order once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ParentOrder {
+    /// Random, and new when the operator gives a parent again.
+    pub id: u64,
+    /// `None` if the operator gave an address.
+    pub name: Option<ClusterName>,
+    /// `None` if the named cluster no longer has one.
+    pub address: Option<ParentAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SettingsOrder {
+    pub values: SettingValues,
+    pub parent: Option<ParentOrder>,
+}
+
+/// Why a setting is not in force.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NotTaken {
+    /// A [`SettingsChanged`] follows when the trial has ended.
+    OnTrial,
+    Refused(String),
+}
+
+/// Replaces all of a site's settings. The response has the keys of those that are not in force.
 pub struct ApplySettings;
 
 impl Service for ApplySettings {
     const KIND: Kind = Kind::SETTINGS;
-    type Request = SettingValues;
-    type Response = BTreeMap<String, String>;
+    type Request = SettingsOrder;
+    type Response = BTreeMap<String, NotTaken>;
 }
 
-#[derive(Clone)]
-pub struct SettingsKeeper {
-    pub store: SiteStore,
-    pub content: Content,
-}
+/// Asks the root to send the settings again, because the response would be another now.
+pub struct SettingsChanged;
 
-impl SettingsKeeper {
-    /// Puts the stored settings in force. The root sends them again at each attachment, so a damaged file only warns.
-    pub async fn restore(&self) {
-        match self.store.load().await {
-            Ok(stored) => drop(self.apply(&stored.unwrap_or_default())),
-            Err(error) => {
-                tracing::warn!(%error, "the settings from the root are not in force until it sends them again")
-            }
-        }
-    }
-
-    fn apply(&self, values: &SettingValues) -> BTreeMap<String, String> {
-        let (SiteSettings { transfer_rate }, refused) = values.parse();
-        self.content.set_rate(transfer_rate);
-        refused
-    }
-}
-
-impl Handler<ApplySettings> for SettingsKeeper {
-    async fn handle(self, values: SettingValues) -> Outcome<ApplySettings> {
-        let refused = self.apply(&values);
-        if !self.store.load().await.is_ok_and(|stored| stored.as_ref() == Some(&values)) {
-            let unsaved = |error| NoAnswer::unknown(Code::STORAGE, format!("in force, but not stored: {error}"));
-            self.store.save(&values).await.map_err(unsaved)?;
-            tracing::info!(settings = ?values.0, "took settings from the root");
-        }
-        Ok(refused.into())
-    }
+impl Report for SettingsChanged {
+    const KIND: Kind = Kind::SETTINGS_NEWS;
+    type Payload = ();
 }

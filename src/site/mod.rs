@@ -3,6 +3,7 @@
 //! A relay therefore reads a message, routes it and writes it to the next link without waking another task.
 
 mod channels;
+pub mod settings;
 mod upward;
 
 use std::pin::pin;

@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -86,6 +86,15 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
     replace(path, |mut file| file.write_all(bytes).map_err(|error| StoreError::io(path, &error)))
 }
 
+/// As [`write_private`], for a file that can be run. Its folder is made if it is absent.
+pub fn write_program(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
+    let failed = |error| StoreError::io(path, &error);
+    path.parent().map_or(Ok(()), create_folder).map_err(failed)?;
+    replace(path, |mut file| {
+        file.write_all(bytes).and_then(|()| file.set_permissions(PermissionsExt::from_mode(0o700))).map_err(failed)
+    })
+}
+
 /// As [`write_private`], with the content written by `fill`.
 pub(super) fn replace(path: &Path, fill: impl FnOnce(File) -> Result<(), StoreError>) -> Result<(), StoreError> {
     let draft = Draft::create(path)?;
@@ -140,8 +149,6 @@ pub(super) async fn blocking<T: Send + 'static>(
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[test]

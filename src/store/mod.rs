@@ -19,7 +19,7 @@ mod site;
 mod tests;
 mod versioned;
 
-pub use data_dir::{DataDir, write_private};
+pub use data_dir::{DataDir, write_private, write_program};
 pub use embedded::EmbeddedStore;
 pub use error::StoreError;
 pub use folder::Folder;

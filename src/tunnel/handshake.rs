@@ -92,7 +92,7 @@ pub enum HelloResponse {
 pub struct Connection {
     pub(super) socket: Socket,
     pub(super) side: Side,
-    pub(super) heartbeat: Duration,
+    pub heartbeat: Duration,
 }
 
 impl Connection {

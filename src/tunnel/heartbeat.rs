@@ -4,14 +4,37 @@
 
 use std::{
     ops::RangeInclusive,
+    sync::Arc,
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::{Side, frame::Frame};
 
 pub const HEARTBEAT_RANGE: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 /// Most traffic draws a reply within this time, which saves the probe.
 const REPLY_WAIT: Duration = Duration::from_secs(1);
+
+/// The interval that a parent gives to its new links down. It may change while the parent runs.
+#[derive(Clone)]
+pub struct SharedHeartbeat(Arc<Mutex<Duration>>);
+
+impl From<Duration> for SharedHeartbeat {
+    fn from(interval: Duration) -> Self {
+        Self(Arc::new(Mutex::new(interval)))
+    }
+}
+
+impl SharedHeartbeat {
+    pub fn get(&self) -> Duration {
+        *self.0.lock()
+    }
+
+    pub fn set(&self, interval: Duration) {
+        *self.0.lock() = interval;
+    }
+}
 
 pub struct Heartbeat {
     side: Side,

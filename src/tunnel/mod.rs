@@ -28,7 +28,7 @@ pub use frame::TLS_BUFFER_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use frame::{FlowId, Frame};
 pub use handshake::{Connection, Hello, HelloOutcome, HelloResponse, InboundHandshake, OutboundHandshake};
-pub use heartbeat::HEARTBEAT_RANGE;
+pub use heartbeat::{HEARTBEAT_RANGE, SharedHeartbeat};
 pub use links::{Event, Links};
 pub use metrics::Metrics;
 #[cfg(any(test, fuzzing))]

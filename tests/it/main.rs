@@ -15,5 +15,7 @@ mod limits;
 mod plain;
 mod releases;
 mod roots;
+mod settings;
 mod sites;
 mod support;
+mod upgrades;

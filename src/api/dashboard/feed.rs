@@ -22,6 +22,7 @@ use crate::{
     },
     fleet::{Caller, Fleet, Refusal},
     message::ClusterName,
+    rollout::ClusterState,
 };
 
 /// Keeps each line short, so that a large fleet blocks neither the root nor the page for long.
@@ -30,6 +31,8 @@ const CLUSTERS_PER_LINE: usize = 500;
 const DEBOUNCE: Duration = Duration::from_millis(100);
 /// An empty line this often lets the page tell a quiet fleet from a dead connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// As many as the page shows of a binary's SHA-256.
+const BINARY_DIGITS: usize = 12;
 
 #[derive(Serialize)]
 struct Line {
@@ -91,12 +94,26 @@ impl Feed {
             match self.fleet.detail(&self.caller, &name) {
                 Ok(detail) => {
                     self.shown.insert(name);
-                    // The page derives paths from parents, because no change is sent for the clusters below a moved relay.
-                    clusters.push(Cluster { path: Vec::new(), ..detail.cluster });
+                    clusters.push(brief(detail.cluster));
                 }
                 Err(_) => gone.extend(self.shown.take(&name)),
             }
         }
         Line { now: Timestamp::now(), clusters, gone, more: !self.due.is_empty() }
     }
+}
+
+/// Leaves out what only a cluster's own page shows, as that asks for the whole.
+fn brief(mut cluster: Cluster) -> Cluster {
+    // The page derives paths from parents, because no change is sent for the clusters below a moved relay.
+    cluster.path.clear();
+    cluster.settings.clear();
+    if let Some(binary) = &mut cluster.binary {
+        binary.truncate(BINARY_DIGITS);
+    }
+    if let Some(upgrade) = &mut cluster.upgrade {
+        upgrade.note = None;
+        upgrade.error.take_if(|_| upgrade.state != ClusterState::Failed);
+    }
+    cluster
 }

@@ -44,6 +44,8 @@ const FILES: &[(&str, &str)] = embed![
     "main.js",
     "outline.js",
     "probes.js",
+    "progress.js",
+    "revisions.js",
     "rollout.js",
     "states.js",
     "style.css",
@@ -52,6 +54,8 @@ const FILES: &[(&str, &str)] = embed![
     "timing.js",
     "tree.css",
     "tree.js",
+    "upgrade.js",
+    "versions.js",
     "waves.js",
     "widgets.js",
 ];

@@ -5,20 +5,19 @@ use std::{
     process::ExitCode,
 };
 
-use http::Method;
-
 use super::{
-    Named, api,
-    options::{RolloutFlags, one_of},
-    report, show,
+    Named, api, show,
     source::{self, Source},
-    vars,
-    wait::Waiting,
-    warn,
+    vars, warn,
 };
 use crate::{
-    api::types::{APPS, AppQuery, Applied, DriftMode, NewApp},
-    cli::{output, targets::Targets, values},
+    api::types::{AppQuery, AppStatus, Applied, DriftMode, NewApp},
+    cli::{
+        output,
+        rollouts::{self, RolloutFlags, Waiting, one_of},
+        targets::Targets,
+        values,
+    },
     daemon::Usage,
     limits::MIB,
     manifest::Manifests,
@@ -76,15 +75,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { app: named, namespace, vars, drift, adopt, dry_run, yes, waiting, targets, source, rollout } =
         arguments;
     let (rollout, app) = (rollout.options()?, named.open()?);
-    let present = app.find(&AppQuery { limit: Some(1), ..AppQuery::default() }).await?.map(|status| status.app);
+    let present =
+        app.find::<AppStatus>(&AppQuery { limit: Some(1), ..AppQuery::default() }).await?.map(|status| status.app);
     let (kept_targets, kept_namespace) = present.map(|app| (app.targets, app.namespace)).unzip();
     let manifests = {
         let targets = targets.optional()?.or(kept_targets).map_or_else(|| targets.required(), Ok)?;
         let namespace = namespace.as_deref().or(kept_namespace.as_deref()).unwrap_or("default");
-        source.read(&app, &targets, namespace).await?
+        source.read(&named.name, &app.client, &targets, namespace).await?
     };
     let new = NewApp {
-        name: app.name.clone(),
+        name: named.name.clone(),
         vars: vars.map(|path| read_vars(&path, &manifests)).transpose()?,
         manifests: String::from_utf8(manifests.encode())?,
         source: Some(source.description()),
@@ -96,9 +96,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         dry_run,
         yes,
     };
-    let send =
-        async |yes| app.call(Method::POST, APPS, Some(serde_json::to_vec(&NewApp { yes, ..new.clone() })?)).await;
-    let applied: Applied = api::confirmed(yes, send).await?;
+    let apps = api(app.client.clone(), None);
+    let send = async |yes| apps.post("", &NewApp { yes, ..new.clone() }).await;
+    let applied: Applied = rollouts::confirmed(yes, send).await?;
     if dry_run {
         applied.warnings.iter().for_each(warn);
         if named.output.is_json() {
@@ -109,12 +109,12 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let (name, revision) = (&app.name, applied.app.revision);
+    let (name, revision) = (&named.name, applied.app.revision);
     output::note(match applied.created {
         true => format!("made revision {revision} of {name}, with {}", output::count(manifests.len(), "object")),
         false => format!("no new revision: {name} has this input as revision {revision}"),
     });
-    report(&app, &applied, &waiting, &named.output).await
+    named.report(&app, &applied, &waiting).await
 }
 
 /// As the JSON that the root takes.

@@ -11,10 +11,10 @@ use flate2::read::GzDecoder;
 use regex::bytes::Regex;
 use tokio::process::Command;
 
-use super::{api::App, capabilities::Capabilities, program, warn};
+use super::{capabilities::Capabilities, program, warn};
 use crate::{
-    api::types::Targets,
-    cli::file,
+    api::types::{AppName, Targets},
+    cli::{client::Client, file},
     manifest::{MAX_BYTES, Redactor},
 };
 
@@ -51,7 +51,8 @@ impl ChartFlags {
     pub async fn render(
         &self,
         chart: &str,
-        app: &App,
+        app: &AppName,
+        client: &Client,
         targets: &Targets,
         namespace: &str,
         limit: usize,
@@ -64,7 +65,7 @@ impl ChartFlags {
         });
         let values = values.collect::<anyhow::Result<Vec<_>>>()?;
         let given = Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() };
-        let Capabilities { version, apis } = given.or_those_of(targets, &app.client).await?;
+        let Capabilities { version, apis } = given.or_those_of(targets, client).await?;
 
         let template = || {
             let mut helm = Command::new("helm");
@@ -74,7 +75,7 @@ impl ChartFlags {
             helm.args(values.iter().flat_map(|path| ["--values".as_ref(), path.as_os_str()]));
             helm.args(self.set.iter().map(|value| format!("--set={value}")));
             helm.args(self.set_string.iter().map(|value| format!("--set-string={value}")));
-            helm.args(["--", app.name.as_str()]).arg(&chart);
+            helm.args(["--", app.as_str()]).arg(&chart);
             program::run(helm, limit, |text| self.redactor().redact(text))
         };
         let first = template().await?;

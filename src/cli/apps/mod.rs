@@ -1,33 +1,25 @@
 //! `app`: says what clusters should run, and follows and steers its rollout.
 
-mod api;
 mod apply;
 mod capabilities;
 mod helm;
-mod options;
 mod program;
 mod show;
 mod source;
 pub mod vars;
-mod wait;
 
 use std::process::ExitCode;
 
 use http::Method;
 
-use self::{
-    api::App,
-    options::{RolloutFlags, one_of},
-    wait::Waiting,
-};
 use super::{
-    client::{self, Connection},
-    output::{self, Output},
+    client::{self, Client, Connection},
+    output::{self, Output, warn},
+    rollouts::{self, Api, RolloutFlags, StateFlag, Waiting},
 };
 use crate::{
     api::types::{
-        APPS, AppName, AppQuery, AppSummary, Applied, ClusterState, Confirmation, RenderedApp, RevisionInfo, RollBack,
-        Timestamp,
+        APPS, AppName, AppStatus, AppSummary, Applied, Confirmation, RenderedApp, RevisionInfo, RollBack, Timestamp,
     },
     message::ClusterName,
 };
@@ -53,9 +45,8 @@ pub enum Command {
     Status {
         #[command(flatten)]
         app: Named,
-        /// Only the clusters in this state
-        #[arg(long, value_parser = one_of::<ClusterState>(&ClusterState::ALL.map(ClusterState::label)))]
-        state: Option<ClusterState>,
+        #[command(flatten)]
+        state: StateFlag,
         #[command(flatten)]
         waiting: Waiting,
     },
@@ -134,9 +125,27 @@ pub struct Named {
 }
 
 impl Named {
-    fn open(&self) -> anyhow::Result<App> {
-        Ok(App { name: self.name.clone(), client: self.connection.open()? })
+    fn open(&self) -> anyhow::Result<Api> {
+        Ok(api(self.connection.open()?, Some(&self.name)))
     }
+
+    /// Says what an order has done, and with `--wait` follows it to its end.
+    async fn report(&self, app: &Api, applied: &Applied, waiting: &Waiting) -> anyhow::Result<ExitCode> {
+        applied.warnings.iter().for_each(warn);
+        if !applied.removed.is_empty() {
+            output::note(format_args!(
+                "the app {} is being removed from {}",
+                self.name,
+                output::some_of(&applied.removed)
+            ));
+        }
+        waiting.report::<AppStatus>(app, applied, &show::overview(&applied.app), &self.output).await
+    }
+}
+
+/// Of one app, or of all.
+fn api(client: Client, name: Option<&AppName>) -> Api {
+    Api::new(client, name.map_or_else(|| APPS.to_owned(), |name| client::below(APPS, name.as_str())), "apps")
 }
 
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -145,22 +154,12 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Apply(arguments) => apply::run(*arguments).await,
         Command::Diff(arguments) => apply::run(arguments.into_dry_run()).await,
         Command::List { cluster, output, connection } => {
-            let route = client::with_query(APPS, &[("cluster", cluster.as_ref().map(ClusterName::as_str))]);
-            let client = connection.open()?;
-            let apps: Vec<AppSummary> = api::explained(&client, client.get(&route).await).await?;
+            let query = client::with_query("", &[("cluster", cluster.as_ref().map(ClusterName::as_str))]);
+            let apps: Vec<AppSummary> = api(connection.open()?, None).get(&query).await?;
             done(output.show(&apps, || show::list(&apps, Timestamp::now())))
         }
         Command::Status { app: named, state, waiting } => {
-            let (app, query) = (named.open()?, AppQuery { state, ..AppQuery::default() });
-            let mut status = app.status(&query).await?;
-            let mut code = ExitCode::SUCCESS;
-            if waiting.is_asked() {
-                let ending = waiting.follow(&app, &status.app, &query).await?;
-                code = ending.code;
-                let Some(last) = ending.status else { return Ok(code) };
-                status = last;
-            }
-            named.output.show(&status, || show::status(&status, Timestamp::now())).map(|()| code)
+            waiting.show_status(&named.open()?, &state.query(), &named.output, show::status).await
         }
         Command::History(named) => {
             let revisions: Vec<RevisionInfo> = named.open()?.get("/history").await?;
@@ -174,52 +173,29 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Rollback { app: named, to, waiting, rollout } => {
             let (app, order) = (named.open()?, RollBack { to, rollout: rollout.options()? });
-            report(&app, &app.post("/rollback", &order).await?, &waiting, &named.output).await
+            named.report(&app, &app.post("/rollback", &order).await?, &waiting).await
         }
         Command::Delete { app: named, keep_objects, yes, waiting } => {
             let app = named.open()?;
             let delete = async |yes: bool| {
                 let query = [("keepObjects", keep_objects.then_some("true")), ("yes", yes.then_some("true"))];
-                app.call(Method::DELETE, &client::with_query(&app.route(), &query), None).await
+                client::json(app.fetch(Method::DELETE, &client::with_query("", &query), None).await?).await
             };
-            report(&app, &api::confirmed(yes, delete).await?, &waiting, &named.output).await
+            named.report(&app, &rollouts::confirmed(yes, delete).await?, &waiting).await
         }
         Command::Pause(named) => {
             let app = named.open()?;
-            report(&app, &app.order("/pause").await?, &Waiting::default(), &named.output).await
+            named.report(&app, &app.order("/pause").await?, &Waiting::default()).await
         }
         Command::Resume { app: named, yes, waiting } => {
             let app = named.open()?;
-            let applied = api::confirmed(yes, async |yes| app.post("/resume", &Confirmation { yes }).await).await?;
-            report(&app, &applied, &waiting, &named.output).await
+            let applied =
+                rollouts::confirmed(yes, async |yes| app.post("/resume", &Confirmation { yes }).await).await?;
+            named.report(&app, &applied, &waiting).await
         }
         Command::Promote { app: named, waiting } => {
             let app = named.open()?;
-            report(&app, &app.order("/promote").await?, &waiting, &named.output).await
+            named.report(&app, &app.order("/promote").await?, &waiting).await
         }
     }
-}
-
-fn warn(warning: impl AsRef<str>) {
-    output::note(format_args!("warning: {}", crate::text::line(warning.as_ref())));
-}
-
-/// Says what an order has done, and with `--wait` follows it to its end.
-async fn report(app: &App, applied: &Applied, waiting: &Waiting, output: &Output) -> anyhow::Result<ExitCode> {
-    applied.warnings.iter().for_each(warn);
-    if !applied.removed.is_empty() {
-        output::note(format_args!("the app {} is being removed from {}", app.name, output::some_of(&applied.removed)));
-    }
-    if !waiting.is_asked() {
-        return output.show(applied, || show::outcome(&applied.app)).map(|()| ExitCode::SUCCESS);
-    }
-    // Text shows only counts, so it need not fetch every cluster.
-    let query = AppQuery { limit: (!output.is_json()).then_some(1), ..AppQuery::default() };
-    let ending = waiting.follow(app, &applied.app, &query).await?;
-    match &ending.status {
-        Some(status) => output.show(status, || show::summary(&status.app))?,
-        None if output.is_json() => output::print_json(applied)?,
-        None => {}
-    }
-    Ok(ending.code)
 }

@@ -9,10 +9,10 @@ use std::{
 use regex::Regex;
 use tokio::process::Command;
 
-use super::{api::App, helm::ChartFlags, program, warn};
+use super::{helm::ChartFlags, program, warn};
 use crate::{
-    api::types::Targets,
-    cli::{file, output},
+    api::types::{AppName, Targets},
+    cli::{client::Client, file, output},
     daemon::Usage,
     manifest::{MAX_BYTES, Manifests, Reader},
 };
@@ -41,11 +41,17 @@ pub struct Source {
 }
 
 impl Source {
-    pub async fn read(&self, app: &App, targets: &Targets, namespace: &str) -> anyhow::Result<Manifests> {
+    pub async fn read(
+        &self,
+        app: &AppName,
+        client: &Client,
+        targets: &Targets,
+        namespace: &str,
+    ) -> anyhow::Result<Manifests> {
         let mut reader = Reader::default();
         let mut add = |name: &str, text: &str| reader.read(name, text).map_err(|error| Usage(error.to_string()));
         if let Some(chart) = &self.chart {
-            let rendered = self.chart_flags.render(chart, app, targets, namespace, MAX_TEXT_BYTES).await?;
+            let rendered = self.chart_flags.render(chart, app, client, targets, namespace, MAX_TEXT_BYTES).await?;
             // helm names the template above each document.
             for (index, part) in format!("\n{rendered}").split("\n---\n# Source: ").enumerate() {
                 let (template, text) =

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{remark, role, round_trip, settings, state};
+use super::{remark, role, round_trip, settings, state, versions};
 use crate::{
     api::types::{Change, ClusterDetail, Coverage, Summary, Tally, Timestamp},
     cli::output::{self, Table},
@@ -32,6 +32,12 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
     fact("Labels", output::labels(&cluster.labels));
     fact("Settings", settings(cluster));
     fact("Version", cluster.version.clone().unwrap_or_default());
+    fact("Binary", cluster.binary.as_ref().map(|digest| format!("SHA-256 {digest}")).unwrap_or_default());
+    fact("Upgrades", versions::acceptance(cluster).to_owned());
+    fact(
+        "Upgrade",
+        cluster.upgrade.as_ref().map(|it| format!("{}, {}", it.state, versions::upgrade(it))).unwrap_or_default(),
+    );
     fact("Sealed", if cluster.sealed { "yes" } else { "no" }.to_owned());
     fact("Kubernetes", cluster.kubernetes_version.clone().unwrap_or_default());
     if let Some(Summary { nodes, pods, services, deployments, capacity, .. }) = &cluster.inventory {

@@ -4,6 +4,7 @@ mod detail;
 mod import;
 mod set;
 pub mod tree;
+mod versions;
 
 use http::Method;
 
@@ -156,9 +157,23 @@ fn remark(cluster: &Cluster, now: Timestamp) -> String {
     remarks.chain(conflict).chain(unsealed).chain(untaken).collect::<Vec<_>>().join("; ")
 }
 
-fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {
-    let mut table = Table::new(["NAME", "STATE", "FOR", "PARENT", "ROLE", "VERSION", "KUBERNETES", "LABELS", "NOTE"]);
+pub fn table(clusters: &[Cluster], now: Timestamp) -> Table<11> {
+    let mut table = Table::new([
+        "NAME",
+        "STATE",
+        "FOR",
+        "PARENT",
+        "ROLE",
+        "VERSION",
+        "KUBERNETES",
+        "LABELS",
+        "BINARY",
+        "UPGRADE",
+        "NOTE",
+    ]);
+    let shows_binaries = versions::are_ambiguous(clusters);
     for cluster in clusters {
+        let notes = [remark(cluster, now), cluster.upgrade.as_ref().map(versions::upgrade).unwrap_or_default()];
         table.row([
             cluster.name.to_string(),
             state(cluster),
@@ -168,10 +183,12 @@ fn table(clusters: &[Cluster], now: Timestamp) -> Table<9> {
             cluster.version.clone().unwrap_or_default(),
             cluster.kubernetes_version.clone().unwrap_or_default(),
             output::labels(&cluster.labels),
-            remark(cluster, now),
+            if shows_binaries { versions::short_binary(cluster) } else { String::new() },
+            cluster.upgrade.as_ref().map(|upgrade| upgrade.state.to_string()).unwrap_or_default(),
+            notes.into_iter().filter(|note| !note.is_empty()).collect::<Vec<_>>().join("; "),
         ]);
     }
-    table
+    table.without_empty(&["BINARY", "UPGRADE"])
 }
 
 fn role(cluster: &Cluster) -> String {

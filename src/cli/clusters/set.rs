@@ -8,15 +8,15 @@ use super::{route, table};
 use crate::{
     api::types::{self, Cluster, ClusterPatch, MAINTENANCE, NewSettings, SETTINGS, TIME_ZONE, Timestamp},
     cli::{
-        client::Connection,
-        output::{Output, Table},
+        client::{Connection, Refused},
+        output::{self, Output, Table},
         targets::Targets,
         values,
     },
     daemon::Usage,
     fleet::{parse_maintenance, parse_time_zone},
     message::ClusterName,
-    services::{SiteSettings, TRANSFER_RATE},
+    services::settings::{HEARTBEAT, INVENTORY, LOG_LEVEL, PARENT, SiteSettings, TRANSFER_RATE},
 };
 
 #[derive(clap::Args)]
@@ -29,8 +29,20 @@ pub struct Arguments {
     #[arg(long, value_name = "BOOL", group = "changes", conflicts_with_all = ["clusters", "labels", "all"])]
     #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
     relay: Option<bool>,
+    /// Move it, with all below it, to this cluster or address. It stays where it is if that gives no path to the root
+    #[arg(long, value_name = "NAME|ADDR", group = "changes", value_parser = checked(PARENT))]
+    parent: Option<String>,
+    /// How long its links may be quiet before they are probed, from 100ms to 1h
+    #[arg(long, value_name = "DURATION", group = "changes", value_parser = checked(HEARTBEAT))]
+    heartbeat: Option<String>,
+    /// What it reports of nodes, pods, services and deployments, or `none`; never more than its own --inventory
+    #[arg(long, value_name = "KINDS", group = "changes", value_parser = checked(INVENTORY))]
+    inventory: Vec<String>,
+    /// How much it logs, as with -v
+    #[arg(long, value_name = "N", group = "changes", value_parser = checked(LOG_LEVEL))]
+    log_level: Option<String>,
     /// The bytes a second that images and other content may take of the site's link, such as 256KiB
-    #[arg(long, value_name = "SIZE", group = "changes", value_parser = transfer_rate)]
+    #[arg(long, value_name = "SIZE", group = "changes", value_parser = checked(TRANSFER_RATE))]
     transfer_rate: Option<String>,
     /// The time zone in which the windows of rollouts are read, such as Europe/Berlin; UTC unless set
     #[arg(long, value_name = "ZONE", group = "changes", value_parser = parse_time_zone)]
@@ -42,7 +54,8 @@ pub struct Arguments {
     #[arg(long, value_name = "TEXT", requires = "maintenance")]
     reason: Option<String>,
     /// Take a setting back; repeatable
-    #[arg(long, value_name = "KEY", group = "changes", value_parser = [TRANSFER_RATE, TIME_ZONE, MAINTENANCE])]
+    #[arg(long, value_name = "KEY", group = "changes")]
+    #[arg(value_parser = [PARENT, HEARTBEAT, INVENTORY, LOG_LEVEL, TRANSFER_RATE, TIME_ZONE, MAINTENANCE])]
     unset: Vec<String>,
     #[command(flatten)]
     targets: Targets,
@@ -52,8 +65,9 @@ pub struct Arguments {
     connection: Connection,
 }
 
-fn transfer_rate(value: &str) -> Result<String, String> {
-    SiteSettings::default().set(TRANSFER_RATE, Some(value)).map(|()| value.trim().to_owned())
+/// The parser for the value of a setting that goes to the site.
+fn checked(key: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |value| SiteSettings::default().set(key, Some(value)).map(|()| value.trim().to_owned())
 }
 
 fn maintenance(value: &str) -> Result<String, String> {
@@ -61,10 +75,17 @@ fn maintenance(value: &str) -> Result<String, String> {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { name, relay, transfer_rate, time_zone, maintenance, reason, unset, targets, output, connection } =
-        arguments;
+    let Arguments { name, relay, reason, unset, targets, output, connection, .. } = arguments;
     let mut settings = BTreeMap::from_iter(unset.into_iter().map(|key| (key, None)));
-    for (key, value) in [(TRANSFER_RATE, transfer_rate), (TIME_ZONE, time_zone), (MAINTENANCE, maintenance)] {
+    for (key, value) in [
+        (PARENT, arguments.parent.clone()),
+        (HEARTBEAT, arguments.heartbeat),
+        (INVENTORY, Some(arguments.inventory.join(",")).filter(|kinds| !kinds.is_empty())),
+        (LOG_LEVEL, arguments.log_level),
+        (TRANSFER_RATE, arguments.transfer_rate),
+        (TIME_ZONE, arguments.time_zone),
+        (MAINTENANCE, arguments.maintenance),
+    ] {
         if value.is_some() && settings.insert(key.to_owned(), value).is_some() {
             return Err(Usage(format!("{key} is both set and unset; keep one")).into());
         }
@@ -82,8 +103,17 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             return output.show(&cluster, || table(std::slice::from_ref(&cluster), Timestamp::now()));
         }
     }
-    let clusters: Vec<Cluster> =
-        client.call(Method::POST, SETTINGS, &NewSettings { targets, settings, reason }).await?;
+    let reply = client.call(Method::POST, SETTINGS, &NewSettings { targets, settings, reason }).await;
+    if reply.as_ref().is_err_and(|error| error.is::<Refused>()) {
+        client.refuse_first_release("has no settings for sites; upgrade every root").await?;
+    }
+    let clusters: Vec<Cluster> = reply?;
+    if clusters.iter().flat_map(|cluster| cluster.settings.values()).any(|setting| !setting.taken) {
+        output::note("`cluster get` shows whether a site has taken each setting, and why not");
+    }
+    if let Some(parent) = arguments.parent.filter(|parent| clusters.iter().any(|it| it.name.as_str() == parent)) {
+        output::note(format!("{parent} is among the targets, and keeps the parent that it has"));
+    }
     let mut shown = Table::new(["NAME", "SETTINGS", "MAINTENANCE"]);
     for cluster in &clusters {
         let maintenance = super::maintenance(cluster).unwrap_or_default();

@@ -12,7 +12,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{cli::output, daemon::StopSignals};
+use crate::{cli::output, signals::StopSignals};
 
 pub struct Cleanup {
     process: Child,

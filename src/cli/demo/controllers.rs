@@ -43,6 +43,11 @@ impl Controllers {
         self.cleanup.folder.join(name)
     }
 
+    /// A place for a file, which goes with the demo.
+    pub fn scratch(&self) -> PathBuf {
+        self.cleanup.folder.join("copy")
+    }
+
     pub fn log(&self, name: &str) -> PathBuf {
         self.cleanup.folder.join(format!("{name}.log"))
     }
@@ -68,7 +73,7 @@ impl Controllers {
     /// Without a token, this restarts a site with its stored identity and its old port.
     pub async fn start_site(&mut self, site: &Site, token: Option<String>) -> anyhow::Result<()> {
         let parent = self.addresses[site.parent].clone();
-        self.start(site.name, &["--parent-cluster", &parent], token).await
+        self.start(site.name, &["--parent-cluster", &parent, "--accept-upgrades"], token).await
     }
 
     async fn start(&mut self, name: &'static str, flags: &[&str], token: Option<String>) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod controllers;
+mod upgrade;
 
 use std::{path::Path, time::Instant};
 
@@ -10,13 +11,13 @@ use anyhow::ensure;
 use super::{
     client::Client,
     clusters::tree,
-    output::{self, print},
+    output::{self, ReaderLeft, print},
     request::{self, report::Style},
     ui,
 };
 use crate::{
     api::types::{CLUSTERS, Cluster, NewRequest, RequestSpec, Targets, Timestamp},
-    daemon::StopSignals,
+    signals::StopSignals,
 };
 use controllers::{Controllers, Site};
 
@@ -90,6 +91,12 @@ async fn show(controllers: &mut Controllers) -> anyhow::Result<Client> {
     controllers.start_site(&RELAY_A, None).await?;
     controllers.until_online(&client, &[&RELAY_A], |_, _| true).await?;
     print("\nrelay-a has been started again, and needed no token. Its shops go home once it has been well for 30s.")?;
+
+    // The tree is still worth trying where the temporary folder is full, or no program may run from it.
+    match upgrade::show(&client, &controllers.scratch()).await {
+        Err(error) if !error.is::<ReaderLeft>() => output::warn(format!("the demo's upgrade failed: {error:#}")),
+        outcome => outcome?,
+    }
     Ok(client)
 }
 
@@ -124,6 +131,7 @@ The tree stays up until Ctrl-C. In another terminal, try:
   clustercontroller ui                    # a new link to the dashboard
   clustercontroller tree
   clustercontroller cluster get shop-1
+  clustercontroller upgrade status
   clustercontroller request -c 'shop-*' -d status / -o json
   clustercontroller task wait $(clustercontroller request --queue --all -d status /)
   kill {plant}; clustercontroller tree    # stops plant-1; line-4 finds a way around it

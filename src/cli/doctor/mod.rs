@@ -4,10 +4,11 @@
 
 mod parent;
 mod report;
+mod trial;
 
 use std::{process::ExitCode, time::Duration};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use report::{Check, Report};
 
 use super::{flags::ControllerFlags, output::Output};
@@ -18,7 +19,7 @@ use crate::{
     shim::{Kube, KubeError},
     store::SiteStore,
     text,
-    tunnel::transport::Dialer,
+    tunnel::transport::{Dialer, ParentAddress},
 };
 
 /// Loading an identity from its Secret retries without end, which suits a controller but not `doctor`.
@@ -40,7 +41,11 @@ pub async fn run(Command::Doctor { output, flags }: Command) -> anyhow::Result<E
     let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?.with_identify(crate::ote::identify);
     let kube = Kube::find(settings.kube_config.as_deref());
     let pod = kube.as_ref().ok().and_then(Option::as_ref).filter(|kube| kube.in_pod());
-    let (mut checks, api) = tokio::join!(link_up(&settings, &dialer, pod), kubernetes(&settings, &kube));
+    let link = match trial::parents(&settings)? {
+        Some(parents) => try_site(&settings, parents, &dialer, pod).left_future(),
+        None => link_up(&settings, &dialer, pod).right_future(),
+    };
+    let (mut checks, api) = tokio::join!(link, kubernetes(&settings, &kube));
     checks.push(api);
 
     let report = Report::new(checks);
@@ -57,14 +62,19 @@ async fn link_up(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Ve
         check.pass("identity", "these flags name no parent; on a site, give doctor the controller's -p or --config");
         return vec![check];
     }
-    let mut edge = open(settings, dialer, pod).await;
-    if let Ok(edge) = &mut edge {
-        edge.forget_removed_identity().await;
-    }
+    let edge = open(settings, dialer, pod).await;
     // Without an identity the way to each parent can still be tried, up to its acceptor.
     let parents = settings.parents.iter().map(|address| parent::check(address, dialer, edge.as_ref().ok()));
     let (parents, replies): (Vec<_>, Vec<_>) = join_all(parents).await.into_iter().unzip();
     std::iter::once(identity(&edge, replies.into_iter().flatten().next())).chain(parents).collect()
+}
+
+/// For the trial of a site's next pod, which fails only for what would keep the site offline.
+async fn try_site(settings: &Settings, parents: Vec<ParentAddress>, dialer: &Dialer, pod: Option<&Kube>) -> Vec<Check> {
+    let edge = open(settings, dialer, pod).await;
+    let Ok(opened) = &edge else { return vec![identity(&edge, None)] };
+    let (parents, reply) = trial::reach_any(&parents, dialer, opened).await;
+    std::iter::once(identity(&edge, reply)).chain(parents).collect()
 }
 
 /// `dry_run` is the root's reply to a trial of the site's token.
@@ -107,7 +117,11 @@ async fn open(settings: &Settings, dialer: &Dialer, pod: Option<&Kube>) -> Resul
         Ok(Err(edge::OpenError::NoToken)) if settings.insecure => {
             Err("a plain site has none, so only the way to its parent's port is tried; give it a token".to_owned())
         }
-        Ok(opened) => opened.map_err(|error| text::causes(&error)),
+        Ok(Err(error)) => Err(text::causes(&error)),
+        Ok(Ok(mut edge)) => {
+            edge.forget_removed_identity().await;
+            Ok(edge)
+        }
         Err(_) => Err("the Secret that holds it cannot be read; check the API server and the pod's rights".to_owned()),
     }
 }

@@ -193,7 +193,10 @@ fn texts(setting: &Setting, value: Value) -> Result<Vec<String>, String> {
 fn misspelt(variable: &str) -> Option<String> {
     let name = variable.strip_prefix(VARIABLE_PREFIX)?;
     // Kubernetes sets variables with our prefix for each Service whose name starts with ours.
-    if name == "CREDENTIALS" || name.split('_').any(|word| word == "PORT" || word == "SERVICE") {
+    if name == "CREDENTIALS"
+        || variable == crate::upgrade::HANDOVER_VARIABLE
+        || name.split('_').any(|word| word == "PORT" || word == "SERVICE")
+    {
         return None;
     }
     let meant = nearest(name)?.variable();

@@ -14,7 +14,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, builder::PossibleValu
 
 pub use klog::{KlogFlags, with_two_dashes};
 use layers::{Environment, Layers};
-pub use resolve::{default_data_dir, dialable, helm_address};
+pub use resolve::{default_data_dir, dialable, helm_address, upgrade_key};
 use table::{SETTINGS, Setting, Shape};
 
 use crate::daemon::{Settings, Usage};

@@ -12,6 +12,7 @@ use clap::ValueEnum;
 
 use super::{layers::Layers, table::*};
 use crate::{
+    binary::SigningKey,
     cli::{file, values},
     daemon::{Settings, StoreKind, Usage},
     identity::Token,
@@ -55,6 +56,8 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         inventory: inventory(layers)?,
         cache_size: layers.value(CACHE_SIZE, values::size)?,
         registry_listen: layers.optional(REGISTRY_LISTEN, listener)?.flatten().filter(|_| !is_root),
+        accepts_upgrades: layers.value(ACCEPT_UPGRADES, values::boolean)? && !is_root,
+        upgrade_keys: upgrade_keys(layers)?,
         api_listen: layers.value(API_LISTEN, str::parse)?,
         api_advertise: layers.optional(API_ADVERTISE, |text| dialable(text.parse::<Address>()))?,
         api_names: layers.list(API_NAME, host_name)?,
@@ -136,11 +139,37 @@ fn check_times(settings: &Settings, layers: &Layers) -> Result<(), Usage> {
 /// Settings of the other role pass with a warning, so that one manifest can serve both.
 fn ignored(layers: &Layers, is_root: bool) -> impl Iterator<Item = String> {
     let is_unused = move |setting: &&Setting| {
-        if is_root { [FAILOVER.name, REGISTRY_LISTEN.name].contains(&setting.name) } else { setting.is_for_roots() }
+        if is_root {
+            [FAILOVER, REGISTRY_LISTEN, ACCEPT_UPGRADES, UPGRADE_KEY].iter().any(|it| it.name == setting.name)
+        } else {
+            setting.is_for_roots()
+        }
     };
     let role = if is_root { "sites" } else { "roots" };
     let given = SETTINGS.iter().filter(is_unused).filter(|setting| layers.set_by(setting).is_some());
     given.map(move |setting| format!("{} is ignored: it is for {role} only", layers.origin(setting)))
+}
+
+fn upgrade_keys(layers: &Layers) -> Result<Vec<SigningKey>, Usage> {
+    let given = layers.list(UPGRADE_KEY, String::from_str)?;
+    // An empty variable must not pass for a wish to take unsigned releases.
+    if given.is_empty() && layers.set_by(UPGRADE_KEY).is_some() {
+        return Err(layers.refuse(UPGRADE_KEY, "it is empty; give a minisign public key, or leave the setting out"));
+    }
+    let key = |given: String| {
+        let path = layers.anchored(UPGRADE_KEY, given.clone().into());
+        upgrade_key(&given, &path).map_err(|fault| layers.refuse(UPGRADE_KEY, fault))
+    };
+    given.into_iter().map(key).collect()
+}
+
+/// `given` is a key's text, or else names the file at `path`. The fault does not quote it, as it may be a secret key.
+pub fn upgrade_key(given: &str, path: &Path) -> Result<SigningKey, String> {
+    given.parse().or_else(|fault| match file::read_text(path) {
+        Ok(text) => text.parse().map_err(|fault| format!("the file {} {fault}", path.display())),
+        Err(_) if given.starts_with("RW") => Err(format!("it {fault}")),
+        Err(error) => Err(format!("it is neither a minisign public key nor a file that can be read: {error}")),
+    })
 }
 
 fn host_name(name: &str) -> Result<String, String> {

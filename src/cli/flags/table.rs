@@ -54,6 +54,7 @@ const TREE: &str = "Place in the tree";
 const LOCAL: &str = "Destinations";
 const REPORTS: &str = "Inventory";
 const CONTENT: &str = "Content and images";
+const UPGRADES: &str = "Upgrades";
 const ROOT: &str = "Roots only";
 const PROCESS: &str = "Process";
 
@@ -89,6 +90,9 @@ settings! {
 
     CACHE_SIZE = setting(CONTENT, "cache-size", "SIZE", "The most that images and other large things take in the data folder").default("4GiB");
     REGISTRY_LISTEN = setting(CONTENT, "registry-listen", "ADDR", "Serve this site's image mirror there, over plain HTTP, to whoever can connect");
+
+    ACCEPT_UPGRADES = setting(UPGRADES, "accept-upgrades", "BOOL", "Take new releases of this program from the root").shape(Shape::Switch).default("false");
+    UPGRADE_KEY = setting(UPGRADES, "upgrade-key", "KEY", "Take only releases signed by this minisign public key, given as its text or its file; repeatable").shape(Shape::Many);
 
     API_LISTEN = setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289");
     API_ADVERTISE = setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]");

@@ -6,7 +6,7 @@ use super::{
     binary::Binary,
     hosts::Target,
     layout::{Layout, check_prefix},
-    protocol::MARK,
+    protocol::{ACCEPT_UPGRADES, MARK, UPGRADE_KEY},
     ssh::{Session, Ssh},
 };
 use crate::text;
@@ -33,10 +33,20 @@ pub async fn start_agent(ssh: &Ssh, target: &Target, prefix: &str, binaries: &[B
         format!("it is {}, and the binary is for {built}; give a build for it with --binary", text::line(machine))
     })?;
     let prefix = check_prefix(prefix).map_err(anyhow::Error::msg)?;
-    let (sudo, path) = (if rights == "sudo" { "sudo -n " } else { "" }, Layout::under(&prefix).binary);
-    let path = path.display();
+    let (sudo, layout) = (if rights == "sudo" { "sudo -n " } else { "" }, Layout::under(&prefix));
+    let (path, config) = (layout.binary.display(), layout.config.display());
 
     if sum != binary.sha256 {
+        // Such a build would take the place of the one that works, and then refuse the config at its next start.
+        if binary.predates_upgrades {
+            let search =
+                format!("echo {MARK} $(grep -sE \"^[^#=]*({ACCEPT_UPGRADES}|{UPGRADE_KEY})\" {config} | wc -l)");
+            ensure!(
+                ssh.start(target, &format!("{sudo}sh -c '{search}'"))?.feed(b"").await? == "0",
+                "its config has settings for upgrades, which a build from before 0.2.0 refuses; first run `install \
+                 --no-upgrades` without that --binary"
+            );
+        }
         // Only a copy that is whole and runs there takes the place of the old one. The line means the same in any
         // login shell, as it is all in single quotes, and has no newline or `!`.
         let steps = [

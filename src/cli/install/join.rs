@@ -91,7 +91,7 @@ impl Job {
             // A token that cannot be deleted expires by itself.
             let _ = self.client.delete(&client::below(TOKENS, &token.info.id)).await;
         }
-        let Applied { service, has_changed, processes } = applied?;
+        let Applied { service, has_changed, processes, accepts_upgrades } = applied?;
         // The agent of the attempt that was cut off may have done all the work.
         let was_restarted = is_return && (processes.is_none() || processes != before.processes);
 
@@ -102,7 +102,9 @@ impl Job {
             (true, true) => State::Updated,
             (true, false) => State::Unchanged,
         };
-        Ok(Joined { name, state, service })
+        let is_ours = |running: &String| self.binaries.iter().any(|binary| binary.sha256 == *running);
+        let runs_release = accepts_upgrades == Some(true) && cluster.binary.is_some_and(|running| !is_ours(&running));
+        Ok(Joined { name, state, service, accepts_upgrades, runs_release })
     }
 
     async fn cluster(&self, name: &ClusterName) -> anyhow::Result<Option<ClusterDetail>> {

@@ -11,6 +11,7 @@ mod layout;
 mod protocol;
 mod report;
 mod ssh;
+mod upgrades;
 
 use std::{
     collections::HashSet,
@@ -24,7 +25,7 @@ use anyhow::{anyhow, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::{StreamExt, stream};
 
-use self::{binary::Binary, hosts::Host, protocol::Extras, report::Report, ssh::Ssh};
+use self::{binary::Binary, hosts::Host, protocol::Extras, report::Report, ssh::Ssh, upgrades::UpgradeFlags};
 use super::{
     client::{Client, Connection, USUAL_TIMEOUT},
     file, flags,
@@ -89,6 +90,8 @@ pub struct Arguments {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
+    upgrades: UpgradeFlags,
+    #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
     ssh: Ssh,
@@ -146,7 +149,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut hosts = read_hosts(&arguments.hosts, &arguments.parent)?;
     let (config, config_has_parent) =
         arguments.site_config.as_deref().map(read_config).transpose()?.unwrap_or_default();
-    let mut extras = Extras { config, unconfined, ..Extras::default() };
+    let (upgrades, upgrade_keys) = (arguments.upgrades.choice(), arguments.upgrades.keys()?);
+    let mut extras = Extras { config, unconfined, upgrades, upgrade_keys, ..Extras::default() };
     for path in &arguments.action {
         let (name, script) = read_action(path)?;
         if extras.actions.insert(name.clone(), script).is_some() {
@@ -159,8 +163,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if arguments.dry_run {
         return report::show_hosts(&output, &hosts).map(|()| ExitCode::SUCCESS);
     }
-    let builds = if arguments.binary.is_empty() { vec!["/proc/self/exe".into()] } else { arguments.binary };
-    let binaries = builds.iter().map(|path| Binary::read(path)).collect::<Result<_, _>>()?;
+    let builds = if arguments.binary.is_empty() { vec![crate::binary::OWN_FILE.into()] } else { arguments.binary };
+    let binaries = builds.iter().map(|path| Binary::read(path)).collect::<Result<Vec<_>, _>>()?;
+    arguments.upgrades.check(&binaries)?;
     let client = arguments.connection.open()?.with_timeout(timeout.min(USUAL_TIMEOUT));
     let fleet: FleetInfo = client.get(FLEET).await?;
     ensure!(fleet.role == Role::Admin, "{} may not make tokens, which `install` needs; ask an admin", fleet.user);
@@ -179,5 +184,5 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             report.add(host, result)?;
         }
     }
-    Ok(if report.finish(progress.elapsed()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.finish(progress.elapsed(), upgrades) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -39,6 +39,10 @@ pub struct Plan {
     pub extras: Extras,
 }
 
+/// The keys of a host's config that [`Upgrades`] and `upgrade_keys` set. Release 0.1.0 refuses both.
+pub const ACCEPT_UPGRADES: &str = "accept-upgrades";
+pub const UPGRADE_KEY: &str = "upgrade-key";
+
 /// What every host of one call is given.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Extras {
@@ -48,6 +52,29 @@ pub struct Extras {
     pub actions: BTreeMap<String, String>,
     /// `None` keeps what the host has, and confines a new one.
     pub unconfined: Option<bool>,
+    #[serde(default, skip_serializing_if = "Upgrades::is_keep")]
+    pub upgrades: Upgrades,
+    /// The text of each. Unless empty, they replace the host's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upgrade_keys: Vec<String>,
+}
+
+/// Whether a host is to take releases from the root.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Upgrades {
+    /// For `install` of release 0.1.0, which could not tell its user of any change.
+    #[default]
+    Keep,
+    OnIfNew,
+    On,
+    Off,
+}
+
+impl Upgrades {
+    fn is_keep(&self) -> bool {
+        *self == Self::Keep
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -65,6 +92,8 @@ pub struct Applied {
     pub has_changed: bool,
     /// As in [`Found`], after the plan was applied.
     pub processes: Option<Vec<i32>>,
+    /// What its config says. An agent of release 0.1.0 gives none, and nor is there any for [`Service::Other`].
+    pub accepts_upgrades: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -17,10 +17,11 @@ use crate::{
         client::{self, Connection, Refused},
         output::{self, Output},
     },
-    daemon::{StopSignals, raise_file_limit},
+    daemon::raise_file_limit,
     message::{ClusterName, stream::Target},
     net::ListenAddress,
     pipe::splice,
+    signals::StopSignals,
 };
 
 /// The pause after a failed accept. Out of file descriptors, an immediate retry would only spin.

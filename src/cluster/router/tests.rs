@@ -39,6 +39,7 @@ fn advertisement(member: &Member, parent: &str, epoch: u64) -> Delta {
         version: "1".into(),
         address: None,
         seal_key,
+        program: None,
     }))
 }
 
@@ -129,6 +130,7 @@ fn a_relay_cannot_claim_a_cluster_that_is_not_below_it() {
 
     let forged = Claim {
         seal_key: None,
+        program: None,
         name: name("shop"),
         parent: name("a"),
         process: a.process(),
@@ -304,7 +306,7 @@ fn a_site_that_cannot_seal_keeps_its_route_only_while_it_answers_fresh_challenge
     let old = root.member("old");
     let offer = |root: &mut Root, epoch| {
         let (name, parent, process, version) = (name("old"), name("a"), old.process(), "0.1.0".into());
-        let claim = Claim { name, parent, process, epoch, version, address: None, seal_key: None };
+        let claim = Claim { name, parent, process, epoch, version, address: None, seal_key: None, program: None };
         root.offer(A, [Delta::Attached(old.sign_claim(&claim))]);
     };
     // Returns the nonce of the last challenge meanwhile.

@@ -55,7 +55,7 @@ struct Root {
 }
 
 pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListener>) -> anyhow::Result<()> {
-    let Context { settings, tunnel, kube, registry, ready, stop } = context;
+    let Context { settings, tunnel, kube, registry, ready, stop, .. } = context;
     let dir = DataDir::open(&settings.data_dir)?;
     let bound = tunnel.as_ref().map(TcpListener::local_addr).transpose()?;
     let advertise = bound.map(|bound| advertised(settings.advertise.as_ref(), bound));

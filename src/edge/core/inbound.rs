@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// Each redial leaves a link to drain, and a parent must not be able to pile those up.
+const MAX_LINKS_FOR_REDIAL: usize = 8;
+
 impl<K: Keyring> EdgeCore<K> {
     /// An error ends the link.
     pub(super) fn handle_message(&mut self, link: LinkId, message: ClusterMessage, now: Instant) -> Result<(), Reason> {
@@ -80,6 +83,12 @@ impl<K: Keyring> EdgeCore<K> {
                 }
             }
             Kind::TIME => self.handle_time(message.payload, None, now),
+            Kind::NEW_HEARTBEAT => {
+                let is_concerned = self.heartbeat.is_none() && self.failover.primary() == Some(link);
+                if is_concerned && self.parents.len() < MAX_LINKS_FOR_REDIAL {
+                    self.failover.redial(now);
+                }
+            }
             // From a later release.
             _ => return Ok(()),
         }

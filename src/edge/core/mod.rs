@@ -10,9 +10,10 @@ use std::{
 };
 
 use super::{
+    assignment::ParentOutcome,
     candidates::Target,
     failover::{self, Failover},
-    renewal::RenewalTimers,
+    renewal::{RenewalTimers, RetryTimer},
     saved::SavedState,
     status::Status,
 };
@@ -22,6 +23,7 @@ use crate::{
     message::{Claim, ClusterName, Credential, Kind, Reason, Route, payload::Delta},
     net::Address,
     seal::{Rejections, Responder, SiteSeal},
+    services::settings::ParentOrder,
     tunnel::{Budgets, Event},
 };
 
@@ -71,6 +73,8 @@ struct Parent {
 }
 
 pub struct EdgeCore<K> {
+    /// What its route advertisements say that it runs.
+    pub program: Option<std::sync::Arc<crate::message::release::Program>>,
     keyring: K,
     budgets: Budgets,
     failover: Failover,
@@ -84,6 +88,8 @@ pub struct EdgeCore<K> {
     held: VecDeque<(LinkId, ClusterMessage, Instant)>,
     /// An ancestor has found another process with this cluster's identity.
     is_duplicate: bool,
+    /// `None` takes the parent's.
+    heartbeat: Option<Duration>,
     drain_check: Option<Instant>,
     deadline: Option<Instant>,
     is_changed: bool,
@@ -97,6 +103,7 @@ impl<K: Keyring> EdgeCore<K> {
     pub fn new(keyring: K, failover: Failover, status: Status, budgets: Budgets, rejections: Rejections) -> Self {
         Self {
             seal: SiteSeal::new(failover.name().clone(), rejections),
+            program: None,
             held: VecDeque::new(),
             keyring,
             budgets,
@@ -106,6 +113,7 @@ impl<K: Keyring> EdgeCore<K> {
             owed: BTreeMap::new(),
             timers: RenewalTimers::default(),
             is_duplicate: false,
+            heartbeat: None,
             drain_check: None,
             deadline: None,
             is_changed: false,
@@ -135,6 +143,24 @@ impl<K: Keyring> EdgeCore<K> {
         (self.failover.primary(), self.owed.len() + self.held.len())
     }
 
+    /// A heartbeat is agreed in the handshake, so the link up is replaced, and the children are told to do the same.
+    pub fn set_heartbeat(&mut self, heartbeat: Option<Duration>, now: Instant) {
+        if std::mem::replace(&mut self.heartbeat, heartbeat) != heartbeat {
+            self.failover.redial(now);
+            self.downs.push_back(Down::NewHeartbeat);
+            self.reconcile(now);
+        }
+    }
+
+    pub fn assign_parent(&mut self, order: Option<ParentOrder>, now: Instant) {
+        self.failover.assign_parent(order, now);
+        self.reconcile(now);
+    }
+
+    pub fn parent_outcome(&self) -> Option<ParentOutcome> {
+        self.failover.parent_outcome()
+    }
+
     pub fn handle_dialled(&mut self, link: LinkId, target: Target, outcome: DialOutcome, now: Instant) {
         match outcome {
             DialOutcome::Linked { parent: name, credential, own_address } => {
@@ -147,7 +173,7 @@ impl<K: Keyring> EdgeCore<K> {
             }
             DialOutcome::Failed(reason) => {
                 self.status.dial_failed(&target.address, &reason);
-                self.failover.handle_dial_failed(link, reason.code, now);
+                self.failover.handle_dial_failed(link, &reason, now);
             }
         }
         self.reconcile(now);
@@ -161,7 +187,7 @@ impl<K: Keyring> EdgeCore<K> {
                 Err(reason) => self.failover.close(link, reason, now),
             },
             Event::Closed(reason, _) => {
-                self.failover.handle_closed(link, reason.code, now);
+                self.failover.handle_closed(link, &reason, now);
                 self.remove_parent(link, reason);
             }
         }
@@ -263,7 +289,7 @@ impl<K: Keyring> EdgeCore<K> {
         }
         self.release_held(false, now);
         let renewal = self.link_to_root().map(|link| {
-            let needs_time = self.seal.is_in_doubt() || !self.held.is_empty();
+            let needs_time = self.seal.is_in_doubt() || !self.held.is_empty() || self.failover.awaits_root();
             let (reports, next) = self.timers.poll(self.failover.name(), &self.keyring, needs_time, now);
             reports.into_iter().for_each(|report| self.send(link, report));
             next
@@ -280,7 +306,7 @@ impl<K: Keyring> EdgeCore<K> {
             failover::Action::Dial(link, target) => self.actions.push_back(Action::Dial(link, target)),
             failover::Action::AbortDial(link) => self.actions.push_back(Action::AbortDial(link)),
             failover::Action::Announce(link, claim) => {
-                let claim = Claim { seal_key: Some(self.seal.public_key()), ..claim };
+                let claim = Claim { seal_key: Some(self.seal.public_key()), program: self.program.clone(), ..claim };
                 let advertisement = [Delta::Attached(self.keyring.sign_claim(&claim))];
                 self.send(link, ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &advertisement.as_slice()));
             }
@@ -288,6 +314,10 @@ impl<K: Keyring> EdgeCore<K> {
                 if let Some(Parent { name, target, .. }) = self.parents.get(&link) {
                     tracing::info!(parent = %name, address = %target.address, "attached");
                     self.status.succeeded(&target.address);
+                }
+                if self.failover.awaits_root() {
+                    // The reply to an earlier nonce may have come by the old parent, and would prove nothing.
+                    self.timers.time = RetryTimer::default();
                 }
                 self.is_duplicate = false;
                 self.downs.push_back(Down::Attached(link));

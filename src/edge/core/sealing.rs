@@ -28,6 +28,9 @@ impl<K: Keyring> EdgeCore<K> {
         if self.seal.handle_root_key(news.seal_key, news.is_confirmed) || news.is_confirmed {
             self.timers.time = RetryTimer::default();
         }
+        if news.is_confirmed {
+            self.failover.handle_root_reply(now);
+        }
         match (was_unsealed, self.seal.is_unsealed()) {
             (false, true) => {
                 tracing::warn!(

@@ -1,5 +1,7 @@
 //! The order and the times of failover, against parents that do as the test says.
 
+mod assigned;
+
 use super::*;
 use crate::edge::{
     FailoverPolicy,
@@ -83,13 +85,13 @@ impl Site {
     fn answer(&mut self, id: LinkId, host: &str) {
         self.dials.push((self.now - self.start, host.into()));
         match self.parents.get(host) {
-            None => self.failover.handle_dial_failed(id, Code::TCP, self.now),
+            None => self.failover.handle_dial_failed(id, &Reason::new(Code::TCP, "refused"), self.now),
             Some(Parent::Hangs) => {}
             Some(Parent::Follows(leader)) => self.failover.handle_redirect(id, address(leader), self.now),
             Some(Parent::ClosesAtOnce) => {
                 self.failover.handle_connected(id, ClusterName::root(), None, self.now);
                 self.failover.handle_path(id, path(&["root"], &[]), self.now);
-                self.failover.handle_closed(id, Code::CONNECTION_LOST, self.now);
+                self.failover.handle_closed(id, &Reason::new(Code::CONNECTION_LOST, "lost"), self.now);
             }
             Some(Parent::Serves(names, siblings)) => {
                 self.links.insert(id, host.into());
@@ -106,7 +108,11 @@ impl Site {
     fn kill_parent(&mut self) {
         let host = self.parent().unwrap().to_owned();
         self.parents.remove(host.as_str());
-        self.failover.handle_closed(self.failover.primary().unwrap(), Code::CONNECTION_LOST, self.now);
+        self.failover.handle_closed(
+            self.failover.primary().unwrap(),
+            &Reason::new(Code::CONNECTION_LOST, "lost"),
+            self.now,
+        );
         self.dials.clear();
     }
 
@@ -193,7 +199,11 @@ fn a_root_that_sent_or_was_named_is_remembered_and_the_leader_counts_as_home() {
     site.run(600);
     assert_eq!((site.parent(), site.dials.len()), (Some("two"), 2));
     site.parents.remove("one");
-    site.failover.handle_closed(site.failover.primary().unwrap(), Code::CONNECTION_LOST, site.now);
+    site.failover.handle_closed(
+        site.failover.primary().unwrap(),
+        &Reason::new(Code::CONNECTION_LOST, "lost"),
+        site.now,
+    );
     site.run(1);
     assert_eq!(site.parent(), Some("two"));
 }

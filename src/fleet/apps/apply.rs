@@ -7,15 +7,15 @@ use std::{
 
 use super::{
     Apps,
-    commands::{at_once, name_some},
-    draft::{Draft, check_values, compute},
+    commands::at_once,
+    draft::{Draft, check_values},
     records::{AppRecord, Grant, Revision, data_key},
     state::{App, State},
     types::{AppName, Applied, Difference, NewApp},
     view,
 };
 use crate::{
-    fleet::{Caller, Refusal, Refused, types::Role},
+    fleet::{Caller, Refusal, Refused, content::compute_or_refuse, rollouts::name_some, types::Role},
     limits::MIB,
     manifest::Manifests,
     message::ClusterName,
@@ -35,7 +35,7 @@ impl Apps {
         let targets = self.survey(&draft.revision.grant).await;
         let names = Vec::from_iter(targets.iter().map(|(cluster, _)| cluster.clone()));
         let (draft, warnings) =
-            compute(move || check_values(&draft, &targets).map(|warnings| (draft, warnings))).await?;
+            compute_or_refuse(move || check_values(&draft, &targets).map(|warnings| (draft, warnings))).await?;
         let warnings = [draft.warnings.clone(), warnings].concat();
         let mut applied = match is_dry_run {
             true => Box::pin(self.rehearse(&name, caller, draft, &names)).await?,
@@ -80,7 +80,8 @@ impl Apps {
                 };
                 let new = new.clone();
                 vacant.insert(
-                    compute(move || Ok(new.manifests.diff(&new.revision.namespace, &manifests, &namespace))).await?,
+                    compute_or_refuse(move || Ok(new.manifests.diff(&new.revision.namespace, &manifests, &namespace)))
+                        .await?,
                 );
             }
             let diff = diffs[&from].clone();

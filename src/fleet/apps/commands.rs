@@ -7,62 +7,26 @@ use super::{
     records::{Grant, Revision, Rights},
     sites::Sites,
     state::{App, State},
-    types::{AppName, Applied, DeleteApp, RollBack, RolloutOptions},
+    types::{AppName, Applied, DeleteApp, RollBack},
     view,
 };
 use crate::{
-    fleet::{Caller, Refusal, Refused, Span, types::Role},
+    fleet::{
+        Caller, Refusal, Refused,
+        rollouts::{self, name_some},
+        types::Role,
+    },
     message::ClusterName,
     rollout::{Amount, Cause, ClusterState, Policy, RolloutState, Wave},
     services::apps::{RevisionId, Uninstall},
-    text,
 };
-
-const MAX_WAVES: usize = 100;
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
-/// In a message. The status has them all.
-const NAMES_SHOWN: usize = 10;
-
-pub fn name_some(clusters: &[ClusterName]) -> String {
-    text::first_of(clusters, NAMES_SHOWN)
-}
-
-pub fn policy_with(kept: Policy, options: RolloutOptions) -> Result<Policy, Refusal> {
-    let RolloutOptions { waves, soak, deadline, max_failures, on_failure, windows, manual } = options;
-    let policy = Policy {
-        waves: waves.unwrap_or(kept.waves),
-        soak: soak.map_or(kept.soak, |Span(soak)| soak),
-        deadline: deadline.map_or(kept.deadline, |Span(deadline)| deadline),
-        max_failures: max_failures.unwrap_or(kept.max_failures),
-        on_failure: on_failure.unwrap_or(kept.on_failure),
-        windows: windows.unwrap_or(kept.windows),
-        manual: manual.unwrap_or(kept.manual),
-    };
-    if policy.deadline.is_zero() || policy.deadline.max(policy.soak) > LONGEST_WAIT {
-        return Err(Refusal::invalid(
-            "the deadline must be above 0, and it and the soak at most 365d; give one such as 10m",
-        ));
-    }
-    if policy.waves.len().max(policy.windows.len()) > MAX_WAVES {
-        return Err(Refused::TooLarge
-            .because(format!("a rollout has at most {MAX_WAVES} waves and as many windows; give fewer")));
-    }
-    Ok(policy)
-}
 
 pub fn at_once(policy: Policy) -> Policy {
     Policy { waves: vec![Wave::Amount(Amount::Percent(100))], soak: Duration::ZERO, manual: false, ..policy }
 }
 
 fn not_now(name: &AppName, app: &App, action: &str) -> Refusal {
-    let head = app.rollout.head();
-    let state = match head.state() {
-        _ if head.is_deleted => "being deleted".to_owned(),
-        _ if head.is_restored() => "paused after a restore; see `app resume`".to_owned(),
-        state @ (RolloutState::Halted | RolloutState::RolledBack) => format!("{state}; `app resume` tries it again"),
-        state => state.to_string(),
-    };
-    Refused::Conflict.because(format!("there is nothing to {action}: the rollout of {name} is {state}"))
+    rollouts::not_now(name, app.rollout.head(), "app", action)
 }
 
 impl App {
@@ -224,7 +188,7 @@ impl Apps {
                 );
             }
             let kept = app.record.policy.clone();
-            let policy = policy_with(if options.waves.is_some() { kept } else { at_once(kept) }, options)?;
+            let policy = options.applied_to(if options.waves.is_some() { kept } else { at_once(kept) })?;
             let was_completed = revisions[&number].was_completed;
             app.order_as(number, caller, rights);
             match was_completed {

@@ -10,13 +10,17 @@ use bytes::Bytes;
 
 use super::{
     Apps,
-    commands::{name_some, policy_with},
     records::{Data, Grant, Revision},
     types::{NewApp, Vars},
 };
 use crate::{
     compression,
-    fleet::{Caller, Refusal, Refused, Timestamp, types::Role},
+    fleet::{
+        Caller, Refusal, Refused, Timestamp,
+        content::compute_or_refuse,
+        rollouts::{Driver, name_some},
+        types::Role,
+    },
     identity::random,
     limits::{KIB, MIB},
     manifest::{Manifests, Reader},
@@ -83,12 +87,6 @@ fn check_namespace(namespace: &str) -> Result<(), Refusal> {
     )))
 }
 
-pub async fn compute<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Refusal::not_leader())?
-}
-
 impl Apps {
     pub(super) async fn draft(&self, caller: &Caller, new: NewApp) -> Result<Draft, Refusal> {
         let NewApp { name, manifests, source, targets, namespace, vars, drift, adopt, rollout, .. } = new;
@@ -105,7 +103,7 @@ impl Apps {
                 app.map(|app| app.current().id),
             )
         };
-        let policy = policy_with(policy, rollout)?;
+        let policy = rollout.applied_to(policy)?;
         let kept_targets = last.as_ref().map(|last| last.grant.targets.clone());
         let targets = targets.or(kept_targets.clone()).unwrap_or_default();
         if targets.selector()?.names.is_some_and(|list| list.exact().contains("root")) {
@@ -124,7 +122,7 @@ impl Apps {
         let drift = drift.or(last.as_ref().map(|last| last.drift)).unwrap_or_default();
         // Another operator could write them into any object, and read them there.
         let kept_vars = last.filter(|last| caller.role == Role::Admin || last.author == caller.name);
-        compute(move || {
+        compute_or_refuse(move || {
             let mut reader = Reader::default();
             reader.read(SOURCE, &manifests).map_err(Refusal::invalid)?;
             let warnings = reader.warnings().to_vec();

@@ -1,68 +1,39 @@
-//! Runs the rollouts: tells them of the fleet, the users and the time, saves what they decide, and then has it sent.
+//! Tells the apps' rollouts of the fleet and the users.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use tokio::sync::Notify;
 
-use super::{
-    Apps,
-    records::Rights,
-    sites::{Facts, OLDER_RELEASE, PLAIN, Site},
-    state::State,
-    types::AppName,
-    view,
-};
+use super::{Apps, records::Rights, sites::Site, state::State, types::AppName, view};
 use crate::{
     fleet::{
-        Caller, Refusal, Refused, Timestamp, access::ADMIN, registry::Unsealed, subscription::Subscription, types::Role,
+        Caller, Refusal, Refused, Timestamp,
+        access::ADMIN,
+        rollouts::{Driver, Facts, log_state},
+        types::Role,
     },
     message::ClusterName,
-    rollout::{Presence, RolloutState},
 };
 
-const TICK: Duration = Duration::from_secs(1);
-/// Changes gather for this long, so that they share a write.
-const PAUSE: Duration = Duration::from_millis(10);
-/// A look at the waves passes over every cluster. The next comes after this many times as long as the last took.
-const REST_FACTOR: u32 = 50;
+impl Driver for Apps {
+    type Key = AppName;
 
-impl Apps {
-    pub(super) async fn drive(self, mut changes: Subscription) {
-        let (mut next_tick, mut next_look, mut owes_look) = (Instant::now(), Instant::now(), false);
-        loop {
-            let has_apps = !self.shared.state.lock().apps.is_empty();
-            tokio::select! {
-                names = changes.next() => self.refresh(&names, false),
-                () = self.shared.changed.notified() => {}
-                () = tokio::time::sleep_until(if owes_look { next_look } else { next_tick }), if has_apps => {}
-            }
-            let started = Instant::now();
-            if started >= next_tick {
-                next_tick = started + TICK;
-                self.follow_users();
-                let expiring = self.shared.state.lock().expiring();
-                self.refresh(&expiring, false);
-            }
-            self.ask_sites_with_news();
-            owes_look = started < next_look;
-            if !owes_look {
-                let looking = Instant::now();
-                self.advance();
-                next_look = looking + (looking.elapsed() * REST_FACTOR).min(TICK);
-            }
-            let tickets = self.shared.state.lock().poll_saves();
-            self.wake_sites();
-            if !tickets.is_empty() && self.writer.commit().await.is_ok() {
-                self.shared.state.lock().handle_saved(tickets);
-                self.wake_sites();
-            }
-            sleep(PAUSE).await;
-        }
+    fn has_rollouts(&self) -> bool {
+        !self.shared.state.lock().apps.is_empty()
+    }
+
+    fn changed(&self) -> &Notify {
+        &self.shared.changed
+    }
+
+    fn handle_clusters(&self, changed: &[ClusterName]) {
+        self.refresh(changed, false);
+    }
+
+    fn handle_tick(&self) {
+        self.follow_users();
+        let expiring = self.shared.state.lock().expiring();
+        self.refresh(&expiring, false);
     }
 
     fn ask_sites_with_news(&self) {
@@ -77,7 +48,7 @@ impl Apps {
         names.iter().for_each(|name| state.ask(name));
     }
 
-    pub(super) fn wake_sites(&self) {
+    fn wake_sites(&self) {
         let names = std::mem::take(&mut self.shared.state.lock().to_wake);
         names.iter().for_each(|name| self.syncer.wake(name));
     }
@@ -99,15 +70,29 @@ impl Apps {
             self.writer.wake();
         }
         for (app, revision, state, reason) in news {
-            match state {
-                RolloutState::Halted | RolloutState::RolledBack => {
-                    warn!(%app, revision, %state, reason, "a rollout has stopped")
-                }
-                _ => info!(%app, revision, %state, reason, "a rollout has changed its state"),
-            }
+            log_state(Some(app.as_str()), revision, state, reason);
         }
     }
 
+    fn poll_saves(&self) -> Vec<(AppName, u64)> {
+        let apps = &mut self.shared.state.lock().apps;
+        apps.iter_mut().filter_map(|(name, app)| Some((name.clone(), app.rollout.poll_save()?))).collect()
+    }
+
+    fn handle_saved(&self, tickets: Vec<(AppName, u64)>) {
+        let State { apps, sites, to_wake, .. } = &mut *self.shared.state.lock();
+        for (name, ticket) in tickets {
+            for cluster in apps.get_mut(&name).map(|app| app.rollout.handle_saved(ticket)).unwrap_or_default() {
+                if let Some(site) = sites.get_mut(&cluster) {
+                    site.outbox.insert(name.clone());
+                    to_wake.insert(cluster);
+                }
+            }
+        }
+    }
+}
+
+impl Apps {
     /// From now on, the rollouts know of every cluster.
     pub(super) fn follow_all(&self) {
         let _turn = self.shared.refreshing.lock();
@@ -137,30 +122,10 @@ impl Apps {
             let state = self.shared.state.lock();
             if is_needed || state.follows_all || state.sites.contains_key(name) {
                 drop(state);
-                let facts = self.facts(name);
+                let facts = Facts::of(name, &self.registry, &self.settings);
                 self.shared.state.lock().set_facts(name, facts);
             }
         }
-    }
-
-    fn facts(&self, name: &ClusterName) -> Option<Facts> {
-        let (labels, is_online, process, unsealed) = {
-            let registry = self.registry.read();
-            let record = registry.get(name)?;
-            (Arc::new(record.labels.clone()), record.offline.is_none(), record.process, record.unsealed())
-        };
-        let presence = match is_online {
-            true => Presence::Online,
-            false if self.registry.expects_back(name.as_str()) => Presence::Expected,
-            false => Presence::Offline,
-        };
-        let obstacle = match unsealed {
-            Some(Unsealed::OlderRelease) => Some(OLDER_RELEASE),
-            Some(Unsealed::Plain) => Some(PLAIN),
-            Some(Unsealed::NeverAttached) | None => None,
-        };
-        let (time_zone, maintenance) = self.settings.schedule(name);
-        Some(Facts { labels, presence, process, obstacle, time_zone, maintenance })
     }
 
     pub(super) fn rights_of_caller(&self, caller: &Caller) -> Result<Rights, Refusal> {
@@ -208,11 +173,7 @@ impl State {
     fn expiring(&mut self) -> Vec<ClusterName> {
         let now = Timestamp::now();
         self.timed.retain(|name| self.sites.get(name).is_some_and(|it| it.facts.is_timed()));
-        let is_due = |name: &&ClusterName| {
-            self.sites[*name].facts.presence == Presence::Expected
-                || self.sites[*name].facts.maintenance.is_some_and(|end| end <= now)
-        };
-        self.timed.iter().filter(is_due).cloned().collect()
+        self.timed.iter().filter(|name| self.sites[*name].facts.may_have_expired(now)).cloned().collect()
     }
 
     pub(super) fn ask(&mut self, name: &ClusterName) {
@@ -241,8 +202,7 @@ impl State {
             return;
         }
         let is_new_process = before.as_ref().is_none_or(|before| before.process != facts.process);
-        let has_attached = facts.presence == Presence::Online
-            && (is_new_process || before.is_some_and(|it| it.presence != Presence::Online));
+        let has_attached = facts.has_attached(before.as_ref());
         let site = self.sites.entry(name.clone()).or_insert_with(|| Site::new(facts.clone()));
         (site.facts, site.is_mute) = (facts, site.is_mute && !has_attached);
         site.refusal.take_if(|_| is_new_process);
@@ -252,22 +212,6 @@ impl State {
         if let Some(site) = self.sites.get_mut(name).filter(|_| !placed.is_empty()) {
             site.outbox.extend(placed);
             self.ask(name);
-        }
-    }
-
-    /// The saves that orders wait for.
-    fn poll_saves(&mut self) -> Vec<(AppName, u64)> {
-        self.apps.iter_mut().filter_map(|(name, app)| Some((name.clone(), app.rollout.poll_save()?))).collect()
-    }
-
-    fn handle_saved(&mut self, tickets: Vec<(AppName, u64)>) {
-        for (name, ticket) in tickets {
-            for cluster in self.apps.get_mut(&name).map(|app| app.rollout.handle_saved(ticket)).unwrap_or_default() {
-                if let Some(site) = self.sites.get_mut(&cluster) {
-                    site.outbox.insert(name.clone());
-                    self.to_wake.insert(cluster);
-                }
-            }
         }
     }
 }

@@ -6,12 +6,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
+use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 
 use super::{state::Shared, view};
-use crate::{fleet::Term, rollout::ClusterState};
+use crate::{
+    fleet::{
+        Term,
+        rollouts::{Samples, encode_gauges},
+    },
+    rollout::ClusterState,
+};
 
-type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
 type Leading = (Weak<Shared>, Term);
 
 /// Of the term that is under way, if any.
@@ -31,7 +36,7 @@ impl Gauges {
 }
 
 impl Collector for Gauges {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let leading = self.0.lock().clone().filter(|(_, term)| term.leads().is_ok());
         let Some(shared) = leading.and_then(|(shared, _)| shared.upgrade()) else { return Ok(()) };
         let [mut rollouts, mut revisions, mut started, mut clusters, mut trouble]: [Samples; 5] = Default::default();
@@ -59,18 +64,13 @@ impl Collector for Gauges {
                 started.push((vec![label], head.started.as_secs() as i64));
             }
         }
-        for (name, help, samples) in [
+        let gauges = [
             ("app_rollout", "The state of each app's latest rollout", rollouts),
             ("app_revision", "The revision of each app's latest rollout", revisions),
             ("app_rollout_started_seconds", "When each app's latest rollout began, in Unix time", started),
             ("app_clusters", "Each app's clusters in each state", clusters),
             ("app_cluster_trouble", "A cluster where an app needs attention", trouble),
-        ] {
-            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, value) in &samples {
-                metric.encode_family(labels)?.encode_gauge(value)?;
-            }
-        }
-        Ok(())
+        ];
+        encode_gauges(encoder, gauges)
     }
 }

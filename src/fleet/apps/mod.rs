@@ -22,6 +22,7 @@ pub(super) use self::{gauges::Gauges, library::Library, state::State};
 use super::{
     Access, Config, Dispatch, Registry, Writer,
     content::Origin,
+    rollouts,
     settings::Settings,
     sync::Syncer,
     writer::{Changes, Persistent},
@@ -57,7 +58,7 @@ impl Apps {
         if !apps.shared.state.lock().apps.is_empty() {
             apps.follow_all();
         }
-        apps.registry.term().spawn(apps.clone().drive(changes));
+        apps.registry.term().spawn(rollouts::drive(apps.clone(), changes, apps.writer.clone()));
         apps
     }
 

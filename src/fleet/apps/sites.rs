@@ -1,42 +1,19 @@
-//! What the rollouts know of each cluster. It is a copy, so that no lock of another part is needed to decide anything.
+//! What the apps know of each cluster, and the fleet as one of them sees it.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
-
-use jiff::tz::TimeZone;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{records::AppRecord, types::AppName};
 use crate::{
-    fleet::Timestamp,
-    message::{ClusterName, ProcessId},
+    fleet::{Timestamp, registry::Unsealed, rollouts::Facts},
+    message::ClusterName,
     rollout::{Clusters, Presence, Window},
     selector::Labels,
     services::apps::{Cursor, RevisionId},
 };
 
 pub const OLDER_RELEASE: &str = "its release is too old for apps; upgrade it";
-pub const PLAIN: &str = "it speaks OTE-Stack's plain protocol, which has no apps; enrol it";
+const PLAIN: &str = "it speaks OTE-Stack's plain protocol, which has no apps; enrol it";
 pub const NO_KUBERNETES: &str = "it has no Kubernetes";
-
-/// From the registry and the settings.
-#[derive(Clone, PartialEq)]
-pub struct Facts {
-    pub labels: Arc<Labels>,
-    pub presence: Presence,
-    pub process: Option<ProcessId>,
-    pub obstacle: Option<&'static str>,
-    pub time_zone: TimeZone,
-    /// Its end, while it lasts.
-    pub maintenance: Option<Timestamp>,
-}
-
-impl Facts {
-    pub fn is_timed(&self) -> bool {
-        self.presence == Presence::Expected || self.maintenance.is_some()
-    }
-}
 
 pub struct Site {
     pub facts: Facts,
@@ -61,7 +38,11 @@ impl Site {
     }
 
     pub fn obstacle(&self) -> Option<&'static str> {
-        self.facts.obstacle.or(self.refusal)
+        match self.facts.unsealed {
+            Some(Unsealed::OlderRelease) => Some(OLDER_RELEASE),
+            Some(Unsealed::Plain) => Some(PLAIN),
+            Some(Unsealed::NeverAttached) | None => self.refusal,
+        }
     }
 
     pub fn is_heard(&self) -> bool {
@@ -96,11 +77,7 @@ impl Clusters<RevisionId> for AppFleet<'_> {
     }
 
     fn is_open(&self, cluster: &ClusterName, window: &Window) -> bool {
-        let now = jiff::Timestamp::from_second(self.now.unix().as_secs() as i64).ok();
-        self.sites
-            .get(cluster)
-            .zip(now)
-            .is_some_and(|(site, now)| window.is_open(site.facts.time_zone.to_datetime(now)))
+        self.sites.get(cluster).is_some_and(|site| site.facts.is_open(window, self.now))
     }
 
     fn inputs(&self, cluster: &ClusterName, revision: &RevisionId) -> Option<u64> {

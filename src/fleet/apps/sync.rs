@@ -16,9 +16,9 @@ use crate::{
         content::Digest,
     },
     rollout::{Order, Step, Target},
+    services::Patch,
     services::apps::{
-        AppChanges, AppOrders, AppReport, AppsChanged, LocateObjects, MAX_DRIFTS, ObjectsPatch, ObjectsRequest,
-        SyncApps,
+        AppChanges, AppOrders, AppReport, AppsChanged, LocateObjects, MAX_DRIFTS, ObjectsRequest, SyncApps,
     },
     text,
 };
@@ -47,7 +47,7 @@ impl Apps {
                     ));
                 }
                 let has_base = request.base.is_some();
-                Ok(ObjectsPatch { content: library.patch(request).await?, has_base })
+                Ok(Patch { content: library.patch(request).await?, has_base })
             }
         });
     }

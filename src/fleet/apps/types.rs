@@ -5,14 +5,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::message::app::{AppName, Drift, DriftMode};
 use crate::{
-    fleet::{Span, Timestamp, types::Targets},
+    fleet::{Timestamp, rollouts::types::RolloutOptions, types::Targets},
     message::ClusterName,
-    rollout::{Amount, Wave, Window},
-};
-pub use crate::{
-    message::app::{AppName, Drift, DriftMode},
-    rollout::{ClusterState, OnFailure, RolloutState},
+    rollout::{ClusterState, RolloutState},
 };
 
 /// Each cluster's variables, by its name.
@@ -44,28 +41,6 @@ pub struct NewApp {
     /// Agrees that the app is removed from the clusters that it no longer targets.
     #[serde(default)]
     pub yes: bool,
-}
-
-/// How a revision is rolled out. In a request, null keeps a value; in a reply, none is null.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct RolloutOptions {
-    /// Each a count such as `1`, a share such as `10%`, or a label selector. The rest are the last wave.
-    #[schemars(with = "Option<Vec<String>>")]
-    pub waves: Option<Vec<Wave>>,
-    /// How long a wave must stay healthy.
-    pub soak: Option<Span>,
-    /// How long a cluster has to become healthy.
-    pub deadline: Option<Span>,
-    /// A count such as `2`, or a share such as `5%`.
-    #[schemars(with = "Option<String>")]
-    pub max_failures: Option<Amount>,
-    pub on_failure: Option<OnFailure>,
-    /// Such as `Mon-Fri 02:00-05:00`, in each cluster's time zone. An empty list is always.
-    #[schemars(with = "Option<Vec<String>>")]
-    pub windows: Option<Vec<Window>>,
-    /// Waits for `promote` after each wave.
-    pub manual: Option<bool>,
 }
 
 /// What a call has done to an app, or in a dry run would do.
@@ -164,20 +139,6 @@ pub struct AppAtCluster {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct AppQuery {
-    /// Lists at most this many clusters. The counts are of all.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub limit: Option<usize>,
-    /// Lists only the clusters in this state.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub state: Option<ClusterState>,
-    /// Lists only the clusters whose names hold this text.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub search: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
 pub struct AppsQuery {
     /// Only the apps of this cluster, and in each only this cluster is counted.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -225,13 +186,6 @@ pub struct RollBack {
     pub to: Option<u32>,
     /// For this rollback alone. Without waves it is all at once, and has no soak. It never waits for a window.
     pub rollout: RolloutOptions,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Confirmation {
-    /// Agrees to what a call without it was refused for, with the status 409 and the code `unconfirmed`.
-    pub yes: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -7,19 +7,17 @@ use super::{
     records::Revision,
     sites::Sites,
     state::App,
-    types::{
-        AppAtCluster, AppName, AppQuery, AppStatus, AppSummary, RenderedApp, RevisionCount, RevisionInfo,
-        RolloutOptions,
-    },
+    types::{AppAtCluster, AppName, AppStatus, AppSummary, RenderedApp, RevisionCount, RevisionInfo},
 };
 use crate::{
     fleet::{
-        Caller, Refusal, Span, Timestamp,
+        Caller, Refusal, Timestamp,
         registry::unknown,
+        rollouts::{self, Tally, types::AppQuery},
         types::{HIDDEN, Targets},
     },
     message::ClusterName,
-    rollout::{Cause, ClusterState, Policy, RolloutState, Shown},
+    rollout::{Cause, ClusterState, RolloutState, Shown},
     services::apps::RevisionId,
 };
 
@@ -28,32 +26,7 @@ fn sees(caller: &Caller, cluster: &ClusterName, sites: &Sites) -> bool {
 }
 
 pub fn explain(cause: &Cause, caller: &Caller, sites: &Sites) -> String {
-    let named = |count: usize, first: &ClusterName| {
-        let first = if sees(caller, first, sites) { first.as_str() } else { HIDDEN };
-        if count > 1 { format!("{first} and {} more", count - 1) } else { first.to_owned() }
-    };
-    match cause {
-        Cause::Failures { count, first, error } if sees(caller, first, sites) => {
-            format!("it failed at {}: {error}", named(*count, first))
-        }
-        Cause::Failures { .. } => "it failed at a cluster outside your labels".to_owned(),
-        Cause::AllSkipped => "no target can take it; mend that and `app resume`, or give other targets".to_owned(),
-        Cause::Other(why) => why.clone(),
-        Cause::PausedBy(user) => format!("{user} has paused it; `app resume` goes on"),
-        Cause::AwaitsPromotion => "the wave has passed; `app promote` starts the next".to_owned(),
-        Cause::Silent { count, first } => format!(
-            "nothing has been heard from {} since the go-ahead, so the revision may have cut the link; it goes on when \
-             that changes, or with `app promote`",
-            named(*count, first)
-        ),
-        Cause::NoCanary => {
-            "the first wave has no cluster that is online and able to take it; check `--wave`, wait, or `app promote`"
-                .to_owned()
-        }
-        Cause::Restored => {
-            "the root was restored from a backup, and the clusters keep what they run; see `app resume`".to_owned()
-        }
-    }
+    rollouts::explain(cause, "app", |cluster| sees(caller, cluster, sites))
 }
 
 /// Each of the app's clusters, or only `one`.
@@ -82,19 +55,6 @@ pub fn counts(app: &App, sites: &Sites) -> BTreeMap<ClusterState, usize> {
     counts
 }
 
-fn options(policy: &Policy) -> RolloutOptions {
-    let Policy { waves, soak, deadline, max_failures, on_failure, windows, manual } = policy.clone();
-    RolloutOptions {
-        waves: Some(waves),
-        soak: Some(Span(soak)),
-        deadline: Some(Span(deadline)),
-        max_failures: Some(max_failures),
-        on_failure: Some(on_failure),
-        windows: Some(windows),
-        manual: Some(manual),
-    }
-}
-
 /// A list of names may hold clusters that the caller must not learn of.
 fn targets(revision: &Revision, caller: &Caller) -> Targets {
     let mut targets = revision.grant.targets.clone();
@@ -106,14 +66,10 @@ fn targets(revision: &Revision, caller: &Caller) -> Targets {
 
 pub fn summary(name: &AppName, app: &App, caller: &Caller, sites: &Sites, one: Option<&ClusterName>) -> AppSummary {
     let (head, current) = (app.rollout.head(), app.current());
-    let (mut counts, mut running) = (BTreeMap::new(), BTreeMap::new());
-    let mut wave_counts = vec![BTreeMap::new(); app.rollout.waves() as usize];
+    let (mut tally, mut running) = (Tally::new(app.rollout.waves()), BTreeMap::new());
     for (_, shown) in shown(app, sites, one).filter(|(cluster, _)| sees(caller, cluster, sites)) {
-        *counts.entry(shown.state).or_default() += 1;
+        tally.add(&shown);
         shown.applied.into_iter().for_each(|id| *running.entry(id.number).or_default() += 1);
-        if let Some(wave) = shown.wave.map(|wave| wave as usize) {
-            *wave_counts[wave - 1].entry(shown.state).or_default() += 1;
-        }
     }
     AppSummary {
         name: name.clone(),
@@ -122,17 +78,17 @@ pub fn summary(name: &AppName, app: &App, caller: &Caller, sites: &Sites, one: O
         reason: head.cause().filter(|_| !head.is_deleted).map(|cause| explain(cause, caller, sites)),
         completed: head.completed.map(|id| id.number),
         wave: head.wave + 1,
-        waves: wave_counts.len() as u32,
+        waves: tally.waves.len() as u32,
         deleting: head.is_deleted,
         targets: targets(current, caller),
         namespace: current.namespace.clone(),
         drift: current.drift,
-        rollout: options(&app.record.policy),
+        rollout: (&app.record.policy).into(),
         user: current.grant.user.clone(),
         started: Timestamp::from_unix(head.started),
-        counts,
+        counts: tally.counts,
         running: running.into_iter().rev().map(|(revision, clusters)| RevisionCount { revision, clusters }).collect(),
-        wave_counts,
+        wave_counts: tally.waves,
         may_change: app.check_change(name, caller, sites).is_ok(),
     }
 }
@@ -153,9 +109,7 @@ impl Apps {
         let state = self.shared.state.lock();
         let (app, sites) = (state.seen(name, caller)?, &state.sites);
         let is_listed = |(cluster, shown): &(&ClusterName, Shown<RevisionId>)| {
-            query.state.is_none_or(|state| state == shown.state)
-                && query.search.as_ref().is_none_or(|search| cluster.as_str().contains(search))
-                && sees(caller, cluster, sites)
+            query.lists(cluster, shown.state) && sees(caller, cluster, sites)
         };
         let mut listed = Vec::from_iter(shown(app, sites, None).filter(is_listed));
         listed.sort_by_key(|(cluster, shown)| (shown.state, shown.error.is_none(), !app.drift.contains_key(*cluster)));

@@ -214,9 +214,8 @@ impl Images {
 
     async fn order(&self, images: &[ImageRef], sites: &[ClusterName], id: u64) -> Result<(), Refusal> {
         self.record_order(images, sites, id)?;
-        let saved = self.writer.commit_applied().await;
         sites.iter().for_each(|site| self.syncer.wake(site));
-        saved
+        self.writer.commit_applied().await
     }
 
     fn record_order(&self, images: &[ImageRef], sites: &[ClusterName], id: u64) -> Result<(), Refusal> {

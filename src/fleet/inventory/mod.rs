@@ -25,7 +25,6 @@ use self::{
 use super::{
     Caller, Config, Dispatch, Refusal, Registry, Timestamp,
     settings::Settings,
-    subscription::Subscribers,
     types::{Cluster, Role, Targets},
 };
 use crate::{
@@ -58,7 +57,6 @@ pub struct Shared {
     dispatch: Dispatch,
     settings: Settings,
     store: Arc<dyn Store>,
-    row_subscribers: Subscribers,
     /// Cancelled once what is stored has been read.
     loaded: CancellationToken,
     /// The clusters that have a task pulling them, and whether it is to pull again.
@@ -129,7 +127,6 @@ impl Inventory {
             dispatch: dispatch.clone(),
             settings: settings.clone(),
             store: config.store.clone(),
-            row_subscribers: Subscribers::default(),
             loaded: CancellationToken::new(),
             wanted: Mutex::default(),
             pulls: Semaphore::new(pulls::PULLS_AT_ONCE),
@@ -142,10 +139,6 @@ impl Inventory {
         registry.term().spawn(inventory.clone().keep_stored());
         config.metrics.gauges.show(&inventory);
         inventory
-    }
-
-    pub(super) fn row_subscribers(&self) -> &Subscribers {
-        &self.row_subscribers
     }
 
     /// Fills in what the inventory knows of a cluster.
@@ -247,7 +240,8 @@ impl Inventory {
         let (is_outline_changed, is_changed) = (outline(&before) != outline(after), before != *after);
         drop(state);
         if is_changed {
-            let subscribers = if is_outline_changed { self.registry.subscribers() } else { &self.row_subscribers };
+            let subscribers =
+                if is_outline_changed { self.registry.subscribers() } else { self.registry.detail_subscribers() };
             subscribers.notify(std::slice::from_ref(name));
         }
         result

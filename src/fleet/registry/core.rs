@@ -121,7 +121,7 @@ impl Core {
 
     /// Takes a route advertisement that routing has verified, and the key and expiry of its certificate.
     pub fn handle_attached(&mut self, claim: Claim, key: KeyId, expires: Timestamp, now: Timestamp) {
-        let Claim { name, parent, process, epoch, version, address, seal_key } = claim;
+        let Claim { name, parent, process, epoch, version, address, seal_key, program } = claim;
         if name.is_root() || self.revoked.contains_key(&revocation_key(key)) {
             return;
         }
@@ -141,7 +141,7 @@ impl Core {
                 return self.events.extend([Event::RevokedSecondKey(name), Event::SaveNow]);
             }
         }
-        self.attach(&name, Attachment { parent, process, version: Some(version), address, seal_key }, now);
+        self.attach(&name, Attachment { parent, process, version: Some(version), address, seal_key, program }, now);
     }
 
     /// Takes `origin`'s report that it refused a second process with a cluster's identity.

@@ -56,6 +56,7 @@ pub enum Reach {
 struct Shared {
     core: Mutex<Core>,
     subscribers: Subscribers,
+    detail_subscribers: Subscribers,
     term: Term,
     writer: Writer,
     access: Access,
@@ -97,6 +98,7 @@ impl Registry {
         Ok(Self(Arc::new(Shared {
             core: Mutex::new(core),
             subscribers: Subscribers::default(),
+            detail_subscribers: Subscribers::default(),
             term,
             writer,
             access,
@@ -127,6 +129,7 @@ impl Registry {
 
     pub(super) fn clear_metrics(&self) {
         self.0.metrics.count_clusters(0, 0);
+        self.0.metrics.upgrades.clear();
     }
 
     /// Whether the log has room for one more refused cluster.
@@ -163,6 +166,11 @@ impl Registry {
 
     pub(super) fn subscribers(&self) -> &Subscribers {
         &self.0.subscribers
+    }
+
+    /// For changes that operators are shown, and that no part of the root acts on.
+    pub(super) fn detail_subscribers(&self) -> &Subscribers {
+        &self.0.detail_subscribers
     }
 
     pub fn is_online(&self, name: &ClusterName) -> bool {

@@ -22,6 +22,10 @@ fn refuse_root(name: &ClusterName) -> Result<(), Refusal> {
 /// Leaves empty the fields that the inventory and probes fill in.
 fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord) -> Cluster {
     let mask = |name: &str| core.mask(caller, name).to_owned();
+    let architecture = match record.program.as_deref().map(|program| &program.upgrades) {
+        Some(crate::message::release::Upgrades::Accepted { architecture, .. }) => Some(architecture.clone()),
+        _ => None,
+    };
     Cluster {
         name: name.clone(),
         online: record.offline.is_none(),
@@ -38,6 +42,13 @@ fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord
         path: core.path(name).into_iter().map(|name| mask(name.as_str())).collect(),
         labels: record.labels.clone(),
         version: record.version.clone(),
+        binary: match record.backend {
+            Backend::Local => crate::binary::own().map(|own| own.digest.to_string()),
+            _ => record.program.as_ref().map(|program| program.binary.to_string()),
+        },
+        accepts_upgrades: architecture.is_some(),
+        architecture,
+        upgrade: None,
         since: record.since,
         reason: record.offline.as_ref().map(|reason| core.explain(caller, name, reason)),
         reason_code: record.offline.as_ref().map(|reason| reason.code.label().to_owned()),

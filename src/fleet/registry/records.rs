@@ -1,6 +1,6 @@
 //! The registry's records, and their stored form.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::{
         types::{Change, Conflict, TokenInfo},
     },
     identity::TokenSecret,
-    message::{ClusterName, Code, KeyId, ProcessId, Reason, SealKey},
+    message::{ClusterName, Code, KeyId, ProcessId, Reason, SealKey, release::Program},
     net::Address,
     selector::Labels,
     store::Record,
@@ -73,6 +73,8 @@ pub struct ClusterRecord {
     pub process: Option<ProcessId>,
     pub parent: Option<ClusterName>,
     pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Arc<Program>>,
     pub address: Option<Address>,
     /// Whether it had a key for sealing when it last attached.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -131,6 +133,7 @@ impl ClusterRecord {
             process,
             parent,
             version,
+            program: None,
             address,
             sealed: false,
             seal_key: None,

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +16,7 @@ use crate::{
         writer::{Changes, Table},
     },
     limits::MAX_DEPTH,
-    message::{ClusterName, Code, KeyId, ProcessId, Reason, SealKey},
+    message::{ClusterName, Code, KeyId, ProcessId, Reason, SealKey, release::Program},
     net::Address,
 };
 
@@ -29,6 +30,7 @@ pub struct Attachment {
     pub version: Option<String>,
     pub address: Option<Address>,
     pub seal_key: Option<SealKey>,
+    pub program: Option<Arc<Program>>,
 }
 
 /// What sealing needs to know of a site that is online.
@@ -100,6 +102,10 @@ impl Tree {
         name.is_root() || self.get(name).is_some_and(|record| record.offline.is_none())
     }
 
+    pub fn has_children(&self, name: &ClusterName) -> bool {
+        self.children.contains_key(name)
+    }
+
     /// How many are online, and how many offline.
     pub fn counts(&self) -> (usize, usize) {
         (self.online, self.records.len() - self.online)
@@ -163,7 +169,7 @@ impl Tree {
 
     /// Says whether this is news to an operator: a return, a move or a restart, as opposed to a renewal.
     pub(super) fn attach(&mut self, name: &ClusterName, attachment: Attachment, now: Timestamp) -> bool {
-        let Attachment { parent, process, version, address, seal_key } = attachment;
+        let Attachment { parent, process, version, address, seal_key, program } = attachment;
         if !self.is_online(&parent) {
             // The parent was removed a moment ago, and routing has yet to hear of it.
             self.detach(name, cut_off(&parent), now);
@@ -185,7 +191,7 @@ impl Tree {
             record.since = now;
         }
         (record.offline, record.parent, record.process) = (None, Some(parent.clone()), Some(process));
-        (record.version, record.address) = (version, address);
+        (record.version, record.address, record.program) = (version, address, program);
         (record.seal_key, record.sealed) = (seal_key, seal_key.is_some());
         self.children.entry(parent).or_default().insert(name.clone());
         self.online += 1;
@@ -282,7 +288,14 @@ mod tests {
     use super::{super::records::MAX_HISTORY, *};
 
     fn below(parent: usize) -> Attachment {
-        Attachment { parent: name(parent), process: ProcessId(1), version: None, address: None, seal_key: None }
+        Attachment {
+            parent: name(parent),
+            process: ProcessId(1),
+            version: None,
+            address: None,
+            seal_key: None,
+            program: None,
+        }
     }
 
     fn name(index: usize) -> ClusterName {

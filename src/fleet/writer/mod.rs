@@ -83,7 +83,8 @@ impl Writer {
         }
     }
 
-    /// As `commit`, for a change that stays in force when the write fails.
+    /// As `commit`, for a change that stays in force when the write fails. Act on the change first, as the wait is
+    /// dropped if the caller hangs up.
     pub async fn commit_applied(&self) -> Result<(), Refusal> {
         self.commit().await.map_err(|refusal| match refusal.kind {
             Refused::Storage => refusal

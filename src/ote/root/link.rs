@@ -135,6 +135,7 @@ impl Root {
             version: None,
             address: address.cloned(),
             seal_key: None,
+            program: None,
         };
         registry.attach(name, attachment, Timestamp::now());
         Ok(())

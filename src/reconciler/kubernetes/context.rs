@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     api::{Address, Api, Connection},
     caches::{Autoscalers, Findings, Uptimes},
-    controller::OwnController,
+    controller::{OwnController, OwnSite},
     discovery::Discovery,
     failure::Result,
     json::fingerprint,
@@ -24,6 +24,7 @@ pub struct Cluster {
     pub connection: Connection,
     pub discovery: Discovery,
     pub own: Option<OwnController>,
+    pub site: Option<OwnSite>,
     pub uptimes: Uptimes,
     pub findings: Findings,
     /// Objects share these by their hash.
@@ -42,9 +43,10 @@ pub struct Context<'a> {
 }
 
 impl Cluster {
-    pub fn new(kube: Kube) -> Self {
+    pub fn new(kube: Kube, site: Option<OwnSite>) -> Self {
         Self {
             own: OwnController::of(&kube),
+            site,
             connection: Connection::new(kube),
             discovery: Discovery::default(),
             uptimes: Uptimes::default(),

@@ -1,13 +1,23 @@
 //! Recognises the Deployment and the account of a site that runs in a pod.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
+use tokio::sync::watch;
 
 use super::json::{items, name, text};
-use crate::shim::Kube;
+use crate::{shim::Kube, tunnel::transport::ParentAddress};
 
 pub const IDENTITY_SECRET: &str = "clustercontroller-identity";
 pub const PROGRAM: &str = "clustercontroller";
 const MAX_POD_NAME_BYTES: usize = 63;
+
+/// What the trial of a site's next pod must know of the process that runs now.
+pub struct OwnSite {
+    pub data_dir: PathBuf,
+    /// Where it is attached after a failover or a move by the root. Only its data folder holds that address.
+    pub other_parent: watch::Receiver<Option<ParentAddress>>,
+}
 
 pub struct OwnController {
     pub namespace: String,

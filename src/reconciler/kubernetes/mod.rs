@@ -32,12 +32,16 @@ use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 
 use self::{context::Cluster, json::items};
+pub use self::{
+    controller::OwnSite,
+    trial::{TRIAL_PARENT_VARIABLE, TRIAL_VARIABLE},
+};
 use super::deployer::{Deployer, Fault, Inspection, Journal, Occasion, Rendered};
 use crate::{message::app::DriftMode, shim::Kube};
 
-/// One for all the apps of a cluster.
-pub fn deployer(kube: Kube) -> Arc<dyn Deployer> {
-    Arc::new(Cluster::new(kube))
+/// One for all the apps of a cluster. An imported one has no `site`.
+pub fn deployer(kube: Kube, site: Option<OwnSite>) -> Arc<dyn Deployer> {
+    Arc::new(Cluster::new(kube, site))
 }
 
 /// The images that the pods of these objects will run.

@@ -56,6 +56,10 @@ impl Runner {
         runner
     }
 
+    pub async fn hold(&self) -> impl Send + use<> {
+        self.state.clone().lock_owned().await
+    }
+
     pub async fn wind_down(&self) {
         if tokio::time::timeout(STOP_GRACE, self.state.lock()).await.is_err() {
             warn!("a queued task is still running, so its result will be unknown");

@@ -51,18 +51,32 @@ pub struct Ledger {
     api: ApiState,
     watched: BTreeMap<Subject, Watched>,
     offers: [Offer; 4],
+    /// The kinds of the scope that it started with, and of the present one.
+    allowed: BTreeSet<Resource>,
     wanted: BTreeSet<Resource>,
+    has_kubernetes: bool,
     has_news: bool,
 }
 
 impl Ledger {
     pub fn new(scope: &Scope, has_kubernetes: bool) -> Self {
-        let watched = scope.subjects().into_iter().filter(|_| has_kubernetes).map(|subject| {
-            let note = NOT_LISTED.into();
-            (subject, Watched { table: None, is_withheld: false, state: WatchState::Listing, note })
-        });
-        let wanted = scope.resources.clone();
-        Self { api: ApiState::Unknown, watched: watched.collect(), offers: Default::default(), wanted, has_news: true }
+        let (api, watched, offers, wanted) = Default::default();
+        let allowed = scope.resources.clone();
+        let mut ledger = Self { api, watched, offers, allowed, wanted, has_kubernetes, has_news: true };
+        ledger.set_scope(scope);
+        ledger
+    }
+
+    /// A kind that leaves the scope is offered with no rows, so the root drops those that it holds.
+    pub fn set_scope(&mut self, scope: &Scope) {
+        self.watched.retain(|subject, _| scope.resources.contains(&subject.resource));
+        for subject in scope.subjects().into_iter().filter(|_| self.has_kubernetes) {
+            let unlisted =
+                Watched { table: None, is_withheld: false, state: WatchState::Listing, note: NOT_LISTED.into() };
+            self.watched.entry(subject).or_insert(unlisted);
+        }
+        self.offers.iter_mut().for_each(|offer| offer.rows = None);
+        (self.wanted, self.has_news) = (scope.resources.clone(), true);
     }
 
     pub fn has_news(&self) -> bool {
@@ -178,6 +192,9 @@ impl Ledger {
         let worst = self.watches(resource).map(|(_, watched)| (watched.state, watched.note.clone())).max();
         let (state, note) = match worst {
             None if self.wanted.contains(&resource) => (WatchState::NoKubernetes, "it runs without Kubernetes".into()),
+            None if self.allowed.contains(&resource) => {
+                (WatchState::Off, "`cluster set --inventory` leaves them out".into())
+            }
             None => (WatchState::Off, "its --inventory leaves them out".into()),
             Some((WatchState::Current, _)) if rows.as_ref().is_some_and(|(_, is_capped)| *is_capped) => {
                 let limit = format!("{MAX_ROWS} rows or {} MiB", MAX_SET_BYTES / MIB);

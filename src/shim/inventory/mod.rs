@@ -10,7 +10,10 @@ use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch::Receiver},
+    sync::{
+        Notify,
+        watch::{Receiver, Sender},
+    },
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -36,7 +39,7 @@ const FIRST_REMINDER: Duration = Duration::from_secs(1);
 const LAST_REMINDER: Duration = Duration::from_secs(600);
 
 /// What a site puts in its inventory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Scope {
     pub resources: BTreeSet<Resource>,
     /// Empty for all.
@@ -67,6 +70,9 @@ impl Scope {
 struct Shared {
     name: ClusterName,
     budget: Option<(Budget, Owner)>,
+    /// What the site's own flags allow, and the part of it that is watched.
+    allowed: Scope,
+    scope: Sender<Scope>,
     ledger: Mutex<Ledger>,
     /// When the root, told of news that it has not pulled, is told again, and the pause before that.
     reminder: Mutex<Option<(Instant, Duration)>>,
@@ -102,13 +108,27 @@ impl Collector {
         let shared = Arc::new(Shared {
             name: shim.name().clone(),
             budget,
+            allowed: scope.clone(),
+            scope: Sender::new(scope.clone()),
             ledger,
             reminder: Mutex::default(),
             changed: Notify::new(),
             doubt: shim.0.status.doubt.clone(),
         });
-        let task = kube.map(|kube| tokio::spawn(collect(kube, shim.api_state(), scope.subjects(), shared.clone())));
+        let task = kube.map(|kube| tokio::spawn(collect(kube, shim.api_state(), shared.clone())));
         Self { shared, _task: task.map(|task| Arc::new(AbortOnDropHandle::new(task))) }
+    }
+
+    /// Reports only these kinds from now on, or with `None` all that are allowed. Returns those that are not allowed.
+    pub fn narrow(&self, kinds: Option<&BTreeSet<Resource>>) -> Vec<Resource> {
+        let Shared { allowed, scope, .. } = &*self.shared;
+        let kinds = kinds.unwrap_or(&allowed.resources);
+        let narrowed = Scope { resources: kinds & &allowed.resources, ..allowed.clone() };
+        if narrowed != *scope.borrow() {
+            self.shared.edit(|ledger| ledger.set_scope(&narrowed));
+            scope.send_replace(narrowed);
+        }
+        kinds.difference(&allowed.resources).copied().collect()
     }
 
     /// Ends when the root is to be told that a pull would find something. For one caller, and safe to cancel.
@@ -136,9 +156,12 @@ impl Collector {
     }
 }
 
-/// Starts afresh whenever the API server returns, as a watch on one that went away may hang, or miss a restore.
-async fn collect(kube: Kube, mut checks: Receiver<ApiCheck>, subjects: Vec<Subject>, shared: Arc<Shared>) {
+/// Starts afresh whenever the API server returns, as a watch on one that went away may hang, or miss a restore. It
+/// does so too when the scope changes.
+async fn collect(kube: Kube, mut checks: Receiver<ApiCheck>, shared: Arc<Shared>) {
+    let mut scope = shared.scope.subscribe();
     loop {
+        let subjects = scope.borrow_and_update().subjects();
         let api = match checks.borrow_and_update().clone() {
             None => ApiState::Unknown,
             Some(Ok(version)) => ApiState::Ready(version),
@@ -156,6 +179,7 @@ async fn collect(kube: Kube, mut checks: Receiver<ApiCheck>, subjects: Vec<Subje
         };
         tokio::select! {
             () = follow => {}
+            _ = scope.changed() => {}
             changed = checks.changed() => if changed.is_err() { return },
         }
     }

@@ -56,7 +56,7 @@ impl Crowd {
     fn attached(&self, cluster: &str, parent: &str) -> Delta {
         let (process, version) = (self.signer.process(), crate::message::VERSION.to_owned());
         let (name, parent, seal_key) = (name(cluster), name(parent), None);
-        let claim = Claim { name, parent, process, epoch: 1, version, address: None, seal_key };
+        let claim = Claim { name, parent, process, epoch: 1, version, address: None, seal_key, program: None };
         Delta::Attached(self.signer.sign_claim(&claim))
     }
 

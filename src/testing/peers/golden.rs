@@ -83,10 +83,20 @@ fn payloads() {
         version: "v".into(),
         address: Some(address),
         seal_key: None,
+        program: None,
     };
-    let sealing = Claim { seal_key: Some(SealKey([b'k'; 32])), ..claim.clone() };
+    use crate::message::{
+        content,
+        release::{Program, Upgrades},
+    };
+    let upgrades = Upgrades::Accepted { architecture: "x".into(), installed: 9 };
+    let program = Some(Program { binary: content::Digest([b'd'; 32]), upgrades }.into());
+    let sealing = Claim { seal_key: Some(SealKey([b'k'; 32])), program, ..claim.clone() };
+    holds([Upgrades::NotAccepted, Upgrades::InPod], b"\x00\x01");
     holds(claim, b"\x01a\x01b\x06\x07\x01v\x01\x03h:1");
-    let extended = [&b"\x01a\x01b\x06\x07\x01v\x01\x03h:1\x01\x21\x01"[..], &[b'k'; 32]].concat();
+    let extended =
+        [&b"\x01a\x01b\x06\x07\x01v\x01\x03h:1\x01\x46\x01"[..], &[b'k'; 32], b"\x01", &[b'd'; 32], b"\x02\x01x\x09"]
+            .concat();
     assert_eq!((sealing.encode(), Claim::decode(&extended)), (extended.into(), Ok(sealing)));
     // The sealed forms are in `seal/tests.rs`.
     assert_eq!(Kind::SEALED.0, 265);
@@ -274,7 +284,7 @@ fn content_settings_and_images() {
             task::{Attempt, Order, Reply},
         },
         oci::ImageDigest,
-        services::{SettingValues, images::*, tasks::*},
+        services::{images::*, settings::*, tasks::*},
     };
     let tasks = [Kind::TASK_BODY, Kind::RESUMABLE_TASK];
     let streams = [Kind::CONTENT, Kind::CONTENT_FROM_ROOT, Kind::CONTENT_FROM_SITE, Kind::SETTINGS];
@@ -293,7 +303,11 @@ fn content_settings_and_images() {
         &[b"\0\x01t\x01\x01", located, &[3; 32]].concat(),
     );
     holds(ResumableReply { reply: Reply::AskAgain, body: Some(content) }, &[b"\x01\x01", located].concat());
-    holds(SettingValues([("k".into(), "v".into())].into()), b"\x01\x01k\x01v");
+    assert_eq!([Kind::SETTINGS_NEWS, Kind::NEW_HEARTBEAT].map(|kind| kind.0), [310, 311]);
+    let parent = ParentOrder { id: 7, name: "a".parse().ok(), address: "b:1".parse().ok() };
+    let order = SettingsOrder { values: SettingValues([("k".into(), "v".into())].into()), parent: Some(parent) };
+    holds(order, b"\x01\x01k\x01v\x01\x07\x01\x01a\x01\x03b:1");
+    holds(vec![NotTaken::OnTrial, NotTaken::Refused("r".into())], b"\x02\x00\x01\x01r");
 
     let (digest, named) = (ImageDigest(Digest([0; 32])), format!("\x47sha256:{}", "0".repeat(64)));
     let (image, named) = (|| "a.b/c:1".parse().unwrap(), named.as_bytes());
@@ -377,7 +391,7 @@ fn apps() {
         &[&b"\x01a"[..], &[1; 32], &[0]].concat(),
     );
     let content = ContentRef { size: 9, top: PieceRef { digest: Digest([1; 32]), key: [2; 16] } };
-    holds(ObjectsPatch { content, has_base: true }, &[&[9][..], &[1; 32], &[2; 16], &[1]].concat());
+    holds(crate::services::Patch { content, has_base: true }, &[&[9][..], &[1; 32], &[2; 16], &[1]].concat());
 }
 
 #[test]
@@ -387,4 +401,35 @@ fn every_kind_has_its_number_here() {
     let is_held = |kind| regex::Regex::new(&format!(r"Kind::{kind}\b")).unwrap().is_match(include_str!("golden.rs"));
     assert!(kinds.contains(&"ROUTES"));
     assert_eq!(Vec::from_iter(kinds.into_iter().filter(|kind| !is_held(*kind))), [""; 0]);
+}
+
+#[test]
+fn upgrades() {
+    use crate::{
+        message::content::Digest,
+        rollout::{Attempt, Offer, Order, Status, Step, Terms},
+        services::upgrades::*,
+    };
+    assert_eq!([Kind::UPGRADE_SYNC, Kind::UPGRADE_NEWS, Kind::BUILD].map(|kind| kind.0), [304, 305, 306]);
+    let (revision, digest) = (Revision::Release("0123456789ab".parse().unwrap()), Digest([b'd'; 32]));
+    let build = Build { digest, bytes: 5, signature: Some("s".into()) };
+    let terms = Terms { soak: Duration::ZERO, deadline: Duration::from_secs(7), rolls_back: true, is_rollback: false };
+    let offer =
+        Offer { attempt: Attempt { rollout: 3, number: 4 }, target: Wanted { revision, build: Some(build) }, terms };
+    holds(
+        UpgradeOrder {
+            sequence: (1, 2),
+            heard: Some(9),
+            order: Some(Order { step: Step::Stage(offer), recovery: None }),
+        },
+        &[
+            &b"\x01\x02\x01\x09\x01\x01\x03\x04\x01\x0c0123456789ab\x01"[..],
+            &digest.0,
+            b"\x05\x01\x01s\0\0\x07\0\x01\0\0",
+        ]
+        .concat(),
+    );
+    let status = Status { applied: Some(Revision::Installed), ..Status::default() };
+    holds(UpgradeReport { run: 9, status, setback: Some("w".into()) }, b"\x09\0\0\x01\0\0\0\0\x01\x01w");
+    holds(BuildRequest { build: digest, base: None }, &[&digest.0[..], b"\0"].concat());
 }

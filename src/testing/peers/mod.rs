@@ -266,8 +266,16 @@ impl ScriptedLink {
         let member = member(&root.authority, own_name);
         let link = Self::start(greet(&root.authority, parent, Some(&member), own_name, hello).await.unwrap());
         let (version, process, seal_key) = (hello.release.clone(), member.process(), Some(SealKey([9; 32])));
-        let claim =
-            Claim { name: name(own_name), parent: name("relay"), process, epoch: 1, version, address: None, seal_key };
+        let claim = Claim {
+            name: name(own_name),
+            parent: name("relay"),
+            process,
+            epoch: 1,
+            version,
+            address: None,
+            seal_key,
+            program: None,
+        };
         link.send(ClusterMessage::new(Kind::ROUTES, 0, Route::Hop, &vec![Delta::Attached(member.sign_claim(&claim))]));
         root.await_online(root.online.len() + 1).await;
         link

@@ -21,7 +21,7 @@ impl Sim {
         let wire = self.world.rng.choice(victim.wires());
         let (world, span) = (&mut self.world, SILENCE_DEADLINE - SECOND);
         let (span, is_silent) = (world.up_to(span), world.rng.bool());
-        match (world.rng.u8(..16), wire) {
+        match (world.rng.u8(..19), wire) {
             (0..3, Some(wire)) => world.lose(wire, is_silent),
             (3..5, Some(wire)) => world.stall(wire, span),
             (5, Some(wire)) => world.wires[wire].delay = world.up_to(SECOND),
@@ -43,6 +43,8 @@ impl Sim {
             (13, _) if is_root => world.machines[at].clock_error = world.rng.i64(-7200..7200),
             (14, _) => self.pause(pid, span),
             (12 | 13 | 15, _) => world.harm_cache(at),
+            (16 | 17, _) => self.assign_parent(at),
+            (18, _) => self.change_heartbeat(at),
             _ => {}
         }
     }

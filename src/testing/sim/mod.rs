@@ -8,6 +8,7 @@ mod content;
 mod faults;
 mod hostile;
 mod keyring;
+mod moves;
 mod process;
 mod rollouts;
 mod root;
@@ -51,6 +52,7 @@ impl Sim {
         self.run_for(50 * SECOND)?;
         // Each level of the tree may need a whole backoff, and then half a minute, to go home.
         for _ in 0..120 {
+            self.undo_circular_homes();
             self.run_for(10 * SECOND)?;
             if self.compare_with_model().is_ok() && self.ask_everyone() {
                 self.run_for(45 * SECOND)?;

@@ -232,7 +232,10 @@ impl Sim {
     /// Every site is at home, each router knows exactly its subtree, and no work is left.
     pub(super) fn compare_with_model(&self) -> Result<(), Broken> {
         let differs = |what: String| Err(Broken(Rule::Settles, what));
-        let homes: BTreeMap<_, _> = self.world.sites().map(|site| (site.name.clone(), site.home.clone())).collect();
+        let homes = self.world.homes();
+        if let Some(site) = self.world.sites().find(|site| site.disk.saved.parents.assignment.on_trial().is_some()) {
+            return differs(format!("the trial of a parent never ends at {}", site.name));
+        }
         let Some(Part::Root(root)) = self.leader().map(|leader| &leader.part) else {
             return differs("no leader".into());
         };

@@ -106,6 +106,8 @@ impl Site {
                 self.run_orders(world);
             }
             Input::Install => self.installer.iter_mut().for_each(|installer| installer.work(world)),
+            Input::AssignParent(order) => self.core.assign_parent(order, now),
+            Input::SetHeartbeat(heartbeat) => self.core.set_heartbeat(heartbeat, now),
             Input::Wake => self.core.handle_deadline(now, |link| self.parents[&link].mux.is_busy()),
             _ => {}
         }

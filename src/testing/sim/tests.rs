@@ -9,7 +9,7 @@ fn seeds() -> std::ops::Range<u64> {
 #[test]
 fn every_rule_holds_under_faults_and_the_fleet_settles() {
     let (mut answers, mut task_runs, mut conflicts, mut failures) = (0, 0, 0, Vec::new());
-    let (mut starts, mut returns) = (0, 0);
+    let (mut starts, mut returns, mut kept, mut refused) = (0, 0, 0, 0);
     for seed in seeds() {
         let mut sim = Sim::new(seed, None);
         if let Err(Broken(rule, what)) = sim.run() {
@@ -18,12 +18,15 @@ fn every_rule_holds_under_faults_and_the_fleet_settles() {
         let ledger = &sim.world.ledger;
         (answers, task_runs) = (answers + ledger.counts().0, task_runs + ledger.counts().1);
         conflicts += ledger.conflicts;
+        (kept, refused) = (kept + sim.world.trial_counts().0, refused + sim.world.trial_counts().1);
         (starts, returns) = (starts + ledger.rollouts.starts, returns + ledger.rollouts.returns);
     }
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures[..failures.len().min(20)].join("\n"));
     println!("{answers} answers, {task_runs} tasks run, {conflicts} clones reported");
     println!("{starts} revisions started, {returns} rolled back by their sites");
+    println!("{kept} assigned parents kept, {refused} refused");
     let seeds = seeds().count();
+    assert!(kept >= seeds / 4 && refused >= seeds / 4, "the moves did too little");
     assert!(starts >= 3 * seeds && returns >= seeds / 20, "the rollouts did too little");
     assert!(answers >= 10 * seeds && task_runs >= 5 * seeds && conflicts >= seeds / 10, "the runs did too little");
 }

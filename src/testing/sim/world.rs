@@ -24,7 +24,7 @@ use crate::{
     message::{ClusterName, Code, ProcessId},
     net::Address,
     seal::Rejections,
-    services::tasks::journal::Pages,
+    services::{settings::ParentOrder, tasks::journal::Pages},
     testing::storage::MemoryStorage,
     tunnel::transport::ParentAddress,
 };
@@ -52,6 +52,8 @@ pub enum Input {
     TaskEnded(LinkId, u64),
     /// A site's next step with a revision is due.
     Install,
+    AssignParent(Option<ParentOrder>),
+    SetHeartbeat(Option<Duration>),
     Lock(LockReply),
     /// A write of this term has reached the store.
     Written(u64),

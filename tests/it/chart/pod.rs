@@ -112,11 +112,7 @@ impl<'a> Node<'a> {
             .ip(&format!("link add pod{number} up master pods type veth peer name eth0 netns {}", network.pid()));
         network.ip(&format!("address add {ip}/24 dev eth0"));
         network.ip("link set eth0 up");
-        let (mut api, address) = (inside(&network), self.lab.address());
-        api.args(["systemd-socket-activate", "--accept", "--inetd", "--listen", &address]);
-        api.args(["nsenter", &format!("--net=/proc/{}/ns/net", std::process::id()), "busybox", "nc"]);
-        let api = Process::spawn(api.args(address.split(':')));
-        api.wait_for_log("Listening on");
+        let api = network.reach(self.lab.address());
         (ip, network, api)
     }
 

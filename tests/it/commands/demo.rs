@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use rustix::process::Signal;
 
+use super::words;
 use crate::support::*;
 
 /// The folders in `temporary`, and the command lines that name it.
@@ -21,12 +22,17 @@ fn demo(temporary: &Path, arguments: &[&str]) -> Process {
 }
 
 #[test]
-fn the_demo_heals_its_tree_and_cleans_up() {
+fn the_demo_heals_its_tree_upgrades_it_and_cleans_up() {
     let temporary = tempfile::tempdir().unwrap();
-    let shown = demo(temporary.path(), &["--exit"]).finish().ok();
+    let run = demo(temporary.path(), &["--exit"]).finish();
+    let shown = run.ok();
     let (before, after) = shown.split_once("relay-a is killed").unwrap();
     assert!(before.contains("\n      └─ line-4  online") && before.contains("\nline-4    200  "), "{shown}");
     assert!(after.contains("─ relay-a") && after.contains("offline") && after.contains("\nshop-2    200  "), "{shown}");
+    assert!(after.contains("complete: 2 healthy") && run.stderr.contains("wave 2 of 2"), "{run:?}");
+    let (_, listed) = after.split_once("cluster list").unwrap();
+    let binary = |name: &str| listed.lines().map(words).find(|row| row.first() == Some(&name)).unwrap()[8];
+    assert!(binary("shop-1") == binary("shop-2") && binary("shop-1") != binary("plant-1"), "{listed}");
     assert_eq!(traces(temporary.path()), [""; 0]);
 }
 
@@ -37,7 +43,9 @@ fn the_suggested_commands_work_and_kill_9_leaves_nothing() {
     demo.wait_for_stdout("  tail ");
     let shown = demo.stdout();
     let (_, commands) = shown.split_once("try:").unwrap();
-    let tried = run(tool("sh").args(["-ec", commands])).ok();
+    let commands = format!("{commands}\nclustercontroller upgrade rollback --wait; clustercontroller upgrade status");
+    let tried = run(tool("sh").args(["-ec", &commands])).ok();
+    assert_eq!(tried.matches("healthy  installed  installed").count(), 2, "{tried}");
     assert!(tried.contains("is done: 6 done"), "{tried}");
 
     assert!(traces(temporary.path()).len() > 6);

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
+use super::releases::X86_64;
 use crate::support::*;
 
 /// Those with `--timeout 1s` must keep it. The rest have none, or one that is the task's and not the command's.
@@ -39,6 +40,9 @@ const COMMANDS: &[&str] = &[
     "registry add 127.0.0.1:1",
     "registry list",
     "registry remove 127.0.0.1:1",
+    "release add build",
+    "release list",
+    "release remove 0.2.0",
     "request --all / --timeout 1s",
     "request --all / --queue",
     "task cancel id",
@@ -52,6 +56,12 @@ const COMMANDS: &[&str] = &[
     "token list",
     "tree",
     "ui --no-open",
+    "upgrade pause",
+    "upgrade promote",
+    "upgrade resume",
+    "upgrade rollback",
+    "upgrade start 0.2.0 --all",
+    "upgrade status",
     "user add ann --role viewer",
     "user list",
     "user remove ann",
@@ -90,6 +100,7 @@ fn every_command_gives_up_on_a_frozen_root_at_any_point_of_its_call() {
     drop(root.join("offline", &root, &[]));
     fs::write(root.scratch().join("hosts"), nowhere.to_string()).unwrap();
     fs::write(root.scratch().join("app.yaml"), crate::apps::config_map("till", "1")).unwrap();
+    fs::write(root.scratch().join("build"), super::releases::build(X86_64, "0.2.0")).unwrap();
     fs::copy(root.data_dir().join("admin.kubeconfig"), root.scratch().join("kubeconfig")).unwrap();
     let done = root.cli(&["request", "--queue", "-c", "root", "-d", "large", "/"]).ok();
     root.cli(&["task", "wait", &done]).ok();

@@ -9,6 +9,7 @@ mod layers;
 mod manual;
 mod operating;
 mod process;
+mod releases;
 mod task_changes;
 mod tasks;
 

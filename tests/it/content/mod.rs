@@ -1,4 +1,3 @@
 //! Large things on bad links: the bodies and answers of tasks, and the rate of content.
 
-mod settings;
 mod tasks;

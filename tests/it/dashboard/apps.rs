@@ -43,23 +43,6 @@ impl Shops {
         self.root.cli(&Vec::from_iter(command.into_iter().chain(options.split_whitespace()))).ok();
     }
 
-    /// Presses a button, finds `text` in its dialog, and agrees.
-    #[track_caller]
-    fn confirm(&self, button: &str, text: &str) {
-        self.page.eval(&format!("document.querySelector({})?.scrollIntoView({{ block: 'center' }})", json!(button)));
-        self.page.click(button);
-        self.page.sees("dialog[open]", text);
-        self.page.click("[data-key=confirm]");
-    }
-
-    #[track_caller]
-    fn lists(&self, selector: &str, texts: &[&str]) {
-        eventually(&format!("{selector} to be {texts:?}"), || {
-            let shown = self.page.texts(selector);
-            if shown == texts { Ok(()) } else { Err((shown, self.page.texts("main"))) }
-        });
-    }
-
     fn focused(&self) -> String {
         self.page.texts(":focus").concat()
     }
@@ -86,29 +69,29 @@ fn a_rollout_is_followed_paused_and_promoted(shops: &Shops) {
     page.click("tbody a");
     page.sees(".waves [aria-current]", "Wave 1 1 cluster Progressing 1 healthy It must stay healthy for 1h.");
     page.sees(".waves li", "Wave 2 2 clusters Not started 1 deferred 1 waiting");
-    shops.lists(BUTTONS, &["Pause", "Promote"]);
+    page.lists(BUTTONS, &["Pause", "Promote"]);
     page.review_widths("app-progressing");
 
     page.click("[data-key=waiting]");
-    shops.lists("#clusters tbody a", &["shop-2"]);
+    page.lists("#clusters tbody a", &["shop-2"]);
     page.click("[data-key=all]");
     page.press("/P-3");
-    shops.lists("#clusters tbody a", &["shop-3"]);
+    page.lists("#clusters tbody a", &["shop-3"]);
     page.sees(ROWS, "Deferred none 2 Offline");
 
     page.go(&format!("apps/{APP}"));
-    shops.confirm(PAUSE_RESUME, "No further cluster starts it");
-    shops.lists(BUTTONS, &["Resume", "Promote"]);
+    page.confirm(PAUSE_RESUME, "No further cluster starts it");
+    page.lists(BUTTONS, &["Resume", "Promote"]);
     assert_eq!(shops.focused(), "Resume");
     page.sees(".notice.warn", "admin has paused it; app resume goes on");
-    shops.confirm(PAUSE_RESUME, "It goes on from wave 1 of 2");
+    page.confirm(PAUSE_RESUME, "It goes on from wave 1 of 2");
     page.sees(".title", "Progressing");
-    shops.confirm("[data-key=promote]", "takes revision 1 to 2 more clusters");
+    page.confirm("[data-key=promote]", "takes revision 1 to 2 more clusters");
     page.sees(".waves [aria-current]", "Wave 2 2 clusters Progressing 1 deferred 1 healthy");
-    shops.confirm("[data-key=promote]", "is complete at once");
+    page.confirm("[data-key=promote]", "is complete at once");
     page.sees(".title", "Complete");
     page.sees("#rollout", "2 on revision 1");
-    shops.lists(BUTTONS, &[]);
+    page.lists(BUTTONS, &[]);
 }
 
 fn a_failure_comes_first_with_its_cause(shops: &Shops) {
@@ -129,7 +112,7 @@ fn a_failure_comes_first_with_its_cause(shops: &Shops) {
 
     let started = || shops.root.json(&["app", "status", APP])["started"].take();
     let before = started();
-    shops.confirm(PAUSE_RESUME, "Try revision 2 again?");
+    page.confirm(PAUSE_RESUME, "Try revision 2 again?");
     eventually("another try", || started() != before);
     page.go("apps");
     page.sees("tbody tr", "Rolled back revision 2, wave 1 of 2 1 failed");
@@ -142,7 +125,7 @@ fn a_failure_comes_first_with_its_cause(shops: &Shops) {
     shops.root.cli(&["cluster", "set", "shop-1", "--maintenance", "off"]).ok();
     page.lacks(".stack > .notice, .title .tag");
     page.click("#apps a");
-    shops.lists("#clusters tbody a", &["shop-1"]);
+    page.lists("#clusters tbody a", &["shop-1"]);
 }
 
 fn an_outdated_dialog_changes_nothing(shops: &Shops) {
@@ -169,7 +152,7 @@ fn the_history_rolls_back(shops: &Shops) {
     page.click("[data-key=rollback]");
     page.sees("dialog[open]", "Roll page-till back to revision 1? 2 clusters go back to it at once");
     page.press("<Escape>");
-    shops.confirm("[data-key=rollback-to-1]", "back to revision 1?");
+    page.confirm("[data-key=rollback-to-1]", "back to revision 1?");
     page.sees("#rollout", "2 on revision 1");
     page.sees(".title", "Complete");
     for lab in [0, 1].map(Lab::shared) {
@@ -202,7 +185,7 @@ fn resuming_after_a_restore_asks_twice(shops: &mut Shops) {
     page.sees(".concerns", "is paused");
     page.click(".concerns a");
     page.sees(".notice", "restore");
-    shops.confirm(PAUSE_RESUME, "Resume the rollout of revision 1?");
+    page.confirm(PAUSE_RESUME, "Resume the rollout of revision 1?");
     page.sees("dialog[open]", "comes from a backup: shop-");
     assert!(!page.texts("dialog").concat().contains("--yes"));
     page.review("app-restored");
@@ -220,7 +203,7 @@ fn a_viewer_has_no_buttons_and_polling_leaves_no_audit_entries(shops: &Shops) {
     page.sees("#account", "Live vera");
     page.go(&format!("apps/{APP}"));
     page.sees(".title", "Progressing");
-    shops.lists("#clusters tbody a", &["shop-1"]);
+    page.lists("#clusters tbody a", &["shop-1"]);
     page.lacks(".title button, #history button");
 
     shops.sites[0].kill();

@@ -7,6 +7,7 @@ mod cases;
 mod inventory;
 mod pages;
 mod sessions;
+mod upgrades;
 mod views;
 
 use crate::support::{HOST_ADDRESSES, PATIENCE, eventually};

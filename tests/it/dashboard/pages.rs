@@ -63,17 +63,21 @@ fn an_admin_follows_the_tree_reads_a_task_and_joins_a_site_and_a_viewer_sees_onl
     browser.sees(".notice", "is not a label");
     browser.press("=a<Enter>");
     browser.sees("pre", "--token");
+    assert!(!browser.texts("pre").concat().contains("--accept-upgrades"));
+    browser.click("[name=upgrades]");
+    browser.sees("pre", " --accept-upgrades");
     browser.review("join");
     let line = browser.texts("pre").concat();
     let third = root.admit(Controller::new("shop-3").with(&Vec::from_iter(line.split(' ').skip(1))));
-    assert_eq!(root.wait_below(&third.name, "relay-west")["labels"]["team"], "a");
+    let joined = root.wait_below(&third.name, "relay-west");
+    assert!(joined["labels"]["team"] == "a" && joined["acceptsUpgrades"] == true, "{joined}");
 
     // The same browser, now as a viewer of two clusters.
     let vera = Credentials::user(&root, &["vera", "--role", "viewer", "-l", "team=a"]);
     browser.open(&vera.cli(&["ui"]).ok());
     browser.sees("#account", "Live vera · viewer");
     browser.sees(".title", "2 clusters");
-    assert_eq!(browser.texts("header nav a"), ["Fleet", "Apps", "Tasks"]);
+    assert_eq!(browser.texts("header nav a"), ["Fleet", "Apps", "Tasks", "Versions"]);
     root.cli(&["cluster", "label", "shop-1", "team-"]).ok();
     root.cli(&["cluster", "label", &plant.name, "team=a"]).ok();
     eventually("the labels to count", || browser.texts(NAMES) == ["plant", "shop-3"]);

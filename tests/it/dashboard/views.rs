@@ -27,6 +27,23 @@ impl Browser {
         });
     }
 
+    /// Presses a button, finds `text` in its dialog, and agrees.
+    #[track_caller]
+    pub fn confirm(&self, button: &str, text: &str) {
+        self.eval(&format!("document.querySelector({})?.scrollIntoView({{ block: 'center' }})", json!(button)));
+        self.click(button);
+        self.sees("dialog[open]", text);
+        self.click("[data-key=confirm]");
+    }
+
+    #[track_caller]
+    pub fn lists(&self, selector: &str, texts: &[&str]) {
+        eventually(&format!("{selector} to be {texts:?}"), || {
+            let shown = self.texts(selector);
+            if shown == texts { Ok(()) } else { Err((shown, self.texts("main"))) }
+        });
+    }
+
     /// Reviews the page at each width, ending with the widest, and checks that nothing lies beyond its edge.
     #[track_caller]
     pub fn review_widths(&self, name: &str) {

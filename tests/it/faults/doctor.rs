@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::machine::set_hosts;
-use crate::support::{Controller, Lab, Port, Run, binary, eventually, run};
+use crate::support::{Controller, Lab, Port, Process, Run, Tap, binary, eventually, run};
 
 fn doctor(site: &Controller) -> Run {
     run(&mut site.command(&["doctor", "-o", "json"]))
@@ -159,4 +159,32 @@ fn a_site_that_finds_no_kubeconfig_says_where_it_looked() {
             assert!(said.contains(place), "{place} is not in {said}");
         }
     }
+}
+
+#[test]
+fn the_trial_of_a_pod_needs_one_parent_and_waits_a_while_for_it() {
+    let (root, down) = (Controller::root(&[]), Port::claim());
+    let link = Tap::start(&root.tunnel);
+    let site = root.admit(Controller::site("site", &down, &root.token(&[])).with(&["-p", &link.to_string()]));
+    let trial = |options: &[&str], other_parent: Option<&Port>| {
+        let mut command = site.command(&[&["doctor"], options].concat());
+        command.envs(other_parent.map(|port| ("CLUSTERCONTROLLER_TRIAL_PARENT", port.to_string())));
+        Process::spawn(command.env("CLUSTERCONTROLLER_TRIAL", "true"))
+    };
+    assert_fails(&site, "tcp", &down.to_string());
+    assert!(!trial(&[], None).finish().ok().contains("FAILED"));
+
+    link.refuse();
+    assert!(trial(&[], Some(&root.tunnel)).finish().ok().contains(&format!("parent {}", root.tunnel)));
+    let lost = trial(&["--failover", "configured"], Some(&root.tunnel)).finish();
+    assert!(lost.code == 1 && lost.stdout.matches("FAILED").count() == 2, "{lost:?}");
+
+    site.kill();
+    link.resume();
+    link.refuse_next();
+    trial(&[], None).finish().ok();
+
+    let mut no_parent = binary();
+    no_parent.args(["doctor", "-k", "none"]).env("CLUSTERCONTROLLER_TRIAL", "true");
+    run(&mut no_parent).fails(2, "would become a root");
 }

@@ -1,6 +1,6 @@
 //! `install`, over real ssh to a real sshd.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, process::Command};
 
 use serde_json::{Value, json};
 
@@ -19,15 +19,19 @@ case $1 in
 esac
 echo "$1" >>~/orders"#;
 
-/// The exit code, and each host's line by its cluster.
-fn install(root: &Controller, farm: &Farm, hosts: &str, options: &[&str]) -> (i32, BTreeMap<String, Value>) {
+pub fn command(root: &Controller, farm: &Farm, hosts: &str, options: &[&str]) -> Command {
     let (hosts, ssh_config) = (farm.file("hosts.csv", hosts), farm.ssh_config());
     let mut command = root.operator(&["install", "--hosts", &hosts, "-F", &ssh_config, "-o", "json"]);
     command.args(options);
     if !options.contains(&"--site-config") {
         command.args(["--site-config", &farm.file("site.toml", SITE_CONFIG)]);
     }
-    let run = run(&mut command);
+    command
+}
+
+/// The exit code, and each host's line by its cluster.
+fn install(root: &Controller, farm: &Farm, hosts: &str, options: &[&str]) -> (i32, BTreeMap<String, Value>) {
+    let run = run(&mut command(root, farm, hosts, options));
     assert!(!run.stdout.contains("cc1.") && !run.stderr.contains("cc1.") && !run.stdout.is_empty(), "{run:?}");
     (run.code, run.json_lines().into_iter().map(|line| (line["cluster"].as_str().unwrap().to_owned(), line)).collect())
 }
@@ -71,6 +75,7 @@ fn hosts_that_fail_stop_no_other_and_a_second_run_changes_only_what_it_must() {
     assert!(["stranger", "other-cpu"].iter().all(|host| !farm.home(host).join("cc").exists()));
     let shop = root.json(&["cluster", "get", "shop-1"]);
     assert_eq!((&shop["online"], &shop["path"]), (&json!(true), &json!(["root", "hub", "shop-1"])));
+    assert!(shop["acceptsUpgrades"] == true && lines["shop-1"]["acceptsUpgrades"] == true, "{shop}");
     assert_eq!(shop["labels"], json!({"city": "oslo", "tier": "shop"}));
     assert!(root.cli(&["action", "run", "hello", "-c", "shop-1"]).ok().ends_with("hello from shop-1"));
     let tokens = root.json(&["token", "list"]);

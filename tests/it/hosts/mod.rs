@@ -5,3 +5,4 @@ mod farm;
 mod import;
 mod install;
 mod kubeadm;
+mod upgrades;

@@ -120,6 +120,10 @@ a plain message
 plain clusters
     a_plain_child_has_10000_clusters_below_it_and_names_20000
     a_root_takes_1000_plain_links_through_one_child
+a [setting from the root](settings.md)
+    a_wrong_setting_is_refused_and_an_older_site_says_that_it_cannot_take_one
+    a_parent_that_fails_costs_no_link_and_is_tried_again_only_on_a_new_order
+    a_parent_is_left_again_if_the_root_does_not_reply_through_it_or_it_turns_out_to_be_below
 `--heartbeat`, and a request's `timeout`
     a_setting_at_a_limit_is_taken_and_one_far_past_it_is_refused_by_name
     each_command_takes_its_longest_time
@@ -140,6 +144,8 @@ log lines
     a_stranger_may_send_64_kib_and_draws_60_warnings_a_minute
 apps, and their variables
     a_fleet_has_1000_apps_of_ten_revisions_and_a_cluster_64_kib_of_variables
+releases of the controller
+    the_root_keeps_100_releases_and_a_build_has_256_mib
 unasked plain messages from one peer
     a_paced_flood_never_ends_the_link_and_answers_do_not_wait
 ";

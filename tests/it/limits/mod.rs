@@ -10,6 +10,7 @@ mod images;
 mod inventory;
 mod names;
 mod plain;
+mod releases;
 mod rotations;
 mod stores;
 mod targets;

@@ -139,6 +139,13 @@ fn a_fleet_goes_on_from_what_each_release_stored() {
                     .ok_or(status)
             });
         }
+        if Path::new(&golden.path("site/upgrade")).exists() {
+            let status = golden.cli(&root, ADMIN, "upgrade status").json();
+            assert!(
+                status["state"] == "rolled-back" && status["reason"].to_string().contains("exit code 7"),
+                "{status}"
+            );
+        }
         for log in [root, shop, late].map(|controller| controller.terminate().stderr) {
             assert!(
                 !["damaged", "ignored", "passed over", "left alone"].iter().any(|fault| log.contains(fault)),
@@ -244,4 +251,14 @@ fn every_stored_format_has_a_golden_copy() {
     assert!(["clusters 1", "journal 1", "pack 1", "task-answers"].iter().all(|format| written.contains(*format)));
     let missing = Vec::from_iter(written.difference(&kept));
     assert!(missing.is_empty(), "no golden copy holds {missing:?}; tests/golden/README.md says how to add one");
+}
+
+/// "Formats at a site" in `docs/development.md` says why, and what to do instead.
+#[test]
+fn no_format_of_a_site_has_changed() {
+    let folders = ["edge", "mirror", "reconciler", "services", "upgrade"];
+    let code =
+        folders.iter().flat_map(|it| files_below(&format!("src/{it}"))).map(|it| fs::read_to_string(it).unwrap());
+    let versions = Vec::from_iter(code.flat_map(|code| found(r"const [A-Z_]*VERSION: u32 = (\d+);", &code)));
+    assert!(versions.len() >= 8 && versions.iter().all(|version| version == "1"), "{versions:?}");
 }

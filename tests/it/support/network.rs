@@ -33,6 +33,18 @@ impl Network {
         run(tool("nsenter").args(&self.wrapper()[1..]).arg("ip").args(words.split(' '))).ok();
     }
 
+    /// Leads from `address` on its loopback to the same on the test's, while the result and this thread last.
+    #[track_caller]
+    pub fn reach(&self, address: impl ToString) -> Process {
+        let (mut forwarder, address) = (tool("setpriv"), address.to_string());
+        forwarder.args(["--pdeathsig", "KILL"]).args(self.wrapper());
+        forwarder.args(["systemd-socket-activate", "--accept", "--inetd", "--listen", &address]);
+        forwarder.args(["nsenter", &format!("--net=/proc/{}/ns/net", std::process::id()), "busybox", "nc"]);
+        let forwarder = Process::spawn(forwarder.args(address.split(':')));
+        forwarder.wait_for_log("Listening on");
+        forwarder
+    }
+
     /// What an Ethernet interface has carried both ways, from the IP header on.
     pub fn ip_bytes(&self, interface: &str) -> u64 {
         let table = std::fs::read_to_string(format!("/proc/{}/net/dev", self.pid())).unwrap();

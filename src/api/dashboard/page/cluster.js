@@ -1,12 +1,14 @@
-// One cluster: its state, its inventory, and its ups and downs.
+// One cluster: its state, its controller, its settings, its inventory, and its ups and downs.
 
 import { call, isNotFound } from "./api.js";
 import { appsSection } from "./apps.js";
 import { h, paint } from "./dom.js";
 import { feed } from "./feed.js";
-import { age, bytes, capital, date, span } from "./format.js";
+import { age, bytes, capital, date, shortDigest, span } from "./format.js";
 import { inventorySection } from "./inventory.js";
 import { probe, readingOf, roundTripOf } from "./probes.js";
+import { details } from "./progress.js";
+import { appStateBadge } from "./rollout.js";
 import { STATES, badge, maintenanceOf, marks, stateBadge, stateOf, trouble, whyUnsealed } from "./states.js";
 import { alertBox, cause, clusterLink, facts, link, loader, table } from "./widgets.js";
 
@@ -36,7 +38,7 @@ export function showCluster(main, name, signal) {
     const state = stateOf(cluster);
     const above = cluster.path.slice(0, -1);
     paint(trail, [above, feed.membership], () => [link("#/", "Fleet"), ...above.map(clusterLink)]);
-    paint(title, [state, cluster.relay, maintenanceOf(cluster)], () => [
+    paint(title, [state, cluster.relay, maintenanceOf(cluster), cluster.upgrade?.state], () => [
       h("h1", {}, name),
       stateBadge(state),
       ...marks(cluster),
@@ -88,6 +90,8 @@ function describe(cluster) {
     ["Allocatable CPU", share("cpu", String)],
     ["Allocatable memory", share("memory", bytes)],
     ["Controller", cluster.version],
+    ["Binary", cluster.binary && h("span", { class: "digest", title: cluster.binary }, shortDigest(cluster.binary))],
+    ["Accepts upgrades", isEnrolled && (cluster.acceptsUpgrades ? "Yes" : "No")],
     ["Sealed", cluster.sealed ? "Yes" : "No"],
     ["Takes children at", cluster.address],
     ["Enrolled", isEnrolled && date(cluster.enrolled)],
@@ -108,7 +112,30 @@ function describe(cluster) {
     unsealed &&
       h("p", { class: "notice warn" }, `It is not sealed, so a relay above it could read and command it: ${unsealed}.`),
     h("section", { class: "card", "aria-label": "Overview" }, known),
+    upgradeOf(cluster),
+    settingsOf(cluster),
   ];
+}
+
+/** @param {Detail} cluster */
+function upgradeOf({ upgrade }) {
+  if (!upgrade) return null;
+  const row = [appStateBadge(upgrade.state), upgrade.version, upgrade.release, details(upgrade)];
+  const rows = table(["State", "Version", "Release", "Details"], [row]);
+  return h("section", { class: "card", id: "own-upgrade" }, h("h2", {}, "Upgrade"), rows);
+}
+
+/** @param {Detail} cluster */
+function settingsOf({ settings }) {
+  const rows = Object.entries(settings).map(([key, { value, taken, error }]) => [
+    key,
+    h("span", value === null ? { class: "dim" } : {}, value ?? "unset"),
+    taken ? badge("good", "Taken") : error ? badge("bad", "Not taken") : badge("busy", "Waiting for the site"),
+    details({ error, note: null }),
+  ]);
+  if (rows.length === 0) return null;
+  const list = table(["Setting", "Value", "State", "Details"], rows);
+  return h("section", { class: "card", id: "own-settings" }, h("h2", {}, "Settings from the root"), list);
 }
 
 /** @param {Detail} cluster */

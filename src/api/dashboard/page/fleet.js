@@ -9,6 +9,7 @@ import { probe } from "./probes.js";
 import { STATES, stateBadge } from "./states.js";
 import { coalesced } from "./timing.js";
 import { Tree } from "./tree.js";
+import { drawUpgradeNotice } from "./versions.js";
 import { button, searchBox } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -26,17 +27,21 @@ let scrolled = 0;
 /**
  * @param {HTMLElement} main
  * @param {Fleet} fleet
+ * @param {string} wanted What to search for, if the address names anything.
  * @param {AbortSignal} signal
  */
-export function showFleet(main, fleet, signal) {
+export function showFleet(main, fleet, wanted, signal) {
+  if (wanted && wanted !== outline.search) outline.narrow(wanted, "all");
   const verdict = h("p", { class: "dim", role: "status" });
   const filters = h("div", { class: "chips", role: "group", "aria-label": "Show only" });
   const empty = h("p", { class: "empty" });
+  const upgrade = h("section", { class: "concerns", id: "upgrading", "aria-label": "Upgrade" });
   let brokenApps = 0;
 
   const refresh = () => {
     outline.grow(feed);
     tree.update();
+    drawUpgradeNotice(upgrade);
     const [total, { counts, filter, matching }] = [feed.clusters.size, outline];
     const summary = total > 0 ? summarise(total, counts.get("attention") ?? 0, brokenApps, matching) : "";
     paint(verdict, summary, () => [summary]);
@@ -92,6 +97,7 @@ export function showFleet(main, fleet, signal) {
   main.append(
     h("div", { class: "title" }, h("h1", {}, "Fleet"), verdict),
     concerns,
+    upgrade,
     h(
       "div",
       { class: "tools" },

@@ -25,6 +25,12 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/**
+ * The start of a SHA-256, as long as the feed gives it.
+ * @param {string} digest
+ */
+export const shortDigest = (digest) => digest.slice(0, 12);
+
 /** @param {number} millis */
 export function span(millis) {
   const seconds = Math.max(0, Math.floor(millis / 1000));

@@ -8,6 +8,7 @@ import { alertBox, attempt, copyable } from "./widgets.js";
 
 /** @import { Fleet, Token } from "./types.js" */
 
+const ACCEPT_UPGRADES = "--accept-upgrades";
 const MAX_USES = 2 ** 32 - 1;
 
 /**
@@ -151,11 +152,21 @@ function describe({ token, name, expires, uses, replace }, address) {
   const words = ["clustercontroller", ...(name ? ["-n", name] : []), "-p", address, "--token", token];
   const limit = uses === null ? "any number of sites" : count(uses, "site");
   const effect = replace ? `It joins one site in place of ${name}` : `It joins ${limit}`;
+  // The flag is the site's own, so it can be chosen after the token is made.
+  const [line, upgrades] = [h("div", { class: "line" }), h("input", { name: "upgrades", type: "checkbox" })];
+  const draw = () =>
+    fill(line, copyable([...words, ...(upgrades.checked ? [ACCEPT_UPGRADES] : [])].map(quoted).join(" ")));
+  upgrades.addEventListener("change", draw);
+  draw();
+  const allows =
+    "Accept upgrades: the fleet's admins may replace this program from the root, and so run any code as its user. " +
+    "This has no effect in a pod.";
   return h(
     "section",
     { class: "card" },
     h("h2", {}, "Run this on the site"),
-    copyable(words.map(quoted).join(" ")),
+    h("label", { class: "check" }, upgrades, allows),
+    line,
     h("p", { class: "dim remark" }, `${effect}, until ${date(expires)}. The token is not shown again.`),
   );
 }

@@ -13,6 +13,7 @@ import { badge } from "./states.js";
 import { showTask } from "./task.js";
 import { showTasks } from "./tasks.js";
 import { RETRY_MILLIS, every, pause } from "./timing.js";
+import { showVersions } from "./versions.js";
 import { button, cause, copyable } from "./widgets.js";
 
 /** @import { Fleet } from "./types.js" */
@@ -62,7 +63,13 @@ function decoded(text) {
 function route(fleet) {
   const [, section = "", item = "", detail = ""] = location.hash.split("/").map(decoded);
   const joins = fleet.role === "admin";
-  const sections = Object.entries({ "": "Fleet", apps: "Apps", tasks: "Tasks", ...(joins && { join: "Join a site" }) });
+  const sections = Object.entries({
+    "": "Fleet",
+    apps: "Apps",
+    tasks: "Tasks",
+    versions: "Versions",
+    ...(joins && { join: "Join a site" }),
+  });
   const current = sections.some(([path]) => path === section) ? section : "";
   fill(
     nav,
@@ -76,8 +83,9 @@ function route(fleet) {
   else if (current === "apps") showApps(main, view.signal);
   else if (section === "tasks" && item) showTask(main, item, view.signal);
   else if (current === "tasks") showTasks(main, view.signal);
+  else if (current === "versions") showVersions(main, fleet, view.signal);
   else if (current === "join") showJoin(main, fleet, view.signal);
-  else showFleet(main, fleet, view.signal);
+  else showFleet(main, fleet, section === "search" ? item : "", view.signal);
 }
 
 /**

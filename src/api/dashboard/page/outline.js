@@ -157,9 +157,12 @@ const arranged = (branches) =>
  * @param {string} word
  */
 function mentions(cluster, word) {
-  const { name, labels, relay, imported, plain } = cluster;
+  const { name, labels, relay, imported, plain, version, binary } = cluster;
+  // Only whole, as a part of either would match most searches for a number.
+  if (word === version?.toLowerCase() || word === binary) return true;
   if (word.includes("=")) return Object.entries(labels).some((pair) => pair.join("=").toLowerCase().startsWith(word));
   const texts = [name, ...Object.values(labels), relay && "relay", imported && "imported", plain && "plain"];
   texts.push((plain || whyUnsealed(cluster)) && "unsealed", maintenanceOf(cluster) !== null && "maintenance");
+  texts.push(cluster.upgrade?.state === "progressing" && "upgrading");
   return texts.some((text) => text && text.toLowerCase().includes(word));
 }

@@ -1,4 +1,4 @@
-// What the pages say of an app's rollout: its state, its counts, and whether someone should look at it.
+// What the pages say of the rollout of an app or a release: its state, its counts, and whether someone should look at it.
 
 import { h } from "./dom.js";
 import { capital, count, number } from "./format.js";
@@ -6,7 +6,7 @@ import { badge } from "./states.js";
 import { link } from "./widgets.js";
 
 /** @import { Tone } from "./states.js" */
-/** @import { App, AppCounts, AppState, RolloutState, Targets } from "./types.js" */
+/** @import { App, AppCounts, AppState, Rollout, RolloutState, Targets } from "./types.js" */
 
 export const APPS = "/v1/apps";
 const MOVING_POLL_MILLIS = 1000;
@@ -22,7 +22,7 @@ const ROLLOUT_STATES = {
 };
 
 /**
- * The states of an app at one cluster, worst first.
+ * The states of a rollout at one cluster, worst first.
  * @type {Record<AppState, Tone>}
  */
 export const APP_TONES = {
@@ -47,8 +47,17 @@ export const rolloutBadge = (state) => badge(...ROLLOUT_STATES[state]);
 /** @param {App} app */
 export const appBadge = (app) => (app.deleting ? badge("busy", "Deleting") : rolloutBadge(app.state));
 
-/** @param {App} app */
-export const rolloutTone = (app) => ROLLOUT_STATES[app.state][0];
+/** @param {Rollout} rollout */
+export const rolloutTone = ({ state }) => ROLLOUT_STATES[state][0];
+
+/** @param {Rollout} rollout */
+export const nounOf = ({ revision }) => (typeof revision === "number" ? "revision" : "release");
+
+/**
+ * What is rolled out, such as "revision 3".
+ * @param {Rollout} rollout
+ */
+export const subjectOf = (rollout) => `${nounOf(rollout)} ${rollout.revision}`;
 
 /** @param {AppState} state */
 export const appStateBadge = (state) => badge(APP_TONES[state], capital(state));
@@ -115,14 +124,14 @@ export function concern(app) {
   return text ? { tone: isBad ? "bad" : "warn", text } : undefined;
 }
 
-/** @param {App} app */
+/** @param {Rollout} rollout */
 const isMoving = ({ state, counts }) => state === "progressing" || Boolean(counts.progressing || counts.removing);
 
 /**
  * How long to wait before asking for these again.
- * @param {App[]} apps
+ * @param {Rollout[]} rollouts
  */
-export const pace = (apps) => (apps.some(isMoving) ? MOVING_POLL_MILLIS : IDLE_POLL_MILLIS);
+export const pace = (rollouts) => (rollouts.some(isMoving) ? MOVING_POLL_MILLIS : IDLE_POLL_MILLIS);
 
 /**
  * Those that need attention, then those that are rolling out, and each group by name.

@@ -28,6 +28,10 @@ export const STATES = /** @type {const} */ ({
 /** @param {Cluster} cluster */
 const isCloned = ({ conflict }) => conflict !== null && millisSince(conflict.at) < CONFLICT_MILLIS;
 
+/** @param {Cluster} cluster */
+const failedUpgrade = ({ upgrade }) =>
+  upgrade?.state === "failed" && `its upgrade to ${upgrade.version} failed${upgrade.error ? `: ${upgrade.error}` : ""}`;
+
 /**
  * @param {Cluster} cluster
  * @returns {State}
@@ -36,7 +40,7 @@ export function stateOf(cluster) {
   const { health, inventory } = cluster;
   if (health !== "healthy" && health !== "linked") return health;
   const hasUnhealthy = inventory && KINDS.some((kind) => inventory[kind].unhealthy > 0);
-  return isCloned(cluster) || cluster.inventoryError || hasUnhealthy ? "degraded" : health;
+  return isCloned(cluster) || cluster.inventoryError || hasUnhealthy || failedUpgrade(cluster) ? "degraded" : health;
 }
 
 /**
@@ -50,7 +54,7 @@ export function trouble(cluster) {
   });
   const own = cluster.reason ?? cluster.apiError ?? (workloads.length > 0 && `${workloads.join(", ")} unhealthy`);
   const clone = isCloned(cluster) && `a second process with its identity was refused below ${cluster.conflict?.parent}`;
-  return [own, cluster.inventoryError, clone].filter(Boolean).join("; ");
+  return [own, cluster.inventoryError, clone, failedUpgrade(cluster)].filter(Boolean).join("; ");
 }
 
 /**
@@ -84,6 +88,8 @@ export function marks(cluster) {
     imported && h("span", { class: "tag", title: "The root reaches it directly, by a kubeconfig" }, "imported"),
     plain && h("span", { class: "tag caution", title: "Its link is neither authenticated nor encrypted" }, "plain"),
     unsealed && h("span", { class: "tag caution", title: `Not sealed: ${unsealed}` }, "unsealed"),
+    cluster.upgrade?.state === "progressing" &&
+      h("span", { class: "tag", title: "Its controller is being replaced" }, "upgrading"),
     maintenanceOf(cluster) &&
       h("span", { class: "tag", title: "Rollouts defer it, and it raises no alerts" }, "maintenance"),
   ];

@@ -164,7 +164,7 @@ function describe(element, { branch, parent, guides, open, position, siblings },
   const hidden = !folds || open ? "" : hiddenBelow(cluster.online, below, brokenBelow);
   const [note, rtt] = [[hidden, own].filter(Boolean).join(". "), roundTripOf(cluster)];
   const { name, since, relay, plain, imported, sealed, kubernetesVersion } = cluster;
-  const marked = [relay, plain, imported, sealed, maintenanceOf(cluster)];
+  const marked = [relay, plain, imported, sealed, maintenanceOf(cluster), cluster.upgrade?.state];
   paint(element, [state, guides, folds, open, below, note, rtt, since, marked, kubernetesVersion], () => [
     h(
       "div",

@@ -26,6 +26,10 @@ export interface Cluster {
   path: string[];
   labels: Record<string, string>;
   version: string | null;
+  /** The feed has only the start of it. */
+  binary: string | null;
+  acceptsUpgrades: boolean;
+  upgrade: ClusterUpgrade | null;
   kubernetesVersion: string | null;
   since: string;
   reason: string | null;
@@ -44,7 +48,16 @@ export interface Cluster {
   skewMillis?: number;
 }
 
+export interface ClusterUpgrade {
+  release: string;
+  version: string;
+  state: AppState;
+  error: string | null;
+  note: string | null;
+}
+
 export interface Detail extends Cluster {
+  settings: Record<string, { value: string | null; taken: boolean; error: string | null }>;
   enrolled: string;
   certificateExpires: string | null;
   history: { at: string; online: boolean; parent: string | null; reason: string | null }[];
@@ -153,7 +166,7 @@ export interface Token {
 
 export type RolloutState = "progressing" | "paused" | "halted" | "rolled-back" | "complete";
 
-/** Of an app at one cluster. */
+/** Of an app or an upgrade at one cluster. */
 export type AppState =
   | "failed"
   | "degraded"
@@ -173,18 +186,15 @@ export interface Targets {
   labels?: string;
 }
 
-export interface App {
-  name: string;
-  revision: number;
+/** What apps and upgrades have in common. */
+export interface Rollout {
+  /** An app's number, or a release's id. */
+  revision: number | string;
   state: RolloutState;
   reason: string | null;
-  completed: number | null;
   wave: number;
   waves: number;
-  deleting: boolean;
   targets: Targets;
-  namespace: string;
-  drift: "repair" | "report" | "off";
   rollout: {
     soak: string;
     deadline: string;
@@ -196,9 +206,43 @@ export interface App {
   user: string;
   started: string;
   counts: AppCounts;
-  running: { revision: number; clusters: number }[];
   waveCounts: AppCounts[];
+}
+
+export interface App extends Rollout {
+  name: string;
+  revision: number;
+  completed: number | null;
+  deleting: boolean;
+  namespace: string;
+  drift: "repair" | "report" | "off";
+  running: { revision: number; clusters: number }[];
   mayChange: boolean;
+}
+
+export interface Upgrade extends Rollout {
+  revision: string;
+  version: string;
+}
+
+export interface UpgradeAtCluster {
+  cluster: string;
+  revision: string | null;
+  wanted: string | null;
+  version: string | null;
+  state: AppState;
+  wave: number | null;
+  error: string | null;
+  note: string | null;
+}
+
+export interface Release {
+  id: string;
+  version: string;
+  builds: { architecture: string; sha256: string; signed: boolean }[];
+  user: string;
+  added: string;
+  clusters: number;
 }
 
 export interface Drift {

@@ -5,22 +5,22 @@ import { count } from "./format.js";
 import { APP_TONES, present, rolloutBadge, tally, total } from "./rollout.js";
 import { badge } from "./states.js";
 
-/** @import { App, AppCounts } from "./types.js" */
+/** @import { AppCounts, Rollout } from "./types.js" */
 
-/** @param {App} app */
-export const waves = (app) =>
-  h("ol", { class: "waves" }, ...app.waveCounts.map((counts, place) => wave(app, place + 1, counts)));
+/** @param {Rollout} it */
+export const waves = (it) =>
+  h("ol", { class: "waves" }, ...it.waveCounts.map((counts, place) => wave(it, place + 1, counts)));
 
 /**
- * @param {App} app
+ * @param {Rollout} it
  * @param {number} place Counted from 1.
  * @param {AppCounts} counts
  */
-function wave(app, place, counts) {
-  const isCurrent = place === app.wave && app.state !== "complete";
-  const hasPassed = place < app.wave || app.state === "complete";
+function wave(it, place, counts) {
+  const isCurrent = place === it.wave && it.state !== "complete";
+  const hasPassed = place < it.wave || it.state === "complete";
   const state = isCurrent
-    ? rolloutBadge(app.state)
+    ? rolloutBadge(it.state)
     : hasPassed
       ? badge("good", "Passed")
       : badge("quiet", "Not started");
@@ -38,13 +38,13 @@ function wave(app, place, counts) {
     // Until its wave starts, a healthy cluster is healthy on an earlier revision.
     bar(isCurrent || hasPassed ? counts : {}),
     tally(counts),
-    isCurrent && isSoaking(app, counts) && h("p", { class: "dim" }, `It must stay healthy for ${app.rollout.soak}.`),
+    isCurrent && isSoaking(it, counts) && h("p", { class: "dim" }, `It must stay healthy for ${it.rollout.soak}.`),
   );
 }
 
 /**
  * Whether only time keeps the present wave from passing, for which the root gives no reason.
- * @param {App} app
+ * @param {Rollout} it
  * @param {AppCounts} counts
  */
 const isSoaking = ({ state, reason }, { healthy, progressing, waiting, degraded }) =>

@@ -17,17 +17,21 @@ use crate::{
         flags::ControllerFlags,
         install::{
             layout::{ACTIONS_FOLDER, Layout, TOKEN_FILE},
-            protocol::{Plan, Service},
+            protocol::{ACCEPT_UPGRADES, Plan, Service, UPGRADE_KEY, Upgrades},
         },
     },
+    daemon::Settings,
     shim::{Kube, check_action_name},
     store::write_private,
 };
 
 const HEADING: &str = "# `clustercontroller install` keeps the keys that you add here, but not your comments.\n";
 
-/// Each with its content and its mode.
-pub struct Files(Vec<(PathBuf, Vec<u8>, u32)>);
+pub struct Files {
+    /// Those that the host does not have yet, each with its content and its mode.
+    changed: Vec<(PathBuf, Vec<u8>, u32)>,
+    pub accepts_upgrades: bool,
+}
 
 pub fn read_config(layout: &Layout) -> anyhow::Result<Table> {
     let path = layout.config.display();
@@ -47,15 +51,17 @@ impl Files {
         layout: &Layout,
         Plan { name, parents, token, extras }: Plan,
         service: Service,
+        is_enrolled: bool,
     ) -> anyhow::Result<Self> {
         let (before, mut files) = (read_config(layout)?, Vec::new());
         let mut config = before.clone();
         config.extend(extras.config.parse::<Table>().ok().context("--site-config is not TOML")?);
         config.remove("token");
         let data = layout.data.to_string_lossy();
-        for (key, value) in [("cluster-name", name.as_str()), ("token-file", TOKEN_FILE), ("data-dir", &data)] {
-            config.insert(key.to_owned(), value.into());
-        }
+        let own = [("cluster-name", name.as_str()), ("token-file", TOKEN_FILE), ("data-dir", &data)];
+        config.extend(own.map(|(key, value)| (key.to_owned(), value.into())));
+        let is_new = !is_enrolled && !own.iter().all(|(key, _)| before.contains_key(*key));
+        set_upgrades(&mut config, extras.upgrades, extras.upgrade_keys, is_new);
         if !parents.is_empty() {
             config.insert("parent-cluster".to_owned(), parents.into());
         }
@@ -68,7 +74,7 @@ impl Files {
             actions.entry(name).or_insert(Value::String(path));
         }
         let text = format!("{HEADING}{config}");
-        check(layout, &text)?;
+        let accepts_upgrades = check(layout, &text)?.accepts_upgrades;
         if config != before {
             files.push((layout.config.clone(), text.into(), 0o600));
         }
@@ -80,20 +86,33 @@ impl Files {
             files.push((layout.unit.clone(), unit.into(), 0o644));
         }
         files.retain(|(path, content, _)| fs::read(path).ok().as_ref() != Some(content));
-        Ok(Self(files))
+        Ok(Self { changed: files, accepts_upgrades })
     }
 
     pub fn differ(&self) -> bool {
-        !self.0.is_empty()
+        !self.changed.is_empty()
     }
 
     pub fn write(&self) -> anyhow::Result<()> {
-        for (path, content, mode) in &self.0 {
+        for (path, content, mode) in &self.changed {
             make_folder_of(path)?;
             write_private(path, content)?;
             fs::set_permissions(path, Permissions::from_mode(*mode))?;
         }
         Ok(())
+    }
+}
+
+fn set_upgrades(config: &mut Table, upgrades: Upgrades, keys: Vec<String>, is_new: bool) {
+    if !keys.is_empty() {
+        config.insert(UPGRADE_KEY.to_owned(), keys.into());
+    }
+    let is_undecided = is_new && !config.contains_key(ACCEPT_UPGRADES);
+    if upgrades == Upgrades::On || (upgrades == Upgrades::OnIfNew && is_undecided) {
+        config.insert(ACCEPT_UPGRADES.to_owned(), true.into());
+    } else if upgrades == Upgrades::Off {
+        // Off is the default, and without these keys the config suits release 0.1.0 too.
+        config.retain(|key, _| ![ACCEPT_UPGRADES, UPGRADE_KEY].contains(&key));
     }
 }
 
@@ -103,7 +122,7 @@ pub fn make_folder_of(path: &Path) -> anyhow::Result<()> {
 }
 
 /// Tries the config beside the real one, so that its relative paths mean the same.
-fn check(layout: &Layout, text: &str) -> anyhow::Result<()> {
+fn check(layout: &Layout, text: &str) -> anyhow::Result<Settings> {
     make_folder_of(&layout.config)?;
     let mut draft = tempfile::NamedTempFile::new_in(&layout.config_folder)?;
     draft.write_all(text.as_bytes())?;
@@ -112,5 +131,5 @@ fn check(layout: &Layout, text: &str) -> anyhow::Result<()> {
     if let Some(kubeconfig) = &settings.kube_config {
         Kube::find(Some(kubeconfig))?;
     }
-    Ok(())
+    Ok(settings)
 }

@@ -52,10 +52,12 @@ async fn serve(layout: &Layout) -> anyhow::Result<()> {
     );
     let has_parent = files::read_config(layout)?.contains_key("parent-cluster");
     let mut manager = Manager::find(layout);
-    send(Ok(Found { enrolled: enrolled(layout).await?, has_parent, processes: Some(manager.process_ids()) }))?;
+    let member = enrolled(layout).await?;
+    let is_enrolled = member.is_some();
+    send(Ok(Found { enrolled: member, has_parent, processes: Some(manager.process_ids()) }))?;
 
     let Some(plan) = receive()? else { return Ok(()) };
-    let applied = apply(layout, &mut manager, plan)?;
+    let applied = apply(layout, &mut manager, plan, is_enrolled)?;
     let is_ours = applied.service != Service::Other;
     send(Ok(applied))?;
 
@@ -79,7 +81,7 @@ async fn enrolled(layout: &Layout) -> anyhow::Result<Option<Enrolled>> {
     }))
 }
 
-fn apply(layout: &Layout, manager: &mut Manager<'_>, plan: Plan) -> anyhow::Result<Applied> {
+fn apply(layout: &Layout, manager: &mut Manager<'_>, plan: Plan, is_enrolled: bool) -> anyhow::Result<Applied> {
     // An agent whose connection was cut carries on, and must finish before the next looks at its work.
     let folder = layout.binary.parent().unwrap_or(&layout.binary);
     let turn = File::open(folder).with_context(|| format!("cannot read {}", folder.display()))?;
@@ -91,17 +93,27 @@ fn apply(layout: &Layout, manager: &mut Manager<'_>, plan: Plan) -> anyhow::Resu
         match DataDir::open(&layout.data) {
             Err(StoreError::InUse { place }) => {
                 ensure!(plan.token.is_none(), "a controller that `install` did not start uses {place}; stop it first");
-                return Ok(Applied { service: Service::Other, has_changed: false, processes: Some(Vec::new()) });
+                return Ok(Applied {
+                    service: Service::Other,
+                    has_changed: false,
+                    processes: Some(Vec::new()),
+                    accepts_upgrades: None,
+                });
             }
             opened => drop(opened?),
         }
     }
-    let files = Files::plan(layout, plan, manager.service())?;
+    let files = Files::plan(layout, plan, manager.service(), is_enrolled)?;
     let has_changed = files.differ() || !manager.is_current(&running);
     if has_changed {
         manager.stop(&running)?;
         files.write()?;
         manager.start()?;
     }
-    Ok(Applied { service: manager.service(), has_changed, processes: Some(manager.process_ids()) })
+    Ok(Applied {
+        service: manager.service(),
+        has_changed,
+        processes: Some(manager.process_ids()),
+        accepts_upgrades: Some(files.accepts_upgrades),
+    })
 }

@@ -26,7 +26,7 @@ use crate::{
     },
     limits::KIB,
     store::{DataDir, StoreError},
-    text,
+    text, upgrade,
 };
 
 /// Longer than a controller takes to give up on a clean stop.
@@ -80,11 +80,14 @@ impl<'a> Manager<'a> {
         self.running().into_iter().map(|pid| pid.as_raw_nonzero().get()).collect()
     }
 
-    /// Whether the installed binary is what runs, and in the right way.
+    /// Whether the installed binary is what runs, or has handed over to a release from the root, and in the right way.
     pub fn is_current(&self, running: &[Pid]) -> bool {
         let file = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
         let is_installed = |pid: &Pid| file(format!("/proc/{pid}/exe").as_ref()) == file(&self.layout.binary);
-        running.iter().any(is_installed) && (self.service != Service::Systemd || unit_state() == "active")
+        // This agent is the installed binary.
+        let is_current =
+            |pid: &Pid| is_installed(pid) || upgrade::began_as_this_binary(pid.as_raw_pid().cast_unsigned());
+        running.iter().any(is_current) && (self.service != Service::Systemd || unit_state() == "active")
     }
 
     pub fn stop(&self, running: &[Pid]) -> anyhow::Result<()> {
@@ -96,8 +99,10 @@ impl<'a> Manager<'a> {
             let _ = kill_process(pid, Signal::TERM);
         }
         let deadline = Instant::now() + STOP_TIMEOUT;
-        while let Err(StoreError::InUse { place }) = DataDir::open(&self.layout.data) {
+        // The supervisor of an upgrade holds no lock on the data folder, and may be about to start a controller.
+        while !self.running().is_empty() || matches!(DataDir::open(&self.layout.data), Err(StoreError::InUse { .. })) {
             if Instant::now() > deadline {
+                let place = self.layout.data.display();
                 bail!("the controller that uses {place} does not stop; end it, and run this again");
             }
             std::thread::sleep(Duration::from_millis(50));

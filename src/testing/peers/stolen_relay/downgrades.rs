@@ -64,7 +64,16 @@ async fn a_restarted_root_takes_an_older_releases_advertisement_only_from_a_livi
     let sealing = shop.stop(&root).await;
     let older = Member::new(name("shop"), sealing.key().clone(), sealing.certificate(), sealing.trust().clone());
     let (parent, process, version) = (name("relay"), older.process(), "0.1.0".into());
-    let claim = Claim { name: name("shop"), parent, process, epoch: 1 << 40, version, address: None, seal_key: None };
+    let claim = Claim {
+        name: name("shop"),
+        parent,
+        process,
+        epoch: 1 << 40,
+        version,
+        address: None,
+        seal_key: None,
+        program: None,
+    };
     let root = root.restart().await;
 
     relay.catch(|it| it.head.kind == Kind::CHALLENGE);

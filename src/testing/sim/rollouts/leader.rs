@@ -323,7 +323,8 @@ impl Leader {
             };
             let inputs = status.applied.as_ref().map_or(self.fleet.sites[name].inputs, |it| it.inputs);
             let is_kept = promised.is_none_or(|it| it == applied && inputs == self.fleet.sites[name].inputs);
-            if !is_kept || status.staging.is_some() || placement.is_some_and(|it| it.applied().copied() != applied) {
+            let has_leftovers = status.staging.is_some() && head.state() != RolloutState::Paused;
+            if !is_kept || has_leftovers || placement.is_some_and(|it| it.applied().copied() != applied) {
                 return Err(format!("{name} has {status:?}, and the root {placement:?} under {head:?}"));
             }
         }

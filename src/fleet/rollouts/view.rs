@@ -1,0 +1,106 @@
+//! A rollout in words and numbers. `command` is the one that steers it: `app` or `upgrade`.
+
+use std::{collections::BTreeMap, fmt};
+
+use prometheus_client::{encoding::DescriptorEncoder, metrics::MetricType};
+use tracing::{info, warn};
+
+use crate::{
+    fleet::{Refusal, Refused, types::HIDDEN},
+    message::ClusterName,
+    rollout::{Cause, ClusterState, Head, RolloutState, Shown},
+    text,
+};
+
+/// In a message. The status has them all.
+const NAMES_SHOWN: usize = 10;
+
+pub fn name_some(clusters: &[ClusterName]) -> String {
+    text::first_of(clusters, NAMES_SHOWN)
+}
+
+pub fn explain(cause: &Cause, command: &str, sees: impl Fn(&ClusterName) -> bool) -> String {
+    let named = |count: usize, first: &ClusterName| {
+        let first = if sees(first) { first.as_str() } else { HIDDEN };
+        if count > 1 { format!("{first} and {} more", count - 1) } else { first.to_owned() }
+    };
+    match cause {
+        Cause::Failures { count, first, error } if sees(first) => {
+            format!("it failed at {}: {error}", named(*count, first))
+        }
+        Cause::Failures { .. } => "it failed at a cluster outside your labels".to_owned(),
+        Cause::AllSkipped => format!("no target can take it; mend that and `{command} resume`, or give other targets"),
+        Cause::Other(why) => why.clone(),
+        Cause::PausedBy(user) => format!("{user} has paused it; `{command} resume` goes on"),
+        Cause::AwaitsPromotion => format!("the wave has passed; `{command} promote` starts the next"),
+        Cause::Silent { count, first } => format!(
+            "nothing has been heard from {} since the go-ahead, so the revision may have cut the link; it goes on when \
+             that changes, or with `{command} promote`",
+            named(*count, first)
+        ),
+        Cause::NoCanary => format!(
+            "the first wave has no cluster that is online and able to take it; check `--wave`, wait, or `{command} promote`"
+        ),
+        Cause::Restored => {
+            format!("the root was restored from a backup, and the clusters keep what they run; see `{command} resume`")
+        }
+    }
+}
+
+pub fn not_now<R>(rollout: impl fmt::Display, head: &Head<R>, command: &str, action: &str) -> Refusal {
+    let state = match head.state() {
+        _ if head.is_deleted => "being deleted".to_owned(),
+        _ if head.is_restored() => format!("paused after a restore; see `{command} resume`"),
+        state @ (RolloutState::Halted | RolloutState::RolledBack) => {
+            format!("{state}; `{command} resume` tries it again")
+        }
+        state => state.to_string(),
+    };
+    Refused::Conflict.because(format!("there is nothing to {action}: the rollout of {rollout} is {state}"))
+}
+
+/// An upgrade has no app.
+pub fn log_state(app: Option<&str>, revision: impl fmt::Display, state: RolloutState, reason: Option<String>) {
+    match state {
+        RolloutState::Halted | RolloutState::RolledBack => {
+            warn!(app, %revision, %state, reason, "a rollout has stopped")
+        }
+        _ => info!(app, %revision, %state, reason, "a rollout has changed its state"),
+    }
+}
+
+/// How many clusters are in each state, in all and in each wave.
+pub struct Tally {
+    pub counts: BTreeMap<ClusterState, usize>,
+    pub waves: Vec<BTreeMap<ClusterState, usize>>,
+}
+
+impl Tally {
+    pub fn new(waves: u32) -> Self {
+        Self { counts: BTreeMap::new(), waves: vec![BTreeMap::new(); waves as usize] }
+    }
+
+    pub fn add<R>(&mut self, shown: &Shown<R>) {
+        let wave = shown.wave.and_then(|wave| self.waves.get_mut(wave as usize - 1));
+        wave.into_iter().chain([&mut self.counts]).for_each(|counts| *counts.entry(shown.state).or_default() += 1);
+    }
+}
+
+pub type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
+
+/// Each with its name and its help.
+pub fn encode_gauges<const N: usize>(
+    mut encoder: DescriptorEncoder,
+    gauges: [(&str, &str, Samples); N],
+) -> fmt::Result {
+    for (name, help, samples) in gauges {
+        let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for (labels, value) in &samples {
+            match labels.is_empty() {
+                true => metric.encode_gauge(value)?,
+                false => metric.encode_family(labels)?.encode_gauge(value)?,
+            }
+        }
+    }
+    Ok(())
+}
