@@ -2,6 +2,7 @@
 //! that fails on cue, a lease that ends between two instructions.
 
 use std::{
+    pin::pin,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
@@ -35,6 +36,13 @@ struct Disk {
     /// The next write is applied, and the store goes down before it has said so.
     loses_reply: AtomicBool,
     down: AtomicBool,
+}
+
+impl Disk {
+    async fn new() -> Arc<Self> {
+        let (full, loses_reply, down) = Default::default();
+        Arc::new(Self { store: EmbeddedStore::temporary().await, full, loses_reply, down })
+    }
 }
 
 impl Store for Disk {
@@ -100,11 +108,10 @@ fn name(name: &str) -> ClusterName {
 
 impl Rig {
     async fn new() -> Self {
-        let (full, loses_reply, down) = Default::default();
-        Self::on(Arc::new(Disk { store: EmbeddedStore::temporary().await, full, loses_reply, down })).await
+        Self::on(Disk::new().await, None).await
     }
 
-    async fn on(disk: Arc<Disk>) -> Self {
+    async fn on(disk: Arc<Disk>, admin_file: Option<AdminFile>) -> Self {
         let (store, leads): (Arc<dyn Store>, _) = (disk.clone(), Arc::new(AtomicBool::new(true)));
         let (exposed, max_answer, lease) = (Default::default(), 8 * MIB as u64, leads.clone());
         let shim = Shim::new(shim::Config { name: ClusterName::root(), kube: None, exposed, max_answer });
@@ -112,7 +119,7 @@ impl Rig {
             content: crate::testing::storage::MemoryStorage::default().content(),
             spool_dir: std::env::temp_dir(),
             link_budgets: Default::default(),
-            keys: Keys::open(store.clone(), Duration::from_secs(1000), None).await.unwrap(),
+            keys: Keys::open(store.clone(), Duration::from_secs(1000), admin_file).await.unwrap(),
             store,
             local: Services::new(shim, SiteStore::temporary()),
             advertise: None,
@@ -129,7 +136,7 @@ impl Rig {
     async fn crash(self) -> Self {
         self.leads.store(false, Ordering::Relaxed);
         self.fleet.stop().await;
-        Self::on(self.disk).await
+        Self::on(self.disk, None).await
     }
 
     async fn up(&self, message: ClusterMessage) {
@@ -452,6 +459,37 @@ async fn a_cluster_that_never_renews_holds_the_old_ca_for_ten_minutes_and_no_lon
     }
     assert_eq!(trust.admit("c0", &credential).unwrap_err().code, Code::RENEWAL_DUE);
     assert_eq!(rig.crash().await.fleet.registry.rotate_ca().await.unwrap().generation, 3);
+}
+
+#[tokio::test]
+async fn a_renewal_counts_for_its_own_rotation_alone_even_before_that_call_has_ended() {
+    let file = AdminFile { data_dir: DataDir::temporary(), address: "root:1".parse().unwrap() };
+    let mut rig = Rig::on(Disk::new().await, Some(file)).await;
+    let (registry, key) = (rig.fleet.registry.clone(), Key::generate());
+    let token: Token = registry.create_token(NewToken::default()).await.unwrap().token.parse().unwrap();
+    rig.cert_request("shop", &key, Some(&token)).await.unwrap();
+    let keys = registry.keys();
+    let retired = async || {
+        registry.retire_when_due(keys.info().since.plus(Duration::from_secs(60))).await;
+        keys.info().retired
+    };
+
+    // The new CA is in use while the call still writes `admin.kubeconfig`, which is where it is held.
+    let mut rotation = pin!(registry.rotate_ca());
+    while keys.info().generation == 1 {
+        assert!(futures::poll!(&mut rotation).is_pending());
+        tokio::task::yield_now().await;
+    }
+    let certificate = rig.cert_request("shop", &key, None).await.unwrap().certificate;
+    rig.attach(&Member::new(name("shop"), key, certificate, keys.member().trust().clone())).await;
+    while !registry.update(|core| core.is_online(&name("shop"))) {
+        tokio::task::yield_now().await;
+    }
+    rotation.await.unwrap();
+    assert_eq!(retired().await, 1);
+
+    registry.rotate_ca().await.unwrap();
+    assert_eq!(retired().await, 1, "the shop has not renewed since");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The registry's decisions. It has no lock, clock, store or log, so the simulator runs it too.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap},
     ops::Deref,
     time::Duration,
 };
@@ -49,8 +49,8 @@ pub struct Core {
     pub(super) tokens: Table<String, TokenRecord>,
     /// By [`revocation_key`].
     pub(super) revoked: Table<String, Revocation>,
-    /// During a CA rotation, the clusters that have attached with a certificate from the new CA.
-    pub(super) renewed: HashSet<ClusterName>,
+    /// During a CA rotation, the CA of the certificate that each cluster last attached with.
+    pub(super) issuers: HashMap<ClusterName, KeyId>,
     pub(super) serial: u64,
     /// Makes the next write publish a new trust bundle.
     pub(super) bundle_is_stale: bool,

@@ -51,12 +51,11 @@ impl Registry {
         match delta {
             Delta::Attached(signed) => {
                 let (claim, certificate) = peek_advertisement(&signed)?;
-                let trust = self.0.keys.member().trust().clone();
-                let issuer = || trust.identify_certificate(&certificate, &[]).ok().map(|peer| peer.credential.issuer);
-                let has_renewed = self.is_rotating() && issuer() == trust.current_authority();
+                let identify = || self.0.keys.member().trust().identify_certificate(&certificate, &[]).ok();
+                let peer = self.is_rotating().then(identify).flatten();
                 let (key, expires) = (certificate.key.id(), Duration::from_secs(certificate.expires));
                 self.update(|core| {
-                    core.renewed.extend(has_renewed.then(|| claim.name.clone()));
+                    core.issuers.extend(peer.map(|peer| (claim.name.clone(), peer.credential.issuer)));
                     core.handle_attached(claim, key, Timestamp::from_unix(expires), Timestamp::now());
                 });
             }

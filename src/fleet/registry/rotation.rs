@@ -33,7 +33,7 @@ impl Registry {
                  so try again then",
             ));
         }
-        self.update(|core| (core.renewed, core.bundle_is_stale) = (Default::default(), true));
+        self.update(|core| core.bundle_is_stale = true);
         self.0.writer.commit_applied().await?;
         Ok(keys.info())
     }
@@ -51,14 +51,19 @@ impl Registry {
         if !self.is_rotating() || age < SOONEST_RETIREMENT {
             return;
         }
+        let current = keys.authority().key().public().id();
         let all_renewed = self.update(|core| {
-            core.online()
-                .all(|name| core.renewed.contains(name) || !matches!(core.backend(name), Some(Backend::Tunnel { .. })))
+            let has_certificate = |name: &&_| matches!(core.backend(name), Some(Backend::Tunnel { .. }));
+            core.online().filter(has_certificate).all(|name| core.issuers.get(name) == Some(&current))
         });
         if all_renewed || now.unix().abs_diff(since.unix()) >= LATEST_RETIREMENT {
             // A store that fails is reported by the writer, and this is tried again at the next tick.
             if keys.update(|ca| Some(Ca { retired: ca.generation() - 1, ..ca.clone() })).await.is_ok() {
-                self.update(|core| core.renewed = Default::default());
+                self.update(|core| {
+                    // Not cleared, as the next rotation may have begun already.
+                    core.issuers.retain(|_, issuer| *issuer != current);
+                    core.issuers.shrink_to_fit();
+                });
             }
         }
     }
