@@ -7,7 +7,6 @@ use std::{
     net::{SocketAddr, TcpStream},
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
@@ -88,7 +87,7 @@ pub fn content(kind: &str, length: usize) -> Vec<u8> {
 
 /// As `sha256sum` writes it.
 pub fn sum(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(bytes).replace("sha256:", "")
 }
 
 pub fn body_of(result: &Value) -> Vec<u8> {
