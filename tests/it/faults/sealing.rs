@@ -47,8 +47,7 @@ fn sites_stay_sealed_through_restarts_a_new_leader_a_rotation_a_failover_and_a_r
     first.terminate().ok();
     home.wait_leader(&[&second]);
     works(&second, &site);
-    cli(&second, "ca rotate").ok();
-    eventually("the old CA to retire", || cli(&second, "ca status -o json").json()["retired"] == 1);
+    second.rotate_ca();
     works(&second, &site);
 
     [&site, &past].iter().for_each(|site| wait_learned(site, &sibling));

@@ -53,7 +53,7 @@ fn sites_and_users_follow_a_new_ca_to_a_new_address() {
 
     for generation in [2, 3] {
         assert_eq!(root.json(&["ca", "rotate"])["generation"], generation);
-        eventually("the old CA to retire", || root.json(&["ca", "status"])["retired"] == generation - 1);
+        root.wait_ca_retired();
         root.wait_answers("online,below");
     }
     copy.cli(&["cluster", "list"]).fails(1, "copy admin.kubeconfig");

@@ -130,10 +130,9 @@ impl Tree {
 
     fn rotate(&self) {
         cli(&self.root, "ca rotate").ok();
-        eventually("every cluster to renew", || {
-            let status = cli(&self.root, "ca status -o json").success()?;
-            if status.json()["retired"] == 1 { Ok(()) } else { Err(status) }
-        });
+        for cluster in [&self.relay, &self.sibling, &self.site] {
+            cluster.wait_for_log("renewed the certificate");
+        }
     }
 }
 
@@ -147,7 +146,12 @@ fn works_with_old(namespace: &str, old: &[Part]) {
     assert_eq!(tree.site.metric("link_closes_total"), 0.0, "a message upset the site's link");
     tree.tasks();
     tree.rotate();
+    // An old root can miss a renewal until that cluster attaches again, as each does in the failover.
+    if !old.contains(&Part::Root) {
+        tree.root.wait_ca_retired();
+    }
     tree.failover();
+    tree.root.wait_ca_retired();
     tree.requests();
     tree.kubectl("after");
     tree.inventory();

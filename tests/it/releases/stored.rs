@@ -53,10 +53,7 @@ fn opens_whole(namespace: &str, root: Controller) {
     root.cli(&["cluster", "import", "cloud", "-k", shop.lab.kubeconfig(), "--label", "kind=cloud"]).ok();
     let ann = root.scratch().join("ann");
     fs::write(&ann, cli(&root, "user add ann --role operator -l tier=gold").ok()).unwrap();
-    cli(&root, "ca rotate").ok();
-    eventually("the first CA to retire", || {
-        root.cli(&["ca", "status", "-o", "json"]).stdout.contains("\"retired\": 1")
-    });
+    root.rotate_ca_of_release([&mut relay, &mut site]);
     let kubeconfig = cli(&root, "kubeconfig").ok();
     // Too large for the head of the Kubernetes store.
     let mut large = root.operator(&["request", "--queue", "-c", "shop-1", "-d", "work", "--body", "-", "/done"]);

@@ -42,8 +42,7 @@ fn a_lost_root_comes_back_from_a_backup_and_runs_no_task_twice() {
     assert_eq!(root.cli(&["task", "get", &task, "-o", "json"]).json()["results"][0]["state"], "unknown");
 
     // The site has left the backup's CA behind, so the one in the store must stay.
-    root.cli(&["ca", "rotate"]).ok();
-    eventually("the old CA to retire", || root.json(&["ca", "status"])["retired"] == 1);
+    root.rotate_ca();
     root.wait_answers("shop-1");
     root.terminate().ok();
     let restored = maintain(&root, &["restore", &killed, "--force"]);

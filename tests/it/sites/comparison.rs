@@ -396,7 +396,7 @@ fn every_client_gets_through_the_gateway_what_it_gets_directly() {
         Library::ALL.into_iter().for_each(|library| comparison.with_library(library, &contexts));
         assert!(comparison.differences.is_empty(), "{}", comparison.differences.join("\n"));
         if when.starts_with("before") {
-            rotate_ca(&[root]);
+            root.rotate_ca();
             root.wait_answers(SITE);
         }
     }

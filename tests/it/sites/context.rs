@@ -148,16 +148,3 @@ impl Library {
         results.iter().map(|result| result["answers"][0].as_str().unwrap().to_owned()).collect()
     }
 }
-
-/// Rotates the CA, and waits until the old one has retired.
-#[track_caller]
-pub fn rotate_ca(roots: &[&Controller]) {
-    roots.iter().for_each(|root| drop(root.cli(&["ca", "rotate"]).ok()));
-    for root in roots {
-        eventually("the old CA to retire", || {
-            let ca = root.cli(&["ca", "status", "-o", "json"]).success()?;
-            let (retired, generation) = (ca.json()["retired"].as_u64(), ca.json()["generation"].as_u64());
-            if retired.map(|retired| retired + 1) == generation { Ok(()) } else { Err(ca) }
-        });
-    }
-}

@@ -8,7 +8,7 @@ use crate::support::*;
 /// A root, a site of the last release, and what a user was given before any rotation.
 struct Fleet {
     root: Controller,
-    _site: Controller,
+    site: Controller,
     credentials: Context,
     kubeconfig: Context,
 }
@@ -18,10 +18,10 @@ impl Fleet {
         let root = root.started();
         root.wait_ready();
         let site = Controller::site(SITE, &root.tunnel, &root.token(&[])).with(&["-k", Lab::shared(0).kubeconfig()]);
-        let _site = root.admit(site.released());
+        let site = root.admit(site.released());
         let credentials = Context::new(&root.cli(&["user", "add", "ada", "--role", "admin"]).ok());
         let kubeconfig = Context::of_user(&root, &credentials, &[]);
-        Self { root, _site, credentials, kubeconfig }
+        Self { root, site, credentials, kubeconfig }
     }
 
     /// Kubeconfigs that are made now: from the old credentials, from the admin's, and for a new user.
@@ -55,7 +55,8 @@ fn assert_strict_clients_accept(contexts: &[&Context]) {
 fn strict_clients_accept_a_new_fleet_and_an_upgraded_one_through_a_rotation() {
     let released = || Controller::new("root").released();
     let mut fleets = [Controller::new("root"), released(), released()].map(Fleet::start);
-    rotate_ca(&[&fleets[2].root]);
+    let Fleet { root, site, .. } = &mut fleets[2];
+    root.rotate_ca_of_release([site]);
     fleets[1..].iter_mut().for_each(|fleet| fleet.root.upgrade());
     // As a thief of the first CA's key could run.
     let impostor = Controller::new("root");
@@ -67,7 +68,8 @@ fn strict_clients_accept_a_new_fleet_and_an_upgraded_one_through_a_rotation() {
 
     for is_rotated in [false, true] {
         if is_rotated {
-            rotate_ca(&fleets.each_ref().map(|fleet| &fleet.root));
+            fleets.iter().for_each(|fleet| drop(fleet.root.cli(&["ca", "rotate"]).ok()));
+            fleets.iter().for_each(|fleet| fleet.root.wait_ca_retired());
         }
         let made_now = fleets.each_ref().map(Fleet::new_kubeconfigs);
         let earlier = [&new.kubeconfig, &upgraded.kubeconfig];

@@ -95,4 +95,35 @@ impl Controller {
             self.cli(&["request", "-c", list, "-d", "status", "--timeout", "5s", "/"]).success()
         });
     }
+
+    /// Waits until every CA but the current one has retired.
+    #[track_caller]
+    pub fn wait_ca_retired(&self) {
+        eventually("the old CA to retire", || {
+            let status = self.cli(&["ca", "status", "-o", "json"]).success()?;
+            let (retired, generation) = (status.json()["retired"].as_u64(), status.json()["generation"].as_u64());
+            if retired.map(|retired| retired + 1) == generation { Ok(()) } else { Err(status) }
+        });
+    }
+
+    /// Rotates the CA, and waits until the old one has retired.
+    #[track_caller]
+    pub fn rotate_ca(&self) {
+        self.cli(&["ca", "rotate"]).ok();
+        self.wait_ca_retired();
+    }
+
+    /// The same for a root of release 0.1.0. That forgets a site which renews before `ca rotate` has returned, and
+    /// waits ten minutes for it, unless the site attaches again.
+    #[track_caller]
+    pub fn rotate_ca_of_release<const N: usize>(&self, online: [&mut Controller; N]) {
+        self.cli(&["ca", "rotate"]).ok();
+        online.iter().for_each(|site| drop(site.wait_for_log("renewed the certificate")));
+        for site in online {
+            site.terminate().ok();
+            site.start();
+            self.wait_answers(&site.name);
+        }
+        self.wait_ca_retired();
+    }
 }
