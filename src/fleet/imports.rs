@@ -105,7 +105,9 @@ impl Imports {
         tracing::info!(cluster = %name, "imported a cluster");
         self.registry.writer().commit_applied().await?;
         let _ = timeout(FIRST_PROBE_DEADLINE, probes.wait_for(Option::is_some)).await;
-        record_probe(&self.registry, &name, probes.borrow().clone());
+        // Of the import that runs now, as another may have replaced this one.
+        let probe = self.running.lock().get(&name).and_then(|running| running.shim.api_state().borrow().clone());
+        record_probe(&self.registry, &name, probe);
         Ok(())
     }
 

@@ -57,8 +57,11 @@ impl Registry {
             core.online().filter(has_certificate).all(|name| core.issuers.get(name) == Some(&current))
         });
         if all_renewed || now.unix().abs_diff(since.unix()) >= LATEST_RETIREMENT {
+            // Not if another rotation has had its turn at the store first.
+            let is_same = |ca: &Ca| ca.authority.key().public().id() == current;
+            let retire = |ca: &Ca| is_same(ca).then(|| Ca { retired: ca.generation() - 1, ..ca.clone() });
             // A store that fails is reported by the writer, and this is tried again at the next tick.
-            if keys.update(|ca| Some(Ca { retired: ca.generation() - 1, ..ca.clone() })).await.is_ok() {
+            if keys.update(retire).await.is_ok() {
                 self.update(|core| {
                     // Not cleared, as the next rotation may have begun already.
                     core.issuers.retain(|_, issuer| *issuer != current);
