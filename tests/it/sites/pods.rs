@@ -161,8 +161,14 @@ fn upgrades(scene: &Scene, websockets: &str) {
 
     let name = format!("attached-{websockets}");
     let attach = ["run", &name, "-i", "--image=localhost/busybox:lab", "--restart=Never", "--", "sh", "-c"];
-    let attached = run_with_input(kubectl(&attach).arg("read word; echo got $word; exit 5"), b"it\n");
-    assert!(attached.code == 5 && attached.stdout.contains("got it"), "{attached:?}");
+    // It answers until its input ends, as containerd attaches the input before the output and so can miss one answer.
+    let script = "read word; while true; do echo got $word; sleep 1; done & read rest; exit 5";
+    let attached = Process::spawn(kubectl(&attach).arg(script));
+    let mut input = attached.stdin();
+    input.write_all(b"it\n").unwrap();
+    attached.wait_for_stdout("got it");
+    drop(input);
+    attached.finish().fails(5, "terminated");
 }
 
 fn helm(scene: &Scene) {
