@@ -63,10 +63,7 @@ pub async fn patch(
     });
     let flags = [patch.relay.map(|relay| format!("--relay {relay}")), patch.remove_apps.then(|| "--yes".to_owned())];
     call.audit.detail(labels.chain(flags.into_iter().flatten()).collect::<Vec<_>>().join(" "));
-    let (removes_apps, before) = (patch.remove_apps, call.fleet.apps.targeting(&name));
-    let mut cluster = call.fleet.patch_cluster(&name, patch).await?;
-    cluster.untargeted_apps = call.fleet.apps.untargeted(&name, &before, removes_apps).await?;
-    Ok(json(&cluster))
+    Ok(json(&call.fleet.patch_cluster(&name, patch).await?))
 }
 
 pub async fn set(

@@ -187,7 +187,13 @@ pub(super) async fn cancel(
 ) -> Result<Response, Refusal> {
     let (id, tasks) = (parse_id(&call, &id)?, &call.fleet.tasks);
     let clusters = names(&narrowed(&call, &id, targets.as_ref())?.results);
-    let cancelled = tasks.cancel_at(&id, &clusters, only_waiting).await?;
+    let cancelled = tasks.cancel_at(&id, &clusters, only_waiting);
+    let task = tasks.outline(&call.caller, &id, true)?;
+    // Any other request is soon over, and an action may run for hours.
+    if task.destination == action::DESTINATION && !only_waiting {
+        abort_action(&call, &id, task, &clusters);
+    }
+    tasks.flush_applied().await?;
     let state = if only_waiting { "waiting" } else { "pending" };
     if cancelled.is_empty() {
         call.audit.end(format!("nothing was {state}"));
@@ -195,16 +201,21 @@ pub(super) async fn cancel(
         call.audit.clusters(&cancelled);
         call.audit.end(format!("cancelled what was {state}"));
     }
-    let task = tasks.outline(&call.caller, &id, true)?;
-    // Any other request is soon over, and an action may run for hours.
-    if task.destination == action::DESTINATION && !only_waiting {
-        let meant = task.results.iter().filter(|result| clusters.binary_search(&result.cluster).is_ok());
-        for result in meant.filter(|result| result.state == TaskState::Unknown) {
+    Ok(json(&in_scope(&call.fleet, &call.caller, tasks.outline(&call.caller, &id, true)?)))
+}
+
+/// Ends the task's action at those of `clusters` where it may still run, also if the caller hangs up meanwhile.
+fn abort_action(call: &ApiCall, id: &TaskId, task: Task, clusters: &[ClusterName]) {
+    let mut results = task.results;
+    // Not by the state, which stays pending until the cancel is stored.
+    results.retain(|result| result.outcome == TaskOutcome::Unknown && clusters.binary_search(&result.cluster).is_ok());
+    let (dispatch, owner, id) = (call.fleet.dispatch.clone(), call.caller.owner(), id.clone());
+    call.fleet.term.spawn(async move {
+        for result in results {
             let attempt = Attempt { task: id.clone(), number: result.attempt };
-            call.fleet.dispatch.notify::<AbortTask>(&call.caller.owner(), &result.cluster, &attempt, None).await;
+            dispatch.notify::<AbortTask>(&owner, &result.cluster, &attempt, None).await;
         }
-    }
-    Ok(json(&in_scope(&call.fleet, &call.caller, task)))
+    });
 }
 
 /// The task with only the results that `targets` select, in the order of their names, which go into the audit entry.

@@ -37,8 +37,11 @@ impl Fleet {
     }
 
     pub async fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<Cluster, Refusal> {
-        self.registry.patch_cluster(name, patch).await?;
-        Ok(self.detail(&Caller::admin(), name)?.cluster)
+        let (removes_apps, before) = (patch.remove_apps, self.apps.targeting(name));
+        self.registry.patch_cluster(name, patch)?;
+        let untargeted_apps = self.apps.untargeted(name, &before, removes_apps);
+        self.apps.commit().await?;
+        Ok(Cluster { untargeted_apps, ..self.detail(&Caller::admin(), name)?.cluster })
     }
 
     /// Fires when a cluster's record, health or capacity changes.

@@ -80,7 +80,7 @@ impl App {
 }
 
 impl Apps {
-    pub(super) async fn commit(&self) -> Result<(), Refusal> {
+    pub(in crate::fleet) async fn commit(&self) -> Result<(), Refusal> {
         self.shared.changed.notify_one();
         self.writer.commit_applied().await
     }
@@ -235,28 +235,18 @@ impl Apps {
     }
 
     /// After a change of labels: those of `before` that the cluster has, and that no longer target it. With `removes`, it
-    /// loses them.
-    pub async fn untargeted(
-        &self,
-        cluster: &ClusterName,
-        before: &BTreeSet<AppName>,
-        removes: bool,
-    ) -> Result<Vec<AppName>, Refusal> {
+    /// loses them, and the caller commits.
+    pub fn untargeted(&self, cluster: &ClusterName, before: &BTreeSet<AppName>, removes: bool) -> Vec<AppName> {
         self.refresh(std::slice::from_ref(cluster), false);
         let mut names = Vec::new();
-        {
-            let State { apps, sites, .. } = &mut *self.shared.state.lock();
-            for (name, app) in apps.iter_mut().filter(|(name, _)| before.contains(*name)) {
-                if app.rollout.placements().get(cluster).is_some_and(|it| !it.is_targeted() && !it.is_removing()) {
-                    let how = Uninstall { user: None, keep_objects: false };
-                    removes.then(|| app.drive(sites, |rollout, fleet, now| rollout.remove(cluster, how, fleet, now)));
-                    names.push(name.clone());
-                }
+        let State { apps, sites, .. } = &mut *self.shared.state.lock();
+        for (name, app) in apps.iter_mut().filter(|(name, _)| before.contains(*name)) {
+            if app.rollout.placements().get(cluster).is_some_and(|it| !it.is_targeted() && !it.is_removing()) {
+                let how = Uninstall { user: None, keep_objects: false };
+                removes.then(|| app.drive(sites, |rollout, fleet, now| rollout.remove(cluster, how, fleet, now)));
+                names.push(name.clone());
             }
         }
-        if removes && !names.is_empty() {
-            self.commit().await?;
-        }
-        Ok(names)
+        names
     }
 }

@@ -108,7 +108,8 @@ impl Registry {
         Ok(ClusterDetail { cluster, key, enrolled: record.enrolled, certificate_expires, history })
     }
 
-    pub(in crate::fleet) async fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<(), Refusal> {
+    /// The caller commits.
+    pub(in crate::fleet) fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<(), Refusal> {
         refuse_root(name)?;
         self.update(|core| {
             let before = core.get(name).ok_or_else(|| unknown(name.as_str()))?;
@@ -130,8 +131,7 @@ impl Registry {
             }
             core.set_labels_and_role(name, labels, relay);
             Ok(())
-        })?;
-        self.0.writer.commit_applied().await
+        })
     }
 
     pub async fn remove_cluster(&self, name: &ClusterName) -> Result<(), Refusal> {

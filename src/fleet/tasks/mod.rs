@@ -224,15 +224,9 @@ impl Tasks {
     }
 
     /// Ends the result at each of `clusters` where it is pending, or with `only_waiting` where it has not been sent.
-    /// Says which those are.
-    pub async fn cancel_at(
-        &self,
-        id: &TaskId,
-        clusters: &[ClusterName],
-        only_waiting: bool,
-    ) -> Result<Vec<ClusterName>, Refusal> {
-        let cancelled = self.state.lock().queue.cancel_at(id, clusters, only_waiting, Timestamp::now());
-        self.flush_applied().await.map(|()| cancelled)
+    /// Says which those are. The caller acts on that, and then calls [`Tasks::flush_applied`].
+    pub fn cancel_at(&self, id: &TaskId, clusters: &[ClusterName], only_waiting: bool) -> Vec<ClusterName> {
+        self.state.lock().queue.cancel_at(id, clusters, only_waiting, Timestamp::now())
     }
 
     /// A new attempt at each of `clusters` whose result is neither pending nor done. Says which those are.
@@ -269,7 +263,7 @@ impl Tasks {
     }
 
     /// For a change that stays in force when its write fails. It must not read as "not taken, send it again".
-    async fn flush_applied(&self) -> Result<(), Refusal> {
+    pub async fn flush_applied(&self) -> Result<(), Refusal> {
         self.flush().await.map_err(|refusal| {
             Refused::Storage.because(format!("the change may not be saved, so look at the task again: {refusal}"))
         })

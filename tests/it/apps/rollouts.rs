@@ -120,7 +120,10 @@ fn a_rollout_waits_stops_and_goes_back_as_it_is_told() {
     root.cli(&["cluster", "label", "a", "other=label", "--yes"]).ok();
     wait_row(&root, "w", "a", "untargeted", 5);
     root.cli(&["cluster", "label", "a", "ring=canary"]).ok();
-    root.cli(&["cluster", "label", "a", "ring-", "--yes"]).ok();
+    // The label is gone although it is not yet saved, so a second try would find no app to remove.
+    let full = fail_store_writes(&root);
+    root.cli(&["cluster", "label", "a", "ring-", "--yes"]).fails(1, "not saved");
+    full.terminate();
     eventually("a to lose the app", || values().is_empty());
 }
 

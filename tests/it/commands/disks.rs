@@ -104,10 +104,7 @@ fn a_root_whose_disk_is_full_can_still_be_read_and_backed_up() {
     read_all();
 
     // On a copy-on-write file system even a write in place fails, which no tmpfs shows.
-    let mut strace = tool("strace");
-    strace.args(["-f", "--trace=pwrite64", "--inject=pwrite64:error=ENOSPC", "-p", &root.pid().to_string()]);
-    let strace = Process::spawn(&mut strace);
-    strace.wait_for_log("attached");
+    let strace = fail_store_writes(&root);
     root.cli(&words("token create")).fails(1, "the disk is full");
     read_all();
     strace.terminate();

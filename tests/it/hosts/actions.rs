@@ -133,3 +133,16 @@ fn a_timeout_a_cancel_or_a_stop_ends_the_whole_process_group() {
     site.terminate();
     wait_ended(stopped_child);
 }
+
+#[test]
+fn a_cancel_that_the_root_cannot_save_still_ends_the_action() {
+    let root = Controller::root(&[]);
+    let site = site(&root, "a");
+    let file = site.scratch().join("child");
+    let id = act(&root, &["hang", "-c", "a", "--queue"], &format!("{}\n", file.display())).ok();
+    let child = child_in(&file);
+
+    let _full = fail_store_writes(&root);
+    root.cli(&["task", "cancel", &id]).fails(1, "may not be saved");
+    wait_ended(child);
+}

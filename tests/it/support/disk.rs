@@ -32,3 +32,13 @@ impl Disk {
         fs::remove_file(&self.ballast).unwrap();
     }
 }
+
+/// Fails every write to a root's store with "no space left", until the returned process is terminated.
+#[track_caller]
+pub fn fail_store_writes(root: &Controller) -> Process {
+    let mut strace = tool("strace");
+    strace.args(["-f", "--trace=pwrite64", "--inject=pwrite64:error=ENOSPC", "-p", &root.pid().to_string()]);
+    let strace = Process::spawn(&mut strace);
+    strace.wait_for_log("attached");
+    strace
+}

@@ -23,7 +23,7 @@ mod wait;
 mod wire;
 
 pub use controller::Controller;
-pub use disk::Disk;
+pub use disk::{Disk, fail_store_writes};
 pub use host::HOST_ADDRESSES;
 pub use lab::Lab;
 pub use machine::Machine;
