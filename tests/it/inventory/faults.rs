@@ -55,46 +55,51 @@ fn only_what_differs_travels_and_a_flood_is_capped() {
     wait_pods(&root, "a", PODS);
     assert!((60_000..120_000).contains(&tap.bytes()), "{}", tap.bytes());
 
-    let delete = |number| {
+    let delete = || {
         let mut script = mock.watched();
-        script.pods.start = number + 1;
-        script.send("DELETED", pod(number));
+        let first = script.pods.next().unwrap();
+        script.send("DELETED", pod(first));
     };
-    let before = tap.bytes();
-    delete(0);
-    wait_pods(&root, "a", PODS - 1);
-    assert!(tap.bytes() - before < 2000, "a change took {} bytes", tap.bytes() - before);
+    let wait_current = |root: &Controller| {
+        let total = mock.script.lock().pods.len();
+        wait_pods(root, "a", total)
+    };
+    let change = tap.cost(|| {
+        delete();
+        wait_current(&root);
+    });
+    assert!(change < 2000, "a change took {change} bytes");
 
     // Each takes a handshake too.
-    let cheaply = |what: &str, root: &Controller, total, before| {
-        wait_pods(root, "a", total);
+    let cheaply = |what: &str, root: &Controller, before| {
+        wait_current(root);
         assert!(tap.bytes() - before < 25_000, "{what} took {} bytes", tap.bytes() - before);
         tap.bytes()
     };
     // The news of this change is lost with the link.
     tap.discard();
-    delete(1);
+    delete();
     tap.cut();
-    let before = cheaply("a new link", &root, PODS - 2, tap.bytes());
+    let before = cheaply("a new link", &root, tap.bytes());
 
     site.kill();
-    mock.script.lock().pods.start = 3;
+    mock.script.lock().pods.start += 1;
     site.start();
-    let before = cheaply("a restart of the site", &root, PODS - 3, before);
+    let before = cheaply("a restart of the site", &root, before);
 
     tap.refuse();
     root.terminate().ok();
-    delete(3);
+    delete();
     root.start();
     let kept = eventually("the stored rows", || get(&root, "pods -o json").success());
-    assert_eq!((kept.json().as_array().unwrap().len(), &kept.json()[0]["stale"]), (PODS - 3, &true.into()));
+    assert_eq!((kept.json().as_array().unwrap().len(), &kept.json()[0]["stale"]), (PODS - 5, &true.into()));
     tap.resume();
-    cheaply("a restart of the root", &root, PODS - 4, before);
+    cheaply("a restart of the root", &root, before);
 
     let _flood = root.join("flood", &root, &flood.flags());
     assert_eq!(wait_pods(&root, "flood", 20_000)["inventory"]["pods"]["state"], "capped");
     get(&root, "pods --unhealthy").fails(0, "flood: pods are incomplete: it has over the limit of 20000 rows");
     assert_eq!(root.metric(r#"inventory_incomplete{cluster="flood",kind="pods",state="capped"}"#), 1.0);
-    delete(4);
-    assert_eq!(wait_pods(&root, "a", PODS - 5)["inventory"]["pods"]["state"], "current");
+    delete();
+    assert_eq!(wait_current(&root)["inventory"]["pods"]["state"], "current");
 }

@@ -36,6 +36,10 @@ fn get(root: &Controller, words: &str) -> Run {
 /// Waits until the root has all of a cluster's pods as they are now, and they are this many.
 #[track_caller]
 fn wait_pods(root: &Controller, name: &str, total: usize) -> Value {
-    let is_whole = |pods: &Value| pods["total"] == total && pods["stale"] == false;
-    root.wait_cluster(name, &format!("shown with {total} pods"), |cluster| is_whole(&cluster["inventory"]["pods"]))
+    eventually(&format!("{name} to be shown with {total} pods"), || {
+        // Not `cluster get`, whose probes would count in the bytes of the link.
+        let run = root.cli(&["cluster", "list", "-c", name, "-o", "json"]).success()?;
+        let is_whole = |pods: &Value| pods["total"] == total && pods["stale"] == false;
+        Some(run.json()[0].clone()).filter(|cluster| is_whole(&cluster["inventory"]["pods"])).ok_or(run)
+    })
 }

@@ -75,16 +75,12 @@ fn a_fan_out_crosses_an_older_relays_links_without_much_for_other_targets() {
         let parent = if number == 0 { below.to_string() } else { relay.tunnel.to_string() };
         root.admit(Controller::site(&format!("shop-{number}{}", "x".repeat(200)), parent, &root.token(&[])))
     }));
-    // The least of a few tries leaves out a heartbeat or a pull that happens to fall in one.
     let cost = |tap: &Tap, clusters: &str, length: usize| {
-        let once = |_| {
-            let before = tap.bytes();
+        tap.cost(|| {
             let mut request =
                 root.operator(&["request", "-c", clusters, "-d", "status", "--body", "-", "-o", "json", "/"]);
             run_with_input(&mut request, &random_bytes(1, length));
-            tap.bytes() - before
-        };
-        (0..3).map(once).min().unwrap()
+        })
     };
     assert!(cost(&below, "shop-*", 0) < cost(&below, "shop-0*", 0) + 100);
     assert!(cost(&below, "shop-*", 1000) < 2 * cost(&below, "shop-0*", 1000));

@@ -46,10 +46,8 @@ fn at_each_depth(api: &Service, root_flags: &[&str], test: impl Fn(&Controller, 
 
 /// How many times smaller than `body` it was on the link. `fetch` must return it.
 #[track_caller]
-fn shrinkage(link: &Tap, body: &str, fetch: impl FnOnce() -> String) -> u64 {
-    let before = link.bytes();
-    assert!(fetch() == body, "the body has changed");
-    body.len() as u64 / (link.bytes() - before)
+fn shrinkage(link: &Tap, body: &str, mut fetch: impl FnMut() -> String) -> u64 {
+    body.len() as u64 / link.cost(|| assert!(fetch() == body, "the body has changed"))
 }
 
 #[test]

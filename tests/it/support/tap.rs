@@ -116,6 +116,16 @@ impl Tap {
         self.shared.state.lock().bytes
     }
 
+    /// The bytes that `work` takes. The least of three tries leaves out a heartbeat or a pull that falls in one.
+    pub fn cost(&self, mut work: impl FnMut()) -> u64 {
+        let once = |_| {
+            let before = self.bytes();
+            work();
+            self.bytes() - before
+        };
+        (0..3).map(once).min().unwrap()
+    }
+
     /// Connections so far, refused ones too.
     pub fn accepted(&self) -> u64 {
         self.shared.state.lock().accepted
