@@ -68,9 +68,13 @@ fn stalled_downloads_fill_only_their_users_share_of_the_windows() {
     eventually("the share to be full", || root.metric("window_bytes") >= share);
 
     let mut other = stall(&otto, &sites[0]);
-    other.skip(8 * MIB);
-    let windows = root.metric("window_bytes") as usize;
-    assert!((100 * MIB + 100 * KIB..110 * MIB).contains(&windows), "the other user's window did not grow: {windows}");
+    // A link keeps its windows small for a while after a stream opens, however much is read meanwhile.
+    let windows = eventually("the other user's window to grow", || {
+        other.skip(8 * MIB);
+        let windows = root.metric("window_bytes") as usize;
+        if windows >= 100 * MIB + 100 * KIB { Ok(windows) } else { Err(windows) }
+    });
+    assert!(windows < 110 * MIB, "one user has more than a share: {windows}");
 }
 
 #[test]
