@@ -21,8 +21,10 @@ const WEB_SITE: &str = r#"cd /tmp; mkdir dir cgi-bin; echo inner >dir/index.html
 echo '<link href="/style.css"><a href="/dir/">a</a> <a href="dir">b</a> <a href="/a%20b.txt">c</a>' >index.html
 cgi() { { echo '#!/bin/sh'; cat; } >cgi-bin/$1; chmod +x cgi-bin/$1; }
 cgi echo <<'END'
-# The API server's proxy may cut an answer that begins before it has sent the whole request.
+# The API server's proxy may cut an answer that begins before it has seen the end of the request, which it looks for
+# just after sending the last byte.
 body=$(head -c "${CONTENT_LENGTH:-0}")
+[ -z "$body" ] || sleep 0.2 || exit
 printf 'Content-Type: text/plain\r\n\r\n%s\n%s' "$REQUEST_METHOD $REQUEST_URI cookie=$HTTP_COOKIE" "$body"
 END
 cgi go <<'END'
