@@ -1,5 +1,7 @@
 # Sample Prometheus rules. Start every root with --metrics-listen, scrape them all, and add this file to rule_files.
 # Only the leading root has these series. If your targets have a label `cluster`, set honor_labels for this job.
+# An alert about one cluster has that cluster's labels, such as label_region, to route it by. It leaves out those that
+# name the root, so that it lasts through a change of leader.
 groups:
   - name: clustercontroller
     rules:
@@ -12,7 +14,7 @@ groups:
 
       # Those that are cut off behind a relay raise no alert of their own, unless they stay away after it has returned.
       - alert: ClusterOffline
-        expr: max by (cluster) (clustercontroller_cluster_down{state="offline"})
+        expr: max without (instance, job, pod, state) (clustercontroller_cluster_down{state="offline"})
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -27,21 +29,21 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the fleet is unreachable. `clustercontroller tree` shows where."
 
       - alert: ClusterApiDown
-        expr: max by (cluster) (clustercontroller_cluster_down{state="api_down"})
+        expr: max without (instance, job, pod, state) (clustercontroller_cluster_down{state="api_down"})
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.cluster }} is linked, and its Kubernetes API does not answer."
 
       - alert: NodesUnhealthy
-        expr: max by (cluster) (clustercontroller_inventory_unhealthy{kind="nodes"})
+        expr: max without (instance, job, pod, kind) (clustercontroller_inventory_unhealthy{kind="nodes"})
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} has {{ $value }} nodes that are not ready or are under pressure."
 
       - alert: WorkloadsUnhealthy
-        expr: max by (cluster, kind) (clustercontroller_inventory_unhealthy{kind=~"deployments|services"})
+        expr: max without (instance, job, pod) (clustercontroller_inventory_unhealthy{kind=~"deployments|services"})
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -49,7 +51,9 @@ groups:
 
       # The two rules above say nothing of objects that a cluster cannot list.
       - alert: ClusterCannotList
-        expr: max by (cluster, state) (clustercontroller_inventory_incomplete{state=~"forbidden|failing"})
+        expr: >-
+          max without (instance, job, pod, kind)
+          (clustercontroller_inventory_incomplete{state=~"forbidden|failing"})
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -58,7 +62,7 @@ groups:
             `clustercontroller cluster get {{ $labels.cluster }}` says why.
 
       - alert: InventoryIncomplete
-        expr: max by (cluster, kind, state) (clustercontroller_inventory_incomplete{state!~"forbidden|failing"})
+        expr: max without (instance, job, pod) (clustercontroller_inventory_incomplete{state!~"forbidden|failing"})
         for: 30m
         labels: {severity: info}
         annotations:
@@ -83,6 +87,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} got content with wrong bytes. Its log names the relay."
+
+      - alert: WebhookFailing
+        expr: max by (webhook) (clustercontroller_webhook_waiting_messages) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.webhook }} takes no messages. `clustercontroller webhook list` says why."
 
       - alert: RootCannotSave
         expr: sum(increase(clustercontroller_registry_write_failures_total[5m])) > 0
@@ -126,7 +137,7 @@ groups:
 
       # A cluster in maintenance has no app_cluster_trouble, so it raises none of the next three.
       - alert: AppUnhealthy
-        expr: max by (app, cluster) (clustercontroller_app_cluster_trouble{state=~"failed|degraded"})
+        expr: max without (instance, job, pod, state) (clustercontroller_app_cluster_trouble{state=~"failed|degraded"})
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -135,7 +146,7 @@ groups:
             `clustercontroller app status {{ $labels.app }}` names the object and the cause.
 
       - alert: AppDrifted
-        expr: max by (app, cluster) (clustercontroller_app_cluster_trouble{state="drifted"})
+        expr: max without (instance, job, pod, state) (clustercontroller_app_cluster_trouble{state="drifted"})
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -144,7 +155,7 @@ groups:
             `clustercontroller app status {{ $labels.app }}` names the field and who changed it.
 
       - alert: AppUntargeted
-        expr: max by (app, cluster) (clustercontroller_app_cluster_trouble{state="untargeted"})
+        expr: max without (instance, job, pod, state) (clustercontroller_app_cluster_trouble{state="untargeted"})
         for: 1h
         labels: {severity: info}
         annotations:
@@ -188,7 +199,7 @@ groups:
             `clustercontroller upgrade status` says what it waits for.
 
       - alert: UpgradeFailed
-        expr: max by (cluster) (clustercontroller_upgrade_cluster_trouble{state="failed"})
+        expr: max without (instance, job, pod, state) (clustercontroller_upgrade_cluster_trouble{state="failed"})
         for: 10m
         labels: {severity: warning}
         annotations:

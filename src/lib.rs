@@ -23,6 +23,7 @@ mod message;
 mod mirror;
 mod net;
 mod oci;
+mod oidc;
 mod ote;
 mod pipe;
 mod rate_limit;

@@ -43,6 +43,7 @@ tests:
       - {series: 'clustercontroller_cluster_unsealed{cluster="f", reason="older_release"}', values: 1x40}
       - {series: 'clustercontroller_seal_rejections_total{reason="forged"}', values: 0x35 1x5}
       - {series: clustercontroller_content_wrong_pieces_total, values: 0x35 1x5}
+      - {series: 'clustercontroller_webhook_waiting_messages{webhook="ops"}', values: 2x40}
     promql_expr_test:
       - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -58,12 +59,27 @@ tests:
           - {labels: '{alertname="RelayTampering"}', value: 1}
           - {labels: '{alertname="RelayServesWrongContent"}', value: 1}
           - {labels: '{alertname="RootCannotSave"}', value: 1}
+          - {labels: '{alertname="WebhookFailing"}', value: 1}
     alert_rule_test:
       - alertname: MuchOfTheFleetUnreachable
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "25% of the fleet is unreachable. `clustercontroller tree` shows where."}
+
+  - name: an alert has its cluster's labels, and lasts through a change of leader
+    interval: 1m
+    input_series:
+      - series: clustercontroller_cluster_down{cluster="a", state="offline", label_region="north", instance="first"}
+        values: 1x3 stale
+      - series: clustercontroller_cluster_down{cluster="a", state="offline", label_region="north", instance="second"}
+        values: _x4 1x9
+    alert_rule_test:
+      - alertname: ClusterOffline
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: a, label_region: north}
+            exp_annotations: {summary: "a is offline. `clustercontroller cluster get a` says why."}
 
   - name: rollouts that have stopped, are paused or are slow
     interval: 1m

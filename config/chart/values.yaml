@@ -22,6 +22,8 @@ root:
   lock: leases
   # Whether the roots may create missing custom resource definitions. If not, apply config/crds.yaml yourself.
   installCRDs: true
+  # Secrets of yours that settings such as api-cert name. Each is mounted at /etc/clustercontroller/NAME.
+  secrets: []
   # Where operators reach the roots, on port 8289.
   apiService:
     type: ClusterIP
@@ -47,8 +49,8 @@ site:
   inventory: true
   # The ClusterRole that the fleet's admins have here: cluster-admin for everything, or "" for none.
   adminRole: view
-  # The fleet's operators and viewers who may act here, by name. ["*"] is all of them, but as RBAC cannot match a prefix,
-  # it lets the site act as any user of this cluster.
+  # The fleet's operators and viewers who may act here, by name, such as ann or oidc:ann@example.com. ["*"] is all of
+  # them, but as RBAC cannot match a prefix, it lets the site act as any user of this cluster.
   users: []
   # Their ClusterRoles, or "" to bind the groups clustercontroller:operators and clustercontroller:viewers yourself.
   operatorRole: edit

@@ -58,6 +58,10 @@ impl Budget {
         self.0.ledger.lock().used()
     }
 
+    pub fn held_by(&self, owner: &Owner) -> usize {
+        self.0.ledger.lock().held(owner)
+    }
+
     /// A permit for nothing yet, to grow as bytes arrive.
     pub fn empty_permit(&self, owner: &Owner) -> Permit {
         Permit { budget: self.clone(), owner: owner.clone(), amount: 0, ticket: None }

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Limited};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::Deserialize;
 
-use super::types::{APPS, TOKENS, Targets, USERS};
+use super::types::{APPS, GROUPS, TOKENS, Targets, USERS, WEBHOOKS};
 use crate::{fleet::Audit, limits::KIB};
 
 /// These stay escaped, so that a crafted segment cannot look like two segments, or like the end of the path.
@@ -30,7 +30,7 @@ pub fn note_head(audit: &Audit, request: &Request<Body>) {
     let shown = if path.starts_with(TOKENS) { path.split('.').next().unwrap_or_default() } else { &path };
     audit.detail(format!("{} {shown}", request.method()));
     match path.split('/').skip(1).collect::<Vec<_>>()[..] {
-        ["v1", "clusters" | "images"] | ["v1", "inventory", _] => {
+        ["v1", "clusters" | "images" | "logs" | "events"] | ["v1", "inventory" | "prometheus", _] => {
             let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
             audit.listed(&query.find(|(key, _)| key == "clusters").unwrap_or_default().1);
         }
@@ -54,7 +54,8 @@ pub async fn note_refused_body(audit: &Audit, request: Request<Body>) {
     let read = tokio::time::timeout(REFUSED_BODY_DEADLINE, Limited::new(body, REFUSED_BODY_BYTES).collect());
     let Ok(Ok(body)) = read.await else { return };
     let Ok(Named { name, targets }) = serde_json::from_slice(&body.to_bytes()) else { return };
-    let (subject, cluster) = if [USERS, APPS].contains(&head.uri.path()) { (name, None) } else { (None, name) };
+    let (subject, cluster) =
+        if [USERS, GROUPS, WEBHOOKS, APPS].contains(&head.uri.path()) { (name, None) } else { (None, name) };
     subject.into_iter().for_each(|name| audit.detail(name));
     cluster.or_else(|| targets?.clusters).into_iter().for_each(|list| audit.listed(&list));
 }

@@ -5,9 +5,9 @@ use http::StatusCode;
 
 use super::{
     batched::json_array,
-    extract::{ApiCall, Json, LongQuery, Param, Query},
+    extract::{ApiCall, Json, LongQuery, Param, Query, words},
     response::json,
-    types::{ClusterPatch, ClusterQuery, NewImport, NewSettings, ProbeQuery, Targets},
+    types::{Cluster, ClusterPatch, ClusterQuery, ClustersPatch, NewImport, NewSettings, ProbeQuery, Targets},
 };
 use crate::{fleet::Refusal, message::ClusterName};
 
@@ -18,18 +18,25 @@ pub async fn fleet(call: ApiCall) -> Result<Response, Refusal> {
 }
 
 pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ClusterQuery>) -> Result<Response, Refusal> {
-    let (ApiCall { fleet, caller, .. }, ClusterQuery { clusters, labels, all, probe, brief }) = (call, query);
+    let (ApiCall { fleet, caller, .. }, ClusterQuery { clusters, labels, all, state, probe, brief }) = (call, query);
+    let states = words(state.as_deref(), &Cluster::STATES)?;
     let names = fleet
         .registry
         .listed(&caller, &Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
+    let (shown, seen_by) = (fleet.clone(), caller.clone());
+    let show = move |names: &[ClusterName]| {
+        let mut clusters = shown.show(&seen_by, names, !brief);
+        clusters.retain(|cluster| states.is_empty() || states.iter().any(|state| cluster.is_in(state)));
+        clusters
+    };
     if probe || names.len() <= CLUSTERS_PER_BATCH {
-        let mut clusters = fleet.show(&caller, &names, !brief);
+        let mut clusters = show(&names);
         if probe {
             fleet.probe(&caller, &mut clusters).await;
         }
         return Ok(json(&clusters));
     }
-    Ok(json_array(names, CLUSTERS_PER_BATCH, move |names| fleet.show(&caller, names, !brief)))
+    Ok(json_array(names, CLUSTERS_PER_BATCH, show))
 }
 
 pub async fn get(
@@ -57,13 +64,33 @@ pub async fn patch(
     Param(name): Param<ClusterName>,
     Json(patch): Json<ClusterPatch>,
 ) -> Result<Response, Refusal> {
+    note_patch(&call, &patch);
+    let mut untargeted = call.fleet.patch_clusters(std::slice::from_ref(&name), &patch).await?;
+    let cluster = call.fleet.detail(&call.caller, &name)?.cluster;
+    Ok(json(&Cluster { untargeted_apps: untargeted.remove(&name).unwrap_or_default(), ..cluster }))
+}
+
+pub async fn patch_many(
+    call: ApiCall,
+    Json(ClustersPatch { targets, change }): Json<ClustersPatch>,
+) -> Result<Response, Refusal> {
+    note_patch(&call, &change);
+    let (names, ApiCall { fleet, caller, .. }) = (call.select(&targets)?, call);
+    let untargeted = fleet.patch_clusters(&names, &change).await?;
+    Ok(json_array(names, CLUSTERS_PER_BATCH, move |names| {
+        let with_apps =
+            |it: Cluster| Cluster { untargeted_apps: untargeted.get(&it.name).cloned().unwrap_or_default(), ..it };
+        fleet.show(&caller, names, true).into_iter().map(with_apps).collect()
+    }))
+}
+
+fn note_patch(call: &ApiCall, patch: &ClusterPatch) {
     let labels = patch.labels.iter().map(|(key, value)| match value {
         Some(value) => format!("{key}={value}"),
         None => format!("{key}-"),
     });
     let flags = [patch.relay.map(|relay| format!("--relay {relay}")), patch.remove_apps.then(|| "--yes".to_owned())];
     call.audit.detail(labels.chain(flags.into_iter().flatten()).collect::<Vec<_>>().join(" "));
-    Ok(json(&call.fleet.patch_cluster(&name, patch).await?))
 }
 
 pub async fn set(

@@ -10,9 +10,13 @@ use super::{
 };
 use crate::{
     fleet::{Fleet, Refusal},
-    identity::Peer,
+    identity::{Peer, external::OwnCertificate},
+    limits::KIB,
     net::Address,
 };
+
+/// What a client may send as a head, and as a body, before it has authenticated.
+pub const UNAUTHENTICATED_BYTES: usize = 64 * KIB;
 
 /// What this root does with the requests on a connection.
 pub enum Handling {
@@ -28,6 +32,8 @@ pub struct ConnectionInfo {
     pub peer: Result<Peer, Refusal>,
     /// Set if the TLS server name stands for a cluster.
     pub cluster: Option<ClusterConnection>,
+    /// That of `--api-cert`, whether or not this connection was shown it.
+    pub public_certificate: Option<Arc<OwnCertificate>>,
     pub sessions: Arc<Sessions>,
     /// Set once a request has shown a valid session, which lifts the limits on unauthenticated connections.
     pub browser: watch::Sender<Option<BrowserSession>>,

@@ -1,6 +1,6 @@
 //! The extractors that handlers take. Each rejects with a [`Refusal`], so that every error has the API's format.
 
-use std::{convert::Infallible, fmt::Display, str::FromStr, time::Duration};
+use std::{convert::Infallible, error::Error, fmt::Display, str::FromStr, time::Duration};
 
 use axum::{
     body::Body,
@@ -8,10 +8,10 @@ use axum::{
 };
 use http::{Method, Uri, request::Parts};
 use http_body::Body as _;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError};
 use serde::de::DeserializeOwned;
 
-use super::types::Targets;
+use super::{connection::UNAUTHENTICATED_BYTES, types::Targets};
 use crate::{
     fleet::{Audit, Caller, Fleet, Refusal, Refused},
     limits::{KIB, MAX_REQUEST_BODY_BYTES, MIB},
@@ -80,9 +80,20 @@ impl<T: DeserializeOwned> FromRequestParts<ApiCall> for Query<T> {
 
 fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
     axum::extract::Query::try_from_uri(uri).map(|query| query.0).map_err(|error| {
-        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         Refusal::invalid(format!("the query is wrong: {cause}; see /v1/openapi.json"))
     })
+}
+
+/// The states that a query lists with commas between, each of which is one of `known`.
+pub fn words(list: Option<&str>, known: &[&'static str]) -> Result<Vec<&'static str>, Refusal> {
+    let word = |given: &str| {
+        let found = known.iter().find(|it| **it == given.trim().to_ascii_lowercase().replace(['_', ' '], "-"));
+        found
+            .copied()
+            .ok_or_else(|| Refusal::invalid(format!("\"{given:.80}\" is not a state; use {}", known.join(", "))))
+    };
+    list.into_iter().flat_map(|list| list.split(',')).map(word).collect()
 }
 
 /// A query that may also come in the body, with the method `QUERY`, because a list of clusters can be too long for a
@@ -185,6 +196,11 @@ async fn read(mut body: Body, call: &ApiCall) -> Result<Vec<u8>, Refusal> {
         match tokio::time::timeout(BODY_PAUSE, body.frame()).await {
             Ok(None) => return Ok(bytes),
             Ok(Some(Ok(frame))) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Ok(Some(Err(error))) if error.source().is_some_and(|cause| cause.is::<LengthLimitError>()) => {
+                let text =
+                    format!("a call without credentials takes at most {} KiB; send less", UNAUTHENTICATED_BYTES / KIB);
+                return Err(Refused::TooLarge.because(text));
+            }
             Ok(Some(Err(_))) | Err(_) => return Err(Refusal::invalid("the body broke off; send it again, whole")),
         }
     }

@@ -4,9 +4,11 @@
 
 mod access;
 mod apps;
+mod ask;
 mod audit_subject;
 mod backup;
 mod batched;
+mod certificate;
 mod clusters;
 mod connection;
 pub mod dashboard;
@@ -15,8 +17,10 @@ pub mod gateway;
 mod hello;
 mod images;
 mod inventory;
+mod login;
 mod metrics;
 mod openapi;
+mod prometheus;
 mod requests;
 mod response;
 mod revocable;
@@ -28,6 +32,8 @@ mod table;
 pub mod tasks;
 pub mod types;
 mod upgrades;
+mod webhooks;
 
+pub use certificate::{CertificateFiles, PublicCertificate};
 pub use metrics::Metrics;
 pub use server::{Mode, Server};

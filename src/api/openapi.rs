@@ -71,6 +71,9 @@ fn operation(route: &Route, path: &str, schemas: &mut SchemaGenerator) -> Value 
         "parameters": parameters,
         "responses": { route.status.as_str(): success, "default": refusal },
     });
+    if route.is_public {
+        (operation["security"], operation["x-least-role"]) = (json!([]), Value::Null);
+    }
     if let Some(body) = route.body {
         operation["requestBody"] = json!({ "required": true, "content": { JSON: { "schema": body(schemas) } } });
     }

@@ -30,8 +30,9 @@ const PIECE_BYTES: usize = 48 * KIB;
 /// How long the reply's head waits for a lone cluster's answer, so that both can leave in one write.
 const HEAD_DELAY: Duration = Duration::from_millis(20);
 
-/// The request that `spec` describes, if it is well formed, within the limits, and the caller's to send.
-pub fn build(call: &ApiCall, spec: RequestSpec) -> Result<Request, Refusal> {
+/// The request that `spec` describes, if it is well formed, within the limits, and the caller's to send. From here on
+/// the call reaches only the clusters at which they may.
+pub fn build(call: &mut ApiCall, spec: RequestSpec) -> Result<Request, Refusal> {
     let RequestSpec { destination, method, uri, headers, body, body_base64 } = spec;
     let headers = headers.iter().flat_map(|(name, values)| values.iter().map(|value| (name.clone(), value.clone())));
     // A long name with many values would otherwise be copied far past the limit before it is refused.
@@ -51,28 +52,34 @@ pub fn build(call: &ApiCall, spec: RequestSpec) -> Result<Request, Refusal> {
     };
     check_request(&request)?;
     call.audit.detail(format!("{} {} {}", request.destination, request.method, decoded_path(&request.uri)));
-    call.caller.authorise(&mut request)?;
+    call.caller = call.caller.clone().needing(call.caller.authorise(&mut request)?);
     if let Some(user) = request.user.as_ref().filter(|_| call.caller.role == Role::Admin) {
         call.audit.acts_as(user);
     }
     Ok(request)
 }
 
-pub async fn send(call: ApiCall, http: axum::extract::Request) -> Result<Response, Refusal> {
+pub async fn send(mut call: ApiCall, http: axum::extract::Request) -> Result<Response, Refusal> {
     let permit = call.fleet.budgets.requests.try_acquire(&call.caller.owner(), 1)?;
     let Json(NewRequest { targets, request, timeout, concurrency }) = Json::from_request(http, &call).await?;
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
-    let names = call.select(&targets);
-    let payload = codec::encode(&build(&call, request)?);
-    let (pace, names) = (Pace::new(timeout, concurrency)?, names?);
+    let (request, names) = (build(&mut call, request), call.select(&targets));
+    let (mut request, pace, names) = (request?, Pace::new(timeout, concurrency)?, names?);
 
-    let ApiCall { fleet, caller, audit } = call;
-    let payload = match payload.len() {
-        ..=UNCOUNTED_BYTES => payload.into(),
-        bytes => Payload::counted(payload, fleet.budgets.request_bodies.try_acquire(&caller.owner(), bytes)?),
-    };
-    let total = names.len();
-    let outcomes = fleet.dispatch.fan_out::<SendRequest>(caller.owner(), payload, names, pace);
+    let (ApiCall { fleet, caller, audit }, total) = (call, names.len());
+    let mut sends = Vec::new();
+    for (there, names) in fleet.registry.by_role(&caller, names) {
+        there.authorise(&mut request)?;
+        let payload = codec::encode(&request);
+        let payload = match payload.len() {
+            ..=UNCOUNTED_BYTES => payload.into(),
+            bytes => Payload::counted(payload, fleet.budgets.request_bodies.try_acquire(&caller.owner(), bytes)?),
+        };
+        sends.push((payload, names));
+    }
+    drop(request);
+    let fan_out = |(payload, names)| fleet.dispatch.fan_out::<SendRequest>(caller.owner(), payload, names, pace);
+    let outcomes = sends.into_iter().map(fan_out).collect();
     let mut running =
         Running { outcomes, fleet, caller, audit, total, succeeded: 0, failed: 0, unanswered: 0, _permit: permit };
     let first = match total {
@@ -101,7 +108,8 @@ pub async fn send(call: ApiCall, http: axum::extract::Request) -> Result<Respons
 
 /// Dropped with the reply's body, which cancels whatever still runs.
 struct Running {
-    outcomes: Outcomes,
+    /// One for each role in which the caller asks.
+    outcomes: Vec<Outcomes>,
     fleet: Fleet,
     caller: Caller,
     audit: Audit,
@@ -115,7 +123,12 @@ struct Running {
 impl Running {
     /// Safe to cancel.
     async fn next(&mut self) -> Option<(RequestResult, Spool)> {
-        let dispatch::Outcome { cluster, elapsed, result, has_replied, .. } = self.outcomes.next().await?;
+        let dispatch::Outcome { cluster, elapsed, result, has_replied, .. } = loop {
+            match self.outcomes.last_mut()?.next().await {
+                Some(outcome) => break outcome,
+                None => drop(self.outcomes.pop()),
+            }
+        };
         let relay = result.as_ref().err().and_then(|failure| failure.relay.as_ref());
         let reported_by = relay.map(|relay| self.fleet.registry.masked(&self.caller, relay));
         let (outcome, code, error, body) = match result {

@@ -29,6 +29,10 @@ pub struct Route {
     pub handler: Box<dyn Fn(Request, ApiCall) -> Responding + Send + Sync>,
     /// `None` closes the route to browsers.
     pub browser: Option<BrowserCredential>,
+    /// Whether it needs no credentials, as it is a step in getting them.
+    pub is_public: bool,
+    /// Whether the audit trail has only its refusals.
+    pub is_routine: bool,
     accepts_query_method: bool,
     /// `None` leaves the route out of the OpenAPI document.
     pub summary: Option<&'static str>,
@@ -49,6 +53,8 @@ impl Route {
     ) -> Self {
         Self {
             status: if method == Method::DELETE { StatusCode::NO_CONTENT } else { StatusCode::OK },
+            is_public: false,
+            is_routine: role == Role::Viewer && method == Method::GET,
             method: Some(method),
             path,
             role,
@@ -69,7 +75,16 @@ impl Route {
     }
 
     pub fn any_method(self) -> Self {
-        Self { method: None, ..self }
+        Self { method: None, ..self.audited() }
+    }
+
+    /// For a viewer's GET that reaches a site.
+    pub fn audited(self) -> Self {
+        Self { is_routine: false, ..self }
+    }
+
+    pub fn public(self) -> Self {
+        Self { is_public: true, is_routine: true, ..self }
     }
 
     pub fn for_browsers(self, credential: BrowserCredential) -> Self {
@@ -100,6 +115,10 @@ impl Route {
     /// For a response that is not one JSON value.
     pub fn returns_as(self, media_type: &'static str, schema: Option<SchemaOf>) -> Self {
         Self { response: Some((media_type, schema)), status: StatusCode::OK, ..self }
+    }
+
+    pub fn returns_nothing(self) -> Self {
+        Self { status: StatusCode::NO_CONTENT, ..self }
     }
 
     /// For a route that answers 101, and then carries bytes.

@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{Extension, Router, extract::Request, response::Response};
+use axum::{Extension, Router, body::Body, extract::Request, response::Response};
 use http::{HeaderValue, Method, StatusCode, Uri, header};
+use http_body_util::Limited;
 
 use super::{
     Metrics, audit_subject,
-    connection::{ConnectionInfo, Handling},
+    connection::{ConnectionInfo, Handling, UNAUTHENTICATED_BYTES},
     dashboard::{self, sign_in},
     extract::ApiCall,
     gateway::{self, Unprefixed},
     response::{ask_to_retry, json},
     route::Route,
-    types::{OPENAPI, Problem, Role},
+    types::{OPENAPI, Problem},
 };
 use crate::{
     fleet::{Caller, Fleet, Refusal, Refused},
@@ -82,7 +83,7 @@ impl PathRoutes {
     ) -> Response {
         let session = sign_in::identify(&connection.sessions, route.and_then(|it| it.browser), request.headers());
         let peer = session.as_ref().map_or(connection.peer.as_ref(), |session| session.as_ref().map(|it| &it.peer));
-        let is_routine = route.is_some_and(|it| it.role == Role::Viewer && it.method == Some(Method::GET));
+        let is_routine = route.is_some_and(|route| route.is_routine);
         let user = peer.ok().map(|peer| peer.name.as_str());
         let audit = fleet.audit.open(user, connection.from.to_string(), action(route), is_routine);
         audit_subject::note_head(&audit, &request);
@@ -91,12 +92,19 @@ impl PathRoutes {
         let may_read_body = peer.is_ok() && route.is_some_and(|route| route.body.is_some());
         // Behind `kubectl proxy` a page has the proxy's origin, and the certificate is not the browser's.
         let origin = if Unprefixed::is_pinned(&request) { Ok(()) } else { sign_in::check_origin(request.headers()) };
-        let (peer, uri) = (peer.map_err(Refusal::clone).and_then(|peer| origin.map(|()| peer)), request.uri().clone());
-        let outcome = match self.authorise(fleet, peer, route, &request) {
+        let confirmed = match &session {
+            Some(Ok(session)) => fleet.access.confirm_if_lapsed(&session.peer).await,
+            _ => Ok(()),
+        };
+        let (peer, uri) = (confirmed.and(peer.map_err(Refusal::clone)), request.uri().clone());
+        let outcome = match self.authorise(fleet, peer, origin, route, &request) {
             Ok((caller, route)) => {
                 if let Some(Ok(session)) = session {
                     connection.browser.send_replace(Some(session.clone()));
                     request.extensions_mut().insert(session);
+                }
+                if route.is_public {
+                    request = request.map(|body| Body::new(Limited::new(body, UNAUTHENTICATED_BYTES)));
                 }
                 let call = ApiCall { fleet: fleet.clone(), caller, audit: audit.clone() };
                 let mut response = (route.handler)(request, call).await;
@@ -121,11 +129,15 @@ impl PathRoutes {
         &self,
         fleet: &Fleet,
         peer: Result<&Peer, Refusal>,
+        origin: Result<(), Refusal>,
         route: Option<&'a Route>,
         request: &Request,
     ) -> Result<(Caller, &'a Route), Refusal> {
         fleet.term.leads()?;
-        let (caller, _) = fleet.access.authenticate(peer?)?;
+        if let Some(route) = route.filter(|route| route.is_public) {
+            return origin.map(|()| (Caller::anonymous(), route));
+        }
+        let (caller, _) = fleet.access.authenticate(peer.and_then(|peer| origin.map(|()| peer))?)?;
         let is_kubernetes = gateway::kubernetes_path(request.uri().path()).is_some();
         let route = route.ok_or_else(|| match self.routes.is_empty() {
             true if is_kubernetes => Refused::NotFound.because(gateway::NO_CLUSTER_NAMED),
@@ -141,7 +153,7 @@ impl PathRoutes {
             let text = "only a cluster's Kubernetes API can act as another user; leave out the Impersonate-* headers";
             return Err(Refused::Forbidden.because(text));
         }
-        Ok((caller, route))
+        Ok((caller.needing(route.role), route))
     }
 
     fn methods(&self) -> String {

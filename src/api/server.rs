@@ -24,7 +24,8 @@ use tower::ServiceExt;
 
 use super::{
     Metrics,
-    connection::{ConnectionInfo, Handling},
+    certificate::PublicCertificate,
+    connection::{ConnectionInfo, Handling, UNAUTHENTICATED_BYTES},
     dashboard::{BrowserSession, Sessions},
     gateway::{self, ClusterConnection},
     hello::{self, Hello},
@@ -37,16 +38,15 @@ use crate::{
     admission::Permit,
     cluster::{HandshakeLimiter, HandshakePermit},
     fleet::{Fleet, Keys, Refusal, Refused},
-    identity::{Peer, tls},
-    limits::{KIB, MAX_HEADERS},
+    identity::{API_SERVER_NAME, Peer, tls},
+    limits::MAX_HEADERS,
     net::Address,
     pipe::splice,
     tunnel::{ReadAhead, TLS_BUFFER_BYTES, transport::Io},
 };
 
-/// The time and the bytes that a client may use before it has authenticated.
+/// The time that a client may use before it has authenticated.
 const UNAUTHENTICATED_DEADLINE: Duration = Duration::from_secs(30);
-const UNAUTHENTICATED_BYTES: usize = 64 * KIB;
 /// How long a user's connection waits for its next call.
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
 const PROXIED_CONNECTIONS: usize = 8192;
@@ -71,6 +71,7 @@ pub struct Server {
 
 struct Shared {
     keys: Keys,
+    public_certificate: Option<PublicCertificate>,
     router: Router,
     mode: watch::Receiver<Mode>,
     proxied: Semaphore,
@@ -79,7 +80,13 @@ struct Shared {
 
 impl Server {
     /// Its certificate names `hosts`, and also this machine's name, its listening address and loopback.
-    pub fn start(listener: TcpListener, keys: Keys, mut hosts: Vec<String>, metrics: Metrics) -> Self {
+    pub fn start(
+        listener: TcpListener,
+        keys: Keys,
+        mut hosts: Vec<String>,
+        public_certificate: Option<PublicCertificate>,
+        metrics: Metrics,
+    ) -> Self {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         hosts.extend(["localhost", "127.0.0.1", "::1", &machine].map(str::to_owned));
         hosts.extend(listener.local_addr().ok().filter(|it| !it.ip().is_unspecified()).map(|it| it.ip().to_string()));
@@ -88,7 +95,7 @@ impl Server {
         let (mode, watched) = watch::channel(Mode::Wait);
         let proxied = Semaphore::new(PROXIED_CONNECTIONS);
         let (router, sessions) = (router(table::routes(), &metrics), Arc::default());
-        let shared = Arc::new(Shared { keys, router, mode: watched, proxied, sessions });
+        let shared = Arc::new(Shared { keys, public_certificate, router, mode: watched, proxied, sessions });
         Self { mode, _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, hosts, shared))) }
     }
 
@@ -166,14 +173,22 @@ impl Shared {
             while_permitted(&mut permit, deadline, Box::pin(hello::read(&mut socket, UNAUTHENTICATED_BYTES))).await;
         let Some(Some(Hello { accepted, bytes })) = hello else { return };
         let cluster = accepted.client_hello().server_name().and_then(ClusterConnection::new);
+        let public_certificate = self.public_certificate.as_ref().map(PublicCertificate::current);
+        let public_tls = public_certificate.as_ref().and_then(|certificate| {
+            // A client sends no server name for an IP address.
+            let name = accepted.client_hello().server_name().map(str::to_owned);
+            let name = name.or_else(|| Some(socket.local_addr().ok()?.ip().to_canonical().to_string()))?;
+            (cluster.is_none() && name != API_SERVER_NAME && certificate.holds(&name)).then(|| certificate.serve(&tls))
+        });
         let mode = self.mode.borrow().clone();
         let handling = match mode {
             Mode::Lead(fleet) => Handling::Serve(fleet),
             Mode::Wait => Handling::Refuse(Refused::NotLeader.because(
                 "no root leads at the moment; try again in a few seconds, and see the roots' logs if it lasts",
             )),
-            Mode::Redirect(leader) if cluster.is_none() => Handling::Redirect(leader),
-            // `kubectl proxy` would hand a redirect to its own client, which has no credentials to follow it with.
+            Mode::Redirect(leader) if cluster.is_none() && public_tls.is_none() => Handling::Redirect(leader),
+            // `kubectl proxy` would hand a redirect to its own client, which has no credentials to follow it with. And
+            // the leader's own address need not be in the public certificate.
             Mode::Redirect(leader) | Mode::Proxy(leader) => match self.connect_to_leader(&leader, &bytes).await {
                 Ok((upstream, _slot)) => {
                     drop((accepted, bytes));
@@ -184,11 +199,20 @@ impl Shared {
         };
         drop(bytes);
 
+        let tls = public_tls.unwrap_or(tls);
         let handshake =
             while_permitted(&mut permit, deadline, Box::pin(self.finish_handshake(socket, accepted, tls))).await;
         let Some(Some((socket, stream, peer))) = handshake else { return };
         let (browser, mut signed_in) = watch::channel(None);
-        let mut info = ConnectionInfo { handling, from, peer, cluster, sessions: self.sessions.clone(), browser };
+        let mut info = ConnectionInfo {
+            handling,
+            from,
+            peer,
+            cluster,
+            public_certificate,
+            sessions: self.sessions.clone(),
+            browser,
+        };
         let mut builder = http1::Builder::new();
         // Above the gateway's own limit on headers, so that its refusal, which names the limit, comes before hyper's.
         builder.timer(TokioTimer::new()).max_headers(2 * MAX_HEADERS);

@@ -4,10 +4,10 @@ use http::Method;
 use schemars::SchemaGenerator;
 
 use super::{
-    access, apps, backup, clusters,
+    access, apps, ask, backup, clusters,
     dashboard::{self, LINKS, Link, feed, sign_in},
     gateway::{forward, kubernetes},
-    images, inventory, openapi, requests,
+    images, inventory, login, openapi, prometheus, requests,
     response::{BINARY, JSON, JSON_LINES, json},
     route::{
         BrowserCredential::{Session, SignInLink},
@@ -18,7 +18,7 @@ use super::{
         Role::{Admin, Operator, Viewer},
         *,
     },
-    upgrades,
+    upgrades, webhooks,
 };
 
 pub fn routes() -> Vec<Route> {
@@ -57,6 +57,10 @@ pub fn routes() -> Vec<Route> {
             .summary("Change labels or the relay role")
             .body::<ClusterPatch>()
             .returns::<Cluster>(),
+        Route::new(Method::PATCH, CLUSTERS, Admin, "clusters.change", clusters::patch_many)
+            .summary("Change the labels or the relay role of many clusters, of all or of none")
+            .body::<ClustersPatch>()
+            .returns::<Vec<Cluster>>(),
         Route::new(Method::DELETE, "/v1/clusters/{name}", Admin, "cluster.remove", clusters::remove)
             .summary("Remove a cluster and revoke its key"),
         Route::new(Method::POST, SETTINGS, Admin, "cluster.set", clusters::set)
@@ -168,6 +172,49 @@ pub fn routes() -> Vec<Route> {
             .summary("List the last known nodes, pods, services or deployments")
             .long_query::<InventoryQuery>()
             .returns::<Listing>(),
+        Route::new(Method::GET, "/v1/inventory/images", Viewer, "inventory.images", inventory::images)
+            .summary("List the images that were last known to run, in each cluster and namespace")
+            .long_query::<InventoryQuery>()
+            .returns::<ImageListing>(),
+        Route::new(Method::GET, LOGS, Viewer, "logs", ask::logs::search)
+            .summary("Search or follow the logs of pods, at the sites and with the caller's rights")
+            .for_browsers(Session)
+            .audited()
+            .long_query::<LogsQuery>()
+            .returns_as(JSON_LINES, Some(SchemaGenerator::subschema_for::<Finding<LogLine>>)),
+        Route::new(Method::GET, EVENTS, Viewer, "events", ask::events::list)
+            .summary("Ask the sites for their recent warnings, with the caller's rights")
+            .for_browsers(Session)
+            .audited()
+            .long_query::<EventsQuery>()
+            .returns_as(JSON_LINES, Some(SchemaGenerator::subschema_for::<Finding<Event>>)),
+        Route::new(Method::GET, "/v1/prometheus/targets", Viewer, "prometheus.targets", prometheus::discover)
+            .summary("List the sites that expose a service, for Prometheus's HTTP service discovery")
+            .query::<prometheus::DiscoveryQuery>()
+            .returns::<Vec<prometheus::ScrapeTarget>>(),
+        // Never open this one to browsers: a site writes its responses.
+        Route::new(
+            Method::GET,
+            "/v1/clusters/{name}/exposed/{destination}/{*path}",
+            Viewer,
+            "scrape",
+            prometheus::scrape,
+        )
+        .summary("GET a path at a service that a site exposes, and give its answer as it is")
+        .audited()
+        .returns_as("*/*", None),
+        Route::new(Method::POST, WEBHOOKS, Admin, "webhook.add", webhooks::add)
+            .summary("Have a URL told what breaks, and when that ends")
+            .body::<NewWebhook>()
+            .returns::<WebhookInfo>(),
+        Route::new(Method::GET, WEBHOOKS, Admin, "webhook.list", webhooks::list)
+            .summary("List webhooks, without their URLs")
+            .returns::<Vec<WebhookInfo>>(),
+        Route::new(Method::POST, "/v1/webhooks/{name}/test", Admin, "webhook.test", webhooks::test)
+            .summary("Send a webhook a test message now")
+            .returns_nothing(),
+        Route::new(Method::DELETE, "/v1/webhooks/{name}", Admin, "webhook.remove", webhooks::remove)
+            .summary("Remove a webhook, and the messages that wait for it"),
         Route::new(Method::POST, CLUSTERS, Admin, "cluster.import", clusters::import)
             .summary("Import a cluster that the root reaches by a kubeconfig")
             .body::<NewImport>()
@@ -182,7 +229,7 @@ pub fn routes() -> Vec<Route> {
             .returns::<Task>(),
         Route::new(Method::GET, TASKS, Viewer, "task.list", tasks::list)
             .summary("List tasks, oldest first")
-            .query::<ListQuery>()
+            .long_query::<ListQuery>()
             .returns::<Vec<Task>>(),
         Route::new(Method::GET, "/v1/tasks/{id}", Viewer, "task.get", tasks::get)
             .summary("Show a task with its answers")
@@ -217,6 +264,43 @@ pub fn routes() -> Vec<Route> {
             .returns::<Vec<User>>(),
         Route::new(Method::DELETE, "/v1/users/{name}", Admin, "user.remove", access::remove_user)
             .summary("Remove a user, and end their streams"),
+        Route::new(Method::PATCH, "/v1/users/{name}", Admin, "user.set", access::change_user)
+            .summary("Change a user's rights, and keep their credentials")
+            .body::<UserPatch>()
+            .returns::<User>(),
+        Route::new(Method::POST, GROUPS, Admin, "group.add", access::add_group)
+            .summary("Give rights to a group of the identity provider")
+            .body::<NewGroup>()
+            .returns::<Group>(),
+        Route::new(Method::GET, GROUPS, Admin, "group.list", access::list_groups)
+            .summary("List the groups that have rights")
+            .returns::<Vec<Group>>(),
+        Route::new(Method::DELETE, "/v1/groups/{name}", Admin, "group.remove", access::remove_group)
+            .summary("Take a group's rights away; a slash in its name is written as %2F"),
+        Route::new(Method::POST, LOGIN_BROWSER, Viewer, "login.browser", login::begin_browser)
+            .summary("Begin a sign-in through a browser")
+            .public()
+            .body::<NewBrowserFlow>()
+            .returns::<BrowserFlow>(),
+        Route::new(Method::POST, LOGIN_DEVICE, Viewer, "login.device", login::begin_device)
+            .summary("Begin a sign-in that is confirmed on another device")
+            .public()
+            .returns::<DeviceFlow>(),
+        Route::new(Method::POST, LOGIN, Viewer, "login", login::login)
+            .summary("Sign in, and get credentials that last for minutes")
+            .public()
+            .body::<NewLogin>()
+            .returns::<SignedIn>(),
+        Route::new(Method::POST, LOGIN_RENEW, Viewer, "login.renew", login::renew)
+            .summary("Get a new certificate, if the identity provider still agrees")
+            .public()
+            .body::<LoginSecret>()
+            .returns::<Renewal>(),
+        Route::new(Method::POST, LOGOUT, Viewer, "logout", login::logout)
+            .summary("End a login, and its streams")
+            .public()
+            .body::<LoginSecret>()
+            .returns_nothing(),
         Route::new(Method::GET, AUDIT, Admin, "audit.list", access::list_audit)
             .summary("Show the latest calls, oldest first")
             .query::<AuditQuery>()
@@ -242,6 +326,8 @@ pub fn routes() -> Vec<Route> {
             .summary("Describe this API")
             .returns_as(JSON, None),
         Route::new(Method::POST, "/ui/session", Viewer, "dashboard.sign_in", sign_in::sign_in).for_browsers(SignInLink),
+        Route::new(Method::GET, "/ui/login", Viewer, "dashboard.offer", sign_in::offer).public(),
+        Route::new(Method::POST, "/ui/login", Viewer, "dashboard.login", sign_in::login).public(),
     ];
     routes.extend(page.map(|route| route.for_browsers(Session)));
     routes

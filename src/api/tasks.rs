@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     batched::json_array,
-    extract::{ApiCall, Json, Param, Query},
+    extract::{ApiCall, Json, LongQuery, Param, Query, words},
     requests,
     response::json,
-    types::{RequestSpec, Span, Targets},
+    types::{RequestSpec, Span, Targets, Timestamp},
 };
 pub use crate::fleet::tasks::{TaskId, types::*};
 use crate::{
@@ -63,6 +63,20 @@ pub struct Cancel {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ListQuery {
+    /// Only the tasks for one of these clusters: exact names, globs and `/regular expressions/`, with commas between.
+    clusters: Option<String>,
+    /// The same, by a Kubernetes label selector.
+    labels: Option<String>,
+    /// The same, for every cluster but the root.
+    all: bool,
+    /// Only those with a result in one of these states, at those clusters. With commas between.
+    state: Option<String>,
+    /// Only those that this user submitted.
+    user: Option<String>,
+    /// Only those of this last stretch of time.
+    since: Option<Span>,
+    /// Only the latest so many.
+    limit: Option<usize>,
     /// Leaves `results` empty.
     brief: bool,
 }
@@ -76,16 +90,16 @@ pub(super) struct TaskQuery {
     wait: Option<Span>,
 }
 
-pub(super) async fn submit(call: ApiCall, Json(new): Json<NewTask>) -> Result<Response, Refusal> {
+pub(super) async fn submit(mut call: ApiCall, Json(new): Json<NewTask>) -> Result<Response, Refusal> {
     let NewTask { id, targets, request, ttl, timeout } = new;
-    let (id, tasks) = (id.unwrap_or_else(|| TaskId::from_random(random())), &call.fleet.tasks);
     // Both are tried before either refuses, so that the audit entry says what was asked, and of whom.
-    let selected = call.select(&targets);
+    let (request, selected) = (requests::build(&mut call, request), call.select(&targets));
+    let (id, tasks) = (id.unwrap_or_else(|| TaskId::from_random(random())), &call.fleet.tasks);
     let submission = Submission {
         id: id.clone(),
         targets: Some(targets),
         clusters: selected.clone().unwrap_or_default(),
-        request: requests::build(&call, request)?,
+        request: request?,
         ttl: ttl.map_or(DEFAULT_TTL, |ttl| ttl.0),
         timeout: Pace::new(timeout, None)?.timeout,
     };
@@ -104,8 +118,18 @@ pub(super) async fn submit(call: ApiCall, Json(new): Json<NewTask>) -> Result<Re
     Ok(json(&tasks.outline(&call.caller, &id, false)?))
 }
 
-pub(super) async fn list(call: ApiCall, Query(ListQuery { brief }): Query<ListQuery>) -> Result<Response, Refusal> {
-    let ids = call.fleet.tasks.listed(&call.caller);
+pub(super) async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ListQuery>) -> Result<Response, Refusal> {
+    let ListQuery { clusters, labels, all, state, user, since, limit, brief } = query;
+    let targets = Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all };
+    let clusters =
+        (targets != Targets::default()).then(|| call.select(&targets)).transpose()?.map(FromIterator::from_iter);
+    let states = words(state.as_deref(), &TaskState::NAMES)?
+        .into_iter()
+        .filter_map(|name| serde_json::from_value(name.into()).ok())
+        .collect();
+    let since =
+        since.map(|Span(span)| Timestamp::from_unix(Timestamp::now().unix().saturating_sub(span))).unwrap_or_default();
+    let ids = call.fleet.tasks.listed(&call.caller, &TaskFilter { clusters, states, user, since, limit });
     // One task may have a result for each cluster of the fleet.
     let per_batch = if brief { BRIEF_TASKS_PER_BATCH } else { 1 };
     let ApiCall { fleet, caller, .. } = call;
@@ -254,5 +278,6 @@ pub(super) fn parse_id(call: &ApiCall, id: &str) -> Result<TaskId, Refusal> {
 /// Labels may have changed since the task was submitted.
 pub(super) fn in_scope(fleet: &Fleet, caller: &Caller, mut task: Task) -> Task {
     task.results.retain(|result| fleet.registry.sees(caller, &result.cluster));
+    task.clusters.retain(|cluster| fleet.registry.sees(caller, cluster));
     task
 }

@@ -9,14 +9,16 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::ask::types::*;
 pub use crate::fleet::{
     Span, Timestamp, apps::types::*, images::types::*, rollouts::types::*, types::*, upgrades::types::*,
+    webhooks::types::*,
 };
 use crate::message::ClusterName;
 
 /// GET gives [`FleetInfo`].
 pub const FLEET: &str = "/v1/fleet";
-/// GET with a [`ClusterQuery`] gives `Vec<Cluster>` by name. Below it, `/NAME`: GET with a [`ProbeQuery`] gives
+/// GET with a [`ClusterQuery`] gives `Vec<Cluster>` by name, as does PATCH with a [`ClustersPatch`]. Below it, `/NAME`: GET with a [`ProbeQuery`] gives
 /// [`ClusterDetail`], PATCH takes a [`ClusterPatch`] and gives [`Cluster`], and DELETE gives 204.
 pub const CLUSTERS: &str = "/v1/clusters";
 /// POST takes [`NewSettings`], and gives `Vec<Cluster>`.
@@ -37,14 +39,34 @@ pub const RELEASES: &str = "/v1/releases";
 /// All of these give [`UpgradeStatus`], or 404 if there has been no upgrade. POST takes a [`NewUpgrade`], and GET an
 /// [`AppQuery`]. Below it, POST on `/pause`, `/promote`, `/rollback` and `/resume` (with [`Confirmation`]).
 pub const UPGRADE: &str = "/v1/upgrade";
-/// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`].
+/// Below it, `/KIND`: GET with an [`InventoryQuery`] gives a [`Listing`], or for `images` an [`ImageListing`].
 pub const INVENTORY: &str = "/v1/inventory";
+/// GET with a [`LogsQuery`] gives lines of [`Finding`]s of [`LogLine`].
+pub const LOGS: &str = "/v1/logs";
+/// GET with an [`EventsQuery`] gives lines of [`Finding`]s of [`Event`].
+pub const EVENTS: &str = "/v1/events";
+/// POST takes a [`NewWebhook`] and gives [`WebhookInfo`]; GET gives `Vec<WebhookInfo>`; DELETE on `/NAME` and POST on
+/// `/NAME/test` give 204.
+pub const WEBHOOKS: &str = "/v1/webhooks";
 /// POST takes a [`NewRequest`], and gives one line of [`RequestResult`] for each cluster as it comes.
 pub const REQUESTS: &str = "/v1/requests";
 /// POST takes [`NewToken`] and gives [`CreatedToken`]; GET gives `Vec<TokenInfo>`; DELETE on `/ID` gives 204.
 pub const TOKENS: &str = "/v1/tokens";
-/// POST takes [`NewUser`] and gives [`CreatedUser`]; GET gives `Vec<User>`; DELETE on `/NAME` gives 204.
+/// POST takes [`NewUser`] and gives [`CreatedUser`]; GET gives `Vec<User>`. On `/NAME`, PATCH takes a [`UserPatch`]
+/// and gives [`User`], and DELETE gives 204.
 pub const USERS: &str = "/v1/users";
+/// POST takes [`NewGroup`] and gives [`Group`]; GET gives `Vec<Group>`; DELETE on `/NAME` gives 204.
+pub const GROUPS: &str = "/v1/groups";
+/// POST takes a [`NewLogin`] and gives [`SignedIn`].
+pub const LOGIN: &str = "/v1/login";
+/// POST takes a [`NewBrowserFlow`] and gives [`BrowserFlow`].
+pub const LOGIN_BROWSER: &str = "/v1/login/browser";
+/// POST gives [`DeviceFlow`].
+pub const LOGIN_DEVICE: &str = "/v1/login/device";
+/// POST takes a [`LoginSecret`] and gives [`Renewal`].
+pub const LOGIN_RENEW: &str = "/v1/login/renew";
+/// POST takes a [`LoginSecret`] and gives 204.
+pub const LOGOUT: &str = "/v1/logout";
 /// GET with an [`AuditQuery`] gives `Vec<AuditEntry>`, oldest first.
 pub const AUDIT: &str = "/v1/audit";
 /// POST gives [`CaInfo`].
@@ -60,7 +82,7 @@ pub const TOTAL_HEADER: &str = "clustercontroller-total";
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// For programs: `invalid`, `unauthenticated`, `forbidden`, `not_found`, `wrong_method`, `conflict`,
-    /// `unconfirmed`, `too_large`, `overloaded`, `not_leader`, `storage` or `unavailable`.
+    /// `unconfirmed`, `pending`, `too_large`, `overloaded`, `not_leader`, `storage` or `unavailable`.
     pub code: String,
     /// For people: the cause and the remedy.
     pub error: String,
@@ -76,6 +98,9 @@ pub struct ClusterQuery {
     pub labels: Option<String>,
     /// Every cluster but the root.
     pub all: bool,
+    /// Only the clusters in one of these states, with commas between: `online`, `degraded`, `api-down`, `offline` and
+    /// `cut-off`, of which each is in one; and `healthy`, `linked` and `maintenance`.
+    pub state: Option<String>,
     /// Measures the round-trip time and clock skew of each cluster that is online.
     pub probe: bool,
     /// Gives null for each `inventory`, which is most of a listing.

@@ -1,10 +1,14 @@
-//! `action run`.
+//! `action run` and `action list`.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Duration};
+
+use http::Method;
+use serde_json::Value;
 
 use super::{
-    client::Connection,
-    output::Output,
+    client::{Connection, Lines},
+    notes::Notes,
+    output::{self, Output, Table},
     request::{self, report::Style},
     targets::Targets,
     task, values,
@@ -12,9 +16,12 @@ use super::{
 use crate::{
     api::{
         tasks::NewTask,
-        types::{NewRequest, RequestSpec, Span, body_fields},
+        types::{self, NewRequest, REQUESTS, RequestResult, RequestSpec, Span, body_fields},
     },
-    message::action::{DESTINATION, TIMEOUT_KEY},
+    message::{
+        ClusterName,
+        action::{DESTINATION, TIMEOUT_KEY},
+    },
     shim::check_action_name,
 };
 
@@ -33,6 +40,15 @@ pub enum Command {
     /// Run a command that each site's own config names, and show its exit code and output
     #[command(after_help = EXAMPLES)]
     Run(Arguments),
+    /// List the actions that sites offer: every site, unless narrowed
+    List {
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        connection: Connection,
+    },
 }
 
 #[derive(clap::Args)]
@@ -71,7 +87,48 @@ fn time_limit(value: &str) -> Result<Duration, String> {
     Some(values::duration(value)?).filter(|limit| *limit <= LONGEST).ok_or_else(|| "give at most 23h".to_owned())
 }
 
-pub async fn run(Command::Run(arguments): Command) -> anyhow::Result<ExitCode> {
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => run_action(arguments).await,
+        Command::List { targets, output, connection } => list(&targets, &output, &connection).await,
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Offer {
+    cluster: ClusterName,
+    actions: Vec<String>,
+}
+
+async fn list(targets: &Targets, output: &Output, connection: &Connection) -> anyhow::Result<ExitCode> {
+    let targets = targets.optional()?.unwrap_or(types::Targets { all: true, ..types::Targets::default() });
+    let request = RequestSpec { destination: Some("status".into()), uri: "/".into(), ..RequestSpec::default() };
+    let request = serde_json::to_vec(&NewRequest { targets, request, timeout: None, concurrency: None })?;
+    let mut results = Lines::new(connection.open()?.fetch(Method::POST, REQUESTS, Some(request)).await?);
+    let (mut offers, mut faults) = (Vec::new(), Notes::default());
+    while let Some(RequestResult { cluster, error, body, .. }) = results.next().await? {
+        let mut status: Value = serde_json::from_str(&body.unwrap_or_default()).unwrap_or_default();
+        let has_any = status["destinations"].as_array().is_some_and(|names| names.contains(&DESTINATION.into()));
+        match (error, status.get_mut("actions").and_then(|actions| serde_json::from_value(actions.take()).ok())) {
+            (Some(error), _) => faults.add(cluster, error),
+            (_, None) if has_any => faults.add(cluster, "its release does not list its actions; upgrade it".into()),
+            (_, actions) => offers.push(Offer { cluster, actions: actions.unwrap_or_default() }),
+        }
+    }
+    offers.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+    let mut by_action = BTreeMap::<_, Vec<_>>::new();
+    for Offer { cluster, actions } in &offers {
+        actions.iter().for_each(|action| by_action.entry(action).or_default().push(cluster));
+    }
+    let mut table = Table::new(["ACTION", "COUNT", "CLUSTERS"]);
+    by_action.into_iter().for_each(|(action, clusters)| {
+        table.row([action.clone(), clusters.len().to_string(), output::some_of(&clusters)])
+    });
+    output.show(&offers, || table)?;
+    Ok(if faults.say() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn run_action(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { name, timeout, output, .. } = arguments;
     let targets = arguments.targets.required()?;
     let body = arguments.body.map(|path| request::body(&path, DESTINATION)).transpose()?;

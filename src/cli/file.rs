@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::limits::MIB;
+use crate::{identity::external, limits::MIB};
 
 const MAX_TEXT_BYTES: usize = MIB;
 
@@ -33,6 +33,12 @@ pub fn read_text_up_to(source: impl Read, limit: usize) -> io::Result<String> {
         return Err(io::Error::other(format!("it is not UTF-8 text, from line {line}; save it as UTF-8")));
     }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The PEM text of a `--ca-file`.
+pub fn read_authorities(path: &Path) -> Result<String, String> {
+    let text = read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    external::check_authorities(&text).map(|()| text).map_err(|fault| format!("{} {fault}", path.display()))
 }
 
 /// Every file in a folder and below it, in the order of their names. Hidden ones, such as `.git`, are left out.

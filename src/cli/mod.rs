@@ -13,9 +13,13 @@ mod exit;
 mod file;
 mod flags;
 mod get;
+mod help;
 mod images;
 mod install;
+mod kubectl;
+mod logs;
 mod maintenance;
+mod notes;
 mod output;
 mod request;
 mod rollouts;
@@ -30,31 +34,21 @@ mod ui;
 mod upgrades;
 mod values;
 mod version;
+mod webhook;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[cfg(any(test, fuzzing))]
 pub use self::{apps::vars, install::hosts};
 use crate::{daemon, upgrade};
 
-const EXAMPLES: &str = "\
-Each controller flag is also a key in the --config file, and a variable such as
-CLUSTERCONTROLLER_DATA_DIR. A flag beats a variable, which beats the file.
-
-Examples:
-  clustercontroller demo                             # see a tree at work
-  clustercontroller                                  # run the root
-  clustercontroller token create                     # there: make a token
-  clustercontroller -n shop-1 -p ROOT --token TOKEN  # on a site: join
-  clustercontroller request --all /version           # ask every site's API";
-
 /// Joins edge Kubernetes clusters into a tree, and reaches all of them from its root.
 ///
 /// With no command it runs a controller: the root, or with --parent-cluster a site.
 #[derive(Parser)]
-#[command(name = "clustercontroller", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+#[command(name = "clustercontroller", version, args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -76,8 +70,15 @@ enum Command {
     /// List, inspect, label and remove clusters
     #[command(subcommand)]
     Cluster(clusters::Command),
-    /// List the nodes, pods, services or deployments of all clusters, as last known
+    /// List the nodes, pods, services, deployments, images or events of all clusters
     Get(get::Arguments),
+    /// Search or follow the logs of pods in many clusters
+    Logs(logs::Arguments),
+    /// Run your kubectl for each of some clusters
+    Kubectl(kubectl::Arguments),
+    /// Have a chat or Alertmanager told what breaks
+    #[command(subcommand)]
+    Webhook(webhook::Command),
     /// Say what clusters should run, roll it out in waves, and roll it back
     #[command(subcommand)]
     App(apps::Command),
@@ -86,7 +87,7 @@ enum Command {
     /// Follow, retry and cancel the tasks that `request --queue` made
     #[command(subcommand)]
     Task(task::Command),
-    /// Run the commands that sites offer
+    /// List and run the commands that sites offer
     #[command(subcommand)]
     Action(action::Command),
     /// Add, list and remove the registries that sites may pull images from
@@ -130,8 +131,9 @@ pub fn main() -> ExitCode {
     if let Some(code) = runtime.block_on(Box::pin(upgrade::run_helper())) {
         return code;
     }
-    let Arguments { command, controller } = match Arguments::try_parse_from(flags::with_two_dashes(std::env::args_os()))
-    {
+    let words = Vec::from_iter(flags::with_two_dashes(std::env::args_os()));
+    let matches = help::arranged(Arguments::command(), &words).try_get_matches_from(words);
+    let Arguments { command, controller } = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments,
         Err(error) => return exit::unparsed(&error),
     };
@@ -158,7 +160,10 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Tree(arguments) => done(Box::pin(clusters::tree::run(arguments)).await),
         Command::Ui(arguments) => done(Box::pin(ui::run(arguments)).await),
         Command::Cluster(command) => done(Box::pin(clusters::run(command)).await),
-        Command::Get(arguments) => done(Box::pin(get::run(arguments)).await),
+        Command::Get(arguments) => Box::pin(get::run(arguments)).await,
+        Command::Logs(arguments) => Box::pin(logs::run(arguments)).await,
+        Command::Kubectl(arguments) => Box::pin(kubectl::run(arguments)).await,
+        Command::Webhook(command) => done(Box::pin(webhook::run(command)).await),
         Command::App(command) => Box::pin(apps::run(command)).await,
         Command::Request(arguments) => Box::pin(request::run(arguments)).await,
         Command::Task(command) => Box::pin(task::run(command)).await,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::client;
+use super::{client, values::joined};
 use crate::{
     api::types,
     daemon::Usage,
@@ -32,7 +32,6 @@ pub fn well_formed<T: FromStr>(text: &str) -> Result<String, T::Err> {
 
 impl Targets {
     pub fn optional(&self) -> Result<Option<types::Targets>, Usage> {
-        let joined = |parts: &[String]| (!parts.is_empty()).then(|| parts.join(","));
         let targets = types::Targets { clusters: joined(&self.clusters), labels: joined(&self.labels), all: self.all };
         Ok((targets != types::Targets::default()).then_some(targets))
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    client::{self, Client, Connection, NotSent, Refused, USUAL_TIMEOUT},
+    client::{self, Client, Connection, NotSent, USUAL_TIMEOUT, is_outage},
     output::{self, Output, Table},
     request::{progress::Progress, ran, report},
     targets::Targets,
@@ -19,7 +19,6 @@ use crate::{
         tasks::{Cancel, NewTask, Retry, TASKS, Task, TaskId, TaskOutcome, TaskState},
         types::{Span, Timestamp},
     },
-    daemon::Usage,
     identity::random,
     message::action,
     text,
@@ -29,6 +28,7 @@ use crate::{
 const POLL: Duration = Duration::from_secs(2);
 /// More clusters than this with one state and one cause share a line.
 const MAX_ALIKE: usize = 20;
+const START_CHARS: usize = 80;
 /// Several times what a change of leader takes.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(120);
 const REDIAL: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ const REDIAL: Duration = Duration::from_millis(500);
 pub enum Command {
     /// Show a task as it stands, with its answers
     Get(One),
-    /// Wait until no result is pending, and show them; fails unless all are done
+    /// Wait until no result is pending, and show a line for each; fails unless all are done
     Wait {
         #[command(flatten)]
         one: One,
@@ -47,6 +47,20 @@ pub enum Command {
     },
     /// List tasks, oldest first
     List {
+        /// Only those with a result that is pending, unknown, failed, expired, cancelled or done; repeatable
+        #[arg(long, value_name = "STATE")]
+        state: Vec<String>,
+        /// Only those that this user submitted
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+        /// Only those of this last stretch of time
+        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        since: Option<Duration>,
+        /// Only the latest so many
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+        #[command(flatten)]
+        targets: Targets,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
@@ -88,12 +102,6 @@ fn route(id: &TaskId) -> String {
     client::below(TASKS, id.as_str())
 }
 
-/// Whether the root was unreachable or unavailable, so that a retry may succeed.
-fn is_outage(error: &anyhow::Error) -> bool {
-    !error.is::<Usage>()
-        && error.downcast_ref::<Refused>().is_none_or(|refused| matches!(&*refused.code, "not_leader" | "unavailable"))
-}
-
 /// The id is chosen here, so that a caller who loses the root's reply can still find out what happened.
 pub async fn submit(client: &Client, task: NewTask, output: &Output) -> anyhow::Result<()> {
     let id = TaskId::from_random(random());
@@ -110,16 +118,28 @@ pub async fn submit(client: &Client, task: NewTask, output: &Output) -> anyhow::
 
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Get(One { id, output, connection }) => show(&connection.open()?.get(&route(&id)).await?, &output)?,
+        Command::Get(One { id, output, connection }) => {
+            show(&connection.open()?.get(&route(&id)).await?, &output, Bodies::Whole)?
+        }
         Command::Wait { one: One { id, output, connection }, timeout } => {
             let task = wait(&connection.open()?, &id, timeout).await?;
-            show(&task, &output)?;
+            show(&task, &output, Bodies::Start)?;
             if task.state != TaskState::Done {
                 return Ok(ExitCode::FAILURE);
             }
         }
-        Command::List { output, connection } => {
-            let tasks: Vec<Task> = connection.open()?.get(&format!("{TASKS}?brief={}", !output.is_json())).await?;
+        Command::List { state, user, since, limit, targets, output, connection } => {
+            let (state, since, limit) =
+                (values::joined(&state), since.map(|it| Span(it).to_string()), limit.map(|it| it.to_string()));
+            let brief = (!output.is_json()).then_some("true");
+            let filters = [
+                ("state", state.as_deref()),
+                ("user", user.as_deref()),
+                ("since", since.as_deref()),
+                ("limit", limit.as_deref()),
+                ("brief", brief),
+            ];
+            let tasks: Vec<Task> = connection.open()?.get(&targets.narrowing(TASKS, &filters)?).await?;
             output.show(&tasks, || table(&tasks, Timestamp::now()))?;
         }
         Command::Retry { one, ttl, targets } => {
@@ -197,22 +217,44 @@ fn summary(task: &Task) -> String {
     format!("task {} ({}) is {}: {}", task.id, request_line(task), task.state, tally(task))
 }
 
-fn show(task: &Task, output: &Output) -> anyhow::Result<()> {
+#[derive(Clone, Copy, PartialEq)]
+enum Bodies {
+    Whole,
+    /// As much as keeps each result to one line.
+    Start,
+}
+
+/// A refusal by Kubernetes is known by its message, and any other body by its first words.
+fn start_of(body: &str) -> String {
+    let json: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
+    let body = json["message"].as_str().filter(|_| json["kind"] == "Status").unwrap_or(body);
+    let words = body.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars()));
+    let start = String::from_iter(words.skip(1).take(START_CHARS + 1));
+    text::line(&if start.chars().count() > START_CHARS { format!("{start:.START_CHARS$}...") } else { start })
+}
+
+fn show(task: &Task, output: &Output, bodies: Bodies) -> anyhow::Result<()> {
     if output.is_json() {
         return output::print_json(task);
     }
     output::print(summary(task))?;
     let width = task.results.iter().map(|result| result.cluster.as_str().len()).max().unwrap_or(0);
-    let mut unanswered = BTreeMap::<_, Vec<_>>::new();
+    let (mut unanswered, mut is_any_cut) = (BTreeMap::<_, Vec<_>>::new(), false);
     for result in &task.results {
         if result.outcome == TaskOutcome::Answered {
             let cut = if result.truncated { "  (cut)" } else { "" };
             let heading =
                 format!("{:width$}  {:9}  {}  {:>4}ms{cut}", result.cluster, result.state, result.code, result.millis);
-            output::print(match ran::parse(&result.body).filter(|_| task.destination == action::DESTINATION) {
-                Some(ran) => report::named(&format!("{heading}  {}", ran::ending(&ran)), &ran::readable(&ran)),
-                None => report::named(&heading, &report::readable(&result.body, &result.body_base64)),
-            })?;
+            let (heading, body) = match ran::parse(&result.body).filter(|_| task.destination == action::DESTINATION) {
+                Some(ran) => (format!("{heading}  {}", ran::ending(&ran)), ran::readable(&ran)),
+                None => (heading, report::readable(&result.body, &result.body_base64)),
+            };
+            let start = (bodies == Bodies::Start).then(|| start_of(&body));
+            is_any_cut |= start.as_ref().is_some_and(|start| start.ends_with("..."));
+            output::print(start.map_or_else(
+                || report::named(&heading, &body),
+                |start| format!("{heading}  {start}").trim_end().to_owned(),
+            ))?;
         } else {
             unanswered.entry((result.state, &result.error)).or_default().push(result.cluster.as_str());
         }
@@ -223,21 +265,30 @@ fn show(task: &Task, output: &Output) -> anyhow::Result<()> {
             output::print(format_args!("{:width$}  {state:9}  {error}", output::some_of(alike)))?;
         }
     }
+    if is_any_cut {
+        output::note(format_args!("`task get {}` shows the whole answers.", task.id));
+    }
     if task.counts.contains_key(&TaskState::Unknown) {
         output::note(format_args!("Where it is unknown it may have run. `task retry {}` runs it again.", task.id));
     }
     Ok(())
 }
 
-fn table(tasks: &[Task], now: Timestamp) -> Table<6> {
-    let mut table = Table::new(["ID", "STATE", "AGE", "USER", "RESULTS", "REQUEST"]);
+fn table(tasks: &[Task], now: Timestamp) -> Table<7> {
+    let mut table = Table::new(["ID", "STATE", "AGE", "USER", "CLUSTERS", "RESULTS", "REQUEST"]);
     for task in tasks {
+        let (named, total) = (
+            Vec::from_iter(task.clusters.iter().take(3).map(|name| name.to_string())),
+            task.counts.values().sum::<usize>(),
+        );
+        let more = (total > named.len()).then(|| format!("+{}", total - named.len()));
         let age = output::span(now.since(task.created));
         table.row([
             task.id.to_string(),
             task.state.to_string(),
             age,
             task.user.clone(),
+            Vec::from_iter(named.into_iter().chain(more)).join(","),
             tally(task),
             request_line(task),
         ]);

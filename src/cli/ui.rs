@@ -37,15 +37,19 @@ pub struct SignInLink {
     pub url: String,
     expires: Timestamp,
     certificate_sha256: String,
+    /// Whether the link names a host of `--api-cert`.
+    #[serde(skip)]
+    is_trusted: bool,
 }
 
 /// The link names the address at which the leader answered, which is known to work from this machine.
 pub async fn create_link(client: &Client) -> anyhow::Result<SignInLink> {
     let mut response = client.fetch(Method::POST, LINKS, None).await?;
     let Reached { server, certificate } = response.extensions_mut().remove().context("no root was reached")?;
-    let Link { path, expires } = client::json(response).await?;
+    let Link { path, expires, server: trusted } = client::json(response).await?;
     let certificate_sha256 = digest(&SHA256, &certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(SignInLink { url: format!("https://{server}{path}"), expires, certificate_sha256 })
+    let (is_trusted, server) = (trusted.is_some(), trusted.unwrap_or(server));
+    Ok(SignInLink { url: format!("https://{server}{path}"), expires, certificate_sha256, is_trusted })
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -54,18 +58,21 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if arguments.output.is_json() {
         return Ok(());
     }
-    output::note(format_args!(
-        "This link signs one browser in as you, once, until {}.\n\
-         The browser will warn that it does not know the fleet's CA. Go on if the certificate's SHA-256 is\n  {}",
-        invitation.expires, invitation.certificate_sha256
-    ));
+    output::note(format_args!("This link signs one browser in as you, once, until {}.", invitation.expires));
+    if !invitation.is_trusted {
+        output::note(format_args!(
+            "The browser will warn that it does not know the fleet's CA. Go on if the certificate's SHA-256 is\n  {}",
+            invitation.certificate_sha256
+        ));
+    }
     if !arguments.no_open {
         open(&invitation.url);
     }
     Ok(())
 }
 
-fn open(url: &str) {
+/// In the user's browser, if there is one.
+pub fn open(url: &str) {
     let variable = |name| var_os(name).filter(|value| !value.is_empty());
     // With no desktop, xdg-open falls back to a text browser, which cannot show the page.
     let desktop = || variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());

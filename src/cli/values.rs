@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{selector::check_label, text};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::{
+    api::types::Role,
+    selector::{LabelSelector, check_label},
+    text,
+};
 
 /// The longest duration that a flag takes. Adding it to any clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
@@ -33,6 +39,27 @@ pub fn label(label: &str) -> Result<(String, String), String> {
     let (key, value) = label.split_once('=').ok_or_else(malformed)?;
     check_label(key, value).map_err(|error| error.to_string())?;
     Ok((key.to_owned(), value.to_owned()))
+}
+
+/// The values of a repeatable flag, with commas between.
+pub fn joined(values: &[String]) -> Option<String> {
+    (!values.is_empty()).then(|| values.join(","))
+}
+
+pub fn selector(labels: &str) -> Result<String, String> {
+    labels.parse::<LabelSelector>().map(|_| labels.trim().to_owned()).map_err(|error| error.to_string())
+}
+
+/// One of these words, which are the JSON of a `T`.
+pub fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: serde::de::DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| serde_json::from_value(word.into()))
+}
+
+pub fn role() -> impl TypedValueParser<Value = Role> {
+    one_of(&["viewer", "operator", "admin"])
 }
 
 /// The name of a Kubernetes namespace.

@@ -5,11 +5,13 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use clap::ValueEnum;
 
 use crate::{
+    api::CertificateFiles,
     binary::SigningKey,
     edge::FailoverPolicy,
     identity::Token,
     message::ClusterName,
     net::{Address, ListenAddress},
+    oidc,
     ote::{self, RemoteShim},
     shim::{self, Kube, Shim},
     tunnel::transport::ParentAddress,
@@ -84,6 +86,8 @@ pub struct Settings {
     pub api_listen: ListenAddress,
     pub api_advertise: Option<Address>,
     pub api_names: Vec<String>,
+    pub api_cert: Option<CertificateFiles>,
+    pub oidc: Option<oidc::Settings>,
     pub controller_listen: Option<ListenAddress>,
     pub cert_ttl: Duration,
     pub store: StoreKind,

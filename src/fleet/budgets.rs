@@ -5,6 +5,8 @@ use crate::{admission::Budget, limits::MIB, tunnel};
 pub struct Budgets {
     pub connections: Budget,
     pub requests: Budget,
+    /// Apart from `requests`, as Prometheus has one running for each slow site.
+    pub scrapes: Budget,
     pub dashboards: Budget,
     pub forwards: Budget,
     /// Counted for each user and cluster, because a site of release 0.1.0 does not share its streams by user.
@@ -38,6 +40,7 @@ impl Budgets {
         Self {
             connections: Budget::per_owner("connections open", 4096),
             requests: Budget::per_owner("requests running", 256),
+            scrapes: Budget::per_owner("scrapes running", 4096),
             dashboards: Budget::per_owner("dashboards open", 32),
             forwards: Budget::per_owner("forwards running", 256),
             streams: Budget::per_owner("streams open", 250),

@@ -7,7 +7,10 @@ use super::{
     subscription::Subscription,
     types::{Cluster, ClusterDetail, ClusterPatch},
 };
-use crate::{message::ClusterName, services::Probe};
+use crate::{
+    message::{ClusterName, app::AppName},
+    services::Probe,
+};
 
 /// Enough for a few satellite hops, and short enough that one half-dead link does not hold up a listing.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -36,12 +39,20 @@ impl Fleet {
         Ok(detail)
     }
 
-    pub async fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<Cluster, Refusal> {
-        let (removes_apps, before) = (patch.remove_apps, self.apps.targeting(name));
-        self.registry.patch_cluster(name, patch)?;
-        let untargeted_apps = self.apps.untargeted(name, &before, removes_apps);
-        self.apps.commit().await?;
-        Ok(Cluster { untargeted_apps, ..self.detail(&Caller::admin(), name)?.cluster })
+    /// Gives the apps that stop targeting each cluster by that change.
+    pub async fn patch_clusters(
+        &self,
+        names: &[ClusterName],
+        patch: &ClusterPatch,
+    ) -> Result<BTreeMap<ClusterName, Vec<AppName>>, Refusal> {
+        let before = Vec::from_iter(names.iter().map(|name| self.apps.targeting(name)));
+        self.registry.patch_clusters(names, patch)?;
+        let untargeted = names
+            .iter()
+            .zip(before)
+            .map(|(name, before)| (name.clone(), self.apps.untargeted(name, &before, patch.remove_apps)));
+        let untargeted = untargeted.filter(|(_, apps)| !apps.is_empty()).collect();
+        self.apps.commit().await.map(|()| untargeted)
     }
 
     /// Fires when a cluster's record, health or capacity changes.

@@ -1,12 +1,15 @@
 //! The root's metrics.
 
+use std::{collections::BTreeMap, fmt};
+
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    encoding::DescriptorEncoder,
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use super::tasks::types::TaskState;
-use crate::seal::Rejections;
+use super::{tasks::types::TaskState, webhooks::types::WebhookInfo};
+use crate::{seal::Rejections, selector::Labels};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -16,6 +19,7 @@ pub struct Metrics {
     cert_requests: Family<Label, Counter>,
     results: Family<Label, Counter>,
     task_results: Family<[(&'static str, String); 1], Counter>,
+    webhook_backlogs: Family<[(&'static str, String); 1], Gauge>,
     pub(super) pending_tasks: Gauge,
     pub(super) failed_writes: Counter,
     pub rejections: Rejections,
@@ -40,6 +44,11 @@ impl Metrics {
             "Tasks with a pending result, on the leading root",
             metrics.pending_tasks.clone(),
         );
+        registry.register(
+            "webhook_waiting_messages",
+            "Messages that a webhook has yet to take",
+            metrics.webhook_backlogs.clone(),
+        );
         registry.register("registry_write_failures", "Failed writes of the registry", metrics.failed_writes.clone());
         registry.register_collector(Box::new(metrics.gauges.clone()));
         registry.register_collector(Box::new(metrics.apps.clone()));
@@ -50,6 +59,13 @@ impl Metrics {
     pub(super) fn count_clusters(&self, online: usize, offline: usize) {
         self.clusters.get_or_create(&[("state", "online")]).set(online as i64);
         self.clusters.get_or_create(&[("state", "offline")]).set(offline as i64);
+    }
+
+    pub(super) fn show_webhooks(&self, webhooks: &[WebhookInfo]) {
+        self.webhook_backlogs.clear();
+        for webhook in webhooks {
+            self.webhook_backlogs.get_or_create(&[("webhook", webhook.name.clone())]).set(webhook.waiting as i64);
+        }
     }
 
     pub(super) fn count_cert_request(&self, result: &'static str) {
@@ -63,4 +79,33 @@ impl Metrics {
     pub(super) fn count_result(&self, result: &'static str) {
         self.results.get_or_create(&[("result", result)]).inc();
     }
+}
+
+/// A cluster's labels as kube-state-metrics would name them: `example.com/region` is `label_example_com_region`.
+pub fn prometheus_labels(labels: &Labels) -> BTreeMap<String, String> {
+    let name = |key: &str| format!("label_{}", key.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+    labels.iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (name(key), value.clone())).collect()
+}
+
+pub(super) type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
+
+/// Each gauge has its name and its help. A sample that names a `cluster` gets that cluster's labels, to route alerts by.
+pub(super) fn encode_gauges<const N: usize>(
+    mut encoder: DescriptorEncoder,
+    labels_of: impl Fn(&str) -> Option<Labels>,
+    gauges: [(&str, &str, Samples); N],
+) -> fmt::Result {
+    for (name, help, samples) in gauges {
+        let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for (own, value) in &samples {
+            let cluster = own.iter().find(|(key, _)| *key == "cluster").and_then(|(_, name)| labels_of(name));
+            let of_cluster = prometheus_labels(&cluster.unwrap_or_default());
+            let of_cluster = of_cluster.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+            match Vec::from_iter(own.iter().map(|(key, value)| (*key, value.as_str())).chain(of_cluster)) {
+                labels if labels.is_empty() => metric.encode_gauge(value)?,
+                labels => metric.encode_family(&labels)?.encode_gauge(value)?,
+            }
+        }
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ mod budgets;
 mod clusters;
 mod content;
 pub mod dispatch;
+mod exposures;
 pub mod images;
 mod imports;
 pub mod inventory;
@@ -27,6 +28,7 @@ mod term;
 mod time;
 pub mod types;
 pub mod upgrades;
+pub mod webhooks;
 mod writer;
 
 use std::{ops::Deref, path::PathBuf, sync::Arc};
@@ -37,7 +39,7 @@ pub use self::{
     budgets::Budgets,
     dispatch::{Dispatch, Pace},
     keys::{AdminFile, Keys, admin_kubeconfig, authority_in, load_authority},
-    metrics::Metrics,
+    metrics::{Metrics, prometheus_labels},
     refusal::{Refusal, Refused},
     registry::Registry,
     roots::stay_listed,
@@ -47,13 +49,14 @@ pub use self::{
     writer::Writer,
 };
 use self::{
-    apps::Apps, content::Origin, images::Images, imports::Imports, inventory::Inventory, settings::Settings,
-    tasks::Tasks, upgrades::Upgrades, writer::Persistent,
+    apps::Apps, content::Origin, exposures::Exposures, images::Images, imports::Imports, inventory::Inventory,
+    settings::Settings, tasks::Tasks, upgrades::Upgrades, webhooks::Webhooks, writer::Persistent,
 };
 use crate::{
     channel::UpperHalf,
     content::Content,
     net::Address,
+    oidc,
     seal::RootSeal,
     services::Services,
     store::{Store, StoreError},
@@ -75,6 +78,7 @@ pub struct Config {
     /// Whether the lease still holds, asked right before each dispatch.
     pub leads: Arc<dyn Fn() -> bool + Send + Sync>,
     pub metrics: Metrics,
+    pub oidc: Option<oidc::Settings>,
 }
 
 pub struct Parts {
@@ -93,6 +97,8 @@ pub struct Parts {
     pub images: Images,
     pub apps: Apps,
     pub upgrades: Upgrades,
+    pub webhooks: Webhooks,
+    exposures: Exposures,
 }
 
 #[derive(Clone)]
@@ -120,6 +126,7 @@ impl Fleet {
         let settings = settings::Records::load(&*config.store, &registry).await?;
         let images = images::Records::load(&*config.store, &registry).await?;
         let (apps, upgrades) = (apps::State::load(&*config.store).await?, upgrades::State::load(&*config.store).await?);
+        let webhooks = Webhooks::load(&config, term.clone()).await?;
         // Nothing below can fail, so no task is left running for a term that never began.
         let dispatch = Dispatch::start(&config, &registry, &budgets, seal, half).await;
         registry.serve_reports(&dispatch);
@@ -146,18 +153,31 @@ impl Fleet {
             images,
             apps,
             upgrades,
+            webhooks,
+            exposures: Exposures::default(),
         }));
         // This write may fail: a root whose disk is full still serves the clusters that it has.
         fleet.writer.write(&fleet.persistent()).await;
         let running = fleet.clone();
         fleet.term.spawn(async move { running.writer.run(&running.persistent()).await });
         fleet.term.spawn(fleet.registry.clone().maintain());
+        fleet.term.spawn(fleet.access.clone().maintain_logins(fleet.budgets.connections.clone()));
         fleet.term.spawn(tasks::run(fleet.clone()));
+        fleet.term.spawn(fleet.webhooks.clone().run(fleet.clone()));
         Ok(fleet)
     }
 
-    fn persistent(&self) -> [&dyn Persistent; 7] {
-        [&self.registry, &self.access, &self.audit, &self.settings, &self.images, &self.apps, &self.upgrades]
+    fn persistent(&self) -> [&dyn Persistent; 8] {
+        [
+            &self.registry,
+            &self.access,
+            &self.audit,
+            &self.settings,
+            &self.images,
+            &self.apps,
+            &self.upgrades,
+            &self.webhooks,
+        ]
     }
 
     /// Ends the term, after saving what is left if the lease still holds.

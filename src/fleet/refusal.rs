@@ -12,6 +12,8 @@ pub enum Refused {
     Conflict,
     /// It would remove or downgrade something, and the call did not say yes.
     Unconfirmed,
+    /// A person has yet to confirm a sign-in.
+    Pending,
     TooLarge,
     Overloaded,
     NotLeader,
@@ -42,6 +44,7 @@ impl Refused {
             Self::WrongMethod => (405, "wrong_method"),
             Self::Conflict => (409, "conflict"),
             Self::Unconfirmed => (409, "unconfirmed"),
+            Self::Pending => (428, "pending"),
             Self::TooLarge => (413, "too_large"),
             Self::Overloaded => (429, "overloaded"),
             Self::NotLeader => (503, "not_leader"),

@@ -127,6 +127,7 @@ impl Rig {
             max_answer,
             leads: Arc::new(move || lease.load(Ordering::Relaxed)),
             metrics: Metrics::default(),
+            oidc: None,
         };
         let (upper, tree) = halves();
         Self { fleet: Fleet::start(config, upper).await.unwrap(), tree, disk, leads }
@@ -373,7 +374,7 @@ async fn large_bodies_are_collected_a_few_at_a_time_and_waiting_is_no_timeout() 
 async fn a_task_that_runs_or_waits_at_600_clusters_holds_up_no_other_task() {
     let mut rig = Rig::new().await;
     let (names, admin) = (rig.populate(601), Caller::admin());
-    let ops = Caller { name: "ops".into(), ..admin.clone() };
+    let ops = Caller::new("ops", admin.role);
     let ready = task::Reply::Ready { ticket: task::Ticket::NO_JOURNAL, forgotten: 0 };
 
     // The sites reply that they are ready, are sent the task, and run it for ever.

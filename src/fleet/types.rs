@@ -4,13 +4,13 @@
 //! Fields are only ever added. What is asked refuses unknown fields, as a misspelt limit must not be dropped in
 //! silence.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-pub use super::inventory::types::*;
 use super::{Span, Timestamp};
+pub use super::{access::types::*, inventory::types::*};
 use crate::{
     limits::MAX_NAME_BYTES,
     message::{ClusterName, app::AppName, release::ReleaseId},
@@ -90,6 +90,10 @@ pub struct Cluster {
     pub online: bool,
     #[serde(default)]
     pub health: Health,
+    /// False if it runs without Kubernetes. Null until it has said.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub has_kubernetes: Option<bool>,
     /// The version that its Kubernetes API last gave.
     pub kubernetes_version: Option<String>,
     /// Why its Kubernetes API does not answer, while `health` is `api_down`.
@@ -161,6 +165,30 @@ pub struct Cluster {
     /// How far its clock is ahead of the root's. Only when probed, and answered in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skew_millis: Option<i64>,
+}
+
+impl Cluster {
+    /// Those of [`Cluster::state`], and then what else a listing can be narrowed to.
+    pub const STATES: [&str; 8] =
+        ["online", "degraded", "api-down", "offline", "cut-off", "healthy", "linked", "maintenance"];
+
+    /// As tables show it.
+    pub fn state(&self) -> &'static str {
+        match self.health {
+            Health::ApiDown => "api down",
+            Health::CutOff => "cut off",
+            _ if self.inventory_error.is_some() => "degraded",
+            _ if self.online => "online",
+            _ => "offline",
+        }
+    }
+
+    /// `state` is one of [`Cluster::STATES`].
+    pub fn is_in(&self, state: &str) -> bool {
+        state.replace('-', " ") == self.state()
+            || state == self.health.label()
+            || (state == "maintenance" && self.maintenance.is_some())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -259,6 +287,14 @@ pub struct ClusterPatch {
     pub remove_apps: bool,
 }
 
+/// One change for many clusters.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClustersPatch {
+    pub targets: Targets,
+    pub change: ClusterPatch,
+}
+
 /// A cluster for the root to reach directly.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -317,56 +353,6 @@ pub struct CreatedToken {
     pub warnings: Vec<String>,
     #[serde(flatten)]
     pub info: TokenInfo,
-}
-
-/// Each role may do all that the one before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Viewer,
-    Operator,
-    Admin,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Viewer => "viewer",
-            Self::Operator => "operator",
-            Self::Admin => "admin",
-        })
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewUser {
-    pub name: String,
-    pub role: Role,
-    /// A label selector: the only clusters that a viewer or operator sees and reaches.
-    pub labels: Option<String>,
-    /// 30 days unless given.
-    pub ttl: Option<Span>,
-    /// Renews a user who exists, whose earlier credentials stop working.
-    #[serde(default)]
-    pub replace: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct User {
-    pub name: String,
-    pub role: Role,
-    pub labels: Option<String>,
-    pub created: Timestamp,
-    pub expires: Timestamp,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct CreatedUser {
-    /// The user's credentials, as YAML. They are never shown again.
-    pub kubeconfig: String,
-    #[serde(flatten)]
-    pub user: User,
 }
 
 /// One call of the operator API.

@@ -7,6 +7,7 @@ use aws_lc_rs::{
     encoding::{AsDer, EcPrivateKeyRfc5915Der},
     signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, UnparsedPublicKey},
 };
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -21,6 +22,11 @@ pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the operating system gives random bytes");
     bytes
+}
+
+/// `N` random bytes as text that is safe in a URL and a cookie.
+pub fn random_text<const N: usize>() -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(random::<N>())
 }
 
 /// What a signature is for. It is signed too, so that one made for one purpose is good for no other.

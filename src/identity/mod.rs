@@ -26,7 +26,7 @@ pub use certificate::{Certificate, Role};
 #[cfg(test)]
 pub use clock::FleetClock;
 pub use clock::{Freshness, TIME_INTERVAL, TimeNews, now, unix_now};
-pub use key::{Key, PublicKey, random, sec1_pem};
+pub use key::{Key, PublicKey, random, random_text, sec1_pem};
 pub use keyring::{Keyring, TrustSnapshot};
 pub use member::Member;
 pub use token::{Token, TokenSecret};

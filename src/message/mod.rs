@@ -10,6 +10,7 @@ pub mod content;
 mod envelope;
 mod impersonation;
 pub mod inventory;
+pub mod logs;
 mod name;
 mod owner;
 pub mod payload;

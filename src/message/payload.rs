@@ -89,6 +89,13 @@ pub struct Request {
     pub user: Option<Impersonation>,
 }
 
+impl Request {
+    pub fn get(destination: &str, uri: &str, user: Option<Impersonation>) -> Self {
+        let (destination, method, uri) = (destination.to_owned(), "GET".to_owned(), uri.to_owned());
+        Self { destination, method, uri, headers: Vec::new(), body: Bytes::new(), user }
+    }
+}
+
 /// When its message carries a stream, the body is `body` and then the stream up to its clean end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {

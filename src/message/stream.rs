@@ -1,4 +1,4 @@
-//! The payloads that open gateway and forwarded streams.
+//! The payloads that open streams: gateway calls, forwarded connections and searches of logs.
 //!
 //! The root sends a notice of [`Kind::STREAM`](crate::message::Kind::STREAM) whose payload is an [`Open`], and may
 //! write to its pipe at once, so a stream costs no round trip of its own. The site first writes one reply, with its
@@ -14,6 +14,7 @@ use crate::{
     message::{
         Reason,
         codec::{self, Malformed},
+        logs::Logs,
         payload::Impersonation,
         reason::printable,
     },
@@ -22,12 +23,14 @@ use crate::{
 
 const HTTP: u16 = 1;
 const TCP: u16 = 2;
+const LOGS: u16 = 3;
 
 /// On the wire a kind and then its fields, so that a site can name a kind that it does not know.
 #[derive(Debug, PartialEq)]
 pub enum Open {
     Http(Http),
     Tcp(Tcp),
+    Logs(Box<Logs>),
     Unknown(u16),
 }
 
@@ -82,6 +85,7 @@ impl Open {
         match self {
             Self::Http(http) => codec::encode(&(HTTP, http)),
             Self::Tcp(tcp) => codec::encode(&(TCP, tcp)),
+            Self::Logs(logs) => codec::encode(&(LOGS, logs)),
             Self::Unknown(kind) => codec::encode(kind),
         }
     }
@@ -90,6 +94,7 @@ impl Open {
         match codec::decode_prefix(payload)? {
             (HTTP, used) => codec::decode(&payload[used..]).map(Self::Http),
             (TCP, used) => codec::decode(&payload[used..]).map(Self::Tcp),
+            (LOGS, used) => codec::decode(&payload[used..]).map(Self::Logs),
             (kind, _) => Ok(Self::Unknown(kind)),
         }
     }
@@ -125,7 +130,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        message::Code,
+        message::{
+            Code,
+            logs::{Entry, Source},
+        },
         pipe::{Pipe, read_reply, write_reply},
     };
 
@@ -137,12 +145,27 @@ mod tests {
             Open::Http(Http { method: "PUT".into(), uri: "/x".into(), headers, sends, user })
         };
         let tcp = |target: &str, user, dry_run| Open::Tcp(Tcp { target: target.parse().unwrap(), user, dry_run });
+        let source = Source { pod: "p".into(), ..Source::default() };
+        let (namespace, grep, seen) = (Some("n".into()), Some("g".into()), vec![(source.clone(), "t".into())]);
+        let logs =
+            Logs { namespace, grep, since_seconds: Some(5), tail: Some(6), follow: true, seen, ..Logs::default() };
+        let entries = [
+            Entry::Line { source, time: "t".into(), text: "l".into() },
+            Entry::Cut { text: "c".into() },
+            Entry::Failed { text: "f".into() },
+            Entry::End,
+        ];
+        assert_eq!(codec::encode(&entries), &b"\x00\x00\x01p\x00\x01t\x01l\x01\x01c\x02\x01f\x03"[..]);
         for (open, bytes) in [
             (http(Sends::Nothing, user()), &b"\x01\x03PUT\x02/x\x01\x01a\x01\xff\x00\x01\x01u\x01\x01g"[..]),
             (http(Sends::Body(Some(7)), None), b"\x01\x03PUT\x02/x\x01\x01a\x01\xff\x01\x01\x07\x00"),
             (http(Sends::Upgrade("ws".into()), None), b"\x01\x03PUT\x02/x\x01\x01a\x01\xff\x02\x02ws\x00"),
             (tcp("ssh", None, true), b"\x02\x03ssh\x00\x01"),
             (tcp("svc/a/b:1", user(), false), b"\x02\x09svc/a/b:1\x01\x01u\x01\x01g\x00"),
+            (
+                Open::Logs(Box::new(logs)),
+                b"\x03\x00\x01\x01n\x00\x00\x00\x01\x01g\x01\x05\x01\x06\x00\x01\x01\x00\x01p\x00\x01t",
+            ),
             (Open::Unknown(9), b"\x09"),
         ] {
             assert_eq!(open.encode(), bytes);

@@ -3,6 +3,8 @@
 mod accept;
 mod address;
 pub mod proxy;
+mod query;
 
 pub use accept::accept;
 pub use address::{Address, DEFAULT_TUNNEL_PORT, ListenAddress};
+pub use query::with_query;

@@ -12,6 +12,7 @@ mod endpoints;
 pub mod guard;
 pub mod inventory;
 mod kubernetes;
+mod logs;
 mod owner;
 mod proxy;
 mod status;
@@ -145,7 +146,7 @@ impl Shim {
         if request.destination == destination::STATUS {
             let mut names = destinations.names();
             names.extend((!self.0.actions.is_empty()).then_some(destination::ACTION));
-            return Ok((status.answer(&request, names), None));
+            return answer::fitted(status.answer(&request, names, self.0.actions.names()), u64::MAX);
         }
         if request.destination == destination::ACTION {
             return answer::fitted(
@@ -185,12 +186,13 @@ impl Shim {
         answer::gather(response, *max_answer, slot).await
     }
 
-    /// Serves a gateway call or a forwarded connection in a task of its own.
+    /// Serves a stream in a task of its own.
     pub fn serve_stream(&self, open: Open, pipe: Pipe) {
         let (inner, name) = (self.0.clone(), self.name());
         let user = match &open {
             Open::Http(http) => http.user.as_ref(),
             Open::Tcp(tcp) => tcp.user.as_ref(),
+            Open::Logs(logs) => logs.user.as_ref(),
             Open::Unknown(_) => None,
         };
         match inner.streams.try_acquire(&owner(user), 1) {
@@ -201,6 +203,7 @@ impl Shim {
             Open::Http(_) if let Some(remote) = inner.remote.clone() => remote.serve(open, pipe),
             Open::Http(open) => async move { streams::http(&inner.destinations, open, pipe).await }.boxed(),
             Open::Tcp(open) => async move { streams::tcp(&inner.destinations, open, pipe).await }.boxed(),
+            Open::Logs(open) => async move { logs::serve(&inner.destinations, *open, pipe).await }.boxed(),
             Open::Unknown(kind) => {
                 let text = format!("{name} runs release {VERSION}, which knows no stream of kind {kind}; upgrade it");
                 return streams::decline(&pipe, Declined::new(501, text));

@@ -54,7 +54,7 @@ impl Status {
         self.path.lock().iter().nth_back(1).cloned()
     }
 
-    pub fn answer(&self, request: &Request, mut destinations: Vec<&str>) -> Answer {
+    pub fn answer(&self, request: &Request, destinations: Vec<&str>, actions: Vec<&str>) -> Answer {
         if request.method != "GET" {
             return Answer::text(405, "the destination \"status\" takes only GET");
         }
@@ -67,14 +67,13 @@ impl Status {
                 json!({"state": "waiting", "error": reason.to_string(), "ageSeconds": at.elapsed().as_secs()})
             }
         };
-        // The longest path and error leave room in one message for this many of the longest names.
-        destinations.truncate(64);
         let mut body = json!({
             "name": self.name,
             "version": VERSION,
             "uptimeSeconds": self.started.elapsed().as_secs(),
             "kubernetes": kubernetes,
             "destinations": destinations,
+            "actions": actions,
         });
         // It names relays that may lie outside the labels of an operator or a viewer.
         if request.user.is_none() {

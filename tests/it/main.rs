@@ -18,4 +18,5 @@ mod roots;
 mod settings;
 mod sites;
 mod support;
+mod team;
 mod upgrades;

@@ -6,6 +6,8 @@
 {{- fail (printf "leave out settings.%s, as the probes and Services follow the chart's own ports" .) }}
 {{- end }}
 {{- if hasKey .Values.settings "registry-listen" }}{{ fail "give site.mirror.enabled=true in place of settings.registry-listen, so that the nodes reach it" }}{{ end }}
+{{- if hasKey .Values.settings "oidc-client-secret" }}{{ fail "list a Secret in root.secrets, and give settings.oidc-client-secret-file in place of settings.oidc-client-secret" }}{{ end }}
+{{- $secrets := ternary .Values.root.secrets (list) $isRoot }}
 {{- if hasKey .Values.settings "token" }}{{ fail "give site.token in place of settings.token, so that it goes in a Secret" }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -89,7 +91,13 @@ spec:
           resources: {{ toJson .Values.resources }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/clustercontroller}
+            {{- range $index, $secret := $secrets }}
+            - {name: secret-{{ $index }}, mountPath: {{ print "/etc/clustercontroller/" $secret | quote }}, readOnly: true}
+            {{- end }}
       volumes:
+        {{- range $index, $secret := $secrets }}
+        - {name: secret-{{ $index }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
         - name: data
           {{- if and (not $isRoot) .Values.site.volumeClaim }}
           persistentVolumeClaim: {claimName: {{ .Values.site.volumeClaim | quote }}}

@@ -5,12 +5,11 @@
 use std::{collections::HashMap, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::identity::{Peer, random};
+use crate::identity::{Peer, random_text};
 
 /// Long enough to read a browser's warning about the certificate.
 pub const LINK_TTL: Duration = Duration::from_secs(5 * 60);
@@ -48,12 +47,10 @@ fn digest_of(secret: &str) -> Vec<u8> {
     digest(&SHA256, secret.as_bytes()).as_ref().to_vec()
 }
 
-fn new_secret() -> String {
-    URL_SAFE_NO_PAD.encode(random::<24>())
-}
-
 impl SessionTable {
-    fn add(&mut self, secret: &str, peer: Peer, ttl: Duration) {
+    fn add(&mut self, secret: &str, mut peer: Peer, ttl: Duration) {
+        // A person's session outlasts the certificate that began it, while the identity provider agrees.
+        peer.credential.expires = u64::MAX;
         self.0.retain(|_, session| session.is_live());
         let own: Vec<_> = self.0.values().filter(|session| session.peer.name == peer.name).collect();
         if own.len() >= PER_USER {
@@ -90,7 +87,7 @@ pub struct Sessions {
 impl Sessions {
     /// Returns the code of a new sign-in link.
     pub fn create_link(&self, peer: Peer) -> String {
-        let code = new_secret();
+        let code = random_text::<24>();
         self.links.lock().add(&code, peer, LINK_TTL);
         code
     }
@@ -101,7 +98,7 @@ impl Sessions {
     }
 
     pub fn begin(&self, peer: Peer) -> SessionSecret {
-        let secret = SessionSecret { cookie: new_secret(), key: new_secret() };
+        let secret = SessionSecret { cookie: random_text::<24>(), key: random_text::<24>() };
         self.sessions.lock().add(&secret.joined(), peer, SESSION_TTL);
         secret
     }

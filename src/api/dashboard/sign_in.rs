@@ -1,4 +1,5 @@
-//! How a browser proves who it is: first with a link, then with a session, and always from the dashboard's own page.
+//! How a browser proves who it is: first with a link or the identity provider's code, then with a session, and always
+//! from the dashboard's own page.
 
 use std::sync::Arc;
 
@@ -14,8 +15,16 @@ use serde_json::json;
 
 use super::sessions::{BrowserSession, LINK_TTL, SESSION_TTL, SessionSecret, Sessions};
 use crate::{
-    api::{connection::ConnectionInfo, extract::ApiCall, response::json, route::BrowserCredential, types::Timestamp},
+    api::{
+        connection::ConnectionInfo,
+        extract::{ApiCall, Json},
+        login,
+        response::json,
+        route::BrowserCredential,
+        types::{NewLogin, Timestamp},
+    },
     fleet::{Refusal, Refused},
+    net::Address,
 };
 
 /// POST gives a [`Link`].
@@ -28,6 +37,10 @@ pub struct Link {
     /// To be opened on the address of the root that gave it.
     pub path: String,
     pub expires: Timestamp,
+    /// With `--api-cert`, an address at which a browser trusts the root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub server: Option<Address>,
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -99,15 +112,50 @@ impl FromRequestParts<ApiCall> for BrowserSession {
     }
 }
 
-pub async fn create_link(connection: Extension<Arc<ConnectionInfo>>) -> Result<Response, Refusal> {
+pub async fn create_link(
+    call: ApiCall,
+    connection: Extension<Arc<ConnectionInfo>>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
     // A URL's fragment is not sent to servers, so fetching the link for a preview neither redeems nor logs the code.
     let path = format!("/#/sign-in/{}", connection.sessions.create_link(connection.peer.clone()?));
-    Ok(json(&Link { path, expires: Timestamp::now().plus(LINK_TTL) }))
+    let server = connection.public_certificate.as_ref().and_then(|certificate| {
+        let dialled = Address::with_default_port(text(&headers, "host")?, 443).ok()?;
+        let known = [&dialled, call.fleet.access.api_address()].into_iter().find(|it| certificate.holds(it.host()));
+        known.cloned().or_else(|| Address::with_default_port(&certificate.first_host()?, dialled.port()).ok())
+    });
+    Ok(json(&Link { path, expires: Timestamp::now().plus(LINK_TTL), server }))
+}
+
+fn hand_over(SessionSecret { cookie, key }: SessionSecret, headers: &HeaderMap) -> Response {
+    with_cookie(json(&json!({ "key": key })), headers, &cookie, SESSION_TTL.as_secs())
 }
 
 pub async fn sign_in(connection: Extension<Arc<ConnectionInfo>>, link: BrowserSession, headers: HeaderMap) -> Response {
-    let SessionSecret { cookie, key } = connection.sessions.begin(link.peer);
-    with_cookie(json(&json!({ "key": key })), &headers, &cookie, SESSION_TTL.as_secs())
+    hand_over(connection.sessions.begin(link.peer), &headers)
+}
+
+/// Whether the page is to offer single sign-on.
+pub async fn offer(call: ApiCall) -> Response {
+    json(&json!({ "singleSignOn": call.fleet.access.has_sso() }))
+}
+
+pub async fn login(
+    call: ApiCall,
+    connection: Extension<Arc<ConnectionInfo>>,
+    headers: HeaderMap,
+    Json(asked): Json<NewLogin>,
+) -> Result<Response, Refusal> {
+    let secret = connection.sessions.begin(login::sign_in(&call, asked).await?.1);
+    // Nothing else uses this login, so the root need not keep its refresh token any longer than the session.
+    if let Some(session) = connection.sessions.find(&secret) {
+        let (access, login) = (call.fleet.access.clone(), session.peer.credential.key.to_hex());
+        call.fleet.term.spawn(async move {
+            session.ended().await;
+            let _ = access.log_out(&login).await;
+        });
+    }
+    Ok(hand_over(secret, &headers))
 }
 
 pub async fn sign_out(session: BrowserSession, headers: HeaderMap) -> Response {

@@ -43,7 +43,7 @@ struct Answer {
 
 pub async fn list(call: ApiCall, Query(query): Query<PageQuery>) -> Response {
     let (tasks, caller) = (&call.fleet.tasks, &call.caller);
-    let mut all = tasks.show(caller, &tasks.listed(caller), false);
+    let mut all = tasks.show(caller, &tasks.listed(caller, &Default::default()), false);
     all.reverse();
     json(&query.page(all))
 }

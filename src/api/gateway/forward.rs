@@ -40,7 +40,7 @@ pub async fn serve(
     query: Result<Query<ForwardQuery>, Refusal>,
     mut request: Request,
 ) -> Result<Response, Refusal> {
-    let cluster = call.fleet.registry.admit_stream(&call.caller, &name, StreamPurpose::Forward)?;
+    let (cluster, _) = call.fleet.registry.admit_stream(&call.caller, &name, StreamPurpose::Forward)?;
     let target = query?.0.target.parse::<Target>();
     let target = target.map_err(Refusal::invalid)?;
     let ApiCall { fleet, caller, audit } = call;

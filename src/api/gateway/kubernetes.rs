@@ -62,15 +62,16 @@ async fn pass(call: ApiCall, request: Request) -> Result<Response, Declined> {
         // The cookies of the root's own origin are no site's business.
         clean.headers_mut().remove(COOKIE);
     }
-    let user = caller.asks_to_be(headers())?.inspect(|user| audit.acts_as(user)).or_else(|| caller.impersonation());
+    let asked = caller.asks_to_be(headers())?.inspect(|user| audit.acts_as(user));
     let upgrade = matches!(sends, Sends::Upgrade(_));
     let access = StreamPurpose::Api { method: head.method.as_str(), uri: &uri, upgrade };
-    let cluster = fleet.registry.admit_stream(&caller, &name, access).map_err(|refusal| match refusal.kind {
-        Refused::Invalid | Refused::NotFound if unprefixed.is_some() => Unprefixed::no_cluster(),
-        _ => refusal,
-    })?;
+    let (cluster, caller) =
+        fleet.registry.admit_stream(&caller, &name, access).map_err(|refusal| match refusal.kind {
+            Refused::Invalid | Refused::NotFound if unprefixed.is_some() => Unprefixed::no_cluster(),
+            _ => refusal,
+        })?;
 
-    let has_body = matches!(sends, Sends::Body(_));
+    let (has_body, user) = (matches!(sends, Sends::Body(_)), asked.or_else(|| caller.impersonation()));
     let (method, headers) = (head.method.to_string(), stream::wire_headers(clean.headers()));
     let open = Open::Http(Http { method, uri: uri.clone(), headers, sends, user });
     let pipe = Arc::new(super::open(&fleet, &caller, &cluster, open).await?);

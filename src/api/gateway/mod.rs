@@ -93,9 +93,9 @@ fn wanted_upgrade(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// Starts a stream. Whatever goes wrong beyond the root arrives on the pipe.
-async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open) -> Result<Pipe, Refusal> {
+pub(super) async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open) -> Result<Pipe, Refusal> {
     let (near, far) = Pipe::pair();
-    if !matches!(open, Open::Http(Http { sends: Sends::Nothing | Sends::Body(_), .. })) {
+    if !matches!(open, Open::Http(Http { sends: Sends::Nothing | Sends::Body(_), .. }) | Open::Logs(_)) {
         far.skip_compression();
     }
     if caller.role != Role::Admin {
@@ -107,7 +107,7 @@ async fn open(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, open: Open)
 }
 
 /// The site's reply, where a refusal always has an error's code and names no cluster outside the caller's labels.
-async fn read_reply(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, pipe: &Pipe) -> OpenReply {
+pub(super) async fn read_reply(fleet: &Fleet, caller: &Caller, cluster: &ClusterName, pipe: &Pipe) -> OpenReply {
     let Declined { code, text } = match pipe::read_reply(pipe).await {
         Ok(Ok(opened)) => return Ok(opened),
         Ok(Err(declined)) => declined,

@@ -1,20 +1,20 @@
-//! `user add`, `user list` and `user remove`.
+//! `user add|set|list|remove`.
 
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use http::Method;
 
 use crate::{
-    api::types::{CLUSTERS, CreatedUser, NewUser, Role, Span, Timestamp, USERS, User},
+    api::types::{CLUSTERS, CreatedUser, NewUser, Role, Span, Timestamp, USERS, User, UserPatch},
     cli::{
         client::{self, Connection, Credentials},
         output::{self, Output, Table},
         streams::Contexts,
         values,
     },
+    daemon::Usage,
     net::Address,
-    selector::LabelSelector,
+    text,
 };
 
 #[derive(clap::Subcommand)]
@@ -23,11 +23,14 @@ pub enum Command {
     Add {
         name: String,
         /// A viewer reads, an operator also writes and forwards, and an admin also runs the fleet itself
-        #[arg(long, value_parser = PossibleValuesParser::new(["viewer", "operator", "admin"]).try_map(role))]
+        #[arg(long, value_parser = values::role())]
         role: Role,
         /// The only clusters that a viewer or operator sees and reaches, as a label selector [default: all]
-        #[arg(short, long, value_name = "LABELS", value_parser = selector)]
+        #[arg(short, long, value_name = "LABELS", value_parser = values::selector)]
         labels: Option<String>,
+        /// Let a viewer GET this exposed service at those clusters; repeatable
+        #[arg(long, value_name = "DEST", value_delimiter = ',')]
+        allow: Vec<String>,
         /// How long the credentials last
         #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = values::duration)]
         ttl: Duration,
@@ -48,7 +51,27 @@ pub enum Command {
         #[command(flatten)]
         connection: Connection,
     },
-    /// List the users
+    /// Change a user's rights; their credentials stay, and what is left out stays as it is
+    #[command(group = clap::ArgGroup::new("changes").required(true).multiple(true))]
+    Set {
+        name: String,
+        #[arg(long, group = "changes", value_parser = values::role())]
+        role: Option<Role>,
+        /// The only clusters that a viewer or operator sees and reaches, as a label selector
+        #[arg(short, long, value_name = "LABELS", group = "changes", value_parser = values::selector)]
+        labels: Option<String>,
+        /// The exposed services that a viewer may GET, in place of those that they had; repeatable
+        #[arg(long, value_name = "DEST", group = "changes", value_delimiter = ',')]
+        allow: Vec<String>,
+        /// Go back to every cluster, or to no exposed service; repeatable
+        #[arg(long, value_name = "KEY", group = "changes", value_parser = ["labels", "allow"])]
+        unset: Vec<String>,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// List the users, and those who have signed in
     List {
         #[command(flatten)]
         output: Output,
@@ -64,17 +87,9 @@ pub enum Command {
     },
 }
 
-fn role(name: String) -> Result<Role, serde_json::Error> {
-    serde_json::from_value(name.into())
-}
-
-fn selector(labels: &str) -> Result<String, String> {
-    labels.parse::<LabelSelector>().map(|_| labels.trim().to_owned()).map_err(|error| error.to_string())
-}
-
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Add { name, role, labels, ttl, replace, contexts, no_prefix, server, output, connection } => {
+        Command::Add { name, role, labels, allow, ttl, replace, contexts, no_prefix, server, output, connection } => {
             let client = connection.open()?;
             // Fetched before the user is added: a failure afterwards would lose the only copy of their credentials.
             let listing = client::with_query(CLUSTERS, &[("labels", labels.as_deref())]);
@@ -82,7 +97,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
                 true => Some(Contexts::fetch(&client, &listing, false, no_prefix).await?),
                 false => None,
             };
-            let new = NewUser { name, role, labels, ttl: Some(Span(ttl)), replace };
+            let new = NewUser { name, role, labels, allow, ttl: Some(Span(ttl)), replace };
             let mut created: CreatedUser = client.call(Method::POST, USERS, &new).await?;
             let mut credentials = Credentials::parse(&created.kubeconfig, "the root's reply".as_ref())?;
             if let Some(server) = server {
@@ -100,6 +115,18 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
                 None => output::note("they are for --credentials; `clustercontroller kubeconfig` makes kubectl's file"),
             }
         }
+        Command::Set { name, role, labels, allow, unset, output, connection } => {
+            let mut patch = UserPatch { role, labels, allow: Some(allow).filter(|allow| !allow.is_empty()) };
+            for key in std::collections::BTreeSet::from_iter(unset) {
+                let was_set = match key.as_str() {
+                    "labels" => patch.labels.replace(String::new()).is_some(),
+                    _ => patch.allow.replace(Vec::new()).is_some(),
+                };
+                anyhow::ensure!(!was_set, Usage(format!("{key} is both set and unset; keep one")));
+            }
+            let user: User = connection.open()?.call(Method::PATCH, &client::below(USERS, &name), &patch).await?;
+            output.show(&user, || table(std::slice::from_ref(&user), Timestamp::now()))?;
+        }
         Command::List { output, connection } => {
             let users: Vec<User> = connection.open()?.get(USERS).await?;
             output.show(&users, || table(&users, Timestamp::now()))?;
@@ -108,22 +135,24 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let client = connection.open()?;
             for name in names {
                 client.delete(&client::below(USERS, &name)).await?;
-                output::note(format_args!("removed the user {name}"));
+                output::note(format_args!("removed the user {}", text::line(&name)));
             }
         }
     }
     Ok(())
 }
 
-fn table(users: &[User], now: Timestamp) -> Table<4> {
-    let mut table = Table::new(["NAME", "ROLE", "EXPIRES", "CLUSTERS"]);
+fn table(users: &[User], now: Timestamp) -> Table<6> {
+    let mut table = Table::new(["NAME", "ROLE", "EXPIRES", "ALLOW", "GROUPS", "CLUSTERS"]);
     for user in users {
         table.row([
             user.name.clone(),
             user.role.to_string(),
             if user.expires > now { format!("in {}", output::span(user.expires.since(now))) } else { "expired".into() },
+            user.allow.join(","),
+            user.groups.join(","),
             user.labels.clone().unwrap_or_else(|| "(all)".into()),
         ]);
     }
-    table
+    table.without_empty(&["ALLOW", "GROUPS"])
 }

@@ -1,4 +1,4 @@
-//! A kubeconfig that the root issued. No message here quotes it, as it holds a private key.
+//! A kubeconfig that the root issued, or a login. No message here quotes it, as it holds a private key.
 
 use std::{
     path::{Path, PathBuf},
@@ -13,7 +13,11 @@ use rustls::{
 };
 use serde::Deserialize;
 
+use super::login::Login;
 use crate::{cli::file, net::Address};
+
+/// The arguments with which kubectl runs this program for a login's certificate. The login's file follows them.
+pub const CREDENTIAL_COMMAND: [&str; 2] = ["credential", "--credentials"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -49,6 +53,12 @@ struct Server {
 struct User {
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
+    exec: Option<Exec>,
+}
+
+#[derive(Deserialize)]
+struct Exec {
+    args: Option<Vec<String>>,
 }
 
 /// The three PEM texts are as the file has them, once its base64 is undone.
@@ -59,6 +69,8 @@ pub struct Credentials {
     pub authorities: Vec<u8>,
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
+    /// If they are a login, which is then in the file at `path`.
+    pub login: Option<Login>,
 }
 
 fn find<T>(entries: Vec<Named<T>>, name: &str, kind: &str) -> anyhow::Result<T> {
@@ -79,7 +91,19 @@ pub fn address_of(url: &str) -> Option<Address> {
 
 impl Credentials {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        Self::parse(&file::read_text(path)?, path)
+        let text = file::read_text(path)?;
+        Login::parse(&text).map_or_else(|| Self::parse(&text, path), |login| Ok(Self::of_login(login?, path)))
+    }
+
+    pub(super) fn of_login(login: Login, path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            server: login.server.clone(),
+            authorities: login.renewal.ca_certificate.clone().into(),
+            certificate: login.renewal.certificate.clone().into(),
+            key: login.key.clone().into(),
+            login: Some(login),
+        }
     }
 
     /// `path` only names the file in error messages.
@@ -93,9 +117,17 @@ impl Credentials {
         let pairing = find(config.contexts, &current.context("it has no context")?, "context")?;
         let (server, user) =
             (find(config.clusters, &pairing.cluster, "cluster")?, find(config.users, &pairing.user, "user")?);
+        let address = address_of(&server.server).context("its server is not https://HOST:PORT")?;
+        if let Some([command @ .., path]) = user.exec.and_then(|exec| exec.args).as_deref()
+            && command == CREDENTIAL_COMMAND
+        {
+            let login = Login::read(path.as_ref()).with_context(|| format!("there is no login in {path}"))?;
+            return Ok(Self { server: address, ..Self::of_login(login, path.as_ref()) });
+        }
         Ok(Self {
             path: path.to_owned(),
-            server: address_of(&server.server).context("its server is not https://HOST:PORT")?,
+            server: address,
+            login: None,
             authorities: decoded(server.certificate_authority_data, "certificate-authority-data")?,
             certificate: decoded(user.client_certificate_data, "client-certificate-data")?,
             key: decoded(user.client_key_data, "client-key-data")?,

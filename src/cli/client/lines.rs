@@ -21,7 +21,7 @@ impl Lines {
 
     /// Whether [`Lines::next`] has a line without waiting.
     pub fn has_more(&self) -> bool {
-        self.buffer.contains(&b'\n')
+        self.buffer.trim_ascii_start().contains(&b'\n')
     }
 
     /// Safe to cancel.
@@ -29,7 +29,11 @@ impl Lines {
         loop {
             if let Some(end) = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n') {
                 let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
-                return super::parse(&line).map(Some);
+                // An empty line only keeps the connection alive.
+                if line.len() > 1 {
+                    return super::parse(&line).map(Some);
+                }
+                continue;
             }
             self.searched = self.buffer.len();
             match self.body.next().await? {

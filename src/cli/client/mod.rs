@@ -5,6 +5,8 @@
 
 mod credentials;
 mod lines;
+pub mod login;
+mod renewal;
 mod watchdog;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -24,12 +26,14 @@ use tokio::{
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::io::InspectWriter;
 
-pub use credentials::Credentials;
+pub use credentials::{CREDENTIAL_COMMAND, Credentials, address_of};
 pub use lines::Lines;
+use login::Login;
 pub use watchdog::USUAL_TIMEOUT;
 use watchdog::{Body, HANDSHAKE_GRACE, Watchdog};
 
 use super::flags;
+pub use crate::net::with_query;
 use crate::{
     api::types::{FLEET, FleetInfo, Problem, Span},
     daemon::Usage,
@@ -42,6 +46,7 @@ use crate::{
 };
 
 const HEADING: &str = "Finding the root";
+pub const CREDENTIALS_VARIABLE: &str = "CLUSTERCONTROLLER_CREDENTIALS";
 const ADMIN_FILE: &str = "admin.kubeconfig";
 /// Longer than the deadline of any one step of the dial, so that the step which hangs is named.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(25);
@@ -50,13 +55,13 @@ const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const LEADER_POLL: Duration = Duration::from_millis(200);
 /// A URL has 64 KiB, also once a follower has put the leader's address before it. A longer query goes in the body.
 const MAX_PATH_BYTES: usize = 63 * KIB;
-const MAX_REDIRECTS: usize = 4;
+pub const MAX_REDIRECTS: usize = 4;
 const CUT: &str = "the connection to the root broke before its reply was complete";
 
 /// How a command finds the root.
 #[derive(clap::Args)]
 pub struct Connection {
-    /// A kubeconfig that the root issued [env: CLUSTERCONTROLLER_CREDENTIALS]
+    /// A kubeconfig that the root issued, or the file of `login` [env: CLUSTERCONTROLLER_CREDENTIALS]
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     credentials: Option<PathBuf>,
     /// The root's data folder, which holds admin.kubeconfig [env: CLUSTERCONTROLLER_DATA_DIR]
@@ -64,15 +69,19 @@ pub struct Connection {
     data_dir: Option<PathBuf>,
 }
 
+pub fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 impl Connection {
     /// Reads the credentials, and does not yet dial.
     pub fn open(&self) -> anyhow::Result<Client> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         // Either flag overrides both variables, so that a forgotten variable cannot send a command to another fleet.
         let given = (self.credentials.clone())
             .or_else(|| self.data_dir.as_ref().map(|folder| folder.join(ADMIN_FILE)))
-            .or_else(|| variable("CLUSTERCONTROLLER_CREDENTIALS"))
-            .or_else(|| variable("CLUSTERCONTROLLER_DATA_DIR").map(|folder| folder.join(ADMIN_FILE)));
+            .or_else(|| variable(CREDENTIALS_VARIABLE))
+            .or_else(|| variable("CLUSTERCONTROLLER_DATA_DIR").map(|folder| folder.join(ADMIN_FILE)))
+            .or_else(|| login::usual_path().filter(|path| path.exists()));
         Client::from_file(given.map_or_else(|| flags::default_data_dir().map(|folder| folder.join(ADMIN_FILE)), Ok)?)
     }
 }
@@ -80,7 +89,9 @@ impl Connection {
 #[derive(Clone)]
 pub struct Client {
     credentials: Arc<Credentials>,
-    tls: TlsConnector,
+    /// These two change with each renewal of a login.
+    tls: Arc<parking_lot::Mutex<TlsConnector>>,
+    login: Arc<tokio::sync::Mutex<Option<Login>>>,
     dialer: Dialer,
     timeout: Duration,
 }
@@ -113,12 +124,13 @@ impl Client {
         let (tls, credentials) = read.map_err(|error| {
             anyhow!(
                 "cannot use the credentials in {}: {error}; give --data-dir of a root that has started, or \
-                 --credentials with a kubeconfig that it issued",
+                 --credentials with a kubeconfig that it issued, or run `clustercontroller login ROOT`",
                 path.display()
             )
         })?;
         let dialer = Dialer::from_env().map_err(|error| Usage(error.to_string()))?;
-        Ok(Self { credentials: Arc::new(credentials), tls: tls.into(), dialer, timeout: USUAL_TIMEOUT })
+        let (tls, login) = (Arc::new(TlsConnector::from(tls).into()), Arc::new(credentials.login.clone().into()));
+        Ok(Self { credentials: Arc::new(credentials), tls, login, dialer, timeout: USUAL_TIMEOUT })
     }
 
     /// A client whose calls fail once the root has stopped answering for this long.
@@ -156,20 +168,10 @@ impl Client {
 
     /// A 2xx reply whose body is still to be read.
     pub async fn fetch(&self, method: Method, path: &str, json: Option<Vec<u8>>) -> anyhow::Result<Response<Incoming>> {
-        let (method, path, body) = match path.split_once('?') {
-            Some((route, query)) if method == Method::GET && path.len() > MAX_PATH_BYTES => {
-                (Method::QUERY, route, Some(("application/x-www-form-urlencoded", query.into())))
-            }
-            _ => (method, path, json.map(|json| ("application/json", json))),
-        };
-        let request = Request::builder().method(method).uri(path);
-        let request = match body {
-            Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(Bytes::from(body))?,
-            None => request.body(Bytes::new())?,
-        };
+        let request = request(method, path, json)?;
         let give_up = Instant::now() + LEADER_TIMEOUT.min(self.timeout);
         loop {
-            let error = match checked(self.send(request.clone()).await?).await {
+            let error = match async { checked(self.send(request.clone()).await?).await }.await {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
@@ -187,7 +189,12 @@ impl Client {
     }
 
     /// [`Client::send`], starting at another root than the one in the credentials.
-    pub async fn send_to(&self, mut server: Address, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
+    pub async fn send_to(&self, server: Address, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
+        self.current_login(&server).await?;
+        self.exchange(server, request).await
+    }
+
+    async fn exchange(&self, mut server: Address, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
         for redirects in 0..=MAX_REDIRECTS {
             let sender = Box::pin(self.connect(&server)).await;
             let sender = if redirects == 0 { sender } else { sender.context("a follower named the leader") };
@@ -202,7 +209,7 @@ impl Client {
             response.extensions_mut().insert(reached);
             response.extensions_mut().insert(watchdog);
             let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
-            match location.and_then(credentials::address_of) {
+            match location.and_then(address_of) {
                 Some(leader) if response.status() == StatusCode::TEMPORARY_REDIRECT => server = leader,
                 _ => return Ok(response),
             }
@@ -245,7 +252,8 @@ impl Client {
                 _ => anyhow!("cannot reach the root at {server}: {reason}"),
             }
         })?;
-        self.tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(transport.io)).await.map_err(|error| {
+        let tls = self.tls.lock().clone();
+        tls.connect(API_SERVER_NAME.try_into()?, ReadAhead::new(transport.io)).await.map_err(|error| {
             anyhow!(
                 "{server} did not answer as this fleet's operator API (TLS: {}); check that {file} is from this \
                  root, that no more than 6 rotations of the CA have followed it, and that its server is the root's \
@@ -256,19 +264,42 @@ impl Client {
     }
 }
 
+pub fn request(method: Method, path: &str, json: Option<Vec<u8>>) -> anyhow::Result<Request<Bytes>> {
+    let (method, path, body) = match path.split_once('?') {
+        Some((route, query)) if method == Method::GET && path.len() > MAX_PATH_BYTES => {
+            (Method::QUERY, route, Some(("application/x-www-form-urlencoded", query.into())))
+        }
+        _ => (method, path, json.map(|json| ("application/json", json))),
+    };
+    let request = Request::builder().method(method).uri(path);
+    Ok(match body {
+        Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(Bytes::from(body))?,
+        None => request.body(Bytes::new())?,
+    })
+}
+
+/// Whether the root was unreachable or unavailable, so that a retry may succeed.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    !error.is::<Usage>()
+        && error.downcast_ref::<Refused>().is_none_or(|refused| matches!(&*refused.code, "not_leader" | "unavailable"))
+}
+
 /// Turns a reply that is neither 2xx nor an upgrade into the error that it holds.
 pub async fn checked(response: Response<Incoming>) -> anyhow::Result<Response<Incoming>> {
     let status = response.status();
     if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
         return Ok(response);
     }
-    let body = bytes(response).await?;
-    let Problem { code, error } = serde_json::from_slice(&body).unwrap_or_else(|_| Problem {
+    Err(refusal(status, &bytes(response).await?))
+}
+
+pub fn refusal(status: StatusCode, body: &[u8]) -> anyhow::Error {
+    let Problem { code, error } = serde_json::from_slice(body).unwrap_or_else(|_| Problem {
         code: String::new(),
-        error: format!("the root answered {status}: {}", String::from_utf8_lossy(&body).trim()),
+        error: format!("the root answered {status}: {}", String::from_utf8_lossy(body).trim()),
     });
     let text = text::line(&error);
-    Err(if status == StatusCode::BAD_REQUEST { Usage(text).into() } else { Refused { status, code, text }.into() })
+    if status == StatusCode::BAD_REQUEST { Usage(text).into() } else { Refused { status, code, text }.into() }
 }
 
 pub async fn bytes(response: Response<Incoming>) -> anyhow::Result<Bytes> {
@@ -283,17 +314,10 @@ pub async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::
     parse(&bytes(response).await?)
 }
 
-fn parse<T: DeserializeOwned>(json: &[u8]) -> anyhow::Result<T> {
-    serde_json::from_slice(json).context("cannot read the root's reply; use the same release as the root")
-}
-
-/// `path` with a query of the pairs that have a value.
-pub fn with_query(path: &str, pairs: &[(&str, Option<&str>)]) -> String {
-    let given = pairs.iter().filter_map(|(name, value)| Some((name, (*value)?)));
-    match form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish() {
-        query if query.is_empty() => path.to_owned(),
-        query => format!("{path}?{query}"),
-    }
+/// An empty reply reads as null.
+pub fn parse<T: DeserializeOwned>(json: &[u8]) -> anyhow::Result<T> {
+    serde_json::from_slice(if json.is_empty() { b"null" } else { json })
+        .context("cannot read the root's reply; use the same release as the root")
 }
 
 /// `path/ITEM`, where no ITEM can lead to another route.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{remark, role, round_trip, settings, state, versions};
+use super::{remark, role, round_trip, settings, versions};
 use crate::{
     api::types::{Change, ClusterDetail, Coverage, Summary, Tally, Timestamp},
     cli::output::{self, Table},
@@ -21,7 +21,7 @@ pub fn text(detail: &ClusterDetail, now: Timestamp) -> String {
         "State",
         format!(
             "{} for {}, since {}",
-            if cluster.online { "online".to_owned() } else { state(cluster) },
+            if cluster.online { "online".to_owned() } else { cluster.state().to_owned() },
             output::span(now.since(cluster.since)),
             cluster.since
         ),

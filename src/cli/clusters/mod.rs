@@ -2,11 +2,10 @@
 
 mod detail;
 mod import;
+mod label;
 mod set;
 pub mod tree;
 mod versions;
-
-use http::Method;
 
 use super::{
     client::{self, Connection},
@@ -15,17 +14,17 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{CLUSTERS, Cluster, ClusterDetail, ClusterPatch, Health, Maintenance, Setting, Timestamp},
-    daemon::Usage,
+    api::types::{CLUSTERS, Cluster, ClusterDetail, Maintenance, Setting, Timestamp},
     message::ClusterName,
-    selector::check_label,
-    text,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List clusters: the whole fleet and its root, unless narrowed
     List {
+        /// Only those whose STATE is online, degraded, api-down, offline or cut-off, or that are in maintenance; repeatable
+        #[arg(long, value_name = "STATE")]
+        state: Vec<String>,
         #[command(flatten)]
         targets: Targets,
         #[command(flatten)]
@@ -37,17 +36,8 @@ pub enum Command {
     Get(One),
     /// Add a cluster that the root reaches directly, with no controller on it
     Import(import::Arguments),
-    /// Set and remove a cluster's labels
-    Label {
-        #[command(flatten)]
-        one: One,
-        /// K=V sets a label, and K- removes one
-        #[arg(value_name = "K=V|K-", required = true, value_parser = label_change)]
-        changes: Vec<(String, Option<String>)>,
-        /// Remove from the cluster every app that does not target it after the change
-        #[arg(long)]
-        yes: bool,
-    },
+    /// Set and remove the labels of one cluster, or of many
+    Label(label::Arguments),
     /// Change the settings of sites, or grant or take away the relay role
     Set(set::Arguments),
     /// Cut a cluster off at once and forget it; only a new token lets it back in
@@ -69,22 +59,15 @@ pub struct One {
     connection: Connection,
 }
 
-fn label_change(change: &str) -> Result<(String, Option<String>), String> {
-    match change.strip_suffix('-') {
-        _ if change.contains('=') => values::label(change).map(|(key, value)| (key, Some(value))),
-        Some(key) => check_label(key, "").map(|()| (key.to_owned(), None)).map_err(|error| error.to_string()),
-        None => Err("write KEY=VALUE to set a label, or KEY- to remove one".to_owned()),
-    }
-}
-
 fn route(name: &ClusterName) -> String {
     client::below(CLUSTERS, name.as_str())
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::List { targets, output, connection } => {
-            let route = targets.narrowing(CLUSTERS, &[("brief", (!output.is_json()).then_some("true"))])?;
+        Command::List { state, targets, output, connection } => {
+            let (brief, state) = ((!output.is_json()).then_some("true"), values::joined(&state));
+            let route = targets.narrowing(CLUSTERS, &[("brief", brief), ("state", state.as_deref())])?;
             let clusters: Vec<Cluster> = connection.open()?.get(&route).await?;
             output.show(&clusters, || table(&clusters, Timestamp::now()))
         }
@@ -93,15 +76,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             output.show(&detail, || detail::text(&detail, Timestamp::now()))
         }
         Command::Import(arguments) => import::run(arguments).await,
-        Command::Label { one, changes, yes } => {
-            let mut patch = ClusterPatch { remove_apps: yes, ..ClusterPatch::default() };
-            for (key, value) in changes {
-                if patch.labels.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
-                    return Err(Usage(format!("the label {} is changed twice; keep one", text::line(&key))).into());
-                }
-            }
-            change(one, patch).await
-        }
+        Command::Label(arguments) => label::run(arguments).await,
         Command::Set(arguments) => set::run(arguments).await,
         Command::Remove { name, connection } => {
             connection.open()?.delete(&route(&name)).await?;
@@ -111,34 +86,9 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-async fn change(one: One, patch: ClusterPatch) -> anyhow::Result<()> {
-    let patched: Cluster = one.connection.open()?.call(Method::PATCH, &route(&one.name), &patch).await?;
-    one.output.show(&patched, || table(std::slice::from_ref(&patched), Timestamp::now()))?;
-    for app in &patched.untargeted_apps {
-        let outcome = if patch.remove_apps {
-            "is being removed from it".to_owned()
-        } else {
-            "stays there as untargeted; to remove it, add --yes to its next `app apply`".to_owned()
-        };
-        output::note(format_args!("the app {app} no longer targets {}, and {outcome}", one.name));
-    }
-    Ok(())
-}
-
 fn maintenance(cluster: &Cluster) -> Option<String> {
     let Maintenance { until, reason } = cluster.maintenance.as_ref()?;
     Some(format!("until {until}{}", reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default()))
-}
-
-fn state(cluster: &Cluster) -> String {
-    match cluster.health {
-        Health::ApiDown => "api down",
-        Health::CutOff => "cut off",
-        _ if cluster.inventory_error.is_some() => "degraded",
-        _ if cluster.online => "online",
-        _ => "offline",
-    }
-    .to_owned()
 }
 
 /// What an operator should know beyond the state.
@@ -176,7 +126,7 @@ pub fn table(clusters: &[Cluster], now: Timestamp) -> Table<11> {
         let notes = [remark(cluster, now), cluster.upgrade.as_ref().map(versions::upgrade).unwrap_or_default()];
         table.row([
             cluster.name.to_string(),
-            state(cluster),
+            cluster.state().to_owned(),
             output::span(now.since(cluster.since)),
             cluster.parent.clone().unwrap_or_default(),
             role(cluster),

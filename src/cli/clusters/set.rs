@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use http::Method;
 
-use super::{route, table};
+use super::{label, table};
 use crate::{
     api::types::{self, Cluster, ClusterPatch, MAINTENANCE, NewSettings, SETTINGS, TIME_ZONE, Timestamp},
     cli::{
@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(conflicts_with_all = ["clusters", "labels", "all"])]
     name: Option<ClusterName>,
     /// Whether other sites may fail over to it, and then depend on it
-    #[arg(long, value_name = "BOOL", group = "changes", conflicts_with_all = ["clusters", "labels", "all"])]
+    #[arg(long, value_name = "BOOL", group = "changes")]
     #[arg(action = clap::ArgAction::Set, value_parser = values::boolean)]
     relay: Option<bool>,
     /// Move it, with all below it, to this cluster or address. It stays where it is if that gives no path to the root
@@ -96,11 +96,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         (None, None) => return Err(Usage("no cluster is named; give NAME, -c LIST, -l LABELS or --all".into()).into()),
     };
     let client = connection.open()?;
-    if let (Some(name), Some(_)) = (&name, relay) {
-        let patch = ClusterPatch { relay, ..ClusterPatch::default() };
-        let cluster: Cluster = client.call(Method::PATCH, &route(name), &patch).await?;
+    if relay.is_some() {
+        let clusters =
+            label::patch(&client, name.as_ref(), &targets, ClusterPatch { relay, ..ClusterPatch::default() }).await?;
         if settings.is_empty() {
-            return output.show(&cluster, || table(std::slice::from_ref(&cluster), Timestamp::now()));
+            return label::show(&output, name.is_some(), &clusters, || table(&clusters, Timestamp::now()));
         }
     }
     let reply = client.call(Method::POST, SETTINGS, &NewSettings { targets, settings, reason }).await;
@@ -119,8 +119,5 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         let maintenance = super::maintenance(cluster).unwrap_or_default();
         shown.row([cluster.name.to_string(), super::settings(cluster), maintenance]);
     }
-    match (name, &clusters[..]) {
-        (Some(_), [cluster]) => output.show(cluster, || shown),
-        _ => output.show(&clusters, || shown),
-    }
+    label::show(&output, name.is_some(), &clusters, || shown)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{detail, remark, role, round_trip, state};
+use super::{detail, remark, role, round_trip};
 use crate::{
     api::types::{CLUSTERS, Cluster, Timestamp},
     cli::{
@@ -99,7 +99,7 @@ pub fn table(clusters: &[Cluster], now: Timestamp) -> Table<6> {
         ];
         table.row([
             format!("{branch}{}", cluster.name),
-            if explained { "cut off".to_owned() } else { state(cluster) },
+            if explained { "cut off".to_owned() } else { cluster.state().to_owned() },
             output::span(now.since(cluster.since)),
             round_trip(cluster),
             role(cluster),

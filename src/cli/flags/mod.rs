@@ -4,6 +4,7 @@ mod actions;
 mod klog;
 mod layers;
 mod resolve;
+mod sign_on;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -61,6 +61,8 @@ pub fn settings(layers: &Layers) -> Result<Settings, Usage> {
         api_listen: layers.value(API_LISTEN, str::parse)?,
         api_advertise: layers.optional(API_ADVERTISE, |text| dialable(text.parse::<Address>()))?,
         api_names: layers.list(API_NAME, host_name)?,
+        api_cert: if is_root { super::sign_on::api_cert(layers)? } else { None },
+        oidc: if is_root { super::sign_on::oidc(layers)? } else { None },
         cert_ttl: layers.value(CERT_TTL, values::duration)?,
         store: layers.optional(STORE, choice)?.unwrap_or(store),
         leader_election,

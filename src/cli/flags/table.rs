@@ -28,7 +28,7 @@ impl Setting {
     }
 
     pub fn is_for_roots(&self) -> bool {
-        self.heading == ROOT
+        self.heading == ROOT || self.heading == SIGN_ON
     }
 
     const fn short(self, short: char) -> Self {
@@ -56,6 +56,7 @@ const REPORTS: &str = "Inventory";
 const CONTENT: &str = "Content and images";
 const UPGRADES: &str = "Upgrades";
 const ROOT: &str = "Roots only";
+const SIGN_ON: &str = "Single sign-on, at roots";
 const PROCESS: &str = "Process";
 
 /// Defines a constant for each setting, so that the compiler checks every use, and `SETTINGS`, which lists them all.
@@ -97,6 +98,8 @@ settings! {
     API_LISTEN = setting(ROOT, "api-listen", "ADDR", "Where the operator API listens, over TLS").default("127.0.0.1:8289");
     API_ADVERTISE = setting(ROOT, "api-advertise", "ADDR", "Where operators can dial this process [default: worked out from the listener]");
     API_NAME = setting(ROOT, "api-name", "NAME", "A further DNS name or IP address for the API's certificate; repeatable").shape(Shape::Many);
+    API_CERT = setting(ROOT, "api-cert", "FILE", "A certificate chain that browsers trust, shown for the names in it; read again when it changes");
+    API_KEY = setting(ROOT, "api-key", "FILE", "The private key of --api-cert");
     CONTROLLER_LISTEN = setting(ROOT, "controller-listen", "ADDR", "Serve OTE-Stack's controller manager there; whoever connects commands the fleet");
     CERT_TTL = setting(ROOT, "cert-ttl", "DURATION", "How long a site's certificate lasts; it is renewed at half of that").default("90d");
     STORE = setting(ROOT, "store", "embedded|kubernetes", "Where the fleet's state is kept [default: embedded; kubernetes with -e]");
@@ -106,6 +109,18 @@ settings! {
     LEADER_ELECT_LEASE_DURATION = setting(ROOT, "leader-elect-lease-duration", "DURATION", "How long followers wait for a silent leader").default("15s");
     LEADER_ELECT_RENEW_DEADLINE = setting(ROOT, "leader-elect-renew-deadline", "DURATION", "How long a leader tries to renew before it steps down").default("10s");
     LEADER_ELECT_RETRY_PERIOD = setting(ROOT, "leader-elect-retry-period", "DURATION", "The pause between tries to take or renew the lock").default("2s");
+
+    OIDC_ISSUER = setting(SIGN_ON, "oidc-issuer", "URL", "The OpenID provider that people sign in with");
+    OIDC_CLIENT_ID = setting(SIGN_ON, "oidc-client-id", "ID", "The fleet's client there, which is also the audience of every token");
+    OIDC_CLIENT_SECRET = setting(SIGN_ON, "oidc-client-secret", "SECRET", "That client's secret, unless it is a public client");
+    OIDC_CLIENT_SECRET_FILE = setting(SIGN_ON, "oidc-client-secret-file", "FILE", "A file that holds the secret");
+    OIDC_CA_FILE = setting(SIGN_ON, "oidc-ca-file", "FILE", "CAs to trust for the provider, beside the system's");
+    OIDC_USERNAME_CLAIM = setting(SIGN_ON, "oidc-username-claim", "CLAIM", "The claim that names a person; a token without it is named by its subject").default("email");
+    OIDC_GROUPS_CLAIM = setting(SIGN_ON, "oidc-groups-claim", "CLAIM", "The claim that lists a person's groups; dots lead into an object").default("groups");
+    OIDC_SCOPE = setting(SIGN_ON, "oidc-scope", "SCOPES", "What to ask for beside openid [default: those of email, profile, groups and offline_access that the provider has]").shape(Shape::Many);
+    OIDC_PARAM = setting(SIGN_ON, "oidc-param", "KEY=VALUE", "A further parameter of the browser's request to the provider; repeatable").shape(Shape::Many);
+    OIDC_TTL = setting(SIGN_ON, "oidc-ttl", "DURATION", "How long credentials last before the provider must vouch for the person again").default("10m");
+    OIDC_CI_ISSUER = setting(SIGN_ON, "oidc-ci-issuer", "URL", "Also take the ID tokens that this issuer gives to CI jobs");
 
     CONFIG = setting(PROCESS, "config", "FILE", "A TOML file with these flags as its keys");
     DATA_DIR = setting(PROCESS, "data-dir", "DIR", "Where keys and state are kept [default: /var/lib/clustercontroller for the root user, else ~/.local/state/clustercontroller]");

@@ -119,7 +119,7 @@ pub fn fields(kind: Resource) -> Vec<&'static str> {
             "ready schedulable conditions roles addresses kubeletVersion runtimeVersion kernelVersion osImage architecture \
              capacity allocatable"
         }
-        Resource::Pods => "phase ready readyContainers containers restarts node reason images deployment",
+        Resource::Pods => "phase ready readyContainers containers restarts node reason images deployment digests",
         Resource::Services => "type clusterIp ports readyEndpoints",
         Resource::Deployments => {
             "replicas readyReplicas updatedReplicas availableReplicas images rollout oldReplicas podProblems"

@@ -1,13 +1,18 @@
-//! `get`: the inventory, as a table, JSON or CSV. What is stale or missing is said on standard error, and is no
-//! failure.
+//! `get`: the inventory and events, as a table, JSON or CSV. What is stale or missing in the inventory is said on
+//! standard error, and is no failure.
 
 mod cells;
+mod events;
+mod images;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+};
 
 use super::{client::Connection, output, targets::Targets, values};
 use crate::{
-    api::types::{Coverage, INVENTORY, InventoryNote, Listing, Row, Timestamp},
+    api::types::{Coverage, EVENTS, INVENTORY, InventoryNote, Listing, Row, Timestamp},
     message::inventory::{Facts, Resource},
     text,
 };
@@ -19,13 +24,34 @@ enum Format {
     Csv,
 }
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Inventory(Resource),
+    Images,
+    Events,
+}
+
+fn kind(name: &str) -> Result<Kind, &'static str> {
+    match name {
+        "images" | "image" => Ok(Kind::Images),
+        "events" | "event" | "ev" => Ok(Kind::Events),
+        _ => name.parse().map(Kind::Inventory).map_err(|_| {
+            "it is not in the inventory; use nodes, pods, services or deployments, images or events, and `clustercontroller kubectl` for any other"
+        }),
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// nodes, pods, services or deployments
-    kind: Resource,
+    /// nodes, pods, services or deployments; the images that run; or the sites' recent warning events
+    #[arg(value_parser = kind)]
+    kind: Kind,
     /// Only this namespace
     #[arg(short, long, value_parser = values::namespace)]
     namespace: Option<String>,
+    /// Every namespace, as without -n
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
     /// Only what has a problem
     #[arg(long)]
     unhealthy: bool,
@@ -38,22 +64,31 @@ pub struct Arguments {
     connection: Connection,
 }
 
-pub async fn run(
-    Arguments { kind, namespace, unhealthy, output, targets, connection }: Arguments,
-) -> anyhow::Result<()> {
+pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { kind, namespace, unhealthy, output, targets, connection, .. } = arguments;
     let filters = [("namespace", namespace.as_deref()), ("unhealthy", unhealthy.then_some("true"))];
-    let route = targets.narrowing(&format!("{INVENTORY}/{kind}"), &filters)?;
-    let Listing { notes, rows, .. } = connection.open()?.get(&route).await?;
+    let (client, inventory) =
+        (connection.open()?, |kind: &str| targets.narrowing(&format!("{INVENTORY}/{kind}"), &filters));
+    match kind {
+        // Each of them is a warning, so --unhealthy narrows nothing.
+        Kind::Events => return events::run(&client, &targets.narrowing(EVENTS, &filters[..1])?, output).await,
+        Kind::Images => images::show(client.get(&inventory("images")?).await?, output)?,
+        Kind::Inventory(kind) => show(kind, client.get(&inventory(kind.name())?).await?, unhealthy, output)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(kind: Resource, Listing { notes, rows, .. }: Listing, unhealthy: bool, output: Format) -> anyhow::Result<()> {
     let now = Timestamp::now();
     match output {
         Format::Json => output::print_json(&rows)?,
-        Format::Csv => output::print_bytes(&csv(kind, &rows)?)?,
+        Format::Csv => output::print_bytes(&csv(&cells::fields(kind), &rows)?)?,
         Format::Text if rows.is_empty() => {
             output::note(format_args!("no {}{kind} found", if unhealthy { "unhealthy " } else { "" }));
         }
         Format::Text => output::print(cells::table(kind, &rows, now))?,
     }
-    remarks(kind, &notes, now).into_iter().for_each(output::note);
+    remarks(kind.name(), &notes, now).into_iter().for_each(output::note);
     let is_blind = |row: &&Row| matches!(&row.facts, Facts::Deployment(it) if it.rollout.is_none());
     let blind = Vec::from_iter(BTreeSet::from_iter(rows.iter().filter(is_blind).map(|row| &row.cluster)));
     if !blind.is_empty() {
@@ -65,11 +100,11 @@ pub async fn run(
     Ok(())
 }
 
-fn csv(kind: Resource, rows: &[Row]) -> anyhow::Result<Vec<u8>> {
+/// With these fields of each row's JSON.
+fn csv(fields: &[&str], rows: &[impl serde::Serialize]) -> anyhow::Result<Vec<u8>> {
     // Every cell is quoted, or a spreadsheet that splits at semicolons would find a formula inside one.
     let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
-    let fields = cells::fields(kind);
-    writer.write_record(&fields)?;
+    writer.write_record(fields)?;
     for row in rows {
         let row = serde_json::to_value(row)?;
         writer.write_record(fields.iter().map(|field| cells::inert(&cells::flat(&row[field]))))?;
@@ -78,7 +113,7 @@ fn csv(kind: Resource, rows: &[Row]) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Clusters with the same remark share one line.
-fn remarks(kind: Resource, notes: &[InventoryNote], now: Timestamp) -> Vec<String> {
+fn remarks(kind: &str, notes: &[InventoryNote], now: Timestamp) -> Vec<String> {
     let mut groups = BTreeMap::<_, (Vec<_>, Option<Timestamp>)>::new();
     for InventoryNote { cluster, tally } in notes {
         let what = match tally.state {
@@ -128,7 +163,7 @@ mod tests {
             ("a;\"=1", "a;'\"=1"),
         ] {
             let rows = [row(name, Facts::Pod(PodFacts::default()))];
-            let written = csv(Resource::Pods, &rows).unwrap();
+            let written = csv(&cells::fields(Resource::Pods), &rows).unwrap();
             let records: Vec<_> = csv::Reader::from_reader(&written[..]).into_records().map(Result::unwrap).collect();
             assert_eq!((records.len(), &records[0][2]), (1, cell));
             let shown = cells::table(Resource::Pods, &rows, Timestamp::default());

@@ -1,4 +1,4 @@
-//! `forward`: carries each connection to a local port to a service at a site.
+//! `forward`: carries each connection to a local port, or standard input and output, to a service at a site.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -34,19 +34,23 @@ pub struct Arguments {
     /// A NAME that the site exposes, or svc/NAMESPACE/NAME:PORT
     target: Target,
     /// Where to listen, such as 127.0.0.1:2222; port 0 picks one. Whoever can connect acts as you
-    #[arg(long, value_name = "ADDR")]
-    listen: ListenAddress,
+    #[arg(long, value_name = "ADDR", required_unless_present = "stdio")]
+    listen: Option<ListenAddress>,
+    /// Carry one connection over standard input and output, as ssh's ProxyCommand
+    #[arg(long, conflicts_with = "listen")]
+    stdio: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Arguments { cluster, target, listen, output, connection }: Arguments) -> anyhow::Result<()> {
+pub async fn run(Arguments { cluster, target, listen, output, connection, .. }: Arguments) -> anyhow::Result<()> {
     raise_file_limit();
     let client = connection.open()?;
     let route = format!("{}/forward", client::below(CLUSTERS, cluster.as_str()));
     let route = client::with_query(&route, &[("target", Some(&target.to_string()))]);
+    let Some(listen) = listen else { return carry_stdio(Arc::new(Roots::new(client)), route, cluster).await };
     let cannot_listen = |error| anyhow::anyhow!("cannot listen on {listen}: {error}; choose another --listen");
     let listener = listen.bind().map_err(cannot_listen)?;
     if let Err(error) = client.fetch(Method::GET, &route, None).await {
@@ -84,6 +88,30 @@ pub async fn run(Arguments { cluster, target, listen, output, connection }: Argu
     stopping.cancel();
     uplink.close().await;
     Ok(())
+}
+
+async fn carry_stdio(roots: Arc<Roots>, route: String, cluster: ClusterName) -> anyhow::Result<()> {
+    let (uplink, mut signals) = (Uplink::new(roots.clone(), route, cluster), StopSignals::catch()?);
+    let carried = async {
+        let pipe = uplink.open().await.map_err(anyhow::Error::msg)?;
+        let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
+        let outward = async {
+            uplink::connected(&pipe).await?;
+            splice::out_of_pipe(&pipe, &mut output).await?;
+            // The reader sees the end only once the descriptor is closed, and may still have more to send.
+            let null = std::fs::File::create("/dev/null").map_err(splice::broken)?;
+            rustix::stdio::dup2_stdout(null).map_err(|error| splice::broken(error.into()))
+        };
+        anyhow::Ok(splice::both_ways(&pipe, splice::into_pipe(&mut input, &pipe), outward).await?)
+    };
+    let carried = tokio::select! {
+        carried = carried => carried,
+        _ = signals.next() => Ok(()),
+        // It also keeps a login renewed.
+        () = roots.keep_refreshing() => Ok(()),
+    };
+    uplink.close().await;
+    carried
 }
 
 async fn serve(uplink: Arc<Uplink>, tcp: TcpStream, peer: SocketAddr, stopping: CancellationToken) {

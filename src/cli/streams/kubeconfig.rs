@@ -1,6 +1,8 @@
 //! `kubeconfig`: the caller's own credentials, with a context for each cluster behind the gateway.
 
-use anyhow::{Context, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
@@ -10,7 +12,7 @@ use crate::{
         types::{Cluster, FLEET, FleetInfo},
     },
     cli::{
-        client::{Client, Connection, Credentials},
+        client::{CREDENTIAL_COMMAND, Client, Connection, Credentials},
         output::{self, Output},
         targets::Targets,
     },
@@ -20,6 +22,8 @@ use crate::{
 };
 
 const USER: &str = "clustercontroller";
+/// Every kubectl has this version of the exec plugins' protocol, and only those since 1.22 have v1.
+const EXEC_API_VERSION: &str = "client.authentication.k8s.io/v1beta1";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -63,6 +67,10 @@ impl Contexts {
         let clusters: Vec<Cluster> = client.get(listing).await?;
         let names = Vec::from_iter(clusters.into_iter().map(|row| row.name).filter(|it| with_root || !it.is_root()));
         ensure!(!names.is_empty(), "there is no cluster to write a context for; join a site first");
+        Self::of(client, names, no_prefix).await
+    }
+
+    pub async fn of(client: &Client, names: Vec<ClusterName>, no_prefix: bool) -> anyhow::Result<Self> {
         let FleetInfo { ca_certificate, version, .. } = client.get(FLEET).await?;
         // Contexts without a prefix came in the same release as `ca_certificate`.
         ensure!(
@@ -71,6 +79,10 @@ impl Contexts {
              --no-prefix"
         );
         Ok(Self { names, authority: ca_certificate, no_prefix })
+    }
+
+    pub fn only(&self, name: &ClusterName) -> Self {
+        Self { names: vec![name.clone()], authority: self.authority.clone(), no_prefix: self.no_prefix }
     }
 
     pub fn yaml(&self, credentials: &Credentials) -> anyhow::Result<String> {
@@ -84,8 +96,7 @@ impl Contexts {
     }
 
     fn kubeconfig(&self, credentials: &Credentials) -> anyhow::Result<Value> {
-        let Credentials { path, server, authorities, certificate, key } = credentials;
-        let key = sec1_pem(key).with_context(|| format!("cannot use the key in {}", path.display()))?;
+        let Credentials { server, authorities, .. } = credentials;
         let authority = BASE64_STANDARD.encode(self.authority.as_ref().map_or(&authorities[..], String::as_bytes));
         let cluster = |name| {
             let (server, server_name) = match self.no_prefix {
@@ -106,12 +117,38 @@ impl Contexts {
             "current-context": if let [only] = &self.names[..] { only.as_str() } else { "" },
             "clusters": self.names.iter().map(cluster).collect::<Vec<_>>(),
             "contexts": self.names.iter().map(context).collect::<Vec<_>>(),
-            "users": [{"name": USER, "user": {
-                "client-certificate-data": BASE64_STANDARD.encode(certificate),
-                "client-key-data": BASE64_STANDARD.encode(key),
-            }}],
+            "users": [{"name": USER, "user": user(credentials)?}],
         }))
     }
+}
+
+fn user(Credentials { path, certificate, key, login, .. }: &Credentials) -> anyhow::Result<Value> {
+    if login.is_some() {
+        let text = |path: PathBuf| {
+            path.into_os_string().into_string().map_err(|it| anyhow!("{} is not UTF-8; rename it", it.display()))
+        };
+        let (program, path) = (text(std::env::current_exe()?)?, text(std::path::absolute(path)?)?);
+        let args = [&CREDENTIAL_COMMAND[..], &[&path]].concat();
+        return Ok(json!({"exec": {"apiVersion": EXEC_API_VERSION, "command": program, "args": args}}));
+    }
+    let key = sec1_pem(key).with_context(|| format!("cannot use the key in {}", path.display()))?;
+    Ok(
+        json!({"client-certificate-data": BASE64_STANDARD.encode(certificate), "client-key-data": BASE64_STANDARD.encode(key)}),
+    )
+}
+
+/// `credential`: what kubectl runs for a login's current certificate.
+pub async fn print_credential(connection: Connection) -> anyhow::Result<()> {
+    let client = connection.open()?;
+    let Credentials { path, server, .. } = client.credentials();
+    let not_login = || format!("{} is no login; run `clustercontroller login ROOT`", path.display());
+    let login = client.current_login(server).await?.with_context(not_login)?;
+    let status = json!({
+        "expirationTimestamp": login.renew_at().to_string(),
+        "clientCertificateData": login.renewal.certificate,
+        "clientKeyData": sec1_pem(login.key.as_bytes())?,
+    });
+    output::print_json(&json!({"apiVersion": EXEC_API_VERSION, "kind": "ExecCredential", "status": status}))
 }
 
 /// Quotes every string, since kubectl reads YAML 1.1, where a cluster named `no`, `010` or `1_0` would not be one.

@@ -34,7 +34,7 @@ fn is_leaderless(error: &anyhow::Error) -> bool {
 }
 
 fn get(path: &str) -> anyhow::Result<Request<Bytes>> {
-    Ok(Request::get(path).body(Bytes::new())?)
+    client::request(http::Method::GET, path, None)
 }
 
 impl Roots {

@@ -13,7 +13,7 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
-use super::{Context, Settings, StoreKind, advertised};
+use super::{Context, Settings, StoreKind, Usage, advertised};
 use crate::{
     api,
     cluster::{self, TunnelServer},
@@ -73,6 +73,7 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
     let _managers = controller.map(|listener| ote::serve_managers(listener, leadership.subscribe())).transpose()?;
 
     let api_names = [&settings.api_names[..], &[api_advertise.host().to_owned()]].concat();
+    let api_cert = settings.api_cert.clone().map(api::PublicCertificate::follow).transpose().map_err(Usage)?;
     let root = {
         let registry = &mut *registry.lock();
         let (link_budgets, ote_budgets) = (tunnel::Budgets::default(), ote::Budgets::new());
@@ -94,7 +95,7 @@ pub async fn run(context: Context, api: TcpListener, controller: Option<TcpListe
             link_budgets,
             ote_budgets,
             leadership,
-            api: api::Server::start(api, keys.clone(), api_names, api::Metrics::register(registry)),
+            api: api::Server::start(api, keys.clone(), api_names, api_cert, api::Metrics::register(registry)),
             fleet_metrics: fleet::Metrics::register(registry),
             cluster_metrics: cluster::Metrics::register(registry),
             settings,

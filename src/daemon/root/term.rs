@@ -94,6 +94,7 @@ impl Root {
             link_budgets: self.link_budgets.clone(),
             leads: Arc::new(move || lease_guard.holds()),
             metrics: self.fleet_metrics.clone(),
+            oidc: self.settings.oidc.clone(),
         };
         Ok((Fleet::start(config, upper).await?, lower))
     }

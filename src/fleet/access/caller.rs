@@ -1,33 +1,51 @@
-//! Who is calling, and what their role lets them send to a cluster.
-//!
-//! The site's RBAC has the last word on its Kubernetes API. A viewer is held back here as well, so that a site which
-//! binds the group too widely still gives a viewer no writes, Secrets or shells.
+//! Who is calling, which clusters they see, and what their role lets them send there.
 
-use std::sync::Arc;
+use std::{str::FromStr, sync::Arc};
 
-use percent_encoding::percent_decode_str;
-
+use super::{types::Role, viewer};
 use crate::{
     admission::Owner,
-    fleet::{Refusal, Refused, types::Role},
+    fleet::{Refusal, Refused},
     message::payload::{Impersonation, Request},
     selector::{LabelSelector, Labels},
 };
 
 /// The user of `admin.kubeconfig`, who has no record.
 pub(in crate::fleet) const ADMIN: &str = "admin";
-/// Where `kubectl auth whoami` and `auth can-i` post their questions. Nothing is stored.
-const SELF_REVIEWS: [&str; 3] = [
-    "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-    "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
-];
 
-#[derive(Clone, Debug)]
+/// The clusters that match any of some label selectors: a user's one, or those of a person's groups.
+#[derive(Debug, PartialEq)]
+pub(in crate::fleet) struct Scope(Vec<LabelSelector>);
+
+impl Scope {
+    pub const SEPARATOR: &str = "; ";
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().any(|selector| selector.matches(labels))
+    }
+}
+
+impl FromStr for Scope {
+    type Err = <LabelSelector as FromStr>::Err;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split(Self::SEPARATOR).map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Caller {
     pub name: String,
+    /// The highest that they have at any cluster. [`Caller::at`] gives the one at a cluster.
     pub role: Role,
-    pub(in crate::fleet) scope: Option<Arc<LabelSelector>>,
+    /// What they see. `None` is everything.
+    pub(super) scope: Option<Arc<Scope>>,
+    /// For an operator who is also in a group of viewers: where they are an operator.
+    pub(super) role_scope: Option<Arc<Scope>>,
+    /// Whether this call needs their role, and so reaches no further than `role_scope`.
+    pub(super) needs_role: bool,
+    /// The exposed services that a viewer may GET.
+    pub(super) allowed: Arc<[String]>,
 }
 
 /// What a stream is for.
@@ -37,21 +55,59 @@ pub enum StreamPurpose<'a> {
     Forward,
 }
 
+fn within(scope: &Option<Arc<Scope>>, labels: &Labels) -> bool {
+    scope.as_ref().is_none_or(|scope| scope.matches(labels))
+}
+
 impl Caller {
+    /// With that role at every cluster.
+    pub(in crate::fleet) fn new(name: &str, role: Role) -> Self {
+        Self { name: name.to_owned(), role, scope: None, role_scope: None, needs_role: false, allowed: Arc::default() }
+    }
+
     pub fn admin() -> Self {
-        Self { name: ADMIN.to_owned(), role: Role::Admin, scope: None }
+        Self::new(ADMIN, Role::Admin)
+    }
+
+    /// The caller of a route that needs no credentials, who sees no cluster.
+    pub fn anonymous() -> Self {
+        Self { scope: Some(Arc::new(Scope(Vec::new()))), ..Self::new("(anonymous)", Role::Viewer) }
     }
 
     pub fn owner(&self) -> Owner {
         if self.role == Role::Admin { Owner::admin(&self.name) } else { Owner::user(&self.name) }
     }
 
-    pub(in crate::fleet) fn sees_all(&self) -> bool {
-        self.scope.is_none()
+    /// The same caller, kept to the clusters at which they have at least `role`.
+    pub fn needing(self, role: Role) -> Self {
+        Self { needs_role: role > Role::Viewer, ..self }
     }
 
+    fn reach(&self) -> &Option<Arc<Scope>> {
+        if self.needs_role && self.role_scope.is_some() { &self.role_scope } else { &self.scope }
+    }
+
+    pub(in crate::fleet) fn sees_all(&self) -> bool {
+        self.reach().is_none()
+    }
+
+    /// Whether this call may reach a cluster with these labels.
     pub(in crate::fleet) fn covers(&self, labels: &Labels) -> bool {
-        self.scope.as_ref().is_none_or(|scope| scope.matches(labels))
+        within(self.reach(), labels)
+    }
+
+    /// `None` at a cluster that they do not see.
+    pub(in crate::fleet) fn role_at(&self, labels: &Labels) -> Option<Role> {
+        within(&self.scope, labels).then(|| if within(&self.role_scope, labels) { self.role } else { Role::Viewer })
+    }
+
+    pub(in crate::fleet) fn has_one_role(&self) -> bool {
+        self.role_scope.is_none()
+    }
+
+    /// The same caller, with the role that they have at a cluster with these labels.
+    pub(in crate::fleet) fn at(&self, labels: &Labels) -> Self {
+        Self { role: if within(&self.role_scope, labels) { self.role } else { Role::Viewer }, ..self.clone() }
     }
 
     /// Who the caller is at a site's Kubernetes API. An admin acts with the site's own credentials.
@@ -78,8 +134,8 @@ impl Caller {
         }
     }
 
-    /// Checks that the caller may send the request, and sets whom it acts as.
-    pub fn authorise(&self, request: &mut Request) -> Result<(), Refusal> {
+    /// Checks that the caller may send the request, and sets whom it acts as. Gives the least role that may.
+    pub fn authorise(&self, request: &mut Request) -> Result<Role, Refusal> {
         let asked = self.asks_to_be(request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())))?;
         if asked.is_some() && request.destination != "api" {
             return Err(Refusal::invalid(
@@ -87,107 +143,32 @@ impl Caller {
             ));
         }
         request.user = asked.or_else(|| self.impersonation());
-        match request.destination.as_str() {
-            "status" => Ok(()),
-            "api" => {
-                let upgrade = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("upgrade"));
-                self.permit_access(StreamPurpose::Api { method: &request.method, uri: &request.uri, upgrade })
+        let upgrade = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("upgrade"));
+        self.unless_viewer(match request.destination.as_str() {
+            "status" => None,
+            "api" => viewer::forbidden(&request.method, &request.uri, upgrade),
+            _ if self.allowed.contains(&request.destination) => {
+                (request.method != "GET" || upgrade).then_some("do more than GET at an exposed service")
             }
-            // Nothing says that a GET is harmless at an exposed service, and no RBAC stands behind it.
-            _ => self.unless_viewer(Some("use destinations other than api and status")),
-        }
-    }
-
-    pub(in crate::fleet) fn permit_access(&self, access: StreamPurpose<'_>) -> Result<(), Refusal> {
-        self.unless_viewer(match access {
-            StreamPurpose::Forward => Some("forward ports"),
-            StreamPurpose::Api { upgrade: true, .. } => Some("open exec, attach or port-forward sessions"),
-            StreamPurpose::Api { method: "GET" | "HEAD", uri, .. } => forbidden_read(uri),
-            StreamPurpose::Api { method: "POST", uri, .. }
-                if SELF_REVIEWS.iter().any(|it| uri.split('?').next() == Some(it)) =>
-            {
-                None
-            }
-            StreamPurpose::Api { .. } => Some("change anything"),
+            // Only an admin can say that a GET is harmless at an exposed service, as no RBAC stands behind it.
+            _ => Some("use destinations other than api, status and those of `user set --allow`"),
         })
     }
 
-    fn unless_viewer(&self, forbidden: Option<&str>) -> Result<(), Refusal> {
-        let Some(forbidden) = forbidden.filter(|_| self.role == Role::Viewer) else { return Ok(()) };
+    pub(in crate::fleet) fn permit_access(&self, access: StreamPurpose<'_>) -> Result<Role, Refusal> {
+        self.unless_viewer(match access {
+            StreamPurpose::Forward => Some("forward ports"),
+            StreamPurpose::Api { method, uri, upgrade } => viewer::forbidden(method, uri, upgrade),
+        })
+    }
+
+    fn unless_viewer(&self, forbidden: Option<&str>) -> Result<Role, Refusal> {
         let name = &self.name;
-        Err(Refused::Forbidden
-            .because(format!("{name} is a viewer, and may not {forbidden}; ask an admin for the operator role")))
-    }
-}
-
-/// What a GET of `uri` would do that a viewer may not. Reads the path as the API server does, after decoding it.
-fn forbidden_read(uri: &str) -> Option<&'static str> {
-    let path = percent_decode_str(uri.split(['?', '#']).next().unwrap_or_default()).decode_utf8_lossy();
-    // To the API server a backslash is part of a name, but a proxy in front of it may turn it into a slash.
-    forbidden_path(&path).or_else(|| forbidden_path(&path.replace('\\', "/")))
-}
-
-fn forbidden_path(path: &str) -> Option<&'static str> {
-    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-    if segments.iter().any(|segment| matches!(*segment, "." | "..")) {
-        return Some("use a path with . or .. in it");
-    }
-    let (is_core, rest) = match &segments[..] {
-        ["api", _, rest @ ..] => (true, rest),
-        ["apis", _, _, rest @ ..] => (false, rest),
-        ["logs" | "debug", ..] => return Some("read the API server's own logs or profiles"),
-        _ => return None,
-    };
-    let rest = rest.strip_prefix(&["watch"]).unwrap_or(rest);
-    let resource = match rest {
-        ["namespaces", _, resource @ ..] => resource,
-        resource => resource,
-    };
-    match resource {
-        ["secrets", ..] if is_core => Some("read Secrets"),
-        ["proxy", ..] | [_, _, "exec" | "attach" | "portforward" | "proxy", ..] => {
-            Some("open exec, attach, port-forward or proxy sessions")
-        }
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_viewer_reads_no_secret_however_the_path_is_written() {
-        for uri in [
-            "/api/v1/secrets",
-            "api/v1/secrets/",
-            "/api/v1/namespaces/a/secrets?watch=1",
-            "/api/v1/namespaces/a/secrets/b",
-            "/api/v1/watch/namespaces/a/secrets",
-            "/api/v1/watch/secrets",
-            "/api/v1/namespaces/a/%73ecrets",
-            "/api/v1/namespaces/a%2fsecrets",
-            "/api/v1/namespaces/a%5csecrets",
-            "/api/v1/namespaces/a%5cb/secrets",
-            "//api//v1//secrets",
-            "/api/v1/namespaces/a/pods/../secrets",
-            "/version/%2e%2e/api/v1/secrets",
-            "/api/v1/namespaces/a/pods/b/exec?command=id",
-            "/api/v1/namespaces/a/services/b:80/proxy/admin",
-            "/api/v1/nodes/a/proxy/pods",
-            "/logs/",
-        ] {
-            assert!(forbidden_read(uri).is_some(), "{uri}");
-        }
-        for uri in [
-            "/version",
-            "/api/v1/namespaces/secrets",
-            "/api/v1/namespaces/secrets/pods/exec",
-            "/api/v1/namespaces/a/configmaps/secrets",
-            "/api/v1/namespaces/a/pods/b/log?container=secrets",
-            "/apis/apps/v1/namespaces/a/deployments/proxy",
-        ] {
-            assert_eq!(forbidden_read(uri), None, "{uri}");
+        match forbidden {
+            None => Ok(Role::Viewer),
+            Some(_) if self.role > Role::Viewer => Ok(Role::Operator),
+            Some(forbidden) => Err(Refused::Forbidden
+                .because(format!("{name} is a viewer, and may not {forbidden}; ask an admin for the operator role"))),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{state::Shared, view};
 use crate::{
     fleet::{
         Term,
-        rollouts::{Samples, encode_gauges},
+        metrics::{Samples, encode_gauges},
     },
     rollout::ClusterState,
 };
@@ -71,6 +71,6 @@ impl Collector for Gauges {
             ("app_clusters", "Each app's clusters in each state", clusters),
             ("app_cluster_trouble", "A cluster where an app needs attention", trouble),
         ];
-        encode_gauges(encoder, gauges)
+        encode_gauges(encoder, |name| Some((*shared.state.lock().sites.get(name)?.facts.labels).clone()), gauges)
     }
 }

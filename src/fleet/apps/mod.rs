@@ -22,7 +22,7 @@ pub(super) use self::{gauges::Gauges, library::Library, state::State};
 use super::{
     Access, Config, Dispatch, Registry, Writer,
     content::Origin,
-    rollouts,
+    rollouts::{self, Stop},
     settings::Settings,
     sync::Syncer,
     writer::{Changes, Persistent},
@@ -60,6 +60,15 @@ impl Apps {
         }
         apps.registry.term().spawn(rollouts::drive(apps.clone(), changes, apps.writer.clone()));
         apps
+    }
+
+    pub(super) fn stops(&self) -> Vec<Stop> {
+        let state = self.shared.state.lock();
+        let stops = state.apps.iter().filter_map(|(name, app)| {
+            let stop = Stop::of(app.rollout.head(), "app", app.rollout.placements().keys())?;
+            Some(Stop { app: Some(name.to_string()), ..stop })
+        });
+        stops.collect()
     }
 
     pub(super) fn library(&self) -> &Library {

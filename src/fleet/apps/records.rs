@@ -11,12 +11,13 @@ use super::types::{AppName, DriftMode, Vars};
 use crate::{
     fleet::{
         Caller, Refusal, Refused, Timestamp,
+        access::Scope,
         types::{Role, Targets},
     },
     manifest::{Placeholders, Values},
     message::{ClusterName, codec, content::Digest},
     rollout::{Cause, Head, Placement, Policy, RolloutState, Target},
-    selector::{LabelSelector, Labels, Selector},
+    selector::{Labels, Selector},
     services::apps::{Release, RevisionId, Uninstall},
     store::Record,
 };
@@ -101,7 +102,7 @@ pub struct Grant {
     pub targets: Targets,
     /// `targets` and `scope`, parsed. `None` reaches nothing.
     #[serde(skip)]
-    reach: Option<Arc<(Selector, Option<LabelSelector>)>>,
+    reach: Option<Arc<(Selector, Option<Scope>)>>,
     /// Why it goes to no further cluster.
     #[serde(skip)]
     pub lapse: Option<String>,
@@ -154,7 +155,7 @@ impl Grant {
     }
 
     pub fn caller(&self) -> Caller {
-        Caller { name: self.user.clone(), role: self.role, scope: None }
+        Caller::new(&self.user, self.role)
     }
 }
 

@@ -126,6 +126,7 @@ impl App {
     }
 
     pub fn is_seen_by(&self, caller: &Caller, sites: &Sites) -> bool {
+        let caller = &caller.clone().needing(Role::Viewer);
         !self.is_gone()
             && (caller.sees_all()
                 || self.current().grant.user == caller.name

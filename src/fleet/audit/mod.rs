@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use self::trail::{Page, Trail};
 use super::{
-    Refusal, Timestamp,
+    Refusal, Refused, Timestamp,
     types::{AuditEntry, AuditQuery},
     writer::{Changes, Persistent},
 };
@@ -34,7 +34,7 @@ pub struct AuditTrail {
 struct OpenEntry {
     trail: AuditTrail,
     entry: Mutex<AuditEntry>,
-    /// A look at the fleet's own lists, which counts only if it is refused.
+    /// A look at the fleet's own lists, or a step of a sign-in, which counts only if it is refused.
     is_routine: bool,
 }
 
@@ -53,6 +53,11 @@ impl Audit {
     /// Whatever follows a `?` is left out, as a query may hold a command line or a secret.
     pub fn detail(&self, detail: impl AsRef<str>) {
         self.0.entry.lock().detail = text::line(detail.as_ref().split('?').next().unwrap_or_default());
+    }
+
+    /// For a call without credentials, once it is known whose it is.
+    pub fn user(&self, name: &str) {
+        self.0.entry.lock().user = Some(text::line(name));
     }
 
     /// Adds to the detail whom an admin asked to act as.
@@ -98,11 +103,11 @@ impl Audit {
 
 impl OpenEntry {
     fn record(&self, entry: &mut AuditEntry, message: &str) {
-        if self.is_routine && entry.code.is_none_or(|code| code < 400) {
+        if self.is_routine && entry.code.is_none_or(|code| code < 400 || code == Refused::Pending.status()) {
             return;
         }
 
-        let is_stranger = entry.id == 0 && entry.code == Some(401);
+        let is_stranger = entry.id == 0 && (entry.code == Some(401) || entry.user.is_none());
         if is_stranger && !self.trail.strangers.lock().take("calls with bad credentials", Instant::now()) {
             return;
         }

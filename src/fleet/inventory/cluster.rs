@@ -82,6 +82,8 @@ pub struct ClusterInventory {
     pub api: ApiState,
     /// Outlasts `api`.
     pub version: Option<String>,
+    /// `None` until it has told this leader.
+    pub has_kubernetes: Option<bool>,
     /// Of the nodes that are ready, as OTE-Stack counts it.
     pub capacity: Quantities,
     pub allocatable: Quantities,
@@ -134,6 +136,8 @@ impl ClusterInventory {
             ApiState::Down(cause) => ApiState::Down(text::line(&cause)),
             ApiState::Unknown => ApiState::Unknown,
         };
+        let is_fed_by_shim = self.resources.iter().any(|held| held.source == Source::EdgeReports);
+        self.has_kubernetes = Some(is_fed_by_shim || parts.iter().all(|part| part.state != WatchState::NoKubernetes));
         let mut next = Next::Nothing;
         for (resource, Part { state, note, change }) in Resource::ALL.into_iter().zip(parts) {
             let ResourceRows { rows: held, source, .. } = &mut self.resources[resource as usize];

@@ -9,18 +9,19 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
+use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 
 use super::{
     Inventory, Shared,
     types::{Coverage, Health},
 };
 use crate::{
-    fleet::registry::Unsealed,
+    fleet::{
+        metrics::{Samples, encode_gauges},
+        registry::Unsealed,
+    },
     message::{ClusterName, Code, inventory::Resource},
 };
-
-type Samples<'a> = Vec<(Vec<(&'static str, &'a str)>, i64)>;
 
 /// Of the term that is under way, if any.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +34,7 @@ impl Gauges {
 }
 
 impl Collector for Gauges {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let Some(inventory) = self.0.lock().upgrade().filter(|it| it.registry.term().leads().is_ok()) else {
             return Ok(());
         };
@@ -47,13 +48,14 @@ impl Collector for Gauges {
         let (mut counts, mut rows) = ([0; Health::ALL.len()], [0; Resource::ALL.len()]);
         let [mut down, mut unhealthy, mut incomplete, mut unsealed]: [Samples; 4] = Default::default();
         for (name, offline, why_unsealed) in &clusters {
-            let (cluster, health) = (("cluster", name.as_str()), offline.unwrap_or_else(|| state.health(name)));
+            let health = offline.unwrap_or_else(|| state.health(name));
+            let sample = |labels: &[_], value| sample(&[&[("cluster", name.as_str())], labels].concat(), value);
             counts[health as usize] += 1;
             if !matches!(health, Health::Healthy | Health::Linked) {
-                down.push((vec![cluster, ("state", health.label())], 1));
+                down.push(sample(&[("state", health.label())], 1));
             }
             if let Some(why) = why_unsealed.filter(|why| *why != Unsealed::NeverAttached) {
-                unsealed.push((vec![cluster, ("reason", why.label())], 1));
+                unsealed.push(sample(&[("reason", why.label())], 1));
             }
             for (resource, held) in
                 Resource::ALL.into_iter().zip(state.get(name).into_iter().flat_map(|it| &it.resources))
@@ -62,11 +64,11 @@ impl Collector for Gauges {
                 rows[resource as usize] += i64::from(held.rows.len());
                 // One outage raises one alert, and not another for each stale row.
                 if held.is_live && held.rows.unhealthy() > 0 {
-                    unhealthy.push((vec![cluster, kind], held.rows.unhealthy().into()));
+                    unhealthy.push(sample(&[kind], held.rows.unhealthy().into()));
                 }
                 let is_whole = matches!(held.state, Coverage::Current | Coverage::Off | Coverage::Missing);
                 if !is_whole && matches!(health, Health::Healthy | Health::Linked) {
-                    incomplete.push((vec![cluster, kind, ("state", held.state.label())], 1));
+                    incomplete.push(sample(&[kind, ("state", held.state.label())], 1));
                 }
             }
         }
@@ -75,23 +77,23 @@ impl Collector for Gauges {
         }
         let held_bytes = state.bytes as i64;
         drop(state);
-        let mut counts = Health::ALL.map(|health| (vec![("state", health.label())], counts[health as usize])).to_vec();
-        counts.push((vec![("state", "maintenance")], in_maintenance.len() as i64));
-        let rows = Resource::ALL.map(|resource| (vec![("kind", resource.name())], rows[resource as usize]));
-        for (name, help, samples) in [
-            ("cluster_states", "Clusters in each state of health, with the root", &counts[..]),
-            ("cluster_down", "A cluster that is offline, cut off, or without its Kubernetes API", &down),
-            ("cluster_unsealed", "A cluster that relays could read and command", &unsealed),
-            ("inventory_rows", "Rows that the root holds", &rows),
-            ("inventory_unhealthy", "A cluster's unhealthy rows, unless they are stale", &unhealthy),
-            ("inventory_incomplete", "A kind that an online cluster does not report in full", &incomplete),
-        ] {
-            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, value) in samples {
-                metric.encode_family(labels)?.encode_gauge(value)?;
-            }
-        }
-        let bytes = encoder.encode_descriptor("inventory_bytes", "The size of all rows", None, MetricType::Gauge);
-        bytes?.encode_gauge(&held_bytes)
+        let mut counts =
+            Health::ALL.map(|health| sample(&[("state", health.label())], counts[health as usize])).to_vec();
+        counts.push(sample(&[("state", "maintenance")], in_maintenance.len() as i64));
+        let rows = Resource::ALL.map(|resource| sample(&[("kind", resource.name())], rows[resource as usize])).to_vec();
+        let gauges = [
+            ("cluster_states", "Clusters in each state of health, with the root", counts),
+            ("cluster_down", "A cluster that is offline, cut off, or without its Kubernetes API", down),
+            ("cluster_unsealed", "A cluster that relays could read and command", unsealed),
+            ("inventory_rows", "Rows that the root holds", rows),
+            ("inventory_unhealthy", "A cluster's unhealthy rows, unless they are stale", unhealthy),
+            ("inventory_incomplete", "A kind that an online cluster does not report in full", incomplete),
+            ("inventory_bytes", "The size of all rows", vec![sample(&[], held_bytes)]),
+        ];
+        encode_gauges(encoder, |name| inventory.registry.labels(name), gauges)
     }
+}
+
+fn sample(labels: &[(&'static str, &str)], value: i64) -> (Vec<(&'static str, String)>, i64) {
+    (labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect(), value)
 }

@@ -10,7 +10,11 @@ mod pulls;
 pub mod quantity;
 pub mod types;
 
-use std::{collections::HashMap, ops::Deref, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Deref,
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
@@ -20,7 +24,7 @@ pub(super) use self::gauges::Gauges;
 use self::{
     archive::Archive,
     cluster::{ClusterInventory, ResourceRows, Source},
-    types::{Coverage, Health, InventoryQuery, Row, Tally},
+    types::{Coverage, Health, InventoryQuery, Row, RunningImage, Tally},
 };
 use super::{
     Caller, Config, Dispatch, Refusal, Registry, Timestamp,
@@ -31,7 +35,7 @@ use crate::{
     limits::MIB,
     message::{
         ClusterName,
-        inventory::{ApiState, Item, Resource, RowSet, WatchState},
+        inventory::{ApiState, Facts, Item, Resource, RowSet, WatchState},
     },
     services::InventoryChanged,
     store::{Batch, Store},
@@ -117,6 +121,24 @@ impl ClusterRows {
         };
         items.into_iter().map(row).collect()
     }
+
+    /// For rows of pods.
+    pub fn images(&self, query: &InventoryQuery) -> Vec<RunningImage> {
+        let mut counts = BTreeMap::<_, u32>::new();
+        for Row { namespace, facts, .. } in self.rows(query) {
+            let Facts::Pod(pod) = facts else { continue };
+            let running = pod.images.into_iter().zip(pod.digests).filter_map(|(image, digest)| Some((image, digest?)));
+            for (image, digest) in BTreeSet::from_iter(running) {
+                *counts.entry((namespace.clone().unwrap_or_default(), image, digest)).or_default() += 1;
+            }
+        }
+        let Tally { stale, as_of, .. } = self.tally;
+        let row = |((namespace, image, digest), pods): ((_, _, String), _)| {
+            let digest = Some(digest).filter(|digest| !digest.is_empty());
+            RunningImage { cluster: self.cluster.clone(), namespace, image, digest, pods, stale, as_of }
+        };
+        counts.into_iter().map(row).collect()
+    }
 }
 
 impl Inventory {
@@ -152,8 +174,24 @@ impl Inventory {
                 (state.health(&shown.name), visible.and_then(ClusterInventory::fault));
             shown.api_error = if let ApiState::Down(cause) = &cluster.api { Some(cause.clone()) } else { None };
         }
+        shown.has_kubernetes = cluster.has_kubernetes.or(cluster.version.as_ref().map(|_| true));
         shown.kubernetes_version.clone_from(&cluster.version);
         shown.inventory = visible.filter(|_| with_summary).map(|it| it.summary((!shown.online).then_some(shown.since)));
+    }
+
+    /// `None` until the cluster has said.
+    pub fn has_kubernetes(&self, name: &ClusterName) -> Option<bool> {
+        self.state.lock().get(name)?.has_kubernetes
+    }
+
+    /// The clusters whose Kubernetes API does not answer, and why.
+    pub(super) fn apis_down(&self) -> Vec<(ClusterName, String)> {
+        let state = self.state.lock();
+        let down = state.by_name.iter().filter_map(|(name, cluster)| match &cluster.api {
+            ApiState::Down(cause) => Some((name.clone(), cause.clone())),
+            _ => None,
+        });
+        down.collect()
     }
 
     /// With no targets, all that the caller sees.

@@ -135,11 +135,37 @@ pub struct InventoryNote {
     pub tally: Tally,
 }
 
+/// An image that containers run, in one cluster and namespace.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunningImage {
+    pub cluster: ClusterName,
+    pub namespace: String,
+    /// As the pods name it.
+    pub image: String,
+    /// The first 12 digits of what that name stood for when they started, if the runtime says.
+    pub digest: Option<String>,
+    /// How many run it.
+    pub pods: u32,
+    pub stale: bool,
+    pub as_of: Option<Timestamp>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Listing {
     pub notes: Vec<InventoryNote>,
     /// By cluster, namespace and name.
     pub rows: Vec<Row>,
+    /// Whether `limit` left some out.
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImageListing {
+    /// Of the pods.
+    pub notes: Vec<InventoryNote>,
+    /// By cluster, namespace and image.
+    pub rows: Vec<RunningImage>,
     /// Whether `limit` left some out.
     pub more: bool,
 }

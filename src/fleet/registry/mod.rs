@@ -40,6 +40,7 @@ use crate::{
     message::{ClusterName, Code, KeyId, Reason, SealKey},
     net::Address,
     rate_limit::RateLimiter,
+    selector::Labels,
     store::StoreError,
 };
 
@@ -130,6 +131,7 @@ impl Registry {
     pub(super) fn clear_metrics(&self) {
         self.0.metrics.count_clusters(0, 0);
         self.0.metrics.upgrades.clear();
+        self.0.metrics.show_webhooks(&[]);
     }
 
     /// Whether the log has room for one more refused cluster.
@@ -175,6 +177,10 @@ impl Registry {
 
     pub fn is_online(&self, name: &ClusterName) -> bool {
         self.read().is_online(name)
+    }
+
+    pub fn labels(&self, name: &str) -> Option<Labels> {
+        self.read().find(name).map(|record| record.labels.clone())
     }
 
     /// `None` if there is no such cluster.
@@ -229,7 +235,7 @@ impl Registry {
                 "refused a second process with the same identity; empty the copy's data folder and enrol it anew"
             ),
             Event::Relabelled { before, after } => {
-                self.0.access.end_sessions_if(|caller| caller.covers(&before) && !caller.covers(&after));
+                self.0.access.end_sessions_if(|caller| caller.role_at(&before) > caller.role_at(&after));
             }
             Event::SaveNow => self.0.writer.wake(),
         }

@@ -34,6 +34,7 @@ fn view(core: &Core, caller: &Caller, name: &ClusterName, record: &ClusterRecord
             Some(_) => Health::Offline,
             None => Health::Linked,
         },
+        has_kubernetes: None,
         kubernetes_version: None,
         api_error: None,
         inventory_error: None,
@@ -108,28 +109,32 @@ impl Registry {
         Ok(ClusterDetail { cluster, key, enrolled: record.enrolled, certificate_expires, history })
     }
 
-    /// The caller commits.
-    pub(in crate::fleet) fn patch_cluster(&self, name: &ClusterName, patch: ClusterPatch) -> Result<(), Refusal> {
-        refuse_root(name)?;
-        self.update(|core| {
+    /// Changes all of them or none. The caller commits.
+    pub(in crate::fleet) fn patch_clusters(&self, names: &[ClusterName], patch: &ClusterPatch) -> Result<(), Refusal> {
+        names.iter().try_for_each(refuse_root)?;
+        patch.labels.keys().try_for_each(|key| check_label(key, "")).map_err(Refusal::invalid)?;
+        let patched = |core: &Core, name: &ClusterName| {
             let before = core.get(name).ok_or_else(|| unknown(name.as_str()))?;
             if patch.relay == Some(true) && matches!(before.backend, Backend::Imported { .. }) {
                 let text = format!("{name} is imported, and takes no children; run a controller on it");
                 return Err(Refusal::invalid(text));
             }
-            let (mut labels, relay) = (before.labels.clone(), patch.relay.unwrap_or(before.relay));
-            for (key, value) in patch.labels {
-                check_label(&key, "").map_err(Refusal::invalid)?;
+            let mut labels = before.labels.clone();
+            for (key, value) in &patch.labels {
                 match value {
-                    Some(value) => labels.insert(key, value),
-                    None => labels.remove(&key),
+                    Some(value) => labels.insert(key.clone(), value.clone()),
+                    None => labels.remove(key),
                 };
             }
             // A token can push a cluster over the limit on labels, so a patch that only removes some is always allowed.
             if labels.iter().any(|(key, value)| before.labels.get(key) != Some(value)) {
-                check_labels(&labels)?;
+                check_labels(&labels).map_err(|refusal| refusal.kind.because(format!("at {name}: {refusal}")))?;
             }
-            core.set_labels_and_role(name, labels, relay);
+            Ok((labels, patch.relay.unwrap_or(before.relay)))
+        };
+        self.update(|core| {
+            let changes = names.iter().map(|name| patched(core, name)).collect::<Result<Vec<_>, _>>()?;
+            names.iter().zip(changes).for_each(|(name, (labels, relay))| core.set_labels_and_role(name, labels, relay));
             Ok(())
         })
     }

@@ -162,7 +162,7 @@ impl ClusterRecord {
         self.history.push_back(change);
     }
 
-    pub(super) fn is_cut_off(&self) -> bool {
+    pub fn is_cut_off(&self) -> bool {
         self.offline.as_ref().is_some_and(|reason| reason.code == Code::CUT_OFF)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A cluster outside the caller's labels is treated exactly as one that does not exist.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{ClusterRecord, Registry, tree::Tree};
 use crate::{
@@ -41,6 +41,16 @@ impl Tree {
         self.get(name).map_or(name.is_root() && caller.sees_all(), |record| caller.covers(&record.labels))
     }
 
+    /// The refusal for a cluster that [`Tree::shows`] denies.
+    fn out_of_reach(&self, caller: &Caller, name: &ClusterName) -> Refusal {
+        if self.get(name).and_then(|record| caller.role_at(&record.labels)).is_none() {
+            return unknown(name.as_str());
+        }
+        let user = &caller.name;
+        Refused::Forbidden
+            .because(format!("{user} is only a viewer at {name}; ask an admin for the operator role there"))
+    }
+
     /// `name`, unless it is that of a cluster outside the caller's labels, or of one that is gone.
     pub(super) fn mask<'a>(&self, caller: &Caller, name: &'a str) -> &'a str {
         let shown = caller.sees_all() || name == "root" || self.find(name).is_some_and(|it| caller.covers(&it.labels));
@@ -51,7 +61,7 @@ impl Tree {
     pub(super) fn resolve(&self, caller: &Caller, selector: &Selector) -> Result<Vec<ClusterName>, Refusal> {
         let exact = selector.names.iter().flat_map(NameList::exact);
         if let Some(name) = exact.clone().find(|name| !self.shows(caller, name)) {
-            return Err(unknown(name.as_str()));
+            return Err(self.out_of_reach(caller, name));
         }
         let mut names: Vec<_> = if selector.names.as_ref().is_none_or(NameList::has_patterns) {
             let seen = self.iter().filter(|(name, it)| caller.covers(&it.labels) && selector.matches(name, &it.labels));
@@ -128,15 +138,41 @@ impl Registry {
         Timestamp::now().since(started) < ATTACH_TIME && registry.find(name).is_some_and(was_online)
     }
 
-    /// Whether a stream may be opened to the cluster `name` now.
-    pub fn admit_stream(&self, caller: &Caller, name: &str, access: StreamPurpose<'_>) -> Result<ClusterName, Refusal> {
+    /// The caller with the role that they have at that cluster.
+    pub fn caller_at(&self, caller: &Caller, name: &ClusterName) -> Caller {
+        caller.at(self.read().get(name).map_or(&Labels::new(), |record| &record.labels))
+    }
+
+    /// `names` in one group for each role that the caller has among them, with the caller in that role.
+    pub fn by_role(&self, caller: &Caller, names: Vec<ClusterName>) -> Vec<(Caller, Vec<ClusterName>)> {
+        if caller.has_one_role() {
+            return vec![(caller.clone(), names)];
+        }
+        let mut groups = BTreeMap::<Role, (Caller, Vec<_>)>::new();
+        for name in names {
+            let there = self.caller_at(caller, &name);
+            groups.entry(there.role).or_insert((there, Vec::new())).1.push(name);
+        }
+        groups.into_values().collect()
+    }
+
+    /// Whether a stream may be opened to the cluster `name` now. Gives the caller in the role that they have there.
+    pub fn admit_stream(
+        &self,
+        caller: &Caller,
+        name: &str,
+        access: StreamPurpose<'_>,
+    ) -> Result<(ClusterName, Caller), Refusal> {
         let name: ClusterName = name.parse().map_err(Refusal::invalid)?;
         check_root(caller, name.is_root())?;
-        if !self.read().shows(caller, &name) {
-            return Err(unknown(name.as_str()));
+        let registry = self.read();
+        if !registry.shows(caller, &name) {
+            return Err(registry.out_of_reach(caller, &name));
         }
+        drop(registry);
+        let caller = self.caller_at(caller, &name);
         caller.permit_access(access)?;
-        self.reachable(&name).map_err(|reason| Refused::Unavailable.because(self.explain(caller, &name, &reason)))?;
-        Ok(name)
+        self.reachable(&name).map_err(|reason| Refused::Unavailable.because(self.explain(&caller, &name, &reason)))?;
+        Ok((name, caller))
     }
 }

@@ -9,5 +9,5 @@ mod view;
 pub use self::{
     driver::{Driver, drive},
     facts::Facts,
-    view::{Samples, Tally, encode_gauges, explain, log_state, name_some, not_now},
+    view::{Stop, Tally, explain, log_state, name_some, not_now},
 };

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use prometheus_client::{encoding::DescriptorEncoder, metrics::MetricType};
 use tracing::{info, warn};
 
 use crate::{
@@ -86,21 +85,33 @@ impl Tally {
     }
 }
 
-pub type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
+/// A rollout that will not go on until a person acts.
+pub struct Stop {
+    pub app: Option<String>,
+    /// Of an upgrade.
+    pub release: Option<String>,
+    /// Tells it from the next attempt.
+    pub serial: u64,
+    pub state: RolloutState,
+    pub cause: Option<String>,
+    pub clusters: Vec<ClusterName>,
+}
 
-/// Each with its name and its help.
-pub fn encode_gauges<const N: usize>(
-    mut encoder: DescriptorEncoder,
-    gauges: [(&str, &str, Samples); N],
-) -> fmt::Result {
-    for (name, help, samples) in gauges {
-        let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        for (labels, value) in &samples {
-            match labels.is_empty() {
-                true => metric.encode_gauge(value)?,
-                false => metric.encode_family(labels)?.encode_gauge(value)?,
-            }
-        }
+impl Stop {
+    /// A pause that somebody has asked for is none.
+    pub fn of<'a, R>(head: &Head<R>, command: &str, clusters: impl Iterator<Item = &'a ClusterName>) -> Option<Self> {
+        let has_stopped = match head.state() {
+            RolloutState::Halted | RolloutState::RolledBack => true,
+            RolloutState::Paused => matches!(head.cause(), Some(Cause::Silent { .. } | Cause::Restored)),
+            RolloutState::Progressing | RolloutState::Complete => false,
+        };
+        (has_stopped && !head.is_deleted).then(|| Self {
+            app: None,
+            release: None,
+            serial: head.serial(),
+            state: head.state(),
+            cause: head.cause().map(|cause| explain(cause, command, |_| true)),
+            clusters: clusters.cloned().collect(),
+        })
     }
-    Ok(())
 }

@@ -35,7 +35,7 @@ use crate::{
     store::{Store, StoreError},
 };
 use queue::{Queue, Spec};
-use types::{Task, TaskResult};
+use types::{Task, TaskFilter, TaskResult, TaskState};
 
 const MAX_TTL: Duration = Duration::from_secs(365 * 86_400);
 const FLUSH_DEADLINE: Duration = Duration::from_secs(20);
@@ -167,11 +167,39 @@ impl Tasks {
     }
 
     /// Oldest first.
-    pub fn listed(&self, caller: &Caller) -> Vec<TaskId> {
+    pub fn listed(&self, caller: &Caller, filter: &TaskFilter) -> Vec<TaskId> {
+        let TaskFilter { clusters, states, user, since, limit } = filter;
+        let is_wanted = |task: &&queue::Task| {
+            let is_among = |name: &ClusterName| clusters.as_ref().is_none_or(|clusters| clusters.contains(name));
+            let has_result = match clusters {
+                None => states.is_empty() || states.iter().any(|state| task.counts().contains_key(state)),
+                Some(_) => task
+                    .slots()
+                    .iter()
+                    .any(|(name, slot)| is_among(name) && (states.is_empty() || states.contains(&slot.state()))),
+            };
+            has_result
+                && may_see(caller, &task.spec)
+                && task.spec.created >= *since
+                && user.as_ref().is_none_or(|user| *user == task.spec.user)
+        };
         self.read(|queue| {
-            let mut specs: Vec<_> = queue.tasks().map(|task| &task.spec).filter(|spec| may_see(caller, spec)).collect();
+            let mut specs: Vec<_> = queue.tasks().filter(is_wanted).map(|task| &task.spec).collect();
             specs.sort_by_key(|spec| spec.serial);
-            specs.into_iter().map(|spec| spec.id.clone()).collect()
+            let older = limit.map_or(0, |limit| specs.len().saturating_sub(limit));
+            specs[older..].iter().map(|spec| spec.id.clone()).collect()
+        })
+    }
+
+    /// Each task that is `unknown` somewhere, and where.
+    pub(super) fn unknown(&self) -> Vec<(TaskId, Vec<ClusterName>)> {
+        self.read(|queue| {
+            let tasks = queue.tasks().filter(|task| task.counts().contains_key(&TaskState::Unknown));
+            let clusters = |task: &queue::Task| {
+                let slots = task.slots().iter().filter(|(_, slot)| slot.state() == TaskState::Unknown);
+                slots.map(|(name, _)| name.clone()).collect()
+            };
+            tasks.map(|task| (task.spec.id.clone(), clusters(task))).collect()
         })
     }
 

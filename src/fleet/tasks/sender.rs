@@ -147,7 +147,7 @@ impl Sender<'_> {
         let caller = fleet.access.caller_named(user).filter(|caller| fleet.registry.sees(caller, &call.cluster));
         let caller =
             caller.ok_or_else(|| format!("{user}, who submitted the task, may no longer reach this cluster"))?;
-        caller.authorise(request).map_err(|refusal| refusal.text)
+        fleet.registry.caller_at(&caller, &call.cluster).authorise(request).map(drop).map_err(|refusal| refusal.text)
     }
 }
 

@@ -1,6 +1,10 @@
 //! Queued tasks in the operator API. The doc comments are their OpenAPI descriptions.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -39,16 +43,13 @@ pub enum TaskState {
     Done,
 }
 
+impl TaskState {
+    pub const NAMES: [&str; 6] = ["pending", "unknown", "failed", "expired", "cancelled", "done"];
+}
+
 impl fmt::Display for TaskState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pending => "pending",
-            Self::Unknown => "unknown",
-            Self::Failed => "failed",
-            Self::Expired => "expired",
-            Self::Cancelled => "cancelled",
-            Self::Done => "done",
-        })
+        f.pad(Self::NAMES[*self as usize])
     }
 }
 
@@ -70,6 +71,9 @@ pub struct Task {
     pub query: Option<String>,
     /// How many results are in each state.
     pub counts: BTreeMap<TaskState, usize>,
+    /// Its first 5 clusters, but for any that the caller no longer sees.
+    #[serde(default)]
+    pub clusters: Vec<ClusterName>,
     /// By cluster.
     pub results: Vec<TaskResult>,
 }
@@ -119,4 +123,16 @@ pub struct TaskResult {
     /// In place of a body that is not UTF-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
+}
+
+/// Which tasks to list. The default is all.
+#[derive(Default)]
+pub struct TaskFilter {
+    /// Those with a result at one of these clusters, and in one of these states if any is given.
+    pub clusters: Option<BTreeSet<ClusterName>>,
+    pub states: Vec<TaskState>,
+    pub user: Option<String>,
+    pub since: Timestamp,
+    /// How many of the latest.
+    pub limit: Option<usize>,
 }

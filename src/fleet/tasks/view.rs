@@ -15,6 +15,7 @@ use crate::{
     },
 };
 
+const NAMED_CLUSTERS: usize = 5;
 const NO_ANSWER_YET: u16 = 503;
 
 /// Without bodies, and unless `with_results` without results.
@@ -42,6 +43,7 @@ pub fn task(caller: &Caller, queue: &Queue, task: &queue::Task, with_results: bo
         path: spec.path.clone(),
         query: spec.query.clone().filter(|query| !query.is_empty()),
         counts,
+        clusters: task.slots().keys().take(NAMED_CLUSTERS).cloned().collect(),
         results: slots.map(shown).collect(),
     }
 }

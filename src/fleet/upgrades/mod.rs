@@ -23,7 +23,7 @@ pub(super) use self::{state::State, view::Gauges};
 use super::{
     Config, Dispatch, Registry, Writer,
     content::Origin,
-    rollouts,
+    rollouts::{self, Stop},
     settings::Settings,
     sync::Syncer,
     writer::{Changes, Persistent},
@@ -58,6 +58,13 @@ impl Upgrades {
         upgrades.refresh(&members, true);
         upgrades.registry.term().spawn(rollouts::drive(upgrades.clone(), changes, upgrades.writer.clone()));
         upgrades
+    }
+
+    pub(super) fn stop(&self) -> Option<Stop> {
+        let state = self.shared.state.lock();
+        let upgrade = state.upgrades.last()?;
+        let stop = Stop::of(upgrade.rollout.head(), "upgrade", upgrade.members.keys())?;
+        Some(Stop { release: Some(upgrade.record.release.to_string()), ..stop })
     }
 }
 

@@ -17,7 +17,8 @@ use super::{
 use crate::{
     fleet::{
         Caller, Timestamp,
-        rollouts::{Samples, Tally, encode_gauges, explain, types::AppQuery},
+        metrics::{Samples, encode_gauges},
+        rollouts::{Tally, explain, types::AppQuery},
         types::{Cluster, ClusterUpgrade},
     },
     message::ClusterName,
@@ -210,6 +211,6 @@ impl Collector for Gauges {
             ("upgrade_clusters", "The latest upgrade's sites in each state", clusters),
             ("upgrade_cluster_trouble", "A site where the latest upgrade has failed", trouble),
         ];
-        encode_gauges(encoder, gauges)
+        encode_gauges(encoder, |name| upgrades.registry.labels(name), gauges)
     }
 }

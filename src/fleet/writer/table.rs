@@ -78,6 +78,11 @@ impl<K: Ord + Clone + Display + FromStr, V: Record + Clone + Send + 'static> Tab
         Some(record)
     }
 
+    pub fn remove_if(&mut self, is_removed: impl Fn(&V) -> bool) {
+        self.urgent.extend(self.records.extract_if(.., |_, record| is_removed(record)).map(|(key, _)| key));
+    }
+
+    /// As `remove_if`, for records that do no harm if a crash brings them back.
     pub fn prune(&mut self, is_dead: impl Fn(&V) -> bool) {
         self.lazy.extend(self.records.extract_if(.., |_, record| is_dead(record)).map(|(key, _)| key));
     }

@@ -108,7 +108,7 @@ impl<'a> Search<'a> {
 fn check_chain(chain: &[&X509Certificate], demand: &Demand) -> Result<(), Fault> {
     let starts = chain.iter().map(|certificate| certificate.validity().not_before.timestamp());
     let now = match demand.kind {
-        ServerKind::Kubernetes | ServerKind::IdentityProvider | ServerKind::Registry => demand.now,
+        ServerKind::Kubernetes | ServerKind::IdentityProvider | ServerKind::Registry | ServerKind::Web(_) => demand.now,
         // A certificate from the future shows that the clock is behind, by at least that much.
         ServerKind::Ingress => starts.fold(demand.now, i64::max),
     };

@@ -66,6 +66,9 @@ impl Fault {
             (Self::UnknownIssuer { .. } | Self::OtherIssuer { .. }, ServerKind::Registry) => {
                 "give that CA to `registry add` with --ca-file"
             }
+            (Self::UnknownIssuer { .. } | Self::OtherIssuer { .. }, ServerKind::Web(flag)) => {
+                return format!("give that CA with {flag}");
+            }
             (Self::UnknownIssuer { .. } | Self::OtherIssuer { .. }, _) => {
                 return format!(
                     "copy the cluster's kubeconfig again, or add that CA to its {}",
@@ -105,6 +108,7 @@ pub fn not_tls_remedy(kind: ServerKind) -> &'static str {
         ServerKind::Kubernetes | ServerKind::IdentityProvider => {
             "check that it serves TLS on that port; a plain server or proxy is http://"
         }
+        ServerKind::Web(_) => "check that it serves TLS on that port",
         ServerKind::Registry => "check that it serves TLS on that port; add a plain registry with --plain-http",
         ServerKind::Ingress => {
             "check that it serves TLS on that port; a plain ingress is ws://, and a plain proxy http://"
@@ -125,6 +129,7 @@ pub fn explain(error: &io::Error, kind: ServerKind) -> Option<String> {
         ServerKind::Kubernetes | ServerKind::IdentityProvider => {
             "give the user a current client-certificate from a CA that it trusts"
         }
+        ServerKind::Web(_) => "have it ask for none",
         ServerKind::Registry => "have it take a password instead",
         ServerKind::Ingress => "have it ask for none, since a site proves itself inside the tunnel",
     };

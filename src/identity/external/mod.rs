@@ -5,9 +5,9 @@
 //! makes them, and none of X.509 version 1. So [`chain`] applies the rules of Go's crypto/x509, which kubectl uses.
 
 pub mod chain;
-mod client_certificate;
 mod fault;
 mod names;
+mod own_certificate;
 mod p521;
 mod signature;
 #[cfg(test)]
@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use self::{chain::Roots, verifier::Verifier};
-pub use self::{client_certificate::ClientCertificate, fault::explain};
+pub use self::{fault::explain, own_certificate::OwnCertificate};
 use super::tls::default_provider;
 
 /// Decides the remedies that errors give, and the few rules in which the kinds differ.
@@ -33,6 +33,8 @@ pub enum ServerKind {
     IdentityProvider,
     /// A registry of images, its token service or its storage. Its rules are those of [`Self::Kubernetes`].
     Registry,
+    /// Any other web server, with the flag that takes its CA. Its rules are those of [`Self::Kubernetes`].
+    Web(&'static str),
     /// An ingress or a proxy on the way to a parent. What only curl accepts is accepted too, and so is a certificate
     /// that is not valid yet: a site that boots in 1970 learns the time from the root, so it must be able to get there.
     Ingress,
@@ -44,6 +46,7 @@ impl ServerKind {
         match self {
             Self::IdentityProvider => "idp-certificate-authority",
             Self::Registry => "--ca-file",
+            Self::Web(flag) => flag,
             Self::Kubernetes | Self::Ingress => "certificate-authority",
         }
     }
@@ -68,7 +71,7 @@ pub struct TlsClient {
 
 impl TlsClient {
     /// May block on the system's certificates.
-    pub fn new(kind: ServerKind, authorities: Authorities, own: Option<&ClientCertificate>) -> Result<Self, String> {
+    pub fn new(kind: ServerKind, authorities: Authorities, own: Option<&OwnCertificate>) -> Result<Self, String> {
         let given = |text| {
             Roots::new(certificates(text))
                 .ok_or_else(|| format!("its {} {}", kind.authority_field(), no_certificate(text)))
@@ -105,6 +108,11 @@ impl TlsClient {
         };
         self.connector.connect(name, io).await.map_err(explained)
     }
+}
+
+/// Says what a text holds in place of a CA's certificate, and the remedy.
+pub fn check_authorities(text: &str) -> Result<(), &'static str> {
+    Roots::new(certificates(text)).map(drop).ok_or_else(|| no_certificate(text))
 }
 
 fn system_roots() -> Result<Roots, String> {

@@ -48,6 +48,10 @@ fn matches(pattern: &str, host: &str) -> bool {
     }
 }
 
+pub fn hosts(leaf: &X509Certificate) -> Vec<String> {
+    alternative_names(leaf).unwrap_or_default().iter().filter_map(shown).collect()
+}
+
 pub fn check_holds(leaf: &X509Certificate, wanted: &ServerName, kind: ServerKind) -> Result<(), Fault> {
     let names = alternative_names(leaf)?;
     let host = wanted.to_str();

@@ -94,6 +94,10 @@ pub struct PodFacts {
     pub images: Vec<String>,
     /// The Deployment that it belongs to.
     pub deployment: Option<String>,
+    /// For each of `images`, the first 12 digits of the digest that its container runs now: empty if the runtime gives
+    /// none, and null while the container does not run.
+    #[serde(default)]
+    pub digests: Vec<Option<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -156,7 +160,7 @@ impl Item {
             Facts::Pod(it) => {
                 let fields =
                     (&it.phase, it.ready, it.ready_containers, it.containers, it.restarts, &it.node, &it.reason);
-                append_extended(&fields, (&it.images[..], it.deployment.as_ref()), &mut row);
+                append_extended(&fields, (&it.images[..], it.deployment.as_ref(), &it.digests[..]), &mut row);
             }
             Facts::Deployment(it) => {
                 let fields = (it.replicas, it.ready_replicas, it.updated_replicas, it.available_replicas, &it.images);
@@ -173,7 +177,7 @@ impl Item {
         let facts = match resource {
             Resource::Nodes => Facts::Node(codec::decode(rest)?),
             Resource::Pods => {
-                let (fields, (images, deployment)) = decode_extended(rest)?;
+                let (fields, (images, deployment, digests)) = decode_extended(rest)?;
                 let (phase, ready, ready_containers, containers, restarts, node, reason) = fields;
                 Facts::Pod(PodFacts {
                     phase,
@@ -185,6 +189,7 @@ impl Item {
                     reason,
                     images,
                     deployment,
+                    digests,
                 })
             }
             Resource::Services => Facts::Service(codec::decode(rest)?),

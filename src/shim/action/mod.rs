@@ -53,6 +53,10 @@ impl Actions {
         Self { commands, time_limit }
     }
 
+    pub fn names(&self) -> Vec<&str> {
+        self.commands.keys().map(String::as_str).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.commands.is_empty()
     }

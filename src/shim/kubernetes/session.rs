@@ -20,7 +20,7 @@ use super::{
     profile::Profile,
 };
 use crate::{
-    identity::external::{Authorities, ClientCertificate, ServerKind, TlsClient},
+    identity::external::{Authorities, OwnCertificate, ServerKind, TlsClient},
     message::{
         Code, VERSION,
         payload::{Impersonation, NoAnswer},
@@ -37,7 +37,7 @@ pub struct Session {
     /// The server, as errors name it.
     pub what: String,
     client: Client,
-    pub certificate: Option<ClientCertificate>,
+    pub certificate: Option<OwnCertificate>,
     authorization: Option<HeaderValue>,
     provider: Option<Oidc>,
     /// The kubeconfig's own `as` headers.
@@ -64,7 +64,9 @@ impl Session {
         let server_name = (profile.server_name.clone().map(TryInto::try_into).transpose())
             .map_err(|_| "its tls-server-name is neither a DNS name nor an IP address; correct it")?;
         let identity = identity.filter(|_| needs_tls);
-        let certificate = identity.map(|(chain, key)| ClientCertificate::load(&chain, &key)).transpose()?;
+        let certificate = identity
+            .map(|(chain, key)| OwnCertificate::load(&chain, &key, ["client-certificate", "client-key"]))
+            .transpose()?;
         let authorities = match &profile.authority {
             _ if profile.insecure => Authorities::Unchecked,
             Some(pem) => Authorities::Pem(pem),

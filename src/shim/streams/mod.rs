@@ -46,7 +46,7 @@ pub fn decline(pipe: &Pipe, declined: Declined) {
 }
 
 /// Waits for `opening`, unless the root leaves first. A refusal is sent on.
-async fn opened<T>(pipe: &Pipe, opening: impl Future<Output = Result<T, Declined>>) -> Option<T> {
+pub async fn opened<T>(pipe: &Pipe, opening: impl Future<Output = Result<T, Declined>>) -> Option<T> {
     tokio::select! {
         biased;
         _ = pipe.abandoned() => None,

@@ -1,7 +1,8 @@
-//! A server's certificates, and a kubeconfig that an admin imports.
+//! A server's certificates, a kubeconfig that an admin imports, and an ID token.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, DnType, ExtendedKeyUsagePurpose, GeneralSubtree,
     IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
@@ -16,6 +17,7 @@ use crate::{
         },
         tls::default_provider,
     },
+    oidc::token::Token,
     shim::Kube,
 };
 
@@ -79,5 +81,27 @@ pub const KUBECONFIG: Parser = Parser {
              users: [{name: a, user: {client-certificate-data: QQ==, client-key-data: QQ==, extensions: *c}}]",
         ]);
         ends.into_iter().map(|end| [start.as_bytes(), &end].concat()).collect()
+    },
+};
+
+/// The input is both the header and the claims, as hardly any other text would be base64 of JSON.
+pub const ID_TOKEN: Parser = Parser {
+    check: |input| {
+        let part = BASE64_URL_SAFE_NO_PAD.encode(input);
+        let text = format!("{part}.{part}.{}", "A".repeat(86));
+        let Some(token) = accepted(Token::parse(&text)) else { return };
+        let key = r#"{"kty": "OKP", "crv": "Ed25519", "x": "11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo"}"#;
+        assert!(accepted(token.check_signature(&[serde_json::from_str(key).unwrap()])).is_none(), "nobody signed it");
+        accepted(token.check_issuer("https://id"));
+        let now = Duration::from_secs(1000);
+        if let Some((subject, expires)) = accepted(token.check_claims("fleet", Some("n"), now)) {
+            assert!(expires > now && !subject.is_empty() && token.claims["nonce"] == "n");
+        }
+    },
+    seeds: || {
+        texts(&[
+            r#"{"alg":"EdDSA","iss":"https://id","aud":"fleet","sub":"a","nonce":"n","iat":999,"exp":1e3}"#,
+            r#"{"alg":"none","iss":"\u001b","aud":["fleet","\u202e"],"azp":"fleet","sub":"a","nonce":"n","exp":1e300}"#,
+        ])
     },
 };

@@ -44,6 +44,7 @@ pub const PARSERS: &[(&str, Parser)] = &[
     ("ote-openapi", kubectl::OPENAPI),
     ("certificate", credentials::CERTIFICATE),
     ("kubeconfig", credentials::KUBECONFIG),
+    ("id-token", credentials::ID_TOKEN),
     ("token", text::TOKEN),
     ("names", text::NAMES),
     ("image-names", text::IMAGE_NAMES),

@@ -12,6 +12,7 @@ use crate::{
     message::{
         Claim, codec,
         inventory::{Change, Item, Pull, Resource, RowSet, Update},
+        logs,
         payload::{Answer, Delta, NoAnswer, Path, Request},
         sealed::{ReportHead, WrappedKeys},
         stream::{self, Open},
@@ -66,6 +67,7 @@ pub const PAYLOADS: Parser = Parser {
             survives::<Order>,
             survives::<task::Reply>,
             survives::<stream::OpenReply>,
+            survives::<logs::Entry>,
             survives::<Pull>,
             survives::<WrappedKeys>,
             survives::<ReportHead>,

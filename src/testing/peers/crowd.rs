@@ -43,7 +43,7 @@ impl Crowd {
         let keys = config.keys.clone();
         let (up, probed) = (tree.cluster_to_edge.clone(), Arc::<Mutex<_>>::default());
         tokio::spawn(answer(tree, probed.clone()));
-        let server = api::Server::start(listener, keys.clone(), Vec::new(), Default::default());
+        let server = api::Server::start(listener, keys.clone(), Vec::new(), None, Default::default());
         server.serve(api::Mode::Lead(Fleet::start(config, upper).await.unwrap()));
         let link = admin_link(&keys.authority(), &address).await;
         Self { up, signer: member(&keys.authority(), "any"), probed, link, _server: server }

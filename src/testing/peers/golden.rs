@@ -197,7 +197,8 @@ fn inventory() {
         images: list("i"),
         ..DeploymentFacts::default()
     };
-    let extended_pod = PodFacts { images: list("i"), deployment: Some("d".into()), ..pod.clone() };
+    let extended_pod =
+        PodFacts { images: list("i"), deployment: Some("d".into()), digests: vec![Some("e".into())], ..pod.clone() };
     let extended_deployment = DeploymentFacts {
         rollout: Some("r".into()),
         old_replicas: Some(5),
@@ -212,7 +213,7 @@ fn inventory() {
         (Facts::Pod(pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0"),
         (Facts::Service(service), b"\x01T\x01\x01i\x01\x01p\x01\x02"),
         (Facts::Deployment(deployment), b"\x01\x02\x03\x04\x01\x01i"),
-        (Facts::Pod(extended_pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0\x01\x06\x01\x01i\x01\x01d"),
+        (Facts::Pod(extended_pod), b"\x01P\x01\x02\x03\x04\x01\x01n\0\x01\x0a\x01\x01i\x01\x01d\x01\x01\x01e"),
         (Facts::Deployment(extended_deployment), b"\x01\x02\x03\x04\x01\x01i\x01\x08\x01\x01r\x01\x05\x01\x01p"),
     ];
     for (resource, (facts, bytes)) in Resource::ALL.into_iter().chain([Resource::Pods, Resource::Deployments]).zip(rows)

@@ -161,6 +161,7 @@ async fn fleet_config(store: Arc<dyn Store>, address: &Address) -> fleet::Config
         spool_dir: std::env::temp_dir(),
         link_budgets: Default::default(),
         leads: Arc::new(|| true),
+        oidc: None,
         metrics: Default::default(),
     }
 }

@@ -137,5 +137,6 @@ fn the_chart_agrees_with_the_manifests_for_hosts_and_names_what_it_lacks() {
     template(&format!("{site},site.adminRole=cluster-admin,site.users={{ann}}")).fails(1, "keep nobody out");
     template("role=root,root.replica=3").fails(1, "replica");
     template("role=root,settings.lock=endpoints").fails(1, "root.lock");
+    template("role=root,settings.oidc-client-secret=x").fails(1, "root.secrets");
     template("role=root,settings.api-listen=:9000").fails(1, "leave out settings.api-listen");
 }

@@ -29,6 +29,17 @@ const TABLE: &[Row] = &[
     ("inventory.list", "GET", "/v1/inventory/pods", "", [200, 200, 200]),
     ("inventory.list", "GET", "/v1/inventory/nodes?clusters=SITE", "", [200, 200, 200]),
     ("inventory.list", "GET", "/v1/inventory/nodes?clusters=root", "", [403, 403, 200]),
+    ("inventory.images", "GET", "/v1/inventory/images?clusters=SITE", "", [200, 200, 200]),
+    ("logs", "GET", "/v1/logs?namespace=roles", "", [200, 200, 200]),
+    ("logs", "GET", "/v1/logs?namespace=roles&clusters=SITE", "", [200, 200, 200]),
+    ("logs", "GET", "/v1/logs?namespace=roles&clusters=root", "", [403, 403, 200]),
+    ("events", "GET", "/v1/events?namespace=roles&clusters=SITE", "", [200, 200, 200]),
+    ("events", "GET", "/v1/events?namespace=roles&clusters=root", "", [403, 403, 200]),
+    ("prometheus.targets", "GET", "/v1/prometheus/targets?destination=till", "", [403, 200, 200]),
+    ("prometheus.targets", "GET", "/v1/prometheus/targets?clusters=SITE", "", [200, 200, 200]),
+    ("scrape", "GET", "/v1/clusters/SITE/exposed/metrics/metrics", "", [200, 200, 200]),
+    ("scrape", "GET", "/v1/clusters/SITE/exposed/till/metrics", "", [403, 200, 200]),
+    ("scrape", "GET", "/v1/clusters/root/exposed/metrics/metrics", "", [403, 403, 200]),
     ("dashboard.link", "POST", "/v1/dashboard/links", "", [200, 200, 200]),
     ("request", "POST", "/v1/requests", READ, [200, 200, 200]),
     ("request", "POST", "/v1/requests", WRITE, [403, 200, 200]),
@@ -47,10 +58,12 @@ const TABLE: &[Row] = &[
     ("task.submit", "POST", "/v1/tasks", WRITE, [403, 200, 200]),
     ("task.submit", "POST", "/v1/tasks", ROOT, [403, 403, 200]),
     ("task.list", "GET", "/v1/tasks", "", [200, 200, 200]),
+    ("task.list", "GET", "/v1/tasks?clusters=SITE", "", [200, 200, 200]),
     ("task.get", "GET", "/v1/tasks/TASK", "", [200, 200, 200]),
     ("task.retry", "POST", "/v1/tasks/TASK/retry", "", [200, 200, 200]),
     ("task.cancel", "POST", "/v1/tasks/TASK/cancel", "", [200, 200, 200]),
     ("cluster.change", "PATCH", "/v1/clusters/SITE", r#"{"labels":{"a":"b"}}"#, [403, 403, 200]),
+    ("clusters.change", "PATCH", "/v1/clusters", r#"{"targets":{"clusters":"SITE"},"change":{}}"#, [403, 403, 200]),
     ("cluster.set", "POST", "/v1/settings", r#"{"targets":{"clusters":"SITE"},"settings":{}}"#, [403, 403, 200]),
     ("registry.add", "POST", "/v1/registries", r#"{"registry":"127.0.0.1:1"}"#, [403, 403, 200]),
     ("registry.list", "GET", "/v1/registries", "", [403, 403, 200]),
@@ -89,11 +102,28 @@ const TABLE: &[Row] = &[
     ("token.delete", "DELETE", "/v1/tokens/TOKEN", "", [403, 403, 204]),
     ("user.add", "POST", "/v1/users", r#"{"name":"new","role":"admin"}"#, [403, 403, 200]),
     ("user.list", "GET", "/v1/users", "", [403, 403, 200]),
+    ("user.set", "PATCH", "/v1/users/new", r#"{"role":"viewer"}"#, [403, 403, 200]),
+    ("group.add", "POST", "/v1/groups", r#"{"name":"/dev","role":"admin"}"#, [403, 403, 200]),
+    ("group.list", "GET", "/v1/groups", "", [403, 403, 200]),
+    ("group.remove", "DELETE", "/v1/groups/%2Fdev", "", [403, 403, 204]),
+    ("webhook.add", "POST", "/v1/webhooks", r#"{"name":"ops","url":"http://HOOK"}"#, [403, 403, 200]),
+    ("webhook.list", "GET", "/v1/webhooks", "", [403, 403, 200]),
+    ("webhook.test", "POST", "/v1/webhooks/ops/test", "", [403, 403, 204]),
+    ("webhook.remove", "DELETE", "/v1/webhooks/ops", "", [403, 403, 204]),
     ("user.remove", "DELETE", "/v1/users/new", "", [403, 403, 204]),
     ("audit.list", "GET", "/v1/audit", "", [403, 403, 200]),
     ("backup", "GET", "/v1/backup", "", [403, 403, 200]),
     ("ca.rotate", "POST", "/v1/ca/rotate", "", [403, 403, 200]),
     ("cluster.remove", "DELETE", "/v1/clusters/SITE", "", [403, 403, 204]),
+];
+
+/// The steps of a sign-in, which take no credentials and give nothing for them. This root has no provider.
+const PUBLIC: [(&str, &str, &str, u16); 5] = [
+    ("login.browser", "/v1/login/browser", r#"{"redirectUri":"http://127.0.0.1/"}"#, 404),
+    ("login.device", "/v1/login/device", "", 404),
+    ("login", "/v1/login", r#"{"idToken":"a.b.c"}"#, 404),
+    ("login.renew", "/v1/login/renew", r#"{"secret":"a.b"}"#, 401),
+    ("logout", "/v1/logout", r#"{"secret":"a.b"}"#, 401),
 ];
 
 /// Lets the two groups do anything in one namespace, so that what a viewer is refused there is refused by the root.
@@ -114,14 +144,14 @@ fn the_table_has_every_route() {
         document["paths"].as_object().unwrap().values().flat_map(|path| path.as_object().unwrap().values());
     let ids = operations.map(|operation| operation["operationId"].as_str().unwrap());
     let actions = BTreeSet::from_iter(ids.map(|id| if id.starts_with("gateway.") { "gateway" } else { id }));
-    assert_eq!(actions, TABLE.iter().map(|row| row.0).collect());
+    assert_eq!(actions, TABLE.iter().map(|row| row.0).chain(PUBLIC.map(|row| row.0)).collect());
 }
 
 #[test]
 fn every_route_keeps_to_the_role_and_the_labels() {
     let (lab, service) = (Lab::shared(0), Service::echo());
     lab.apply(TOO_WIDE);
-    let args = ["-k", lab.kubeconfig(), "--expose", &format!("till={service}")];
+    let args = ["-k", lab.kubeconfig(), "--expose", &format!("till={service},metrics={service}")];
     // Found by the variable, the lab is the root's own cluster but gets no custom resources.
     let mut root = Controller::new("root").with(&args[2..]).env("KUBECONFIG", lab.kubeconfig());
     root.variables.remove("CLUSTERCONTROLLER_KUBE_CONFIG");
@@ -133,7 +163,7 @@ fn every_route_keeps_to_the_role_and_the_labels() {
     let token = root.json(&["token", "create"])["id"].as_str().unwrap().to_owned();
 
     let nobody = Credentials::none(&root);
-    let viewer = Credentials::user(&root, &["vera", "--role", "viewer", "-l", "team=a"]);
+    let viewer = Credentials::user(&root, &["vera", "--role", "viewer", "-l", "team=a", "--allow", "metrics"]);
     let operator = Credentials::user(&root, &["otto", "--role", "operator", "-l", "team=a"]);
     let admin = Credentials::user(&root, &["ada", "--role", "admin"]);
     let whoami = r#"{"kind":"SelfSubjectReview","apiVersion":"authentication.k8s.io/v1"}"#;
@@ -154,9 +184,21 @@ fn every_route_keeps_to_the_role_and_the_labels() {
     };
     let theirs = task(&admin, "theirs");
 
+    for (action, path, body, code) in PUBLIC {
+        assert_eq!(
+            [&nobody, &viewer, &operator, &admin].map(|who| who.call("POST", path, body).code),
+            [code; 4],
+            "{action}"
+        );
+    }
     for &(action, method, path, body, [as_viewer, as_operator, as_admin]) in TABLE {
         let call = |who: &Credentials, site: &str, task: &str| {
-            let fill = |text: &str| text.replace("SITE", site).replace("TASK", task).replace("TOKEN", &token);
+            let fill = |text: &str| {
+                text.replace("SITE", site)
+                    .replace("TASK", task)
+                    .replace("TOKEN", &token)
+                    .replace("HOOK", &service.to_string())
+            };
             who.call(method, &fill(path), &fill(body))
         };
         let row = format!("{action}: {method} {path} {body}");

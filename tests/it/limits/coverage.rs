@@ -146,6 +146,18 @@ apps, and their variables
     a_fleet_has_1000_apps_of_ten_revisions_and_a_cluster_64_kib_of_variables
 releases of the controller
     the_root_keeps_100_releases_and_a_build_has_256_mib
+a search of logs
+    logs_are_filtered_at_the_sites_bounded_and_followed_through_new_pods_and_lost_links
+followed logs
+    logs_are_filtered_at_the_sites_bounded_and_followed_through_new_pods_and_lost_links
+`get events`
+    one_command_runs_at_each_cluster_and_says_where_it_did_not
+webhooks
+    a_fleet_has_1000_groups_and_32_webhooks_and_a_person_256_logins
+    a_message_has_100_alerts_and_past_1000_waiting_the_oldest_are_dropped_and_counted
+single sign-on, and `--allow`
+    a_fleet_has_1000_groups_and_32_webhooks_and_a_person_256_logins
+    a_bad_token_is_refused_with_its_cause_and_a_rotated_key_is_taken_up
 unasked plain messages from one peer
     a_paced_flood_never_ends_the_link_and_answers_do_not_wait
 ";
@@ -157,6 +169,8 @@ requests that one process holds on their way
 plain children from one IP address
     Too large for a debug build.
 all revisions of all apps
+    Too large for a debug build.
+`kubectl` over many clusters
     Too large for a debug build.
 deadlines
     Only times.

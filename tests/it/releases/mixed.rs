@@ -102,6 +102,20 @@ impl Tree {
         }
     }
 
+    /// An old relay carries a search of logs, and an old site says that it cannot search.
+    fn ask(&self, old: &[Part]) {
+        if old.contains(&Part::Cli) {
+            return;
+        }
+        let [logs, events] =
+            ["logs", "get events"].map(|it| cli(&self.root, &format!("{it} -c shop-1 -n kube-public")));
+        match old {
+            [Part::Root] => drop((logs.fails(1, "upgrade"), events.fails(1, "upgrade"))),
+            [Part::Site] => drop((logs.fails(1, "its release cannot search logs"), events.ok())),
+            _ => drop((logs.fails(0, "no line was found"), events.ok())),
+        }
+    }
+
     fn tasks(&mut self) {
         let Self { root, site, shop, .. } = self;
         site.kill();
@@ -143,6 +157,7 @@ fn works_with_old(namespace: &str, old: &[Part]) {
     assert_forwards(&tree.root);
     tree.inventory();
     tree.apps(old);
+    tree.ask(old);
     assert_eq!(tree.site.metric("link_closes_total"), 0.0, "a message upset the site's link");
     tree.tasks();
     tree.rotate();

@@ -139,6 +139,10 @@ fn a_fleet_goes_on_from_what_each_release_stored() {
                     .ok_or(status)
             });
         }
+        if Path::new(&golden.path("login.json")).exists() {
+            golden.cli(&root, "login.json", "request -c test-only-shop -d status /").ok();
+            assert!(golden.cli(&root, ADMIN, "webhook list").json()[0]["waiting"].as_u64().unwrap() > 0);
+        }
         if Path::new(&golden.path("site/upgrade")).exists() {
             let status = golden.cli(&root, ADMIN, "upgrade status").json();
             assert!(

@@ -73,6 +73,24 @@ fn ssh_and_http_work_and_the_port_outlives_a_lost_link_or_root() {
     let session = run_with_input(&mut ssh, &noise(3_000_000));
     assert!(session.code == 7 && session.bytes == noise(3_000_000), "{}: {}", session.code, session.stderr);
 
+    // The manual's recipe, with this host's key and this build's path.
+    let manual = std::fs::read_to_string(source("docs/gateway.md")).unwrap();
+    let recipe = manual.split("```ssh-config\n").nth(1).unwrap().split("```").next().unwrap();
+    let recipe = recipe.replace("shop-*", SITE).replace("clustercontroller", BINARY);
+    let settings = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nBatchMode yes\n";
+    let config = write(folder.path(), "ssh_config", recipe + settings);
+    let mut ssh = tool("ssh");
+    ssh.env("CLUSTERCONTROLLER_DATA_DIR", tree.root.data_dir())
+        .args(["-F", &config, "-i"])
+        .arg(folder.path().join("user"));
+    let session = run_with_input(ssh.args([SITE, "cat; exit 7"]), &noise(3_000_000));
+    assert!(session.code == 7 && session.bytes == noise(3_000_000), "{}: {}", session.code, session.stderr);
+    let stdio = |target| {
+        run_with_input(&mut admin.command(&["forward", SITE, target, "--stdio"]), b"GET /last HTTP/1.1\r\n\r\n")
+    };
+    assert!(stdio("web").ok().ends_with("\r\n\r\n/last"));
+    assert_eq!(stdio("absent").fails(1, "has no destination \"absent\"").stdout, "");
+
     let (forward, address) = admin.forward("web");
     let get = || run(tool("curl").args(["-sSf", &format!("http://{address}/page")]));
     assert_eq!(get().ok(), "/page");

@@ -4,7 +4,7 @@ const KEY = "clustercontroller-session";
 /** Longer than the root takes to give up on its store. A call that hung for ever would stop its view's updates. */
 const CALL_MILLIS = 30_000;
 
-/** Fires `ended`, with the reason as its detail, when only a new link can help. */
+/** Fires `ended`, with the reason as its detail, when only a new sign-in can help. */
 export const session = new EventTarget();
 
 export const hasSession = () => localStorage.getItem(KEY) !== null;
@@ -47,18 +47,18 @@ export const isUnconfirmed = (error) => error instanceof Refusal && error.code =
 /** @param {string} reason */
 const end = (reason) => session.dispatchEvent(new CustomEvent("ended", { detail: reason }));
 
-/** @typedef {{method?: string, body?: unknown, signal?: AbortSignal, link?: string}} Options */
+/** @typedef {{method?: string, body?: unknown, signal?: AbortSignal, link?: string, isPublic?: boolean}} Options */
 
 /**
  * A reply that is 2xx. Any other is thrown, in the root's words.
  * @param {string} path
  * @param {Options} options
  */
-export async function send(path, { method = "GET", body, signal, link } = {}) {
-  const headers = { authorization: link ? `Link ${link}` : `Session ${localStorage.getItem(KEY)}` };
+export async function send(path, { method = "GET", body, signal, link, isPublic } = {}) {
+  const authorization = link ? `Link ${link}` : `Session ${localStorage.getItem(KEY)}`;
   const asked = fetch(path, {
     method,
-    headers,
+    headers: isPublic ? {} : { authorization },
     signal,
     body: JSON.stringify(body),
     cache: "no-store",
@@ -73,7 +73,7 @@ export async function send(path, { method = "GET", body, signal, link } = {}) {
     response.type === "opaqueredirect"
       ? new Refusal(401, "another root leads now")
       : new Refusal(response.status, problem?.error ?? `the root answered ${response.status}`, problem?.code);
-  if (refusal.status === 401 && !link) end(refusal.message);
+  if (refusal.status === 401 && !link && !isPublic) end(refusal.message);
   throw refusal;
 }
 
@@ -95,9 +95,12 @@ export async function call(path, options = {}) {
 export const withQuery = (path, query) =>
   `${path}?${new URLSearchParams(Object.entries(query).map(([name, value]) => [name, String(value)]))}`;
 
-/** @param {string} link */
-export async function signIn(link) {
-  localStorage.setItem(KEY, (await call("/ui/session", { method: "POST", link })).key);
+/**
+ * @param {string} path
+ * @param {Options} proof
+ */
+export async function signIn(path, proof) {
+  localStorage.setItem(KEY, (await call(path, { method: "POST", ...proof })).key);
 }
 
 /** Does not wait for the root: the cookie opens nothing without the key, so forgetting the key is enough. */

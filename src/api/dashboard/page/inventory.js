@@ -1,8 +1,10 @@
 // A cluster's nodes, pods, services and deployments, with the unhealthy ones first.
 
 import { call, withQuery } from "./api.js";
+import { Dialog } from "./dialog.js";
 import { h, paint } from "./dom.js";
 import { age, bytes, capital, count, number } from "./format.js";
+import { showPod } from "./pod.js";
 import { KINDS, badge } from "./states.js";
 import { alertBox, button, loader, pager, searchBox, table } from "./widgets.js";
 
@@ -45,6 +47,9 @@ const COLUMNS = {
 export function inventorySection(name, signal) {
   const [tabs, fault] = [h("div", { class: "chips", role: "group", "aria-label": "Kind" }), alertBox()];
   const [caveat, list] = [h("p", { class: "notice" }), h("div")];
+  const dialog = new Dialog();
+  const open = (/** @type {Items["pods"]} */ pod) =>
+    showPod(dialog, { clusters: name, namespace: pod.namespace ?? "", pod: pod.name }, pod.restarts > 0, signal);
   /** @type {Cluster["inventory"]} */
   let summary = null;
   /** @type {Kind | undefined} */
@@ -76,7 +81,7 @@ export function inventorySection(name, signal) {
     const none = query.search.trim() ? `No ${kind} match.` : `No ${kind} to show.`;
     paint(list, [kind, page, stale, none], () => [
       others.length > 0 && h("p", { class: "group elsewhere" }, "Matches in other tabs:", ...others),
-      page.total > 0 ? rows(kind, page.rows, stale) : h("p", { class: "empty" }, none),
+      page.total > 0 ? rows(kind, page.rows, stale, open) : h("p", { class: "empty" }, none),
       pager(page, (offset) => ask({ offset })),
     ]);
   };
@@ -99,7 +104,7 @@ export function inventorySection(name, signal) {
   const tools = h("div", { class: "tools" }, tabs, search);
 
   return {
-    element: h("section", { class: "card" }, h("h2", {}, "Inventory"), tools, fault, caveat, list),
+    element: h("section", { class: "card" }, h("h2", {}, "Inventory"), tools, fault, caveat, list, dialog.element),
     /** @param {Cluster} cluster */
     update({ inventory }) {
       summary = inventory;
@@ -113,12 +118,18 @@ export function inventorySection(name, signal) {
  * @param {K} kind
  * @param {Items[K][]} items
  * @param {boolean} stale
+ * @param {(pod: Items["pods"]) => void} open
  */
-function rows(kind, items, stale) {
+function rows(kind, items, stale, open) {
   /** @type {[string, (row: Items[K]) => string | null | undefined][]} */
   const columns = Object.entries(COLUMNS[kind]);
+  const nameOf = (/** @type {Items[Kind]} */ item) => {
+    if (!("phase" in item)) return item.name;
+    const opener = button(`pod-${item.namespace}/${item.name}`, () => open(item), item.name);
+    return Object.assign(opener, { className: "plain", title: "Show its log and events" });
+  };
   const cells = (/** @type {Items[K]} */ item) => [
-    h("span", {}, item.namespace && h("span", { class: "dim" }, `${item.namespace} / `), item.name),
+    h("span", {}, item.namespace && h("span", { class: "dim" }, `${item.namespace} / `), nameOf(item)),
     item.problem
       ? badge("warn", capital(item.problem))
       : stale

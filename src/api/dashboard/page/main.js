@@ -9,12 +9,13 @@ import { feed } from "./feed.js";
 import { showFleet } from "./fleet.js";
 import { capital, refreshAges } from "./format.js";
 import { showJoin } from "./join.js";
+import * as login from "./login.js";
 import { badge } from "./states.js";
 import { showTask } from "./task.js";
 import { showTasks } from "./tasks.js";
 import { RETRY_MILLIS, every, pause } from "./timing.js";
 import { showVersions } from "./versions.js";
-import { button, cause, copyable } from "./widgets.js";
+import { alertBox, attempt, button, cause, copyable } from "./widgets.js";
 
 /** @import { Fleet } from "./types.js" */
 
@@ -48,6 +49,15 @@ function showSignedOut(reason, heading = "Signed out") {
   main.append(
     h("section", { class: "card gate" }, h("h1", {}, heading), why, remedy, copyable("clustercontroller ui")),
   );
+  login.isOffered().then((isOffered) => {
+    if (!isOffered) return;
+    const fault = alertBox();
+    const offer = button("login", () => attempt(fault, login.begin), "Sign in with your company's account");
+    offer.classList.add("primary");
+    remedy.before(offer, fault);
+    fill(remedy, "Or run this where you have the fleet's credentials:");
+    offer.focus();
+  });
 }
 
 /** @param {string} text */
@@ -134,12 +144,13 @@ function focusSearch(event) {
 async function start() {
   const link = SIGN_IN.exec(location.hash)?.[1];
   if (link) history.replaceState(null, "", "#/");
-  /** Why the link did not work. Until an earlier session proves good, that is what the person needs to hear. */
+  /** Why the sign-in did not work. Until an earlier session proves good, that is what the person needs to hear. */
   let refusal = "";
   const turnAway = (/** @type {string} */ reason) =>
     refusal ? showSignedOut(refusal, "Cannot sign in") : showSignedOut(reason);
   session.addEventListener("ended", (event) => event instanceof CustomEvent && turnAway(event.detail));
-  if (link) refusal = await persist(() => signIn(link)).then(() => "", explain);
+  if (link) refusal = await persist(() => signIn("/ui/session", { link })).then(() => "", explain);
+  else if (login.isReturning()) refusal = await login.finish().then(() => "", explain);
   if (!hasSession()) return turnAway("this browser has no session");
   /** @type {Fleet} */
   const fleet = await persist(() => call("/v1/fleet"));

@@ -273,3 +273,21 @@ export interface Revision {
   reason: string | null;
   clusters: number;
 }
+
+export interface Notice {
+  notice: string;
+  text: string;
+}
+
+export interface LogLine {
+  container: string;
+  line: string;
+}
+
+export interface PodEvent {
+  type: string;
+  reason: string;
+  message: string;
+  count: number;
+  time: string | null;
+}

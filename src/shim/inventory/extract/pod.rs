@@ -6,6 +6,7 @@ use super::{MAX_ENTRIES, condition, each, given, number, text};
 use crate::message::inventory::{Facts, PodFacts};
 
 const COMPLETED: &str = "Completed";
+const DIGEST_DIGITS: usize = 12;
 
 /// What the containers add up to.
 struct Containers {
@@ -45,7 +46,9 @@ pub fn row(pod: &Value) -> (Option<String>, Facts) {
         _ => Some(cause.unwrap_or_else(|| phase.clone())),
     };
 
-    let images = each(&spec["containers"]).chain(each(&spec["initContainers"])).filter_map(|it| given(&it["image"]));
+    let specs = each(&spec["containers"]).chain(each(&spec["initContainers"]));
+    let (images, digests) =
+        specs.filter_map(|it| Some((given(&it["image"])?, running_digest(pod, it)))).take(MAX_ENTRIES).unzip();
     let facts = PodFacts {
         phase,
         ready,
@@ -54,10 +57,24 @@ pub fn row(pod: &Value) -> (Option<String>, Facts) {
         restarts,
         node: given(&spec["nodeName"]),
         reason,
-        images: images.take(MAX_ENTRIES).collect(),
+        images,
+        digests,
         deployment: deployment_of(pod),
     };
     (problem, Facts::Pod(facts))
+}
+
+/// The runtime writes an image's id as `REPOSITORY@sha256:DIGEST`, or for one that was not pulled as `sha256:DIGEST`.
+fn running_digest(pod: &Value, container: &Value) -> Option<String> {
+    let mut statuses = each(&pod["status"]["containerStatuses"]).chain(each(&pod["status"]["initContainerStatuses"]));
+    match statuses.find(|status| status["name"] == container["name"]) {
+        Some(status) => status["state"]["running"].is_object().then(|| {
+            let digest = status["imageID"].as_str().and_then(|id| id.rsplit_once("sha256:")?.1.get(..DIGEST_DIGITS));
+            digest.unwrap_or_default().to_owned()
+        }),
+        // OTE-Stack's light reports say only that the pod runs.
+        None => (pod["status"]["phase"] == "Running").then(String::new),
+    }
 }
 
 /// A Deployment names each of its ReplicaSets after itself and the hash of the pods' template.
