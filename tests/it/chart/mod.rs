@@ -131,6 +131,12 @@ fn the_chart_agrees_with_the_manifests_for_hosts_and_names_what_it_lacks() {
     let chart: Value = serde_saphyr::from_str(&manifest("config/chart/Chart.yaml")).unwrap();
     assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
 
+    let objects = serde_saphyr::from_multiple::<Value>(&template("role=root,root.secrets={a.b}").ok()).unwrap();
+    let pod = &objects.iter().find(|it| it["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"];
+    let (volume, mount) = (&pod["volumes"][0], &pod["containers"][0]["volumeMounts"][1]);
+    assert_eq!([&volume["secret"]["secretName"], &mount["mountPath"]], ["a.b", "/etc/clustercontroller/a.b"]);
+    assert_eq!(volume["name"], mount["name"]);
+
     template("root.replicas=3").fails(1, "role=root or");
     template("role=site,site.name=a").fails(1, "needs a parent");
     template("role=site,site.parents={b}").fails(1, "needs a name");
