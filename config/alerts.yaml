@@ -14,7 +14,7 @@ groups:
 
       # Those that are cut off behind a relay raise no alert of their own, unless they stay away after it has returned.
       - alert: ClusterOffline
-        expr: max without (instance, job, pod, state) (clustercontroller_cluster_down{state="offline"})
+        expr: max without (instance, job, pod, state) (clustercontroller_cluster_trouble{state="offline"})
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -29,21 +29,25 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the fleet is unreachable. `clustercontroller tree` shows where."
 
       - alert: ClusterApiDown
-        expr: max without (instance, job, pod, state) (clustercontroller_cluster_down{state="api_down"})
+        expr: max without (instance, job, pod, state) (clustercontroller_cluster_trouble{state="api_down"})
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.cluster }} is linked, and its Kubernetes API does not answer."
 
       - alert: NodesUnhealthy
-        expr: max without (instance, job, pod, kind) (clustercontroller_inventory_unhealthy{kind="nodes"})
+        expr: >-
+          max without (instance, job, pod, state, kind)
+          (clustercontroller_cluster_trouble{state="unhealthy", kind="nodes"})
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} has {{ $value }} nodes that are not ready or are under pressure."
 
       - alert: WorkloadsUnhealthy
-        expr: max without (instance, job, pod) (clustercontroller_inventory_unhealthy{kind=~"deployments|services"})
+        expr: >-
+          max without (instance, job, pod, state)
+          (clustercontroller_cluster_trouble{state="unhealthy", kind=~"deployments|services"})
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -51,9 +55,7 @@ groups:
 
       # The two rules above say nothing of objects that a cluster cannot list.
       - alert: ClusterCannotList
-        expr: >-
-          max without (instance, job, pod, kind)
-          (clustercontroller_inventory_incomplete{state=~"forbidden|failing"})
+        expr: max without (instance, job, pod, kind) (clustercontroller_cluster_trouble{state=~"forbidden|failing"})
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -62,7 +64,7 @@ groups:
             `clustercontroller cluster get {{ $labels.cluster }}` says why.
 
       - alert: InventoryIncomplete
-        expr: max without (instance, job, pod) (clustercontroller_inventory_incomplete{state!~"forbidden|failing"})
+        expr: max without (instance, job, pod) (clustercontroller_cluster_trouble{state=~"listing|capped"})
         for: 30m
         labels: {severity: info}
         annotations:

@@ -31,14 +31,14 @@ tests:
       - {series: 'clustercontroller_cluster_states{state="healthy"}', values: 6x40}
       - {series: 'clustercontroller_cluster_states{state="offline"}', values: 1x40}
       - {series: 'clustercontroller_cluster_states{state="cut_off"}', values: 1x40}
-      - {series: 'clustercontroller_cluster_down{cluster="relay", state="offline"}', values: 1x40}
-      - {series: 'clustercontroller_cluster_down{cluster="behind", state="cut_off"}', values: 1x40}
-      - {series: 'clustercontroller_cluster_down{cluster="a", state="api_down"}', values: 1x40}
-      - {series: 'clustercontroller_inventory_unhealthy{cluster="b", kind="nodes"}', values: 2x40}
-      - {series: 'clustercontroller_inventory_unhealthy{cluster="c", kind="services"}', values: 1x40}
-      - {series: 'clustercontroller_inventory_incomplete{cluster="d", kind="pods", state="capped"}', values: 1x40}
-      - {series: 'clustercontroller_inventory_incomplete{cluster="e", kind="pods", state="forbidden"}', values: 1x40}
-      - {series: 'clustercontroller_inventory_incomplete{cluster="e", kind="nodes", state="forbidden"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="relay", state="offline"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="behind", state="cut_off"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="a", state="api_down"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="b", kind="nodes", state="unhealthy"}', values: 2x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="c", kind="services", state="unhealthy"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="d", kind="pods", state="capped"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="e", kind="pods", state="forbidden"}', values: 1x40}
+      - {series: 'clustercontroller_cluster_trouble{cluster="e", kind="nodes", state="forbidden"}', values: 1x40}
       - {series: clustercontroller_registry_write_failures_total, values: 0+1x40}
       - {series: 'clustercontroller_cluster_unsealed{cluster="f", reason="older_release"}', values: 1x40}
       - {series: 'clustercontroller_seal_rejections_total{reason="forged"}', values: 0x35 1x5}
@@ -70,9 +70,9 @@ tests:
   - name: an alert has its cluster's labels, and lasts through a change of leader
     interval: 1m
     input_series:
-      - series: clustercontroller_cluster_down{cluster="a", state="offline", label_region="north", instance="first"}
+      - series: clustercontroller_cluster_trouble{cluster="a", state="offline", label_region="north", instance="first"}
         values: 1x3 stale
-      - series: clustercontroller_cluster_down{cluster="a", state="offline", label_region="north", instance="second"}
+      - series: clustercontroller_cluster_trouble{cluster="a", state="offline", label_region="north", instance="second"}
         values: _x4 1x9
     alert_rule_test:
       - alertname: ClusterOffline

@@ -275,8 +275,9 @@ pub(super) fn parse_id(call: &ApiCall, id: &str) -> Result<TaskId, Refusal> {
     Ok(id)
 }
 
-/// Labels may have changed since the task was submitted.
+/// Labels, and the caller's role at each cluster, may have changed since the task was submitted.
 pub(super) fn in_scope(fleet: &Fleet, caller: &Caller, mut task: Task) -> Task {
+    let caller = &if task.needs_role { caller.clone().needing(caller.role) } else { caller.clone() };
     task.results.retain(|result| fleet.registry.sees(caller, &result.cluster));
     task.clusters.retain(|cluster| fleet.registry.sees(caller, cluster));
     task

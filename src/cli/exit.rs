@@ -28,6 +28,10 @@ pub fn unparsed(error: &clap::Error) -> ExitCode {
     if error.kind() == ErrorKind::ArgumentConflict && error.get(ContextKind::InvalidSubcommand).is_some() {
         output::note("A command's options go after the command.");
     }
+    let usage = error.get(ContextKind::Usage).map(ToString::to_string).unwrap_or_default();
+    if error.kind() == ErrorKind::UnknownArgument && usage.contains("-- <ARGS>") {
+        output::note("kubectl's own arguments go after --.");
+    }
     ExitCode::from(WRONG_CALL)
 }
 

@@ -1,6 +1,10 @@
 //! `logs`.
 
-use std::{collections::HashMap, process::ExitCode, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    process::ExitCode,
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep};
 
@@ -13,12 +17,11 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{Finding, LOGS, LogLine, Span},
+    api::types::{Finding, LOGS, LogLine, NoticeKind, Span},
     message::{
         ClusterName,
         logs::{MAX_TAIL, pattern},
     },
-    text,
 };
 
 /// What `-f` shows of the past, as for `tail -f`.
@@ -47,6 +50,9 @@ pub struct Arguments {
     /// Only the pods of this name
     #[arg(long, value_name = "NAME")]
     pod: Option<String>,
+    /// As kubectl takes it.
+    #[arg(value_name = "POD", conflicts_with = "pod", hide = true)]
+    bare_pod: Option<String>,
     /// Only the containers of this name
     #[arg(long, value_name = "NAME")]
     container: Option<String>,
@@ -83,7 +89,7 @@ impl Arguments {
         let filters = [
             ("namespace", self.namespace.as_deref()),
             ("selector", selector.as_deref()),
-            ("pod", self.pod.as_deref()),
+            ("pod", self.pod.as_deref().or(self.bare_pod.as_deref())),
             ("container", self.container.as_deref()),
             ("grep", self.grep.as_deref()),
             ("since", since.as_deref()),
@@ -110,6 +116,8 @@ struct Printer<'a> {
     notes: Notes,
     count: usize,
     heard: Instant,
+    /// Since when each cluster that is out of reach has been so.
+    waiting: HashMap<ClusterName, Instant>,
     /// The time of each container's last line, and the same as it was when the root was last dialled.
     times: HashMap<(ClusterName, String), String>,
     printed: HashMap<(ClusterName, String), String>,
@@ -119,13 +127,27 @@ impl Printer<'_> {
     async fn print(&mut self, mut lines: Lines) -> anyhow::Result<()> {
         let mut unprinted = String::new();
         self.printed.clone_from(&self.times);
+        // A cluster that has sent nothing on this connection still lacks all that was asked of it.
+        let (owed_since, mut has_sent) = (self.complete_until(), HashSet::new());
+        self.waiting.clear();
         while let Some(finding) = lines.next::<Finding<LogLine>>().await? {
             match finding {
-                Finding::Notice(notice) => self.notes.take(notice),
+                Finding::Notice(notice) => {
+                    match notice.notice {
+                        NoticeKind::Waiting => {
+                            let since = if has_sent.contains(&notice.cluster) { Instant::now() } else { owed_since };
+                            self.waiting.insert(notice.cluster.clone(), since);
+                        }
+                        NoticeKind::Resumed => self.waiting.retain(|cluster, _| *cluster != notice.cluster),
+                        _ => {}
+                    }
+                    self.notes.take(notice);
+                }
                 Finding::Found(found) if self.is_repeated(&found) => {}
                 Finding::Found(found) => {
                     unprinted.extend([&self.arguments.text(&found)?, "\n"]);
                     self.count += 1;
+                    has_sent.insert(found.cluster);
                 }
             }
             self.heard = Instant::now();
@@ -136,6 +158,11 @@ impl Printer<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Up to when the lines of every cluster have come.
+    fn complete_until(&self) -> Instant {
+        self.waiting.values().copied().fold(self.heard, Instant::min)
     }
 
     fn is_repeated(&mut self, LogLine { cluster, namespace, pod, container, time, .. }: &LogLine) -> bool {
@@ -156,8 +183,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let tail = tail.or((follow && since.is_none()).then_some(TAIL_BEFORE_FOLLOWING));
     let (client, began) = (arguments.connection.open()?, Instant::now());
     let mut response = client.fetch(http::Method::GET, &arguments.route(since, tail)?, None).await?;
-    let (notes, times, printed) = Default::default();
-    let mut printer = Printer { arguments: &arguments, notes, count: 0, heard: began, times, printed };
+    let (notes, waiting, times, printed) = Default::default();
+    let mut printer = Printer { arguments: &arguments, notes, count: 0, heard: began, waiting, times, printed };
     let roots = Roots::new(client);
     let printing = async {
         loop {
@@ -165,10 +192,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
                 Err(error) if follow && !error.is::<ReaderLeft>() => error,
                 ended => return ended,
             };
-            output::warn(format!("{}; following again as soon as a root answers", text::causes(error.as_ref())));
+            output::warn(format!("{error}; following again as soon as a root answers"));
             response = loop {
                 sleep(REDIAL).await;
-                let missed = began.elapsed().min(printer.heard.elapsed() + OVERLAP);
+                let missed = began.elapsed().min(printer.complete_until().elapsed() + OVERLAP);
                 match roots.get(&arguments.route(Some(Duration::from_secs(missed.as_secs() + 1)), None)?).await {
                     Err(error) if client::is_outage(&error) => {}
                     response => break response?,

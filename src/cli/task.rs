@@ -124,6 +124,9 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Wait { one: One { id, output, connection }, timeout } => {
             let task = wait(&connection.open()?, &id, timeout).await?;
             show(&task, &output, Bodies::Start)?;
+            if task.state == TaskState::Pending {
+                output::note("--timeout has passed; the task goes on");
+            }
             if task.state != TaskState::Done {
                 return Ok(ExitCode::FAILURE);
             }

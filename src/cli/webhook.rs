@@ -11,7 +11,7 @@ use super::{
     values,
 };
 use crate::{
-    api::types::{NewWebhook, Span, WEBHOOKS, WebhookFormat, WebhookInfo, check_webhook_name},
+    api::types::{CLUSTERS, NewWebhook, Span, WEBHOOKS, WebhookFormat, WebhookInfo, check_webhook_name},
     daemon::Usage,
     limits::MIB,
 };
@@ -21,6 +21,7 @@ pub enum Command {
     /// Have a URL told when a cluster or its API goes down, a rollout stops or a task is unknown, and when that ends
     Add {
         // Checked later, as the parser's error would repeat a URL that is given in its place.
+        /// What lists and messages call it
         name: String,
         /// It is a secret, and never shown again; - reads it from standard input
         url: String,
@@ -36,7 +37,7 @@ pub enum Command {
         /// CAs to trust for it, beside the system's
         #[arg(long, value_name = "FILE")]
         ca_file: Option<PathBuf>,
-        /// Change a webhook that exists; the messages that wait for it go to the new URL
+        /// Take the place of a webhook of this name, and its waiting messages; none of its options is kept
         #[arg(long)]
         replace: bool,
         #[command(flatten)]
@@ -80,7 +81,14 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let ca = ca_file.map(|path| file::read_authorities(&path)).transpose();
             let ca = ca.map_err(|fault| Usage(format!("--ca-file: {fault}")))?;
             let new = NewWebhook { name, url, labels, r#for: Some(Span(wait)), format, ca, replace };
-            let added: WebhookInfo = connection.open()?.call(Method::POST, WEBHOOKS, &new).await?;
+            let client = connection.open()?;
+            let added: WebhookInfo = client.call(Method::POST, WEBHOOKS, &new).await?;
+            if let Some(labels) = &new.labels {
+                let listing = client::with_query(CLUSTERS, &[("labels", Some(labels)), ("brief", Some("true"))]);
+                if let Err(error) = client.fetch(Method::GET, &listing, None).await {
+                    output::warn(format!("it may never be told anything, as {error}"));
+                }
+            }
             output.show(&added, || table(std::slice::from_ref(&added)))?;
             output::note(format_args!("`clustercontroller webhook test {}` sends it a message now", added.name));
         }

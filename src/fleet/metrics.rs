@@ -89,7 +89,7 @@ pub fn prometheus_labels(labels: &Labels) -> BTreeMap<String, String> {
 
 pub(super) type Samples = Vec<(Vec<(&'static str, String)>, i64)>;
 
-/// Each gauge has its name and its help. A sample that names a `cluster` gets that cluster's labels, to route alerts by.
+/// Each gauge has its name and its help. A sample of one named `*_trouble` gets its cluster's labels, to route alerts by.
 pub(super) fn encode_gauges<const N: usize>(
     mut encoder: DescriptorEncoder,
     labels_of: impl Fn(&str) -> Option<Labels>,
@@ -98,7 +98,10 @@ pub(super) fn encode_gauges<const N: usize>(
     for (name, help, samples) in gauges {
         let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         for (own, value) in &samples {
-            let cluster = own.iter().find(|(key, _)| *key == "cluster").and_then(|(_, name)| labels_of(name));
+            let cluster = own
+                .iter()
+                .find(|(key, _)| *key == "cluster" && name.ends_with("_trouble"))
+                .and_then(|(_, name)| labels_of(name));
             let of_cluster = prometheus_labels(&cluster.unwrap_or_default());
             let of_cluster = of_cluster.iter().map(|(key, value)| (key.as_str(), value.as_str()));
             match Vec::from_iter(own.iter().map(|(key, value)| (*key, value.as_str())).chain(of_cluster)) {

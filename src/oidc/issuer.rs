@@ -47,7 +47,8 @@ impl Web {
     pub async fn call(&self, request: Builder, body: String) -> Result<Value, Error> {
         let request = request.header(header::ACCEPT, "application/json").body(body.into());
         let request: Request<_> = request.map_err(|_| Error::Unusable("it gave a malformed URL or token".into()))?;
-        let what = format!("the identity provider at {}", text::line(request.uri().host().unwrap_or_default()));
+        let (host, port) = (request.uri().host().unwrap_or_default(), request.uri().port().map(|it| format!(":{it}")));
+        let what = format!("the identity provider at {}{}", text::line(host), port.unwrap_or_default());
         let (path, failed) = (text::line(request.uri().path()), |fault| Error::Unreachable(format!("{what} {fault}")));
         let exchange = async {
             let client = self.client.get_or_init(|| WebClient::trusting(self.authority.clone(), "--oidc-ca-file"));

@@ -140,6 +140,14 @@ impl Provider {
         Self { issuer: issuer(&settings.issuer), ci_issuer: settings.ci_issuer.as_ref().map(issuer), web, settings }
     }
 
+    /// Finds a wrong setting before the first person does.
+    pub async fn check(&self) -> Result<(), Error> {
+        for issuer in std::iter::once(&self.issuer).chain(&self.ci_issuer) {
+            issuer.published().await?;
+        }
+        Ok(())
+    }
+
     fn scopes(&self, published: &Published) -> String {
         let is_offered = |scope: &&str| published.lists("scopes_supported", scope).unwrap_or(*scope != "groups");
         let wanted: Vec<&str> = match &self.settings.scopes[..] {
@@ -212,17 +220,20 @@ impl Provider {
         let (published, Settings { client_id, client_secret, .. }) = (self.issuer.published().await?, &self.settings);
         let mut request = Request::post(published.endpoint(endpoint)?)
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        let mut fields = [fields, &[("client_id", client_id)]].concat();
+        let mut fields = fields.to_vec();
         let takes_basic = published.lists("token_endpoint_auth_methods_supported", "client_secret_basic");
         match client_secret {
-            Some(secret) if takes_basic == Some(false) => fields.push(("client_secret", secret)),
+            Some(secret) if takes_basic == Some(false) => {
+                fields.extend([("client_id", &**client_id), ("client_secret", secret)])
+            }
+            // Okta refuses a call that names the client in both places.
             Some(secret) => {
                 let pair =
                     [client_id, secret].map(|it| String::from_iter(form_urlencoded::byte_serialize(it.as_bytes())));
                 request =
                     request.header(header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(pair.join(":"))));
             }
-            None => {}
+            None => fields.push(("client_id", client_id)),
         }
         self.web.call(request, form(fields)).await
     }
@@ -239,6 +250,13 @@ impl Provider {
                     .verify(&token, &self.settings.client_id, nonce.as_deref())
                     .await?;
                 let identity = Identity { name: String::new(), subject, groups: Vec::new(), expires };
+                // A subject means something only at its own issuer.
+                let is_other = |earlier: &Identity| {
+                    earlier.subject != identity.subject || earlier.name.starts_with(JOB_PREFIX) != ci_issuer.is_some()
+                };
+                if matches!(expected, Expected::Same(earlier) if is_other(earlier)) {
+                    return Err(Error::OtherPerson);
+                }
                 if ci_issuer.is_some() {
                     // Such a token has no groups. Its subject names the repository and the branch.
                     let name = prefixed(JOB_PREFIX, &identity.subject)?;
@@ -250,9 +268,6 @@ impl Provider {
             (None, Expected::Same(earlier)) => (Value::Null, earlier.clone()),
             (None, _) => return Err(Error::Unusable("it gave no ID token".into())),
         };
-        if matches!(expected, Expected::Same(earlier) if earlier.subject != identity.subject) {
-            return Err(Error::OtherPerson);
-        }
         let claims = self.with_user_info(claims, tokens, &identity.subject).await?;
         if !claims.is_null() {
             identity.groups = self.groups(&claims);

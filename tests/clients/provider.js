@@ -2,11 +2,11 @@
 //
 //   provider.js FOLDER PORT REDIRECT_URI...
 //
-// FOLDER has tls.crt and tls.key, the signing key in sign.key, and people.json, which is read for each call. It runs in
-// the folder that `install` prints, where the library is.
+// FOLDER has tls.crt and tls.key, the signing key in sign.key, and people.json, which is read for each call. Each token
+// that it grants is added to `issued` there. It runs in the folder that `install` prints, where the library is.
 
 import { createPrivateKey } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { createRequire } from "node:module";
 import process from "node:process";
@@ -33,5 +33,9 @@ const provider = new Provider(`https://127.0.0.1:${port}`, {
     const groups = JSON.parse(read("people.json"))[sub];
     return groups && { accountId: sub, claims: () => ({ sub, email: `${sub}@example.com`, groups }) };
   },
+});
+provider.on("grant.success", ({ body }) => {
+  const tokens = [body.id_token, body.access_token, body.refresh_token].filter(Boolean);
+  appendFileSync(`${folder}/issued`, `${tokens.join("\n")}\n`);
 });
 createServer({ cert: read("tls.crt"), key: read("tls.key") }, provider.callback()).listen(port, "127.0.0.1");

@@ -75,7 +75,7 @@ pub async fn search(call: ApiCall, LongQuery(long, query): LongQuery<LogsQuery>)
     let asked =
         Logs { namespace, selector, pod, container, grep, since_seconds, tail, previous, follow, ..Logs::default() };
     let (found, mut findings) = mpsc::channel(LINES_AHEAD);
-    let search = Arc::new(Search { fleet, caller, asked, found });
+    let search = Arc::new(Search { fleet, caller, asked, began: Instant::now(), found });
     let asking = stream::iter(names)
         .for_each_concurrent((!follow).then_some(ASKED_AT_ONCE), move |cluster| search.clone().ask(cluster));
     let task = AbortOnDropHandle::new(tokio::spawn(asking));
@@ -89,6 +89,7 @@ struct Search {
     fleet: Fleet,
     caller: Caller,
     asked: Logs,
+    began: Instant,
     found: mpsc::Sender<Finding<LogLine>>,
 }
 
@@ -122,18 +123,20 @@ impl Search {
 
     async fn ask(self: Arc<Self>, cluster: ClusterName) {
         let (mut asked, mut seen) = (self.asked.clone(), Seen::default());
-        let (mut first_opened, mut is_waiting, mut pause) = (None::<Instant>, false, RETRY_PAUSES[0]);
+        let (mut has_opened, mut is_waiting, mut pause) = (false, false, RETRY_PAUSES[0]);
         loop {
-            if let Some(opened) = first_opened {
+            // What a site has written while it was waited for counts too.
+            let waited = self.began.elapsed().as_secs();
+            asked.since_seconds = self.asked.since_seconds.map(|past| past.saturating_add(waited));
+            if has_opened {
                 // For the containers that have sent nothing so far.
-                let past = self.asked.since_seconds.filter(|_| self.asked.tail != Some(0)).unwrap_or(1);
-                (asked.since_seconds, asked.tail) = (Some(past.saturating_add(opened.elapsed().as_secs())), None);
+                let past = asked.since_seconds.filter(|_| self.asked.tail != Some(0));
+                (asked.since_seconds, asked.tail) = (past.or(Some(waited + 1)), None);
                 asked.seen = seen.times.clone().into_iter().collect();
             }
             let Declined { code, text } = match self.open(&cluster, asked.clone()).await {
                 Ok(pipe) => {
-                    first_opened.get_or_insert_with(Instant::now);
-                    pause = RETRY_PAUSES[0];
+                    (has_opened, pause) = (true, RETRY_PAUSES[0]);
                     if std::mem::take(&mut is_waiting) {
                         self.tell(&cluster, NoticeKind::Resumed, "it is followed again, from where it left off").await;
                     }

@@ -14,7 +14,7 @@ use super::callback::Callback;
 use crate::{
     api::types::{
         BrowserFlow, DeviceFlow, LOGIN, LOGIN_BROWSER, LOGIN_DEVICE, LOGOUT, LoginSecret, NewBrowserFlow, NewLogin,
-        Renewal, SignedIn,
+        Problem, Renewal, SignedIn,
     },
     cli::{
         client::{
@@ -43,7 +43,7 @@ pub struct Arguments {
     /// The root's operator API, as HOST[:PORT] or an https:// URL [default: that of the last login]
     #[arg(value_parser = root)]
     root: Option<Address>,
-    /// The CA of the root's certificate [default: the system's, and the fleet's from the last login there]
+    /// The CA of the root's certificate [default: the system's, and those of the last login there]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Confirm with a code on another device, for a machine without a browser
@@ -106,6 +106,9 @@ impl Root {
             match location.filter(|_| head.status == StatusCode::TEMPORARY_REDIRECT) {
                 Some(leader) => server = leader,
                 None if head.status.is_success() => return client::parse(&reply),
+                None if serde_json::from_slice::<Problem>(&reply).is_err() => {
+                    bail!("{server} answers {}, and not as a root does; give the root's operator API", head.status)
+                }
                 None => return Err(client::refusal(head.status, &reply)),
             }
         }
@@ -170,18 +173,19 @@ pub async fn login(arguments: Arguments) -> anyhow::Result<()> {
     let last = Login::read(&path);
     let address = root.or(last.as_ref().map(|last| last.server.clone()));
     let address = address.ok_or_else(|| Usage("no root is named; run `clustercontroller login HOST[:PORT]`".into()))?;
-    let web = match ca_file {
+    let last = last.filter(|last| last.server == address);
+    let ca_file = ca_file.map(std::path::absolute).transpose()?;
+    let ca_file = ca_file.or_else(|| last.as_ref()?.ca_file.clone().filter(|file| file.is_file()));
+    let web = match &ca_file {
         Some(ca_file) => {
-            let authorities = file::read_authorities(&ca_file).map_err(|fault| Usage(format!("--ca-file: {fault}")))?;
+            let authorities = file::read_authorities(ca_file).map_err(|fault| Usage(format!("--ca-file: {fault}")))?;
             WebClient::new(Some(
                 TlsClient::new(ServerKind::Web("--ca-file"), Authorities::Pem(&authorities), None).map_err(Usage)?,
             ))
         }
-        None => {
-            let known = last.filter(|last| last.server == address).map(|last| last.renewal.ca_certificate);
-            WebClient::trusting(known, "--ca-file").await
-        }
+        None => WebClient::trusting(last.map(|last| last.renewal.ca_certificate), "--ca-file").await,
     };
+    let id_token_file = id_token_file.map(|file| if file.as_os_str() == "-" { "/dev/stdin".into() } else { file });
     let (root, id_token_file) = (Root { address, web }, id_token_file.map(std::path::absolute).transpose()?);
     let signed_in = match &id_token_file {
         Some(file) => {
@@ -192,8 +196,8 @@ pub async fn login(arguments: Arguments) -> anyhow::Result<()> {
         None => root.sign_in_by_browser(port, !no_open).await?,
     };
     // A pipe, such as standard input, cannot be read again.
-    let login =
-        Login::new(root.address, signed_in, id_token_file.filter(|file| file.is_file() && !file.starts_with("/dev")));
+    let id_token_file = id_token_file.filter(|file| file.is_file() && !file.starts_with("/dev"));
+    let login = Login { ca_file, ..Login::new(root.address, signed_in, id_token_file) };
     login.save(&path)?;
 
     let Renewal { user, role, ends, .. } = &login.renewal;

@@ -145,7 +145,7 @@ impl Named {
 
 /// Of one app, or of all.
 fn api(client: Client, name: Option<&AppName>) -> Api {
-    Api::new(client, name.map_or_else(|| APPS.to_owned(), |name| client::below(APPS, name.as_str())), "apps")
+    Api::new(client, name.map_or_else(|| APPS.to_owned(), |name| client::below(APPS, name.as_str())))
 }
 
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {

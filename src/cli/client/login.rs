@@ -22,12 +22,15 @@ const VERSION: u32 = 1;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Login {
-    pub(super) login_version: u32,
+    pub(in crate::cli) login_version: u32,
     pub server: Address,
     pub key: String,
     pub secret: String,
     /// Read again for each renewal.
     pub id_token_file: Option<PathBuf>,
+    /// That of `login --ca-file`, for the next login there.
+    #[serde(default)]
+    pub ca_file: Option<PathBuf>,
     pub received: Timestamp,
     pub renewal: Renewal,
 }
@@ -46,7 +49,16 @@ pub fn read_id_token(path: &Path) -> anyhow::Result<String> {
 
 impl Login {
     pub fn new(server: Address, SignedIn { key, secret, renewal }: SignedIn, id_token_file: Option<PathBuf>) -> Self {
-        Self { login_version: VERSION, server, key, secret, id_token_file, received: Timestamp::now(), renewal }
+        Self {
+            login_version: VERSION,
+            server,
+            key,
+            secret,
+            id_token_file,
+            ca_file: None,
+            received: Timestamp::now(),
+            renewal,
+        }
     }
 
     /// `None` for another kind of file.

@@ -175,6 +175,9 @@ impl Client {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
+            if path != FLEET && error.to_string().starts_with("there is no such route") {
+                Box::pin(self.refuse_first_release("does not have this command; upgrade every root")).await?;
+            }
             let leaderless = error.downcast_ref::<Refused>().is_some_and(|refused| refused.code == "not_leader");
             if !leaderless || Instant::now() >= give_up {
                 return Err(error);

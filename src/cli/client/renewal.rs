@@ -54,7 +54,10 @@ impl Client {
         };
         // The root may have forgotten the login, and a token is all that a new one takes.
         let signed_in = self.post_as_is(server, LOGIN, &NewLogin::IdToken(id_token)).await?;
-        Ok(Login::new(login.server.clone(), signed_in, login.id_token_file.clone()))
+        Ok(Login {
+            ca_file: login.ca_file.clone(),
+            ..Login::new(login.server.clone(), signed_in, login.id_token_file.clone())
+        })
     }
 
     /// For the routes that need no certificate, and so no renewal.

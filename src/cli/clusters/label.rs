@@ -80,7 +80,9 @@ pub async fn run(Arguments { mut words, yes, targets, output, connection }: Argu
         None if words.len() < 2 || words[0].contains('=') => {
             return Err(Usage("give NAME, -c LIST, -l LABELS or --all, and then KEY=VALUE or KEY-".into()).into());
         }
-        None => Some(words.remove(0).parse::<ClusterName>().map_err(|error| Usage(error.to_string()))?),
+        None => Some(
+            words.remove(0).parse::<ClusterName>().map_err(|error| Usage(format!("{error}. For several, give -c")))?,
+        ),
     };
     let mut labels = BTreeMap::new();
     for word in words {

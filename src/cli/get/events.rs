@@ -26,10 +26,11 @@ pub async fn run(client: &Client, route: &str, output: Format) -> anyhow::Result
         }
     }
     events.sort_by(|a, b| (a.time, &a.cluster).cmp(&(b.time, &b.cluster)));
+    let has_none = events.is_empty() && matches!(output, Format::Text);
     match output {
         Format::Json => output::print_json(&events)?,
         Format::Csv => output::print_bytes(&csv(&FIELDS, &events)?)?,
-        Format::Text if events.is_empty() => output::note("no warnings found"),
+        Format::Text if events.is_empty() => {}
         Format::Text => {
             let (mut table, now) =
                 (Table::new(["CLUSTER", "NAMESPACE", "AGE", "COUNT", "REASON", "OBJECT", "MESSAGE"]), Timestamp::now());
@@ -48,5 +49,9 @@ pub async fn run(client: &Client, route: &str, output: Format) -> anyhow::Result
             output::print(table)?;
         }
     }
-    Ok(if notes.say() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let has_failed = notes.say();
+    if has_none && !has_failed {
+        output::note("no warnings found");
+    }
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -179,6 +179,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         .extract_if(.., |cluster| cluster.has_kubernetes == Some(false))
         .for_each(|cluster| notes.pass_over(cluster.name));
     let (total, name_width) = (clusters.len(), clusters.iter().map(|it| it.name.as_str().len()).max().unwrap_or(0));
+    if clusters.is_empty() {
+        notes.say();
+        bail!("kubectl was run nowhere, as no target has Kubernetes; choose other targets");
+    }
     let (online, offline): (Vec<_>, Vec<_>) = clusters.into_iter().partition(|cluster| cluster.online);
     if call.is_endless && online.len() > concurrency && arguments.timeout.is_none() {
         let count = online.len();

@@ -17,13 +17,11 @@ use crate::{
 pub struct Api {
     pub client: Client,
     route: String,
-    /// What a root of release 0.1 lacks, such as `apps`.
-    feature: &'static str,
 }
 
 impl Api {
-    pub fn new(client: Client, route: String, feature: &'static str) -> Self {
-        Self { client, route, feature }
+    pub fn new(client: Client, route: String) -> Self {
+        Self { client, route }
     }
 
     pub async fn fetch(
@@ -32,12 +30,7 @@ impl Api {
         below: &str,
         json: Option<Vec<u8>>,
     ) -> anyhow::Result<Response<Incoming>> {
-        let reply = self.client.fetch(method, &format!("{}{below}", self.route), json).await;
-        // A root without the route gives the same status as for an item that is missing.
-        if reply.as_ref().is_err_and(is_not_found) {
-            self.client.refuse_first_release(&format!("has no {}; upgrade every root", self.feature)).await?;
-        }
-        reply
+        self.client.fetch(method, &format!("{}{below}", self.route), json).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, below: &str) -> anyhow::Result<T> {

@@ -50,7 +50,7 @@ pub enum Command {
 }
 
 fn api(client: Client) -> Api {
-    Api::new(client, RELEASES.to_owned(), "releases")
+    Api::new(client, RELEASES.to_owned())
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {

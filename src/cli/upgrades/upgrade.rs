@@ -87,7 +87,7 @@ pub struct Common {
 }
 
 pub fn api(client: Client) -> Api {
-    Api::new(client, UPGRADE.to_owned(), "upgrades")
+    Api::new(client, UPGRADE.to_owned())
 }
 
 impl Common {

@@ -43,7 +43,7 @@ pub struct Caller {
     /// For an operator who is also in a group of viewers: where they are an operator.
     pub(super) role_scope: Option<Arc<Scope>>,
     /// Whether this call needs their role, and so reaches no further than `role_scope`.
-    pub(super) needs_role: bool,
+    pub(in crate::fleet) needs_role: bool,
     /// The exposed services that a viewer may GET.
     pub(super) allowed: Arc<[String]>,
 }

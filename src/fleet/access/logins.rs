@@ -1,7 +1,7 @@
 //! Single sign-on: a login begins with the identity provider's word, and lasts while the provider repeats it.
 //!
 //! The provider's tokens stay here. A person gets a key, a certificate of minutes for it, and a secret that renews the
-//! certificate. So what kubectl is handed cannot renew itself.
+//! certificate. kubectl is not handed that secret.
 
 use std::{sync::Arc, time::Duration};
 
@@ -267,6 +267,11 @@ impl Access {
     /// Renews the logins of those who have a connection open, as a watch or a shell cannot show a new certificate.
     pub(in crate::fleet) async fn maintain_logins(self, connections: Budget) {
         let ttl = self.sso.as_ref().map_or(USUAL_TTL, |sso| sso.provider.settings.ttl);
+        if let Some(sso) = &self.sso
+            && let Err(cause) = sso.provider.check().await
+        {
+            tracing::warn!(%cause, "single sign-on does not work now; each sign-in tries again");
+        }
         loop {
             tokio::time::sleep((ttl / 16).min(Duration::from_secs(30))).await;
             let sessions = {

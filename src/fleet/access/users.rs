@@ -28,7 +28,7 @@ fn check_name(name: &str) -> Result<(), Refusal> {
     if name == ADMIN {
         return Err(Refusal::invalid(
             "admin is the built-in user of admin.kubeconfig, whose credentials only `ca rotate` revokes; \
-             choose another name",
+             choose another user's name",
         ));
     }
     Ok(())
@@ -99,9 +99,13 @@ impl Access {
         self.edit(|records| {
             let stored = records.users.edit(name).ok_or_else(|| unknown(name))?;
             let (mut user, role) = (stored.user.clone(), role.unwrap_or(stored.user.role));
-            // What the new role makes pointless goes, unless it is asked for again, which is refused.
-            let kept_labels = user.labels.filter(|_| role != Role::Admin);
-            user.labels = labels.or(kept_labels).filter(|labels| !labels.is_empty());
+            // Were they dropped in silence, the user would have every cluster once they are an operator again.
+            if let Some(kept) = user.labels.as_ref().filter(|_| role == Role::Admin && labels.is_none()) {
+                return Err(Refusal::invalid(format!(
+                    "{name} is kept to {kept}, and an admin cannot be; add --unset labels"
+                )));
+            }
+            user.labels = labels.or(user.labels).filter(|labels| !labels.is_empty());
             user.allow = allow.unwrap_or(if role == Role::Viewer { user.allow } else { Vec::new() });
             user.role = role;
             check_user(&user)?;

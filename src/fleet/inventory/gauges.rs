@@ -81,7 +81,11 @@ impl Collector for Gauges {
             Health::ALL.map(|health| sample(&[("state", health.label())], counts[health as usize])).to_vec();
         counts.push(sample(&[("state", "maintenance")], in_maintenance.len() as i64));
         let rows = Resource::ALL.map(|resource| sample(&[("kind", resource.name())], rows[resource as usize])).to_vec();
+        // The three are part of release 0.1.0, where a query may depend on their having no further labels.
+        let mut trouble = [&down[..], &unhealthy, &incomplete].concat();
+        trouble[down.len()..][..unhealthy.len()].iter_mut().for_each(|it| it.0.push(("state", "unhealthy".into())));
         let gauges = [
+            ("cluster_trouble", "What is down, unhealthy or incomplete at a cluster, with its labels", trouble),
             ("cluster_states", "Clusters in each state of health, with the root", counts),
             ("cluster_down", "A cluster that is offline, cut off, or without its Kubernetes API", down),
             ("cluster_unsealed", "A cluster that relays could read and command", unsealed),

@@ -98,10 +98,11 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// A pause that somebody has asked for is none.
+    /// A pause or a rollback that somebody has asked for is none.
     pub fn of<'a, R>(head: &Head<R>, command: &str, clusters: impl Iterator<Item = &'a ClusterName>) -> Option<Self> {
         let has_stopped = match head.state() {
-            RolloutState::Halted | RolloutState::RolledBack => true,
+            RolloutState::Halted => true,
+            RolloutState::RolledBack => !matches!(head.cause(), Some(Cause::Other(_))),
             RolloutState::Paused => matches!(head.cause(), Some(Cause::Silent { .. } | Cause::Restored)),
             RolloutState::Progressing | RolloutState::Complete => false,
         };

@@ -120,6 +120,7 @@ impl Tasks {
             serial: 0,
             user: caller.name.clone(),
             role: caller.role,
+            needs_role: caller.needs_role,
             created: Timestamp::now(),
             ttl: Span(ttl),
             timeout: Span(timeout),

@@ -74,6 +74,9 @@ pub struct Task {
     /// Its first 5 clusters, but for any that the caller no longer sees.
     #[serde(default)]
     pub clusters: Vec<ClusterName>,
+    /// A viewer could not have sent it.
+    #[serde(skip)]
+    pub needs_role: bool,
     /// By cluster.
     pub results: Vec<TaskResult>,
 }

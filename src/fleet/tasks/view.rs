@@ -44,6 +44,7 @@ pub fn task(caller: &Caller, queue: &Queue, task: &queue::Task, with_results: bo
         query: spec.query.clone().filter(|query| !query.is_empty()),
         counts,
         clusters: task.slots().keys().take(NAMED_CLUSTERS).cloned().collect(),
+        needs_role: spec.needs_role,
         results: slots.map(shown).collect(),
     }
 }

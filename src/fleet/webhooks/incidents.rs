@@ -75,7 +75,9 @@ impl Incidents {
             let quiet = wait.clamp(QUIET_AT_FIRST[0], QUIET_AT_FIRST[1]) * QUIET_GROWTH.pow(earlier.min(8));
             // The date may have been set back.
             incident.last_seen = incident.last_seen.min(now);
-            if can_flap(subject) && now.since(incident.last_seen) < quiet.min(LONGEST_QUIET) {
+            // Outages with less than `wait` between them add up.
+            let quiet = quiet.min(LONGEST_QUIET).max(if incident.is_announced { Duration::ZERO } else { wait });
+            if can_flap(subject) && now.since(incident.last_seen) < quiet {
                 return true;
             }
             if incident.is_announced {
@@ -143,6 +145,7 @@ mod tests {
     #[test]
     fn a_link_that_is_mostly_down_is_announced_though_no_one_outage_lasts() {
         assert_eq!(announced(AlertKind::ClusterDown, 300, 3600, |second| Some(second % 100 < 90)), [(330, Firing)]);
+        assert_eq!(announced(AlertKind::ClusterDown, 300, 500, |second| Some(second % 330 < 240)), [(390, Firing)]);
     }
 
     #[test]

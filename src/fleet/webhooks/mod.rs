@@ -166,14 +166,19 @@ impl Webhooks {
 
     async fn deliver(self, name: String) {
         let Ok(client) = self.client(&name).await else { return };
-        let (mut backoff, mut repeat_at) = (TICK, Instant::now());
+        // `rejected` counts the oldest messages that the receiver has just found fault with.
+        let (mut backoff, mut repeat_at, mut rejected) = (TICK, Instant::now(), 0);
         loop {
-            let next =
-                self.0.state.lock().messages.range(of(&name)).next().map(|(key, it)| (key.clone(), it.alerts.clone()));
+            let next = self
+                .0
+                .state
+                .lock()
+                .messages
+                .range(of(&name))
+                .nth(rejected)
+                .map(|(key, it)| (key.clone(), it.alerts.clone()));
             let sent = match next.filter(|_| self.0.term.leads().is_ok()) {
-                Some((key, alerts)) => {
-                    client.send(&alerts).await.map(|()| drop(self.0.state.lock().messages.remove(&key)))
-                }
+                Some((key, alerts)) => client.send(&alerts).await.map(|()| self.taken(&name, &key)),
                 None if client.format == WebhookFormat::Alertmanager && Instant::now() >= repeat_at => {
                     self.repeat(&client).await.inspect(|()| repeat_at = Instant::now() + REPEAT_INTERVAL)
                 }
@@ -184,20 +189,34 @@ impl Webhooks {
             };
             match sent {
                 Ok(()) => {
-                    backoff = TICK;
+                    (backoff, rejected) = (TICK, 0);
                     if self.0.state.lock().errors.remove(&name).is_some() {
                         info!(webhook = name, "a webhook takes messages again");
                     }
                 }
-                Err(Failure { text, retry_after }) => {
+                Err(Failure { text, retry_after, is_rejection }) => {
                     if self.0.state.lock().errors.insert(name.clone(), text.clone()).is_none() {
                         warn!(webhook = name, cause = text, "a webhook fails; its messages wait");
                     }
+                    let has_another = self.0.state.lock().messages.range(of(&name)).nth(rejected + 1).is_some();
+                    rejected = if is_rejection && has_another { rejected + 1 } else { 0 };
                     backoff = LONGEST_BACKOFF.min(2 * backoff);
-                    sleep(backoff.max(retry_after.min(LONGEST_RETRY_AFTER))).await;
+                    sleep(retry_after.min(LONGEST_RETRY_AFTER).max(if rejected > 0 { TICK } else { backoff })).await;
                 }
             }
         }
+    }
+
+    /// A receiver that takes this one is in order, so those that it has rejected before it would never pass.
+    fn taken(&self, name: &String, key: &String) {
+        let state = &mut self.0.state.lock();
+        let earlier =
+            Vec::from_iter(state.messages.range(of(name)).map(|(key, _)| key.clone()).take_while(|it| it < key));
+        if !earlier.is_empty() {
+            warn!(webhook = name, count = earlier.len(), "dropped the messages that a webhook rejects");
+        }
+        state.drop_messages(name, &earlier);
+        state.messages.remove(key);
     }
 
     async fn repeat(&self, client: &Client) -> Result<(), Failure> {

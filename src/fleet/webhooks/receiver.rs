@@ -24,11 +24,14 @@ pub struct Receiver {
 pub struct Failure {
     pub text: String,
     pub retry_after: Duration,
+    /// The receiver finds fault with this message, and might take another.
+    pub is_rejection: bool,
 }
 
 impl Receiver {
     pub fn new(url: &str, format: WebhookFormat) -> Result<Self, &'static str> {
-        let malformed = "the webhook's URL is malformed; give one that starts with https:// or http://, of up to 8 KiB";
+        let malformed =
+            "the webhook's URL is empty or malformed; give one that starts with https:// or http://, of up to 8 KiB";
         let parsed = url.trim().parse::<Uri>().ok().filter(|_| url.len() <= MAX_URL_BYTES).ok_or(malformed)?;
         let scheme = parsed.scheme_str().filter(|scheme| ["http", "https"].contains(scheme));
         let (scheme, authority) = scheme.zip(parsed.authority()).ok_or(malformed)?;
@@ -50,7 +53,7 @@ impl Receiver {
 
     /// It follows no redirect, and reads no body, which might repeat the URL.
     pub async fn post(&self, web: &WebClient, body: &Value) -> Result<(), Failure> {
-        let (host, failed) = (&self.host, |text| Failure { text, retry_after: Duration::ZERO });
+        let (host, failed) = (&self.host, |text| Failure { text, retry_after: Duration::ZERO, is_rejection: false });
         let mut request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/json");
         if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
@@ -71,6 +74,7 @@ impl Receiver {
         Err(Failure {
             text: format!("{host} answers {}{remedy}", response.status()),
             retry_after: Duration::from_secs(seconds.unwrap_or(0)),
+            is_rejection: matches!(response.status().as_u16(), 400 | 413 | 422),
         })
     }
 }

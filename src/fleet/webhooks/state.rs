@@ -120,11 +120,15 @@ impl State {
             self.messages.insert(format!("{name}/{:020}", self.last_serial), Message { alerts });
         }
         let surplus = Vec::from_iter(self.messages.range(of(name)).rev().skip(MAX_WAITING).map(|(key, _)| key.clone()));
-        for key in &surplus {
+        self.drop_messages(name, &surplus);
+        surplus.len()
+    }
+
+    pub fn drop_messages(&mut self, name: &String, keys: &[String]) {
+        for key in keys {
             self.messages.remove(key);
             self.webhooks.edit(name).into_iter().for_each(|webhook| webhook.dropped += 1);
         }
-        surplus.len()
     }
 }
 

@@ -1,6 +1,9 @@
 //! What is wrong in the fleet at this moment, as a webhook with some labels sees it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     incidents::{Absence, Subject},
@@ -29,13 +32,15 @@ struct Outage {
 pub struct Troubles<'a> {
     fleet: &'a Fleet,
     outages: BTreeMap<ClusterName, Outage>,
+    /// Relays that have returned, while some of the clusters behind them have yet to.
+    awaited: BTreeSet<ClusterName>,
     apis_down: Vec<(ClusterName, String)>,
     stops: Vec<Stop>,
     unknown_tasks: Vec<(TaskId, Vec<ClusterName>)>,
 }
 
-fn outages(fleet: &Fleet) -> BTreeMap<ClusterName, Outage> {
-    let (registry, mut outages) = (fleet.registry.read(), BTreeMap::new());
+fn outages(fleet: &Fleet) -> (BTreeMap<ClusterName, Outage>, BTreeSet<ClusterName>) {
+    let (registry, mut outages, mut awaited) = (fleet.registry.read(), BTreeMap::new(), BTreeSet::new());
     let explains = |parent: &ClusterRecord, child: &ClusterRecord| {
         parent.offline.is_some() && (child.is_cut_off() || parent.since.since(child.since) < SAME_OUTAGE)
     };
@@ -53,19 +58,24 @@ fn outages(fleet: &Fleet) -> BTreeMap<ClusterName, Outage> {
                 .or_insert_with(outage)
                 .behind
                 .extend((top != cluster.0).then(|| cluster.0.clone()));
+        } else {
+            let above = std::iter::successors(record.parent.as_ref(), |name| registry.get(*name)?.parent.as_ref());
+            awaited.extend(above.take(MAX_DEPTH).cloned());
         }
     }
     drop(registry);
     outages.retain(|name, _| !fleet.registry.expects_back(name.as_str()));
-    outages
+    (outages, awaited)
 }
 
 impl<'a> Troubles<'a> {
     pub fn of(fleet: &'a Fleet) -> Self {
         let stops = fleet.apps.stops().into_iter().chain(fleet.upgrades.stop()).collect();
+        let (outages, awaited) = outages(fleet);
         Self {
             fleet,
-            outages: outages(fleet),
+            outages,
+            awaited,
             apis_down: fleet.inventory.apis_down(),
             stops,
             unknown_tasks: fleet.tasks.unknown(),
@@ -98,7 +108,13 @@ impl<'a> Troubles<'a> {
                     text::first_of(&behind, NAMES_SHOWN)
                 ),
             };
-            let about = About { behind: Some(behind.len()), ..about(name) };
+            // So that the alert reaches the team whose clusters are cut off, though the relay may not be theirs.
+            let shared = behind.iter().map(|name| self.labels(name)).reduce(|mut shared, labels| {
+                shared.retain(|key, value| labels.get(key) == Some(value));
+                shared
+            });
+            let labels = shared.into_iter().flatten().chain(self.labels(name)).collect();
+            let about = About { behind: Some(behind.len()), labels, ..about(name) };
             add(name, Alert::firing(AlertKind::ClusterDown, summary, Some(cause.clone()), *since, about));
         }
         for (name, cause) in self.apis_down.iter().filter(|(name, _)| is_watched(&name)) {
@@ -140,6 +156,8 @@ impl<'a> Troubles<'a> {
         let Some(shown) = self.fleet.cluster(cluster) else { return Absence::Over(format!("{name} was removed")) };
         Absence::Over(match (kind, shown.health) {
             _ if shown.maintenance.is_some() => format!("{name} is in maintenance"),
+            // Its end would be an all-clear for them, before they have an alert of their own.
+            (AlertKind::ClusterDown, _) if shown.online && self.awaited.contains(cluster) => return Absence::Unknown,
             (AlertKind::ClusterDown, _) if shown.online => format!("{name} is online again"),
             (AlertKind::ApiDown, Health::Healthy) => format!("the Kubernetes API of {name} answers again"),
             // A relay outside the labels is announced for the clusters behind it, which may have moved.

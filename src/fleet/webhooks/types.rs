@@ -112,7 +112,7 @@ pub struct Alert {
 pub struct About {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterName>,
-    /// That cluster's.
+    /// That cluster's, and those that all the clusters behind it share.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
     /// How many clusters are cut off behind it.

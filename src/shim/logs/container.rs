@@ -10,6 +10,7 @@ use tokio::{
 
 use super::{
     Search,
+    allowance::Allowance,
     api::{self, Run},
     lines::{Line, Lines},
 };
@@ -25,9 +26,6 @@ use crate::{
 const MAX_LINE_BYTES: usize = 16 * KIB;
 const USUAL_TAIL: u32 = 1000;
 const MAX_TAIL_BYTES: usize = 4 * MIB;
-/// What a container that is followed may send at once, and in the long run.
-const BURST_BYTES: f64 = MIB as f64;
-const BYTES_PER_SECOND: f64 = (32 * KIB) as f64;
 /// What a line counts for beside its text.
 const LINE_OVERHEAD: usize = 64;
 const CUT_INTERVAL: Duration = Duration::from_secs(1);
@@ -147,8 +145,7 @@ impl<'a> Container<'a> {
                 self.cursor = self.cursor.or(Some(Timestamp::now()));
             }
         }
-        let (mut allowance, mut is_read, mut has_failed) =
-            ((BURST_BYTES, Instant::now()), is_old && !current.is_running, false);
+        let (mut allowance, mut is_read, mut has_failed) = (Allowance::of(1), is_old && !current.is_running, false);
         loop {
             if !is_read {
                 let _slot = self.search.slot_to_follow().await;
@@ -170,14 +167,14 @@ impl<'a> Container<'a> {
         }
     }
 
-    async fn send_new(&mut self, (allowance, refilled): &mut (f64, Instant)) -> Result<(), Declined> {
+    async fn send_new(&mut self, allowance: &mut Allowance) -> Result<(), Declined> {
         let mut reading = self.open(("follow", Some("true"))).await?;
         // Since when lines are dropped, and how many.
         let mut dropped = None::<(Instant, u64)>;
         loop {
             let line = tokio::select! {
                 biased;
-                () = tokio::time::sleep_until(dropped.map_or(*refilled, |(since, _)| since + CUT_INTERVAL)), if dropped.is_some() => {
+                () = tokio::time::sleep_until(dropped.map_or(self.search.began, |(since, _)| since + CUT_INTERVAL)), if dropped.is_some() => {
                     self.mark_dropped(dropped.take()).await;
                     continue;
                 }
@@ -186,13 +183,10 @@ impl<'a> Container<'a> {
             // Whatever ends the stream, the next one goes on from the cursor.
             let Ok(Some(Ok(taken))) = line.map(|line| line.map(|line| self.take(&mut reading, line))) else { break };
             let Some((time, text)) = taken else { continue };
-            let earned = std::mem::replace(refilled, Instant::now()).elapsed().as_secs_f64() * BYTES_PER_SECOND;
-            *allowance = BURST_BYTES.min(*allowance + earned);
-            let cost = (text.len() + LINE_OVERHEAD) as f64;
-            if dropped.is_some() || cost > *allowance {
+            let cost = text.len() + LINE_OVERHEAD;
+            if dropped.is_some() || !allowance.try_spend(cost) || !self.search.allowance.lock().try_spend(cost) {
                 dropped.get_or_insert((Instant::now(), 0)).1 += 1;
             } else {
-                *allowance -= cost;
                 self.send(time, text).await;
             }
         }

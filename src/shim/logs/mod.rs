@@ -2,6 +2,7 @@
 //!
 //! Whatever is left out to bound a flood is marked, and so is whatever cannot be read.
 
+mod allowance;
 mod api;
 mod container;
 mod lines;
@@ -24,6 +25,7 @@ use tokio::{
 };
 
 use self::{
+    allowance::Allowance,
     api::{Api, Run, WatchEvent},
     container::Container,
 };
@@ -41,6 +43,8 @@ use crate::{
 const READ_AT_ONCE: usize = 4;
 /// Each takes a connection to the API server.
 const FOLLOWED_AT_ONCE: usize = 200;
+/// All together may send as much as this many containers, so that one which floods leaves room for the others.
+const FLOODS_AT_ONCE: u8 = 4;
 const RELIST_PAUSE: Duration = Duration::from_secs(2);
 
 struct Search {
@@ -52,6 +56,7 @@ struct Search {
     began: Instant,
     readers: Semaphore,
     followers: Semaphore,
+    allowance: Mutex<Allowance>,
     past_bytes: AtomicUsize,
     has_said_too_many: AtomicBool,
     /// The namespaces in which the user may not read logs, which is said once for each.
@@ -68,12 +73,26 @@ pub async fn serve(destinations: &Destinations, asked: Logs, pipe: Pipe) {
     pipe::write_reply(&pipe, &Ok(Opened::CONNECTED));
     let [readers, followers] = [READ_AT_ONCE, FOLLOWED_AT_ONCE].map(Semaphore::new);
     let (writing, past_bytes, has_said_too_many, forbidden) = Default::default();
-    let began = Instant::now();
-    let search =
-        &Search { api, pipe, writing, grep, began, readers, followers, past_bytes, has_said_too_many, forbidden };
+    let (began, allowance) = (Instant::now(), Mutex::new(Allowance::of(FLOODS_AT_ONCE)));
+    let search = &Search {
+        api,
+        pipe,
+        writing,
+        grep,
+        began,
+        readers,
+        followers,
+        allowance,
+        past_bytes,
+        has_said_too_many,
+        forbidden,
+    };
     let searching = async {
         if search.api.asked.follow {
             return search.follow(containers, version).await;
+        }
+        if containers.is_empty() {
+            search.send(&Entry::Cut { text: "there is no such pod or container, or it has not started".into() }).await;
         }
         let send_past = |(source, _)| async move { Container::new(search, source).send_past().await };
         stream::iter(containers).for_each_concurrent(READ_AT_ONCE, send_past).await;

@@ -394,6 +394,7 @@ impl Term {
                 let (id, role, timeout) = (id.to_string().parse().unwrap(), types::Role::Admin, Span(TIMEOUT));
                 let (serial, request_bytes, created) = (0, 0, date);
                 let spec = Spec {
+                    needs_role: false,
                     id,
                     serial,
                     user,

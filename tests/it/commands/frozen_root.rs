@@ -94,7 +94,9 @@ fn through(tap: &Tap, root: &Controller, line: &str) -> Process {
     let admin = fs::read_to_string(root.data_dir().join("admin.kubeconfig")).unwrap();
     let file = tempfile::NamedTempFile::new_in(root.scratch()).unwrap().keep().unwrap().1;
     fs::write(&file, admin.replace(&root.api.to_string(), &tap.to_string())).unwrap();
-    Process::spawn(binary().current_dir(root.scratch()).args(line.split(' ')).arg("--credentials").arg(file))
+    Process::spawn(
+        binary().current_dir(root.scratch()).args(line.split(' ')).env("CLUSTERCONTROLLER_CREDENTIALS", file),
+    )
 }
 
 #[test]

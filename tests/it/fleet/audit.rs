@@ -24,6 +24,11 @@ const TABLE: &[Row] = &[
     ("cluster.list", "GET", "/v1/clusters?clusters=/a,b,c/,SITE,x*", "", true, ""),
     ("cluster.get", "GET", "/v1/clusters/SITE", "", true, "SITE"),
     ("inventory.list", "GET", "/v1/inventory/pods?clusters=SITE", "", true, ""),
+    ("inventory.images", "GET", "/v1/inventory/images?clusters=SITE", "", true, ""),
+    ("logs", "GET", "/v1/logs?clusters=SITE&pod=TASK", "", true, ""),
+    ("events", "GET", "/v1/events?clusters=SITE", "", true, ""),
+    ("prometheus.targets", "GET", "/v1/prometheus/targets?clusters=SITE", "", true, ""),
+    ("scrape", "GET", "/v1/clusters/SITE/exposed/metrics/USER", "", true, "USER"),
     ("dashboard.link", "POST", "/v1/dashboard/links", "", false, ""),
     ("dashboard.inventory", "GET", "/ui/inventory/SITE/pods", "", true, "SITE"),
     ("dashboard.task", "GET", "/ui/tasks/TASK", "", false, "TASK"),
@@ -37,6 +42,21 @@ const TABLE: &[Row] = &[
     ("task.retry", "POST", "/v1/tasks/TASK/retry", r#"{"targets":{"clusters":"SITE"}}"#, true, "TASK"),
     ("task.cancel", "POST", "/v1/tasks/TASK/cancel", r#"{"targets":{"clusters":"SITE"}}"#, true, "TASK"),
     ("cluster.change", "PATCH", "/v1/clusters/SITE", r#"{"labels":{"a":"b"}}"#, true, ""),
+    (
+        "clusters.change",
+        "PATCH",
+        "/v1/clusters",
+        r#"{"targets":{"clusters":"SITE"},"change":{"relay":true}}"#,
+        true,
+        "",
+    ),
+    ("webhook.add", "POST", "/v1/webhooks", r#"{"name":"TASK","url":"http://127.0.0.1:1/%41"}"#, false, "TASK"),
+    ("webhook.list", "GET", "/v1/webhooks", "", false, ""),
+    ("webhook.test", "POST", "/v1/webhooks/TASK/test", "", false, "TASK"),
+    ("webhook.remove", "DELETE", "/v1/webhooks/TASK", "", false, "TASK"),
+    ("group.add", "POST", "/v1/groups", r#"{"name":"USER","role":"viewer"}"#, false, "USER"),
+    ("group.list", "GET", "/v1/groups", "", false, ""),
+    ("group.remove", "DELETE", "/v1/groups/USER", "", false, "USER"),
     ("cluster.set", "POST", "/v1/settings", r#"{"targets":{"clusters":"SITE"},"settings":{}}"#, true, ""),
     ("registry.add", "POST", "/v1/registries", r#"{"registry":"127.0.0.1:1/a-b"}"#, false, ""),
     ("registry.list", "GET", "/v1/registries", "", false, ""),
@@ -69,6 +89,7 @@ const TABLE: &[Row] = &[
     ("token.delete", "DELETE", "/v1/tokens/TOKEN", "", false, "TOKEN"),
     ("user.add", "POST", "/v1/users", r#"{"name":"USER","role":"viewer"}"#, false, "USER"),
     ("user.list", "GET", "/v1/users", "", false, ""),
+    ("user.set", "PATCH", "/v1/users/USER", r#"{"role":"operator"}"#, false, "USER"),
     ("user.remove", "DELETE", "/v1/users/USER", "", false, "USER"),
     ("audit.list", "GET", "/v1/audit", "", false, ""),
     ("backup", "GET", "/v1/backup", "", false, ""),
@@ -86,10 +107,12 @@ fn every_route_records_the_decoded_names() {
     let document: Value = serde_json::from_str(include_str!("../../../docs/openapi.json")).unwrap();
     for operation in document["paths"].as_object().unwrap().values().flat_map(|it| it.as_object().unwrap().values()) {
         let id = operation["operationId"].as_str().unwrap();
-        assert!(id.starts_with("gateway.") || TABLE.iter().any(|row| row.0 == id), "the table lacks {id}");
+        // Those of signing in take no certificate, and name no cluster.
+        let is_apart = ["gateway.", "login", "logout"].iter().any(|start| id.starts_with(start));
+        assert!(is_apart || TABLE.iter().any(|row| row.0 == id), "the table lacks {id}");
     }
 
-    let root = Controller::root(&[]);
+    let mut root = Controller::root(&[]);
     let _site = root.join(SITE, &root, &[]);
     let token = root.json(&["token", "create"])["id"].as_str().unwrap().to_owned();
     let removed = Credentials::user(&root, &["gone", "--role", "admin"]);
@@ -103,17 +126,26 @@ fn every_route_records_the_decoded_names() {
         let names = [("SITE", SITE), ("USER", USER), ("TASK", TASK), ("TOKEN", &token)];
         names.iter().fold(text.to_owned(), |text, (mark, name)| text.replace(mark, &encode(name)))
     };
-    for (user, credentials) in [("gone", &removed), ("vera", &outsider), ("ada", &admin)] {
+    let (some, others) = TABLE.split_at(TABLE.len() / 2);
+    let rounds =
+        [("gone", &removed, some), ("gone", &removed, others), ("vera", &outsider, TABLE), ("ada", &admin, TABLE)];
+    for (round, (user, credentials, rows)) in rounds.into_iter().enumerate() {
+        // A root records only 60 calls with bad credentials a minute.
+        if round == 1 {
+            root.terminate().ok();
+            root.start();
+            root.wait_answers(SITE);
+        }
         let before = root.json(&["audit", "--limit", "1"])[0]["id"].as_u64();
         let call = |row: &Row| credentials.call(row.1, &fill(row.2, escaped), &fill(row.3, str::to_owned)).code;
-        let codes: Vec<_> = TABLE.iter().map(call).collect();
+        let codes: Vec<_> = rows.iter().map(call).collect();
         let trail = |filter: &[&str]| {
             let entries = root.json(&[&["audit", "--user", user], filter].concat());
             Vec::from_iter(entries.as_array().unwrap().iter().filter(|entry| entry["id"].as_u64() > before).cloned())
         };
         let entries = trail(&[]);
         let found = BTreeSet::from_iter(trail(&["-c", SITE]).iter().map(|entry| entry["id"].as_u64()));
-        for (&(action, method, _, _, names_site, detail), code) in TABLE.iter().zip(codes) {
+        for (&(action, method, _, _, names_site, detail), code) in rows.iter().zip(codes) {
             let Some(entry) = entries.iter().find(|entry| entry["action"] == action) else {
                 assert!(method == "GET" && code == 200, "{user}: {action} got {code}, and has no entry");
                 continue;

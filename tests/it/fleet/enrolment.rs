@@ -139,6 +139,7 @@ fn kill_9_at_any_moment_loses_no_enrolment_and_offline_clusters_stay_listed() {
     let record = |root: &Controller| {
         let mut cluster = root.wait_offline("s9");
         cluster["inventory"].take();
+        cluster["hasKubernetes"].take();
         cluster
     };
     let before = record(&root);

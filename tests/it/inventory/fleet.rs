@@ -140,7 +140,10 @@ fn the_root_shows_what_is_broken_and_where_even_while_a_site_is_off() {
     assert!(wait_health(&root, "shop", "api_down")["apiError"].is_string());
     wait_rows(&root, "pods -c shop", "name stale", &["till true", "web true"]);
     assert!(root.cli(&["tree"]).ok().contains("api down"));
-    let (_, metrics) = http_get(root.metrics.address(), "/metrics").unwrap();
+    root.cli(&["webhook", "add", "nobody", "http://127.0.0.1:1"]).ok();
+    let metrics = eventually("the webhook to be measured", || {
+        Some(http_get(root.metrics.address(), "/metrics").unwrap().1).filter(|metrics| metrics.contains("nobody"))
+    });
     assert!(metrics.contains("clustercontroller_cluster_down{cluster=\"shop\",state=\"api_down\"} 1"), "{metrics}");
     let rules = include_str!("../../../config/alerts.yaml").split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     for series in rules.filter(|word| word.starts_with("clustercontroller_")) {

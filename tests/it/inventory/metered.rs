@@ -13,7 +13,7 @@ const PACKETS_A_DIAL: f64 = 20.0;
 
 #[test]
 fn a_metered_link_keeps_to_its_budget_when_idle_and_when_refused() {
-    let (lab, root) = (Lab::shared(0), Controller::root(&[]));
+    let (lab, root) = (&Lab::start(), Controller::root(&[]));
     lab.apply("{apiVersion: v1, kind: Node, metadata: {name: metered}}");
     renew(lab, "metered", true);
     let (tap, heartbeat) = (Tap::start(&root.tunnel), format!("{}ms", HEARTBEAT.as_millis()));
@@ -42,8 +42,12 @@ fn a_metered_link_keeps_to_its_budget_when_idle_and_when_refused() {
     root.cli(&["cluster", "remove", "metered"]).ok();
     site.wait_unready("removed");
     let dial_after = |earlier| {
-        eventually("the next dial", || Some(tap.accepted()).filter(|dials| *dials > earlier));
-        (tap.accepted(), tap.bytes(), Instant::now())
+        // Between two dials, so that each is counted whole.
+        eventually("the next dial to end", || {
+            let (dials, bytes) = (tap.accepted(), tap.bytes());
+            let is_still = tap.open() == 0 && (dials, bytes) == (tap.accepted(), tap.bytes());
+            (dials > earlier && is_still).then(|| (dials, bytes, Instant::now()))
+        })
     };
     let first = dial_after(tap.accepted());
     let before_last = dial_after(first.0 + 1);

@@ -111,6 +111,10 @@ impl Tap {
         self.shared.state.lock().connections.values().filter(|connection| connection.half_open).count()
     }
 
+    pub fn open(&self) -> usize {
+        self.shared.state.lock().connections.len()
+    }
+
     /// Passed so far, both ways together.
     pub fn bytes(&self) -> u64 {
         self.shared.state.lock().bytes

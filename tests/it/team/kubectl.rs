@@ -59,6 +59,9 @@ fn one_command_runs_at_each_cluster_and_says_where_it_did_not() {
     run(root.operator(&words("kubectl -c a -- version")).env("PATH", "/nowhere"))
         .fails(1, "kubectl is not on the PATH");
 
+    root.cli(&words("kubectl -c relay -- apply -f x")).fails(1, "run nowhere");
+    root.cli(&words("kubectl --all get pods")).fails(2, "go after --");
+
     let event = |name: &str, kind: &str, more: &str| {
         format!(
             "---\n{{apiVersion: v1, kind: Event, metadata: {{name: {name}, namespace: team}}, type: {kind}, reason: R{name}, involvedObject: {{kind: Pod, name: till, namespace: team}}, {more}}}\n"
@@ -90,7 +93,11 @@ fn one_command_runs_at_each_cluster_and_says_where_it_did_not() {
     );
 
     let flood = String::from_iter((0..=1000).map(|number| event(&format!("n{number}"), "Warning", "message: m")));
-    run_with_input(labs[0].program("kubectl").args(words("create --validate=false -f -")), flood.as_bytes()).ok();
+    run_with_input(
+        labs[0].program("kubectl").env("KUBECONFIG", labs[0].kubeconfig()).args(words("create --validate=false -f -")),
+        flood.as_bytes(),
+    )
+    .ok();
     assert_eq!(
         root.cli(&words("get events -c a -n team -o json")).fails(0, "1000").json().as_array().unwrap().len(),
         1000

@@ -94,6 +94,7 @@ fn a_users_rights_change_under_the_same_credentials() {
     let ann = Credentials::user(&root, &words("ann --role viewer -l team=b --allow metrics"));
     let (set, ask) =
         (|line: &str| root.cli(&words(&format!("user set {line}"))), || ann.cli(&words("request -c shop -d web /")));
+    set("ann --role admin").fails(2, "add --unset labels");
     set("ann --role operator").ok();
     ask().fails(1, "no cluster named shop");
     set("ann --unset labels").ok();

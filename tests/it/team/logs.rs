@@ -90,6 +90,7 @@ fn logs_are_filtered_at_the_sites_bounded_and_followed_through_new_pods_and_lost
         "{odd:.100}"
     );
     eventually("the lines to be too old", || logs("-c b --since 1s").stderr.contains("no line was found"));
+    logs("-c b typo").fails(0, "b: there is no such pod");
     logs("-c b --grep (").fails(2, "unclosed group");
     logs("-c b --pod ../secrets").fails(2, "cannot name a pod");
 

@@ -93,9 +93,10 @@ fn kubectl_works_as_a_person_for_as_long_as_the_provider_agrees() {
     eventually("kubectl to be refused", || whoami().stderr.contains("must run `clustercontroller login"));
     root.wait_for_log("a sign-in ended");
 
-    // Every ID token starts so.
+    let issued = fs::read_to_string(provider.file("issued")).unwrap();
+    let secrets = Vec::from_iter(issued.lines().chain(["test only"]));
     let kept = [site.log(), root.log(), audit.to_string(), fs::read_to_string(laptop.login_file()).unwrap()];
-    assert!(kept.iter().all(|text| !text.contains("eyJhbGci") && !text.contains("test only")));
+    assert!(secrets.len() > 6 && secrets.iter().all(|secret| kept.iter().all(|text| !text.contains(secret))));
 }
 
 #[test]

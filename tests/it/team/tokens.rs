@@ -15,6 +15,7 @@ fn a_bad_token_is_refused_with_its_cause_and_a_rotated_key_is_taken_up() {
     let root =
         provider.root(&["--oidc-ci-issuer", &jobs.issuer(), "--oidc-ca-file", &provider.file("both.crt")]).started();
     root.wait_ready();
+    root.wait_for_log("single sign-on does not work now");
     root.cli(&words("group add dev --role viewer")).ok();
     let laptop = Laptop::new(&root);
     laptop.login_with(&provider.token(json!({}))).fails(1, "cannot reach the identity provider at 127.0.0.1");
@@ -58,6 +59,18 @@ fn a_bad_token_is_refused_with_its_cause_and_a_rotated_key_is_taken_up() {
     let job = |subject| laptop.login_with(&jobs.token(json!({"sub": subject})));
     job("repo:shop/till:ref:other").fails(1, "one of theirs: ci:repo:shop/till:ref:other");
     assert!(job("repo:shop/till:ref:main").ok().ends_with("as ci:repo:shop/till:ref:main (admin)"));
+    // Only a token of the same subject, from the same issuer, renews a login.
+    let (stranger, subject) = (Credentials::none(&root), json!({"sub": "repo:shop/till:ref:main"}));
+    let (of_person, of_job) = (provider.token(subject.clone()), jobs.token(subject));
+    let of_others = [&provider, &jobs].map(|issuer| issuer.token(json!({"sub": "other"})));
+    for own in [&of_person, &of_job] {
+        let secret = stranger.call("POST", "/v1/login", &json!({"idToken": own}).to_string()).json()["secret"].take();
+        for token in [&of_person, &of_job].into_iter().chain(&of_others) {
+            let renewed =
+                stranger.call("POST", "/v1/login/renew", &json!({"secret": secret, "idToken": token}).to_string());
+            assert_eq!(renewed.code, if token == own { 200 } else { 401 });
+        }
+    }
     root.cli(&words("group remove ci:repo:shop/till:ref:main")).ok();
     laptop.cli("tree").fails(1, "is in no group that has rights");
 
@@ -148,7 +161,12 @@ fn each_role_of_a_person_holds_only_within_its_own_labels() {
         names(&rows, "cluster")
     };
     assert_eq!(targets(), "east north");
+    let task = laptop.cli("request --all -d till / --queue").ok();
+    let answered =
+        || names(laptop.cli(&format!("task wait {task} -o json")).json()["results"].as_array().unwrap(), "cluster");
+    assert_eq!(answered(), "east north");
     root.cli(&words("group add c --role viewer -l region=east --replace")).ok();
+    assert_eq!(answered(), "north");
     eventually("the app to let go of east", || targets() == "north");
     laptop.cli("request -c east -d till /").fails(1, "only a viewer at east");
 }
@@ -202,5 +220,5 @@ fn a_fleet_has_1000_groups_and_32_webhooks_and_a_person_256_logins() {
 
     let allow = |count| Vec::from_iter((0..count).map(|number| format!("s{number}"))).join(",");
     root.cli(&words(&format!("user add vera --role viewer --allow {}", allow(64)))).ok();
-    root.cli(&words(&format!("user set vera --allow {}", allow(65)))).fails(1, "64");
+    root.cli(&words(&format!("user set vera --allow {}", allow(65)))).fails(2, "64 services at most");
 }

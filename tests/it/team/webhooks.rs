@@ -30,6 +30,9 @@ impl Receiver {
             if !takes.load(Relaxed) {
                 return respond(stream, 503, request.uri.as_bytes());
             }
+            if String::from_utf8_lossy(&request.body).contains("indigestible") {
+                return respond(stream, 413, b"");
+            }
             kept.lock().push(serde_json::from_slice(&request.body)?);
             respond(stream, 200, b"ok")
         });
@@ -74,9 +77,10 @@ fn a_dead_relay_is_one_alert_in_a_real_alertmanager_until_it_returns() {
     let _alertmanager = Process::spawn(tool("prometheus-alertmanager").current_dir(root.scratch()).args(words(&flags)));
     eventually("Alertmanager to listen", || TcpStream::connect(port.address()));
 
-    let mut relay = join(&root, "relay", &root.tunnel, "region=north", &[]);
-    let _sites = ["a", "b", "c"]
-        .map(|name| join(&root, name, &relay.tunnel, &format!("shop={name}"), &["--failover=configured"]));
+    let mut relay = join(&root, "relay", &root.tunnel, "tier=hub", &[]);
+    let [mut a, _b, _c] = ["a", "b", "c"].map(|name| {
+        join(&root, name, &relay.tunnel, &format!("shop={name} region=north tier=shop"), &["--failover=configured"])
+    });
     let (chat, of_a, of_nobody) = (Receiver::start(), Receiver::start(), Receiver::start());
     root.cli(&words(&format!("webhook add am http://{port} --format alertmanager --for 1s"))).ok();
     chat.add(&root, "chat", "--format slack --for 1s");
@@ -89,8 +93,7 @@ fn a_dead_relay_is_one_alert_in_a_real_alertmanager_until_it_returns() {
             downstream.alerts().into_iter().find(|it| it["status"] == status)
         })
     };
-    let labels =
-        json!({"alertname": "ClusterOffline", "cluster": "relay", "label_region": "north", "severity": "warning"});
+    let labels = json!({"alertname": "ClusterOffline", "cluster": "relay", "label_region": "north", "label_tier": "hub", "severity": "warning"});
     let firing = notified("firing");
     assert_eq!((&firing["labels"], &firing["annotations"]["behind"]), (&labels, &json!("3")));
     let active = || serde_json::from_str::<Vec<Value>>(&http_get(port.address(), "/api/v2/alerts").unwrap().1).unwrap();
@@ -112,6 +115,23 @@ fn a_dead_relay_is_one_alert_in_a_real_alertmanager_until_it_returns() {
     assert!(active().is_empty() && of_nobody.alerts().is_empty());
     root.cli(&words("webhook test am")).ok();
     assert_eq!(active()[0]["labels"]["alertname"], "WebhookTest");
+
+    // While a cluster has yet to follow its relay, there is no all-clear.
+    let fresh = Receiver::start();
+    fresh.add(&root, "fresh", "--for 0s");
+    relay.terminate().ok();
+    fresh.wait("relay is offline");
+    a.kill();
+    relay.start();
+    root.wait_answers("b,c");
+    let witness = join(&root, "witness", &root.tunnel, "", &[]);
+    witness.kill();
+    fresh.wait("witness is offline");
+    root.cli(&words("cluster remove witness")).ok();
+    fresh.wait("witness was removed");
+    assert!(fresh.alerts().iter().all(|alert| alert["summary"] != "relay is online again"));
+    a.start();
+    fresh.wait("relay is online again");
 }
 
 #[test]
@@ -208,4 +228,25 @@ fn messages_wait_for_a_webhook_through_a_change_of_leader_and_its_url_is_never_s
     }
     second.cli(&words("webhook remove ops")).ok();
     second.cli(&words("webhook test ops")).fails(1, "there is no webhook named ops");
+}
+
+#[test]
+fn a_message_that_is_rejected_holds_up_no_later_one_and_is_counted() {
+    let (root, receiver) = (Controller::root(&[]), Receiver::start());
+    let [first, second] = ["indigestible", "shop"].map(|name| join(&root, name, &root.tunnel, "", &[]));
+    receiver.add(&root, "ops", "--for 0s");
+    let listed = |fields: Value| {
+        eventually("the webhook's counts", || {
+            let webhook = root.json(&words("webhook list"))[0].take();
+            (json!([webhook["waiting"], webhook["dropped"], webhook["error"].is_string()]) == fields)
+                .then_some(())
+                .ok_or(webhook)
+        });
+    };
+    first.kill();
+    listed(json!([1, 0, true]));
+    second.kill();
+    receiver.wait("shop is offline");
+    listed(json!([0, 1, false]));
+    root.cli(&words("webhook add typo http://127.0.0.1:1 -l regoin=north")).fails(0, "match no cluster");
 }

@@ -17,6 +17,9 @@ pub struct Spec {
     pub serial: u64,
     pub user: String,
     pub role: Role,
+    /// A viewer could not have sent it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_role: bool,
     pub created: Timestamp,
     pub ttl: Span,
     pub timeout: Span,

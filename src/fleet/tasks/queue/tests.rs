@@ -80,6 +80,7 @@ impl World {
         let (ttl, timeout, clusters) = (Span(HOUR), Span(HOUR), clusters.iter().map(|cluster| name(cluster)).collect());
         let (id, role, created) = (id(task), Role::Admin, self.now);
         Spec {
+            needs_role: false,
             id,
             serial: 0,
             user,

@@ -52,6 +52,6 @@ fn a_root_of_the_first_release_is_said_to_have_no_apps() {
     for words in ["list", "status a", "apply a --all -f -"] {
         let mut command = binary();
         command.arg("app").args(words.split(' ')).arg("--data-dir").arg(root.data_dir());
-        run(&mut command).fails(1, "a root of release 0.1 has no apps");
+        run(&mut command).fails(1, "a root of release 0.1 does not have this command");
     }
 }
