@@ -59,7 +59,7 @@ fn outages(fleet: &Fleet) -> (BTreeMap<ClusterName, Outage>, BTreeSet<ClusterNam
                 .behind
                 .extend((top != cluster.0).then(|| cluster.0.clone()));
         } else {
-            let above = std::iter::successors(record.parent.as_ref(), |name| registry.get(*name)?.parent.as_ref());
+            let above = std::iter::successors(record.parent.as_ref(), |name| registry.get(name)?.parent.as_ref());
             awaited.extend(above.take(MAX_DEPTH).cloned());
         }
     }
