@@ -7,7 +7,7 @@ use super::{
     batched::json_array,
     extract::{ApiCall, Json, LongQuery, Param, Query, words},
     response::json,
-    types::{Cluster, ClusterPatch, ClusterQuery, ClustersPatch, NewImport, NewSettings, ProbeQuery, Targets},
+    types::{Cluster, ClusterPatch, ClusterQuery, ClustersPatch, NewImport, NewSettings, ProbeQuery},
 };
 use crate::{fleet::Refusal, message::ClusterName};
 
@@ -20,9 +20,7 @@ pub async fn fleet(call: ApiCall) -> Result<Response, Refusal> {
 pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ClusterQuery>) -> Result<Response, Refusal> {
     let (ApiCall { fleet, caller, .. }, ClusterQuery { clusters, labels, all, state, probe, brief }) = (call, query);
     let states = words(state.as_deref(), &Cluster::STATES)?;
-    let names = fleet
-        .registry
-        .listed(&caller, &Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
+    let names = fleet.registry.listed(&caller, &long.or(clusters, labels, all))?;
     let (shown, seen_by) = (fleet.clone(), caller.clone());
     let show = move |names: &[ClusterName]| {
         let mut clusters = shown.show(&seen_by, names, !brief);

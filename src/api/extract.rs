@@ -100,6 +100,13 @@ pub fn words(list: Option<&str>, known: &[&'static str]) -> Result<Vec<&'static 
 /// URL. With that method, `clusters` and `labels` are in the [`Targets`] and not in the `T`.
 pub struct LongQuery<T>(pub Targets, pub T);
 
+impl Targets {
+    /// The targets of a [`LongQuery`], with what its parsed query has in their place.
+    pub(super) fn or(self, clusters: Option<String>, labels: Option<String>, all: bool) -> Self {
+        Self { clusters: self.clusters.or(clusters), labels: self.labels.or(labels), all }
+    }
+}
+
 impl<T: DeserializeOwned> FromRequest<ApiCall> for LongQuery<T> {
     type Rejection = Refusal;
 

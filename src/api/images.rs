@@ -43,8 +43,7 @@ pub async fn cancel(call: ApiCall, Json(new): Json<NewPull>) -> Result<Response,
 }
 
 pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ImageQuery>) -> Result<Response, Refusal> {
-    let targets =
-        Targets { clusters: long.clusters.or(query.clusters), labels: long.labels.or(query.labels), all: query.all };
+    let targets = long.or(query.clusters, query.labels, query.all);
     let sites =
         if targets == Targets::default() { call.fleet.images.mirrors(&call.caller) } else { call.select(&targets)? };
     Ok(json(&Box::pin(call.fleet.images.list(&call.caller, sites)).await))

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{
     extract::{ApiCall, LongQuery, Param},
     response::{JSON, append_json, typed},
-    types::{Coverage, InventoryNote, InventoryQuery, Tally, Targets},
+    types::{Coverage, InventoryNote, InventoryQuery, Tally},
 };
 use crate::{
     fleet::{Refusal, inventory::ClusterRows, registry::Unsealed},
@@ -43,8 +43,7 @@ async fn listing<T: Serialize + 'static>(
     rows: fn(&ClusterRows, &InventoryQuery) -> Vec<T>,
     amend: impl Fn(&mut ClusterRows),
 ) -> Result<Response, Refusal> {
-    let (clusters, labels) = (long.clusters.or(query.clusters.clone()), long.labels.or(query.labels.clone()));
-    let targets = Targets { clusters, labels, all: query.all };
+    let targets = long.or(query.clusters.clone(), query.labels.clone(), query.all);
     let mut excerpts = call.fleet.inventory.list(&call.caller, resource, &targets).await?;
     excerpts.iter_mut().for_each(amend);
 

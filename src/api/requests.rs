@@ -69,7 +69,10 @@ pub async fn send(mut call: ApiCall, http: axum::extract::Request) -> Result<Res
     let (ApiCall { fleet, caller, audit }, total) = (call, names.len());
     let mut sends = Vec::new();
     for (there, names) in fleet.registry.by_role(&caller, names) {
-        there.authorise(&mut request)?;
+        // `build` has done this in their highest role.
+        if !caller.has_one_role() {
+            there.authorise(&mut request)?;
+        }
         let payload = codec::encode(&request);
         let payload = match payload.len() {
             ..=UNCOUNTED_BYTES => payload.into(),

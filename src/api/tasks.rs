@@ -120,7 +120,7 @@ pub(super) async fn submit(mut call: ApiCall, Json(new): Json<NewTask>) -> Resul
 
 pub(super) async fn list(call: ApiCall, LongQuery(long, query): LongQuery<ListQuery>) -> Result<Response, Refusal> {
     let ListQuery { clusters, labels, all, state, user, since, limit, brief } = query;
-    let targets = Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all };
+    let targets = long.or(clusters, labels, all);
     let clusters =
         (targets != Targets::default()).then(|| call.select(&targets)).transpose()?.map(FromIterator::from_iter);
     let states = words(state.as_deref(), &TaskState::NAMES)?

@@ -18,8 +18,9 @@ use crate::message::ClusterName;
 
 /// GET gives [`FleetInfo`].
 pub const FLEET: &str = "/v1/fleet";
-/// GET with a [`ClusterQuery`] gives `Vec<Cluster>` by name, as does PATCH with a [`ClustersPatch`]. Below it, `/NAME`: GET with a [`ProbeQuery`] gives
-/// [`ClusterDetail`], PATCH takes a [`ClusterPatch`] and gives [`Cluster`], and DELETE gives 204.
+/// GET with a [`ClusterQuery`] gives `Vec<Cluster>` by name, as does PATCH with a [`ClustersPatch`]. Below it,
+/// `/NAME`: GET with a [`ProbeQuery`] gives [`ClusterDetail`], PATCH takes a [`ClusterPatch`] and gives [`Cluster`],
+/// and DELETE gives 204.
 pub const CLUSTERS: &str = "/v1/clusters";
 /// POST takes [`NewSettings`], and gives `Vec<Cluster>`.
 pub const SETTINGS: &str = "/v1/settings";

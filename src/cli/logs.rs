@@ -138,7 +138,7 @@ impl Printer<'_> {
                             let since = if has_sent.contains(&notice.cluster) { Instant::now() } else { owed_since };
                             self.waiting.insert(notice.cluster.clone(), since);
                         }
-                        NoticeKind::Resumed => self.waiting.retain(|cluster, _| *cluster != notice.cluster),
+                        NoticeKind::Resumed => _ = self.waiting.remove(&notice.cluster),
                         _ => {}
                     }
                     self.notes.take(notice);

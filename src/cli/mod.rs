@@ -9,6 +9,7 @@ mod client;
 mod clusters;
 mod demo;
 mod doctor;
+mod env;
 mod exit;
 mod file;
 mod flags;

@@ -1,7 +1,6 @@
 //! `ui`: a link that signs a browser in to the dashboard.
 
 use std::{
-    env::var_os,
     os::unix::process::CommandExt,
     process::{Command, Stdio},
 };
@@ -13,6 +12,7 @@ use serde::Serialize;
 
 use super::{
     client::{self, Client, Connection, Reached},
+    env,
     output::{self, Output},
 };
 use crate::api::{
@@ -73,10 +73,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 /// In the user's browser, if there is one.
 pub fn open(url: &str) {
-    let variable = |name| var_os(name).filter(|value| !value.is_empty());
     // With no desktop, xdg-open falls back to a text browser, which cannot show the page.
-    let desktop = || variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
-    let Some(program) = variable("BROWSER").or_else(desktop) else { return };
+    let desktop = || env::path("DISPLAY").or_else(|| env::path("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
+    let Some(program) = env::path("BROWSER").or_else(desktop) else { return };
     let mut command = Command::new(&program);
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
     if let Err(error) = command.spawn() {

@@ -2,6 +2,7 @@
 
 mod accept;
 mod address;
+pub mod authorization;
 pub mod proxy;
 mod query;
 

@@ -4,10 +4,9 @@
 
 use std::{fmt, net::IpAddr};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 
-use crate::net::Address;
+use crate::net::{Address, authorization};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{variable} cannot be used: {fault}; write http://HOST:PORT, with any USER:PASSWORD@ before the host")]
@@ -54,7 +53,7 @@ impl Proxy {
     /// The value of `Proxy-Authorization`. It is a secret.
     pub fn authorization(&self) -> Option<String> {
         let (user, password) = self.credentials.as_ref()?;
-        Some(format!("Basic {}", BASE64_STANDARD.encode([user.as_slice(), password].join(&b':'))))
+        Some(authorization::basic([user.as_slice(), password].join(&b':')))
     }
 }
 
@@ -158,6 +157,8 @@ impl ProxyRules {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
 
     fn rules(variables: &[(&str, &str)]) -> Result<ProxyRules, ProxyError> {

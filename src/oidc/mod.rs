@@ -1,6 +1,6 @@
 //! The root as a client of an OpenID provider: the flows that sign a person in, and the refresh that keeps them so.
 //!
-//! Nothing is asked of the provider until somebody signs in, so a root starts and serves while it is down.
+//! Only a sign-in or a renewal waits for the provider, so a root starts and serves while it is down.
 
 mod error;
 mod issuer;
@@ -9,10 +9,7 @@ pub mod token;
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{Request, header};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,7 +20,7 @@ use self::{
     issuer::{Issuer, Published, Web},
     token::Token,
 };
-use crate::{identity::random_text, text};
+use crate::{identity::random_text, net::authorization, text};
 
 /// What the names of people, and of the jobs of the CI issuer, start with. No local user's name has a colon.
 const PERSON_PREFIX: &str = "oidc:";
@@ -228,10 +225,7 @@ impl Provider {
             }
             // Okta refuses a call that names the client in both places.
             Some(secret) => {
-                let pair =
-                    [client_id, secret].map(|it| String::from_iter(form_urlencoded::byte_serialize(it.as_bytes())));
-                request =
-                    request.header(header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(pair.join(":"))));
+                request = request.header(header::AUTHORIZATION, authorization::oauth_client(client_id, secret))
             }
             None => fields.push(("client_id", client_id)),
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         extract::{ApiCall, LongQuery},
-        types::{Targets, Timestamp},
+        types::Timestamp,
     },
     fleet::{Caller, Fleet, Pace, Refusal, dispatch::Outcome},
     limits::MIB,
@@ -95,8 +95,7 @@ pub async fn list(call: ApiCall, LongQuery(long, query): LongQuery<EventsQuery>)
         pod.map_or("type%3DWarning".into(), |pod| format!("involvedObject.kind%3DPod,involvedObject.name%3D{pod}"));
     let uri = format!("/api/v1{within}/events?limit={MAX_EVENTS}&fieldSelector={fields}");
     call.audit.detail(format!("api GET {uri}"));
-    let (names, passed_over) =
-        with_kubernetes(&call, Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
+    let (names, passed_over) = with_kubernetes(&call, long.or(clusters, labels, all))?;
 
     let ApiCall { fleet, caller, audit } = call;
     let permit = fleet.budgets.requests.try_acquire(&caller.owner(), 1)?;

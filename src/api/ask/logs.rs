@@ -19,7 +19,6 @@ use crate::{
     api::{
         extract::{ApiCall, LongQuery},
         gateway,
-        types::Targets,
     },
     fleet::{Caller, Fleet, Refusal, Refused, StreamPurpose},
     limits::KIB,
@@ -62,8 +61,7 @@ pub async fn search(call: ApiCall, LongQuery(long, query): LongQuery<LogsQuery>)
     if previous && follow {
         return Err(Refusal::invalid("a previous run has ended, and cannot be followed; leave one of the two out"));
     }
-    let (names, passed_over) =
-        with_kubernetes(&call, Targets { clusters: long.clusters.or(clusters), labels: long.labels.or(labels), all })?;
+    let (names, passed_over) = with_kubernetes(&call, long.or(clusters, labels, all))?;
     if follow && names.len() > MAX_FOLLOWED {
         return Err(Refused::TooLarge
             .because(format!("at most {MAX_FOLLOWED} clusters can be followed at once; narrow the targets")));

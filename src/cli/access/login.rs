@@ -21,7 +21,7 @@ use crate::{
             self, CREDENTIALS_VARIABLE, Client, MAX_REDIRECTS, Refused, USUAL_TIMEOUT,
             login::{self, Login},
         },
-        file,
+        env, file,
         output::{self, Output},
         ui,
     },
@@ -73,7 +73,7 @@ pub struct File {
 
 impl File {
     fn path(self) -> Result<PathBuf, Usage> {
-        let path = self.credentials.or_else(|| client::variable(CREDENTIALS_VARIABLE)).or_else(login::usual_path);
+        let path = self.credentials.or_else(|| env::path(CREDENTIALS_VARIABLE)).or_else(login::usual_path);
         path.ok_or_else(|| Usage("this user has no home folder to keep a login in; give --credentials FILE".into()))
     }
 }
@@ -211,7 +211,7 @@ pub async fn login(arguments: Arguments) -> anyhow::Result<()> {
         };
         output::note(format_args!("the login ends at {ends}, {remedy}"));
     }
-    if Some(&path) == login::usual_path().as_ref() && client::variable("CLUSTERCONTROLLER_DATA_DIR").is_some() {
+    if Some(&path) == login::usual_path().as_ref() && env::path("CLUSTERCONTROLLER_DATA_DIR").is_some() {
         output::warn("commands use the admin's credentials in $CLUSTERCONTROLLER_DATA_DIR while that is set");
     }
     Ok(())

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::types::{Renewal, SignedIn, Timestamp},
-    cli::file,
+    cli::{env, file},
     net::Address,
 };
 
@@ -37,8 +37,7 @@ pub struct Login {
 
 /// Where it is unless another file is named.
 pub fn usual_path() -> Option<PathBuf> {
-    let chosen = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("clustercontroller/login.json"))
+    Some(env::base_directory("XDG_CONFIG_HOME", ".config")?.join("clustercontroller/login.json"))
 }
 
 pub fn read_id_token(path: &Path) -> anyhow::Result<String> {
@@ -77,6 +76,7 @@ impl Login {
         let save = || {
             let folder = std::path::absolute(path)?.with_file_name("");
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            // Not `write_private`, whose temporary file has one name: several commands may renew at once.
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(&serde_json::to_vec_pretty(self)?)?;
             anyhow::Ok(file.persist(path).map(drop)?)

@@ -32,7 +32,7 @@ use login::Login;
 pub use watchdog::USUAL_TIMEOUT;
 use watchdog::{Body, HANDSHAKE_GRACE, Watchdog};
 
-use super::flags;
+use super::{env, flags};
 pub use crate::net::with_query;
 use crate::{
     api::types::{FLEET, FleetInfo, Problem, Span},
@@ -69,18 +69,14 @@ pub struct Connection {
     data_dir: Option<PathBuf>,
 }
 
-pub fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 impl Connection {
     /// Reads the credentials, and does not yet dial.
     pub fn open(&self) -> anyhow::Result<Client> {
         // Either flag overrides both variables, so that a forgotten variable cannot send a command to another fleet.
         let given = (self.credentials.clone())
             .or_else(|| self.data_dir.as_ref().map(|folder| folder.join(ADMIN_FILE)))
-            .or_else(|| variable(CREDENTIALS_VARIABLE))
-            .or_else(|| variable("CLUSTERCONTROLLER_DATA_DIR").map(|folder| folder.join(ADMIN_FILE)))
+            .or_else(|| env::path(CREDENTIALS_VARIABLE))
+            .or_else(|| env::path("CLUSTERCONTROLLER_DATA_DIR").map(|folder| folder.join(ADMIN_FILE)))
             .or_else(|| login::usual_path().filter(|path| path.exists()));
         Client::from_file(given.map_or_else(|| flags::default_data_dir().map(|folder| folder.join(ADMIN_FILE)), Ok)?)
     }

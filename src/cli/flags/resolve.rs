@@ -290,8 +290,7 @@ pub fn default_data_dir() -> Result<PathBuf, Usage> {
     let state = if rustix::process::geteuid().is_root() {
         Some(PathBuf::from("/var/lib"))
     } else {
-        let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        crate::cli::env::base_directory("XDG_STATE_HOME", ".local/state")
     };
     let homeless = || Usage("this user has no home folder to keep state in; give --data-dir".to_owned());
     Ok(state.ok_or_else(homeless)?.join("clustercontroller"))

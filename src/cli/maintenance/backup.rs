@@ -14,7 +14,8 @@ use super::{open_to_read, root_settings, size};
 use crate::{
     api::types::BACKUP,
     cli::{
-        client::{self, Client},
+        client::{self, CREDENTIALS_VARIABLE, Client},
+        env,
         flags::{ControllerFlags, default_data_dir},
         output,
     },
@@ -75,14 +76,13 @@ fn target(file: &Path) -> anyhow::Result<Option<PathBuf>> {
 
 /// The credentials to use, if the settings do not lead straight to a store.
 async fn credentials_for(settings: &Settings) -> anyhow::Result<Option<PathBuf>> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let folder = &settings.data_dir;
     if settings.store == StoreKind::Kubernetes {
         return Ok(None);
     }
     // As for every operator command, --data-dir beats the variable.
-    let unflagged = variable("CLUSTERCONTROLLER_DATA_DIR").or_else(|| default_data_dir().ok());
-    if let Some(given) = variable("CLUSTERCONTROLLER_CREDENTIALS").filter(|_| unflagged.as_ref() == Some(folder)) {
+    let unflagged = env::path("CLUSTERCONTROLLER_DATA_DIR").or_else(|| default_data_dir().ok());
+    if let Some(given) = env::path(CREDENTIALS_VARIABLE).filter(|_| unflagged.as_ref() == Some(folder)) {
         return Ok(Some(given));
     }
     let moved = state::known(folder).await?.is_some_and(|known| known.in_kubernetes);

@@ -98,16 +98,20 @@ impl Caller {
 
     /// `None` at a cluster that they do not see.
     pub(in crate::fleet) fn role_at(&self, labels: &Labels) -> Option<Role> {
-        within(&self.scope, labels).then(|| if within(&self.role_scope, labels) { self.role } else { Role::Viewer })
+        within(&self.scope, labels).then(|| self.role_for(labels))
     }
 
-    pub(in crate::fleet) fn has_one_role(&self) -> bool {
+    fn role_for(&self, labels: &Labels) -> Role {
+        if within(&self.role_scope, labels) { self.role } else { Role::Viewer }
+    }
+
+    pub fn has_one_role(&self) -> bool {
         self.role_scope.is_none()
     }
 
     /// The same caller, with the role that they have at a cluster with these labels.
     pub(in crate::fleet) fn at(&self, labels: &Labels) -> Self {
-        Self { role: if within(&self.role_scope, labels) { self.role } else { Role::Viewer }, ..self.clone() }
+        Self { role: self.role_for(labels), ..self.clone() }
     }
 
     /// Who the caller is at a site's Kubernetes API. An admin acts with the site's own credentials.

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Request, Uri, header};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::types::WebhookFormat;
-use crate::{limits::KIB, shim::WebClient};
+use crate::{
+    limits::KIB,
+    net::{Address, authorization},
+    shim::WebClient,
+};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_URL_BYTES: usize = 8 * KIB;
@@ -38,7 +41,7 @@ impl Receiver {
         let (login, host) =
             authority.as_str().rsplit_once('@').map_or((None, authority.as_str()), |(login, host)| (Some(login), host));
         // A password with a slash in it would pass for a port.
-        crate::net::Address::with_default_port(host, 443).map_err(|_| malformed)?;
+        Address::with_default_port(host, 443).map_err(|_| malformed)?;
         let mut path = parsed.path().to_owned();
         if format == WebhookFormat::Alertmanager && !path.ends_with(ALERTMANAGER_PATH) {
             path = path.trim_end_matches('/').to_owned() + ALERTMANAGER_PATH;
@@ -46,7 +49,7 @@ impl Receiver {
         let query = parsed.query().map(|query| format!("?{query}")).unwrap_or_default();
         let authorization = login.map(|login| {
             let pair = if login.contains(':') { login.to_owned() } else { format!("{login}:") };
-            format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair))))
+            authorization::basic(Vec::from_iter(percent_decode_str(&pair)))
         });
         Ok(Self { host: host.to_owned(), url: format!("{scheme}://{host}{path}{query}"), authorization })
     }

@@ -113,8 +113,9 @@ impl<'a> Troubles<'a> {
                 shared.retain(|key, value| labels.get(key) == Some(value));
                 shared
             });
-            let labels = shared.into_iter().flatten().chain(self.labels(name)).collect();
-            let about = About { behind: Some(behind.len()), labels, ..about(name) };
+            let own = about(name);
+            let labels = shared.into_iter().flatten().chain(own.labels).collect();
+            let about = About { behind: Some(behind.len()), labels, ..own };
             add(name, Alert::firing(AlertKind::ClusterDown, summary, Some(cause.clone()), *since, about));
         }
         for (name, cause) in self.apis_down.iter().filter(|(name, _)| is_watched(&name)) {

@@ -68,7 +68,7 @@ pub struct WebhookInfo {
     pub firing: usize,
     /// Messages that it has yet to take.
     pub waiting: usize,
-    /// Messages that were given up, because too many waited.
+    /// Messages that were given up, because too many waited or it rejected them.
     pub dropped: u64,
     /// Why the last delivery failed, if it did.
     pub error: Option<String>,

@@ -5,10 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{Request, StatusCode, header, request::Builder};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
@@ -17,6 +14,7 @@ use tokio::sync::Mutex;
 use super::{fields, kubeconfig::AuthProvider, plugin::EXPIRY_MARGIN, read_json};
 use crate::{
     identity::external::{Authorities, ServerKind, TlsClient},
+    net::authorization,
     shim::web::WebClient,
     text,
 };
@@ -68,8 +66,7 @@ impl Settings {
         let post = || Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
         let grant = [("grant_type", "refresh_token"), ("refresh_token", &self.refresh_token)];
         let client = [("client_id", &*self.client_id), ("client_secret", &self.client_secret)];
-        let login = client.map(|(_, value)| form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>());
-        let basic = format!("Basic {}", BASE64_STANDARD.encode(login.join(":")));
+        let basic = authorization::oauth_client(&self.client_id, &self.client_secret);
         let (mut code, mut answer) = self.call(post().header(header::AUTHORIZATION, basic), form(&grant)).await?;
         if !code.is_success() {
             (code, answer) = self.call(post(), form(&[grant, client].concat())).await?;

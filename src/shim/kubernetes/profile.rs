@@ -1,6 +1,5 @@
 //! One cluster and one user of a kubeconfig, with every file that they name read in, so that two can be compared.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Uri;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
@@ -67,7 +66,7 @@ impl Profile {
         let is_secure = has_credentials || authority.is_some() || cluster.insecure_skip_tls_verify;
         let given = tidy(&cluster.server).ok_or("its cluster has no server; add one")?;
         let (server, login_in_url) = server(&given, is_secure)?;
-        let basic = login.or(login_in_url).map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+        let basic = login.or(login_in_url).map(crate::net::authorization::basic);
         let authorization = token.map(|token| format!("Bearer {token}")).or(basic);
 
         let exec = user.exec.filter(|_| authorization.is_none() && identity.is_none());
